@@ -1,0 +1,1 @@
+"""Pay through KeeperHub exactly once: the clients, journals and transports."""

@@ -1,0 +1,56 @@
+"""Keeps the suite on loopback and away from the user's own settings."""
+
+import ipaddress
+import os
+import sys
+
+import pytest
+
+_refused = []
+
+
+def _is_loopback(host):
+    if isinstance(host, bytes):
+        host = host.decode()
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in (None, "localhost")
+
+
+def _stay_on_loopback(event, args):
+    if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+        host = args[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = args[0]
+    else:
+        return
+    if not _is_loopback(host):
+        _refused.append(host)
+        raise ConnectionRefusedError(f"the tests stay on loopback, and {host!r} is not")
+
+
+sys.addaudithook(_stay_on_loopback)
+
+
+@pytest.fixture(autouse=True)
+def refused_hosts():
+    """Fails a test that tried to leave loopback, even if its code swallowed the refusal."""
+    yield _refused
+    hosts = list(_refused)
+    _refused.clear()
+    assert not hosts, f"tried to reach {hosts}"
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("KEEPERHUB_", "KH_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KEEPERHUB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("KEEPERHUB_JOURNAL", str(tmp_path / "default-journal.db"))
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
