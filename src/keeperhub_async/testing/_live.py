@@ -1,0 +1,55 @@
+"""The model on the real clock, shared between threads."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from keeperhub_core.testing import Delivery, Service
+
+
+class LiveService:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._changed = threading.Condition()
+        self._synced_at = time.monotonic()
+        self._stopped = False
+
+    @contextmanager
+    def current(self) -> Iterator[Service]:
+        """The model, up to date and for this thread alone."""
+        with self._changed:
+            due = self._service.next_event
+            self._catch_up()
+            yield self._service
+            if due is not None or self._service.next_event is not None:
+                self._changed.notify_all()
+
+    def exchange(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes
+    ) -> Delivery | None:
+        """Wait for the request's delivery. None if the sandbox stops first."""
+        with self.current() as service:
+            delivery = service.receive(method, target, headers, body)
+        with self._changed:
+            self._changed.wait_for(lambda: delivery.ready or self._stopped)
+        return delivery if delivery.ready else None
+
+    def keep_time(self) -> None:
+        """Run handlers and the reconciler on time, though nobody waits for them."""
+        with self._changed:
+            while not self._stopped:
+                self._catch_up()
+                self._changed.notify_all()
+                due = self._service.next_event
+                self._changed.wait(None if due is None else due - self._service.now)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def _catch_up(self) -> None:
+        if not self._stopped:
+            then, self._synced_at = self._synced_at, time.monotonic()
+            self._service.advance(max(self._synced_at - then, 0))

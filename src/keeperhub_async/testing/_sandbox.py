@@ -1,0 +1,161 @@
+"""The sandbox as its user sees it."""
+
+import ssl
+import time
+from decimal import Decimal
+from typing import Self, TypedDict, Unpack
+
+from keeperhub_core.testing import Fault, Payment, Request, Service
+from keeperhub_core.testing._faults import Kind
+from keeperhub_core.testing._service import Amount
+
+from ._live import LiveService
+from ._server import Server
+
+
+class _Options(TypedDict, total=False):
+    api_key: str
+    wallet: str
+    send_time: float
+    poll_interval: float
+    retry_after: float
+    rate_limit: int | None
+    daily_cap: Amount | None
+    stablecoin_cap: Amount | None
+    legacy: bool
+    sponsored: bool
+
+
+class Sandbox:
+    """A model of KeeperHub, served on 127.0.0.1 for the length of a ``with`` block.
+
+    ::
+
+        with Sandbox() as sandbox:
+            sandbox.inject(Fault.REPLY_LOST)
+            pay_the_invoice(base_url=sandbox.url, api_key=sandbox.api_key)
+            assert len(sandbox.payments) == 1
+
+    It runs in threads of its own, so it suits sync and async tests alike, and any thread may
+    call it. Its clock is real time plus what ``advance`` has added.
+
+    Args:
+        port: The port to listen on; by default a free one.
+        ssl_context: A server context, to serve HTTPS.
+        options: Those of ``keeperhub_core.testing.Service``, except ``now``. Its limits and
+            caps are on by default, as on the live service.
+    """
+
+    def __init__(
+        self,
+        *,
+        port: int = 0,
+        ssl_context: ssl.SSLContext | None = None,
+        **options: Unpack[_Options],
+    ) -> None:
+        service = Service(now=time.time(), **options)
+        self.api_key = service.api_key
+        """The key that it accepts."""
+        self.wallet = service.wallet
+        """The address that pays, in lower case."""
+        self._live = LiveService(service)
+        self._port = port
+        self._ssl_context = ssl_context
+        self._server: Server | None = None
+
+    def __enter__(self) -> Self:
+        if self._server:
+            raise RuntimeError("a Sandbox serves only once; make a new one")
+        self._server = Server(self._live, self._port, self._ssl_context)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._server:
+            self._server.stop()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.__exit__()
+
+    @property
+    def url(self) -> str:
+        """The base URL to give a client."""
+        if self._server is None:
+            raise RuntimeError("a Sandbox has no URL until its with block is entered")
+        return f"{'https' if self._ssl_context else 'http'}://127.0.0.1:{self._server.port}"
+
+    @property
+    def now(self) -> float:
+        """The sandbox's clock, in seconds since the epoch."""
+        with self._live.current() as service:
+            return service.now
+
+    @property
+    def payments(self) -> list[Payment]:
+        """The payments really made, oldest first, whatever the replies said."""
+        with self._live.current() as service:
+            return service.payments
+
+    @property
+    def in_flight(self) -> list[Payment]:
+        """Transfers whose handler still lives, or whose transaction waits to be mined."""
+        with self._live.current() as service:
+            return service.in_flight
+
+    @property
+    def requests(self) -> list[Request]:
+        """Every request so far, lost ones too, oldest first."""
+        with self._live.current() as service:
+            return list(service.requests)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock forward: 120 runs the reconciler, and 86,400 frees every key."""
+        with self._live.current() as service:
+            service.advance(seconds)
+
+    def inject(self, fault: Fault | str, on: Kind | None = None, times: int | None = 1) -> None:
+        """Queue a fault for the next send, or another kind of request; see ``Service.inject``."""
+        with self._live.current() as service:
+            service.inject(fault, on, times)
+
+    def clear_faults(self) -> None:
+        """Drop the faults still waiting. What earlier ones did stays done."""
+        with self._live.current() as service:
+            service.clear_faults()
+
+    def add_key(
+        self, key: str | None = None, *, wallet: str | None = None, read_only: bool = False
+    ) -> str:
+        """Accept one more API key, and return it. Another ``wallet`` is another organisation."""
+        with self._live.current() as service:
+            return service.add_key(key, wallet=wallet, read_only=read_only)
+
+    def add_token(
+        self,
+        chain: int | str,
+        address: str,
+        *,
+        symbol: str = "TKN",
+        decimals: int = 18,
+        balance: Amount = 1000,
+        returns: bool | None = True,
+    ) -> None:
+        """Put a token on a chain, and some in the wallet; see ``Service.add_token``."""
+        with self._live.current() as service:
+            service.add_token(
+                chain, address, symbol=symbol, decimals=decimals, balance=balance, returns=returns
+            )
+
+    def balance(self, chain: int | str, token: str, *, wallet: str | None = None) -> Decimal:
+        """What ``wallet``, by default the paying one, holds, in whole units."""
+        with self._live.current() as service:
+            return service.balance(chain, token, wallet=wallet)
+
+    def set_balance(
+        self, chain: int | str, token: str, amount: Amount, *, wallet: str | None = None
+    ) -> None:
+        """Fund or drain a wallet, as in ``set_balance("base-sepolia", "USDC", 5)``."""
+        with self._live.current() as service:
+            service.set_balance(chain, token, amount, wallet=wallet)

@@ -1,0 +1,228 @@
+"""The model as its user sees it: requests in, deliveries out, and the truth on the side."""
+
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+
+from ._chains import NATIVE, Network, find_network
+from ._clock import Clock
+from ._faults import Fault, Faults, Kind
+from ._formats import is_address, setting_to_units, to_text
+from ._http import Delivery, Exchange, Request
+from ._ledger import Asset, Ledger, MemoryLedger, Payment
+from ._routes import Routes, classify
+from ._state import ApiKey, Organisation, World
+
+Amount = str | int | Decimal
+
+
+class Service:
+    """KeeperHub's direct-execution API, with a ledger that says what was really paid.
+
+    The same calls always give the same replies, and ``copy.deepcopy`` forks a model. It is
+    not thread-safe. The wallet starts with 10 of each chain's coin, and 1,000 USDC wherever
+    KeeperHub lists it. Gas is free.
+
+    Args:
+        now: Where the clock starts, in seconds since the epoch.
+        api_key: The key that it accepts; ``add_key`` makes more.
+        wallet: The address that pays.
+        send_time: Seconds that a send takes once it has the chain's nonce lock.
+        poll_interval: The hint, in seconds, on a status that is not final.
+        retry_after: The ``Retry-After`` of an injected 429.
+        rate_limit: Requests a minute for each API key; None for no limit.
+        daily_cap: Native coin per UTC day, over all chains; None for no cap.
+        stablecoin_cap: USDC per transfer; None for no cap.
+        legacy: Be an older server. It holds a key for 24 hours after a failure, names
+            networks in words, and leaves out ``broadcastAttempted``, ``failureKind``,
+            ``pollIntervalHint`` and the hash in a send's reply.
+        sponsored: Report sends as paid for by a relayer.
+    """
+
+    def __init__(
+        self,
+        *,
+        now: float = 1_800_000_000.0,
+        api_key: str = "kh_sandbox",
+        wallet: str = "0x5a4db0c5a4db0c5a4db0c5a4db0c5a4db0c5a4db",
+        send_time: float = 0,
+        poll_interval: float = 2,
+        retry_after: float = 1,
+        rate_limit: int | None = 60,
+        daily_cap: Amount | None = "0.02",
+        stablecoin_cap: Amount | None = 100,
+        legacy: bool = False,
+        sponsored: bool = False,
+        _ledger: Ledger | None = None,
+    ) -> None:
+        self._clock = Clock(now)
+        self._memory = MemoryLedger(self._clock)
+        self._world = World(
+            clock=self._clock,
+            ledger=_ledger or self._memory,
+            faults=Faults(),
+            send_time=_duration(send_time),
+            poll_interval=_duration(poll_interval),
+            rate_limit=rate_limit,
+            daily_cap=None if daily_cap is None else setting_to_units(daily_cap, 18),
+            stablecoin_cap=None if stablecoin_cap is None else setting_to_units(stablecoin_cap, 18),
+            legacy=legacy,
+            sponsored=sponsored,
+            id_seed=now,
+        )
+        self._routes = Routes(self._world, _duration(retry_after))
+        self._organisations: dict[str, Organisation] = {}
+        self.wallet = _address(wallet)
+        """The paying wallet of ``api_key``'s organisation, in lower case."""
+        self.api_key = self.add_key(api_key)
+        self.requests: list[Request] = []
+        """Every request so far, lost ones too, oldest first."""
+
+    @property
+    def now(self) -> float:
+        """The model's clock, in seconds since the epoch. Every reply's ``Date`` reads it."""
+        return self._clock.now
+
+    @property
+    def next_event(self) -> float | None:
+        """When the model next does something by itself, if ever."""
+        return self._clock.next_event
+
+    @property
+    def payments(self) -> list[Payment]:
+        """The payments really made, oldest first."""
+        return list(self._world.ledger.payments)
+
+    @property
+    def in_flight(self) -> list[Payment]:
+        """Transfers whose handler still lives, or whose transaction waits to be mined.
+
+        ``hash`` is empty before the broadcast. A dropped transaction counts until the
+        reconciler gives it up.
+        """
+        return self._routes.sends.in_flight()
+
+    def receive(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> Delivery:
+        """Take a request now. Unless its delivery is ``ready``, advance to its ``ready_at``."""
+        kind, fields = classify(method, target, body)
+        request = Request(
+            kind=kind,
+            method=method,
+            target=target,
+            headers={name.lower(): value for name, value in headers.items()},
+            body=body,
+            at=self.now,
+            fault=self._world.faults.take(kind),
+        )
+        self.requests.append(request)
+        exchange = Exchange(request, self._clock)
+        self._routes.handle(exchange, fields)
+        self._clock.advance(0)
+        return exchange.delivery
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock forward, doing in order all that falls due."""
+        self._clock.advance(_duration(seconds))
+
+    def inject(self, fault: Fault | str, on: Kind | None = None, times: int | None = 1) -> None:
+        """Queue a fault behind those already waiting for the same kind of request.
+
+        Args:
+            fault: What goes wrong. Faults of an execution have a queue of their own, which
+                refusals and replays leave alone.
+            on: ``"simulate"``, ``"send"``, ``"status"``, ``"runs"``, ``"user"`` or
+                ``"other"``. The default is ``"send"``, except that ``SIMULATOR_DOWN`` meets
+                a dry run and ``NOT_FOUND`` a status read.
+            times: How many times running; None for every time, until ``clear_faults``.
+        """
+        self._world.faults.add(Fault(fault), on, times)
+
+    def clear_faults(self) -> None:
+        """Drop the faults still waiting. What earlier ones did stays done."""
+        self._world.faults.clear()
+
+    def add_key(
+        self, key: str | None = None, *, wallet: str | None = None, read_only: bool = False
+    ) -> str:
+        """Accept one more API key, and return it.
+
+        Each ``wallet`` is an organisation, with its own executions and idempotency keys.
+        """
+        wallet = _address(wallet or self.wallet)
+        self._memory.wallets.add(wallet)
+        organisation = self._organisations.setdefault(wallet, Organisation(wallet))
+        key = key or f"kh_sandbox_{len(self._routes.keys) + 1}"
+        self._routes.keys[key] = ApiKey(organisation, read_only)
+        return key
+
+    def add_token(
+        self,
+        chain: int | str,
+        address: str,
+        *,
+        symbol: str = "TKN",
+        decimals: int = 18,
+        balance: Amount = 1000,
+        returns: bool | None = True,
+    ) -> None:
+        """Put a token on a chain, and ``balance`` of it in the wallet.
+
+        ``returns`` is what its ``transfer`` gives back: None is like USDT, and with False
+        the transaction succeeds while nothing moves.
+        """
+        if self._world.ledger is not self._memory:
+            raise ValueError("a node's tokens are the contracts deployed on it")
+        asset = Asset(_address(address), symbol, decimals, returns)
+        self._memory.tokens[_network(chain).id, asset.address] = asset
+        self.set_balance(chain, address, balance)
+
+    def balance(self, chain: int | str, token: str, *, wallet: str | None = None) -> Decimal:
+        """What ``wallet``, by default the paying one, holds. Arguments as ``set_balance``."""
+        chain_id, asset = self._asset(chain, token)
+        units = self._world.ledger.balance(chain_id, asset, _address(wallet or self.wallet))
+        return Decimal(to_text(units, asset.decimals))
+
+    def set_balance(
+        self, chain: int | str, token: str, amount: Amount, *, wallet: str | None = None
+    ) -> None:
+        """Fund or drain ``wallet``, by default the paying one.
+
+        Args:
+            chain: An id, or a name such as ``"base-sepolia"``.
+            token: ``"native"``, ``"USDC"`` or an address.
+            amount: In whole units.
+        """
+        chain_id, asset = self._asset(chain, token)
+        units = setting_to_units(amount, asset.decimals)
+        self._world.ledger.set_balance(chain_id, asset, _address(wallet or self.wallet), units)
+
+    def _asset(self, chain: int | str, token: str) -> tuple[int, Asset]:
+        network = _network(chain)
+        if token == NATIVE:
+            return network.id, Asset(NATIVE, network.symbol, 18)
+        address = network.usdc if token == "USDC" else _address(token)
+        asset = self._world.ledger.token(network.id, address) if address else None
+        if asset is None:
+            raise ValueError(f"there is no token {token} on {network.slug}")
+        return network.id, asset
+
+
+def _network(chain: int | str) -> Network:
+    network = find_network(chain)
+    if network is None:
+        raise ValueError(f"there is no chain {chain!r}")
+    return network
+
+
+def _address(text: str) -> str:
+    if not is_address(text.lower()):
+        raise ValueError(f"{text!r} is not an address")
+    return text.lower()
+
+
+def _duration(seconds: float) -> float:
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{seconds!r} is not a length of time")
+    return seconds
