@@ -1,0 +1,104 @@
+"""From bytes to numbered records of trimmed cells, within the size limits."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import attrs
+
+from ._problems import InvalidPayouts, Problem
+
+MAX_BYTES = 16 * 2**20
+MAX_ROWS = 50_000
+MAX_HEADING = 100
+"""How many filled lines may hold the titles and the header."""
+_MAX_LINES = 1_100_000  # A spreadsheet may save all 2**20 of its rows, empty ones too.
+
+INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
+_EDGES = " \t\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000" + INVISIBLE
+FILLED_LINE = re.compile(r'[^\s,;|"].*')
+_SPLIT = "split it into several files, and pay each under the same batch name"
+
+
+@attrs.frozen
+class Record:
+    line: int
+    cells: list[str]
+
+    def cell(self, index: int | None) -> str:
+        # Some programs leave out a row's last cells when they are empty.
+        return self.cells[index] if index is not None and index < len(self.cells) else ""
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    def __str__(self) -> str:
+        return " ".join(self.filled)
+
+
+def decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise InvalidPayouts(Problem(cause=f"the file is over {MAX_BYTES >> 20} MiB", cure=_SPLIT))
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_text(len((error.object[: error.start] + b".").splitlines())) from None
+    if "\0" in text:
+        raise _not_text(None)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Counted before any parsing, so that a huge file is refused at once.
+    excess = islice(FILLED_LINE.finditer(text), MAX_ROWS + MAX_HEADING, None)
+    if text.count("\n") > _MAX_LINES or any(excess):
+        raise too_many_rows()
+    return text
+
+
+def too_many_rows() -> InvalidPayouts:
+    return InvalidPayouts(Problem(cause=f"the file has over {MAX_ROWS:,} rows", cure=_SPLIT))
+
+
+def _not_text(line: int | None) -> InvalidPayouts:
+    return InvalidPayouts(
+        Problem(
+            line=line,
+            cause="the file is not UTF-8 text",
+            cure="save it as 'CSV UTF-8' from a spreadsheet, or as UTF-8 from an editor",
+        )
+    )
+
+
+def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Record]:
+    """The records that hold anything. Those that cannot be read go to ``problems``."""
+    # Without strict, "12"5 is 125, and an open quote swallows the rest of the file.
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    broken = 0
+    while broken <= MAX_ROWS:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            broken += 1
+            problems.append(
+                Problem(
+                    line=line,
+                    cause=f"the row cannot be read as CSV ({error})",
+                    cure="check that each quote is closed, right at the end of its cell",
+                )
+            )
+            continue
+        if any(cells) and any(cells := [trim(cell) for cell in cells]):
+            yield Record(line, cells)
+    raise too_many_rows()
+
+
+def trim(cell: str) -> str:
+    """A cell without its padding, or the marks that make a spreadsheet keep it as text."""
+    cell = cell.strip().strip(_EDGES)
+    if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2:
+        cell = cell[2:-1]
+    return cell.lstrip("'" + _EDGES).rstrip(_EDGES)

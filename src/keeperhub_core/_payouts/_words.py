@@ -1,0 +1,46 @@
+"""Words that hint at an asset, a unit, a chain or a date. A hint only ever leads to a check."""
+
+import re
+import unicodedata
+
+from .._chains import CHAINS
+
+
+def vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+UNITS = vocabulary(
+    "usdc usdbc usdt usds usde pyusd eurc dai gho weth steth wbtc cbbtc btc ether matic xdai sol "
+    "usd eur gbp chf jpy cny inr cad aud brl dollar dollars euro euros "
+    "wei gwei cent cents thousands millions"
+) | {chain.coin.lower() for chain in CHAINS if chain.coin}
+NETWORKS = vocabulary("mainnet testnet sepolia solana gnosis bsc tron") | {
+    chain.name.partition("-")[0] for chain in CHAINS
+}
+# In the languages that spreadsheets most often write dates in.
+MONTHS = vocabulary(
+    "jan feb mar apr may jun jul aug sep sept oct nov dec january february march april june july "
+    "august september october november december "
+    "januar februar mrz mai juni juli okt oktober dez dezember "
+    "janv janvier fevr mars avr avril juin juil juillet aout septembre octobre novembre decembre "
+    "ene enero febrero marzo abr abril mayo junio julio ago agosto septiembre octubre noviembre "
+    "dic diciembre fev set out gen mag giu lug ott mrt mei maj"
+)
+_WORD = re.compile(r"[^\W_]+|\S")
+_CAMEL = re.compile("(?<=[a-z]{2})(?=[A-Z])")
+
+
+def words_of(text: str) -> list[str]:
+    """Lower-case words without accents. A currency or percent sign counts as a word."""
+    bare = "".join(
+        char
+        for char in unicodedata.normalize("NFKD", text)
+        if unicodedata.category(char) not in ("Mn", "Cf")
+    )
+    found = _WORD.findall(_CAMEL.sub(" ", bare).casefold())
+    return [word for word in found if word.isalnum() or is_unit(word) or word == "%"]
+
+
+def is_unit(word: str) -> bool:
+    return word in UNITS or (len(word) == 1 and unicodedata.category(word) == "Sc")
