@@ -10,6 +10,7 @@ from keeperhub_core.testing._faults import Kind
 from keeperhub_core.testing._service import Amount
 
 from ._live import LiveService
+from ._node import NodeLedger
 from ._server import Server
 
 
@@ -42,6 +43,16 @@ class Sandbox:
     Args:
         port: The port to listen on; by default a free one.
         ssl_context: A server context, to serve HTTPS.
+        node_url: An anvil node on loopback to settle on, in place of the model's own ledger.
+            Only its chain is served, and the wallet is its first account. A transaction that
+            it has not mined is ``unconfirmed``; ``advance(120)`` makes the service look again.
+        relay: With a node, send through this contract from the node's second account, as
+            sponsored sends go. The wallet delegates to the same contract (EIP-7702), which
+            needs ``relay(address wallet, address to, uint256 value, bytes data)``.
+        safe: With a node, pay from this contract, which needs ``execute(address to, uint256
+            value, bytes data)``. Dry runs still try the wallet, and an inner call that fails
+            is still reported as completed. Give it as ``wallet`` too, for a service that
+            names the Safe as the payer.
         options: Those of ``keeperhub_core.testing.Service``, except ``now``. Its limits and
             caps are on by default, as on the live service.
     """
@@ -51,9 +62,19 @@ class Sandbox:
         *,
         port: int = 0,
         ssl_context: ssl.SSLContext | None = None,
+        node_url: str | None = None,
+        relay: str | None = None,
+        safe: str | None = None,
         **options: Unpack[_Options],
     ) -> None:
-        service = Service(now=time.time(), **options)
+        node = None
+        if node_url:
+            node = NodeLedger(node_url, relay=relay, safe=safe)
+            options.setdefault("wallet", node.signer)
+            options.setdefault("sponsored", relay is not None)
+        elif relay or safe:
+            raise ValueError("relay and safe are contracts on a node: give node_url too")
+        service = Service(now=time.time(), _ledger=node, **options)
         self.api_key = service.api_key
         """The key that it accepts."""
         self.wallet = service.wallet

@@ -1,0 +1,79 @@
+"""Clients that know nothing of the SDK: one for the model, one for its sockets."""
+
+import http.client
+import json
+from contextlib import closing
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
+PAYEE = "0x" + "12" * 20
+TRANSFER = "/api/execute/transfer"
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def body(**changes):
+    """One USDC on Base Sepolia. A field given as ``...`` is left out."""
+    fields = {"chainId": 84532, "recipientAddress": PAYEE, "amount": "1", "tokenAddress": USDC}
+    return json.dumps({k: v for k, v in (fields | changes).items() if v is not ...}).encode()
+
+
+class _Client:
+    def __init__(self, service, api_key=None):
+        self.service = service
+        self.auth = {"Authorization": f"Bearer {api_key or service.api_key}"}
+
+    def get(self, path, **query):
+        return self.request("GET", f"{path}?{urlencode(query)}" if query else path, self.auth)
+
+    def simulate(self, **changes):
+        return self.request("POST", TRANSFER, self.auth, body(**{"simulate": True} | changes))
+
+    def send(self, key="k", **changes):
+        headers = self.auth | ({"Idempotency-Key": key} if key else {})
+        return self.request("POST", TRANSFER, headers, body(**changes))
+
+    def status(self, execution_id):
+        return self.get(f"/api/execute/{execution_id}/status")
+
+    def runs(self, **query):
+        return self.get("/api/analytics/runs", source="direct", **query).json
+
+    def latest(self):
+        """The status of the newest execution."""
+        return self.status(self.runs(range="30d")["runs"][0]["id"]).json
+
+
+class Direct(_Client):
+    def start(self, key="k", **changes):
+        headers = self.auth | {"Idempotency-Key": key}
+        return self.service.receive("POST", TRANSFER, headers, body(**changes))
+
+    def request(self, method, target, headers, content=b""):
+        delivery = self.service.receive(method, target, headers, content)
+        self.service.advance(delivery.ready_at - self.service.now)
+        return Reply(delivery.status, delivery.headers, delivery.body)
+
+
+class Wired(_Client):
+    timeout = 10
+
+    def connect(self):
+        return closing(
+            http.client.HTTPConnection(urlsplit(self.service.url).netloc, timeout=self.timeout)
+        )
+
+    def request(self, method, target, headers, content=None):
+        with self.connect() as connection:
+            connection.request(method, target, content, headers)
+            reply = connection.getresponse()
+            return Reply(reply.status, {k.lower(): v for k, v in reply.getheaders()}, reply.read())
