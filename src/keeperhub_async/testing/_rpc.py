@@ -33,8 +33,8 @@ class Rpc:
                 reply = json.load(node.getresponse())
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise LedgerDown(f"The node did not answer {method}") from error
-        if "error" in reply:
-            raise Refused(reply["error"].get("message", method))
+        if "result" not in reply:
+            raise Refused(str(reply.get("error")))
         return reply["result"]
 
 
