@@ -1,7 +1,60 @@
-"""The values of keeperhub-sdk, and its lifecycle without any I/O."""
+"""The values of keeperhub-sdk. Its lifecycle, free of I/O, is ``keeperhub_core.machine``."""
 
 from ._chains import Chain
-from ._errors import InvalidTransfer, KeeperHubError
+from ._commands import Phase, Step
+from ._errors import (
+    BatchStopped,
+    ConfigurationError,
+    InvalidTransfer,
+    JournalError,
+    JournalTimeout,
+    KeeperHubError,
+    ResolutionRefused,
+    TaskConflict,
+    TransferFailed,
+    TransferUnknown,
+)
+from ._limits import Limits
+from ._outcomes import (
+    Candidate,
+    Failed,
+    HistoryEntry,
+    Outcome,
+    Receipt,
+    Simulation,
+    Succeeded,
+    Task,
+    Unknown,
+)
+from ._policy import Policy
+from ._reasons import Reason
 from ._transfer import Transfer
 
-__all__ = ["Chain", "InvalidTransfer", "KeeperHubError", "Transfer"]
+__all__ = [
+    "BatchStopped",
+    "Candidate",
+    "Chain",
+    "ConfigurationError",
+    "Failed",
+    "HistoryEntry",
+    "InvalidTransfer",
+    "JournalError",
+    "JournalTimeout",
+    "KeeperHubError",
+    "Limits",
+    "Outcome",
+    "Phase",
+    "Policy",
+    "Reason",
+    "Receipt",
+    "ResolutionRefused",
+    "Simulation",
+    "Step",
+    "Succeeded",
+    "Task",
+    "TaskConflict",
+    "Transfer",
+    "TransferFailed",
+    "TransferUnknown",
+    "Unknown",
+]

@@ -49,7 +49,7 @@ class Transfer:
         token: str,
     ) -> None:
         chain = parse_chain(chain)
-        self.__attrs_init__(  # type: ignore[attr-defined]
+        self.__attrs_init__(
             parse_task_id(task_id),
             chain,
             parse_address(recipient, "recipient"),

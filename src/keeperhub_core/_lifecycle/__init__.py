@@ -1,0 +1,1 @@
+"""The lifecycle, as generators that yield commands. Start with ``transitions.py``."""

@@ -1,0 +1,79 @@
+"""What new work must pass before it is sent: its simulation, and the host's approval."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from .._commands import Approve, Flow
+from .._limits import Limits
+from .._outcomes import Simulation
+from .._pacing import Priority
+from .._reasons import Problem, Reason
+from .._record import Record
+from .._transfer import Transfer, body_of
+from .._wire.execute import Passed, SimulatorDown, execute_path, read_dry_run
+from .._wire.lookups import CHAINS_PATH, USER_PATH, lacks_chain, read_wallet
+from .call import Call
+
+
+def simulate(call: Call, work: Record) -> Flow[Passed | Problem]:
+    transfer, chain_checked = work.transfer, False
+    body = body_of(transfer, simulate=True).encode()
+    yield call.say("simulating", f"Simulating {transfer}.")
+    while True:
+        answer = yield from call.ask(execute_path(work.kind), Priority.SIMULATE, body)
+        result = read_dry_run(answer)
+        if isinstance(result, Passed):
+            yield call.say("simulated", "The simulation passed.")
+            if result.wallet:
+                return result
+            wallet = read_wallet((yield from call.ask(USER_PATH)))
+            return attrs.evolve(result, wallet=wallet if isinstance(wallet, str) else None)
+
+        problem = result.problem
+        if problem.reason == Reason.NO_ANSWER:  # A lost dry run leaves nothing in doubt.
+            problem = Problem(Reason.DEADLINE, "KeeperHub did not answer the simulation in time.")
+        call.trouble = problem
+        yield call.say("refused" if result.unsent else "setback", result.problem.message)
+        if not result.passing:
+            return problem
+        if isinstance(result, SimulatorDown) and not chain_checked:
+            chain_checked = True
+            if lacks_chain((yield from call.ask(CHAINS_PATH)), transfer.chain.id):
+                message = f"This KeeperHub service has not enabled {transfer.chain.name}."
+                return Problem(Reason.UNSUPPORTED_CHAIN, message, vouched_by="keeperhub")
+        yield from call.pause(result.retry_after)
+
+
+def preview_of(transfer: Transfer, result: Passed | Problem) -> Simulation:
+    if isinstance(result, Passed):
+        return Simulation(
+            transfer=transfer,
+            passed=True,
+            message=f"The simulation of {transfer} passed.",
+            wallet=result.wallet,
+            gas_estimate=result.gas_estimate,
+        )
+    return Simulation(
+        transfer=transfer,
+        passed=False,
+        message=result.message,
+        reason=result.reason,
+        detail=result.detail,
+    )
+
+
+def approve(call: Call, limits: Sequence[Limits], preview: Simulation) -> Flow[Problem | None]:
+    for callback in filter(None, (each.approve for each in limits)):
+        yield call.say("approving", "Waiting for approval.")
+        answer = yield Approve(
+            approve=callback,
+            transfer=preview.transfer,
+            simulation=preview,
+            timeout=call.time_for(call.left),
+        )
+        if answer is not True:
+            call.trouble = Problem(Reason.DEADLINE, "The approval did not come in time.")
+            call.time_for(0)
+            return Problem(Reason.NOT_APPROVED, "The payment was not approved.")
+    return None

@@ -1,0 +1,135 @@
+"""What a client can be asked to do, each from its first look at the journal to its answer."""
+
+from collections.abc import Callable
+
+from attrs import evolve
+
+from .._commands import Flow, Phase
+from .._errors import JournalTimeout, ResolutionRefused
+from .._limits import Limits, breach, spending_since
+from .._outcomes import Outcome, Simulation
+from .._reasons import Problem, Reason
+from .._record import new_record
+from .._transfer import Transfer
+from . import gate, verdicts
+from .call import Call, OutOfTime
+from .notebook import Notebook
+from .transitions import Lifecycle, Patience, Reach, check_same_work
+from .verdicts import Doubt, Paid, Unpaid
+from .verify import Verifier
+
+_TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
+
+
+def _reported(call: Call, flow: Flow[Outcome], transfer: Transfer | None = None) -> Flow[Outcome]:
+    try:
+        outcome = yield from flow
+    except JournalTimeout as error:
+        problem = Problem(Reason.JOURNAL_UNAVAILABLE, f"This call sent nothing. {error}")
+        outcome = verdicts.unknown(call.task_id, transfer, Doubt(problem, "retry"))
+    call.close()
+    call.phase = Phase.DONE
+    yield call.say("finished", outcome.message, outcome.execution_id, outcome)
+    return outcome
+
+
+def pay(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Outcome]:
+    def flow() -> Flow[Outcome]:
+        book, work = Notebook(call), new_record(transfer)
+        book.record = work
+        yield call.say("started", f"Asked to pay {transfer}.")
+        yield from book.open(spending_since(limits, call.now.wall))
+        return (yield from Lifecycle(call, book, work, Reach.PAY, limits).run())
+
+    call.task_id = transfer.task_id
+    return _reported(call, flow(), transfer)
+
+
+def _follow(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
+    call.task_id, book = task_id, Notebook(call)
+    yield call.say("started", "Asked what became of the task.")
+    if (yield from book.open()):
+        return (yield from Lifecycle(call, book, book.record, reach, ()).run())
+    # Not Failed: a mistyped id or another journal would then read as leave to pay again.
+    message = (
+        "This journal has no such task. Check the task id, the journal and the base URL; "
+        "a transfer under the original task id is always safe."
+    )
+    return verdicts.unknown(task_id, None, Doubt(Problem(Reason.NOT_FOUND, message), "review"))
+
+
+def follow_task(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
+    return _reported(call, _follow(call, task_id, reach))
+
+
+def follow_execution(call: Call, execution_id: str, reach: Reach) -> Flow[Outcome]:
+    def flow() -> Flow[Outcome]:
+        book = Notebook(call)
+        yield from book.open(execution_ids=(execution_id,))
+        # One failed execution must not read as an unpaid task, if a later one paid.
+        if task_id := book.stored.owners.get(execution_id):
+            return (yield from _follow(call, task_id, reach))
+        yield call.say("started", "Asked what became of the execution.", execution_id)
+        return (yield from _stranger(call, execution_id, reach))
+
+    return _reported(call, flow())
+
+
+def _stranger(call: Call, execution_id: str, reach: Reach) -> Flow[Outcome]:
+    call.phase = Phase.VERIFY
+    verifier, patience = Verifier(call), Patience(waits=reach > Reach.GLANCE)
+    doubt = Doubt(_TOO_LATE, "wait")
+    try:
+        while True:
+            yield call.say("verifying", "Reading the execution's status.", execution_id)
+            verdict = yield from verifier.examine(execution_id, None)
+            if isinstance(verdict, Paid):
+                return verdicts.succeeded(None, verdict.payment, earlier=True)
+            if isinstance(verdict, Unpaid):
+                return verdicts.failed(None, verdict.problem, verdict.seen)
+            doubt = verdict
+            if not patience.goes_on(doubt):
+                break
+            yield from call.pause(doubt.wait)
+    except OutOfTime:
+        pass
+    return evolve(verdicts.unknown(None, None, doubt), execution_id=execution_id)
+
+
+def preview(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Simulation]:
+    call.task_id = transfer.task_id
+    book, work = Notebook(call), new_record(transfer)
+    book.record = work
+    yield from book.open(spending_since(limits, call.now.wall))
+    check_same_work(book.record, work)
+    problem = breach(limits, transfer, book.stored.spending, call.now.wall)
+    if book.record.payment:
+        problem = Problem(Reason.ALREADY_PAID, "The task is paid, so nothing would be sent.")
+    elif book.record.state == "unresolved":
+        message = "The task may be paid already, so it is not simulated; repeat the transfer."
+        problem = Problem(Reason.UNRESOLVED, message)
+    if problem:
+        return gate.preview_of(transfer, problem)
+    call.phase = Phase.SIMULATE
+    try:
+        return gate.preview_of(transfer, (yield from gate.simulate(call, work)))
+    except OutOfTime:
+        return gate.preview_of(transfer, call.trouble or _TOO_LATE)
+
+
+def resolve(
+    call: Call, task_id: str, decide: Callable[[Call, Notebook], Flow[None]]
+) -> Flow[Outcome]:
+    call.task_id, book = task_id, Notebook(call)
+    if not (yield from book.open()):
+        raise ResolutionRefused(f"This journal has no task {task_id!r}.")
+    lifecycle = Lifecycle(call, book, book.record, Reach.GLANCE, ())
+    try:
+        if not (yield from lifecycle.is_ours()):
+            raise ResolutionRefused(
+                f"Task {task_id!r} was begun under another API key, whose wallet cannot be matched."
+            )
+        yield from decide(call, book)
+    except OutOfTime:
+        raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None
+    return (yield from _reported(call, Lifecycle(call, book, book.record, Reach.GLANCE, ()).run()))

@@ -1,0 +1,491 @@
+"""The lifecycle of one call: validate, simulate, execute, recover, verify.
+
+A call keeps no place of its own in the lifecycle. Each turn of its loop reads the task's record,
+which other callers may have changed, and that alone says what comes next:
+
+    a payment                 Succeeded
+    an unsettled execution    verify: read its status, and send nothing
+    an open send              recover: repeat it while the key protects, and never simulate
+    none of these             simulate and execute; or Failed, if this call's attempt is over
+
+So the call that follows a crash is no special case, and neither is a second caller.
+"""
+
+import enum
+from collections.abc import Callable
+
+from attrs import evolve
+
+from .. import _record as facts
+from .._commands import CallService, Flow, Phase, Stored
+from .._errors import JournalTimeout, TaskConflict
+from .._limits import Limits, breach, spending_since
+from .._outcomes import Outcome
+from .._pacing import Priority
+from .._reasons import Problem, Reason
+from .._record import Record, Send
+from .._replies import NoReply, Reply
+from .._time import DAY, MINUTE, Instant, Stamp, as_datetime, elapsed
+from .._wire.execute import Accepted, Bound, Busy, Passed, execute_path, read_send
+from .._wire.lookups import USER_PATH, read_wallet
+from .._wire.setbacks import Setback
+from . import gate, verdicts
+from .call import Call, OutOfTime
+from .notebook import Notebook
+from .protection import clear_resend, is_young, protection_left
+from .verdicts import Doubt, Outlook, Paid, Unpaid, doubt_of
+from .verify import Verifier
+
+_SIMULATION_LIFE = 5 * MINUTE
+_FEW_TRIES = 3
+_LOST = Problem(Reason.NO_ANSWER, "A send of this task has not been answered.")
+_NEVER_LEFT = Problem(Reason.DEADLINE, "The send was held up for too long, and never left.")
+
+Turn = Flow[Outcome | None]
+"""One turn of the loop: an outcome, or None to read the record again."""
+
+
+class Reach(enum.IntEnum):
+    """How far a call may go."""
+
+    GLANCE = enum.auto()
+    WATCH = enum.auto()
+    RESEND = enum.auto()
+    PAY = enum.auto()
+
+
+def check_same_work(record: Record, work: Record) -> None:
+    if record.state != "failed" and record.key != work.key:
+        raise TaskConflict(
+            f"Task {record.transfer.task_id!r} is already {record.transfer}, and it is "
+            f"{record.state}. A different payment needs a task id of its own.",
+            earlier=record.transfer,
+            state=record.state,
+        )
+
+
+class Patience:
+    """Decides whether a doubt is worth another look."""
+
+    def __init__(self, waits: bool) -> None:
+        self._waits = waits
+        self._tries = 0
+
+    def goes_on(self, doubt: Doubt) -> bool:
+        if doubt.outlook is Outlook.FINAL:
+            return False
+        if doubt.outlook is Outlook.PENDING:
+            self._tries = 0
+            return self._waits
+        if doubt.outlook is Outlook.GLITCH and self._waits:
+            return True
+        self._tries += 1
+        return self._tries < _FEW_TRIES
+
+
+class Lifecycle:
+    def __init__(
+        self, call: Call, book: Notebook, work: Record, reach: Reach, limits: tuple[Limits, ...]
+    ) -> None:
+        self._call = call
+        self._book = book
+        self._work = work
+        self._reach = reach
+        self._limits = limits
+        self._verifier = Verifier(call)
+        self._patience = Patience(waits=reach > Reach.GLANCE)
+        self._failed_before = {each.seen.id for each in book.record.executions if each.failure}
+        self._simulated: tuple[Instant, Passed] | None = None
+        self._approved = False
+        self._sent = False
+        self._may_have_paid = False
+        self._refusal: Problem | None = None
+        """Why this call will begin no attempt."""
+        self._defeat: Problem | None = None
+        """The definite failure after which this call sends nothing at all."""
+        self._doubt: Doubt | None = None
+        self._late = False
+
+    def run(self) -> Flow[Outcome]:
+        outcome = None
+        while outcome is None:
+            try:
+                outcome = yield from self._turn()
+            except OutOfTime:
+                yield from self._run_out()
+        return outcome
+
+    def _turn(self) -> Turn:
+        record = self._book.record
+        if record.state != "failed":
+            if self._reach >= Reach.RESEND:
+                check_same_work(record, self._work)
+            if self._call.shared.fingerprint not in record.fingerprints:
+                return (yield from self._confirm_wallet(record))
+        if record.payment:
+            earlier = not self._may_have_paid
+            return verdicts.succeeded(record.transfer, record.payment, earlier=earlier)
+        self._defeat = self._defeat or self._new_failure(record)
+        if record.state == "unresolved" and self._late:
+            return self._unknown(self._last_doubt(record))
+        if record.unsettled:
+            return (yield from self._verify(record))
+        if record.sends:
+            return (yield from self._recover(record))
+        if self._reach is Reach.PAY and not (self._defeat or self._refusal):
+            return (yield from self._attempt())
+        return (yield from self._fail(record))
+
+    def _new_failure(self, record: Record) -> Problem | None:
+        """An execution of this work that has failed since the call began, whoever saw it fail."""
+        for execution in record.executions if record.key == self._work.key else ():
+            if execution.failure and execution.seen.id not in self._failed_before:
+                return execution.failure
+        return None
+
+    # Validate
+
+    def is_ours(self) -> Flow[bool]:
+        """Whether this API key pays from the task's wallet, where the task has one."""
+        while (record := self._book.record).wallet:
+            if self._call.shared.fingerprint in record.fingerprints:
+                break
+            if (yield from self._confirm_wallet(record)) is not None:
+                return False
+        return True
+
+    def _confirm_wallet(self, record: Record) -> Turn:
+        """Keys are per organisation: under another one, a resend would be a new payment."""
+        call, fingerprint = self._call, self._call.shared.fingerprint
+        message = "The task was begun under another API key, whose wallet cannot be matched."
+        doubt = Doubt(Problem(Reason.WALLET_UNCONFIRMED, message), "review")
+        if self._late or record.wallet is None:
+            return self._unknown(doubt)
+        wallet = read_wallet((yield from call.ask(USER_PATH)))
+        if isinstance(wallet, Setback):
+            problem = evolve(doubt.problem, message=f"{message} {wallet.problem.message}")
+            return (yield from self._bear(evolve(doubt_of(wallet, "retry"), problem=problem)))
+        if wallet is None:
+            return self._unknown(doubt)
+        if wallet != record.wallet:
+            raise TaskConflict(
+                f"Task {call.task_id!r} is already {record.transfer}, {record.state}, from the "
+                f"wallet {record.wallet}; this API key pays from {wallet}. Use that wallet's key.",
+                earlier=record.transfer,
+                state=record.state,
+            )
+        yield from self._book.note(lambda latest: facts.key_confirmed(latest, wallet, fingerprint))
+        return None
+
+    # Simulate
+
+    def _simulation_left(self, now: Instant) -> float:
+        if not self._simulated or not self._call.heard_server:
+            return 0
+        return _SIMULATION_LIFE - elapsed(self._simulated[0], now)
+
+    def _attempt(self) -> Turn:
+        call, transfer = self._call, self._work.transfer
+        if self._simulation_left(call.now) <= 0:
+            problem = breach(self._limits, transfer, self._book.stored.spending, call.now.wall)
+            if problem:
+                return (yield from self._refuse(problem))
+            call.leave_lane()
+            call.phase = Phase.SIMULATE
+            result = yield from gate.simulate(call, self._work)
+            if isinstance(result, Problem):
+                return (yield from self._refuse(result))
+            self._simulated, call.trouble = (call.now, result), None
+            if not self._approved:
+                preview = gate.preview_of(transfer, result)
+                if problem := (yield from gate.approve(call, self._limits, preview)):
+                    return (yield from self._refuse(problem))
+                self._approved = True
+        return (yield from self._execute())
+
+    def _refuse(self, problem: Problem) -> Turn:
+        book, now = self._book, self._call.stamp()
+        self._refusal = problem
+        saved = yield from book.decide(
+            lambda record, _: facts.attempt_failed(record, self._work, problem, now), patient=False
+        )
+        if not saved:
+            self._raise_if_unusable()
+        return None
+
+    def _raise_if_unusable(self) -> None:
+        error = self._book.error
+        if error and not self._sent and not isinstance(error, JournalTimeout):
+            raise error
+
+    # Execute
+
+    def _execute(self) -> Turn:
+        call, book, work = self._call, self._book, self._work
+        call.phase = Phase.EXECUTE
+        yield from call.take_lane(work.transfer.chain.id, Priority.SEND)
+        yield from call.take_slot(Priority.SEND)
+        assert self._simulated
+        wallet, wall = self._simulated[1].wallet, call.now.wall
+
+        def admit(record: Record, stored: Stored) -> Record | None:
+            if record.state != "failed" or self._new_failure(record):
+                return None  # Another caller got here first.
+            if breach(self._limits, work.transfer, stored.spending, wall):
+                return None
+            return facts.attempt_began(record, work, wallet, call.shared.fingerprint)
+
+        since = spending_since(self._limits, wall)
+        outcome = yield from self._send(admit, lambda _: self._simulation_left(call.now), since)
+        if outcome is None and book.is_current and book.record.state == "failed":
+            problem = breach(self._limits, work.transfer, book.stored.spending, wall)
+            if problem:
+                yield from self._refuse(problem)
+        return outcome
+
+    def _send(
+        self,
+        admit: Callable[[Record, Stored], Record | None],
+        safe_for: Callable[[Record], float],
+        spending_since: float | None = None,
+    ) -> Turn:
+        """Write the send down, then make it. Both steps check that it is still safe."""
+        call, book = self._call, self._book
+        started = call.now
+        send = Send(
+            call.new_send_id(), call.stamp(), call.time_for(call.shared.policy.request_timeout)
+        )
+
+        def begin(record: Record, stored: Stored) -> Record:
+            admitted = None if record.send(send.id) else admit(record, stored)
+            return facts.send_began(admitted, send) if admitted else record
+
+        if safe_for(book.record) <= 0:
+            call.give_slot_back()
+            return None
+        if not (yield from book.decide(begin, spending_since=spending_since)):
+            return (yield from self._not_written(send))
+        record = book.record
+        if not record.send(send.id):
+            call.give_slot_back()
+            return None
+
+        resend = len(record.sends) > 1
+        yield call.say(
+            "resending" if resend else "sending",
+            "Repeating the send under the same key." if resend else f"Sending {record.transfer}.",
+        )
+        timeout = min(send.timeout - elapsed(started, call.now), call.left)
+        write_within = min(timeout, safe_for(record))
+        if write_within <= 0:
+            call.give_slot_back()
+            yield from self._note(facts.send_closed, send, _NEVER_LEFT)
+            return None
+        self._sent = True
+        answer = yield from call.exchange(
+            CallService(
+                method="POST",
+                path=execute_path(record.kind),
+                headers=(("Idempotency-Key", record.key),),
+                body=record.body.encode(),
+                timeout=timeout,
+                write_within=write_within,
+            )
+        )
+        return (yield from self._answered(send, answer))
+
+    def _not_written(self, send: Send) -> Turn:
+        call, book, error = self._call, self._book, self._book.error
+        call.give_slot_back()
+        # A write that was reported as failed may have been committed all the same.
+        if (yield from book.look()) and book.record.send(send.id):
+            yield from self._note(facts.send_closed, send, _NEVER_LEFT)
+        book.error = error
+        self._raise_if_unusable()
+        message = f"Nothing more was sent, since the journal could not record it: {error}"
+        call.trouble = Problem(Reason.JOURNAL_UNAVAILABLE, message)
+        self._doubt = Doubt(call.trouble, "retry")
+        raise OutOfTime
+
+    def _note(
+        self, fact: Callable[[Record, str, Problem, Stamp], Record], send: Send, problem: Problem
+    ) -> Flow[None]:
+        now = self._call.stamp()
+        return self._book.note(lambda record: fact(record, send.id, problem, now))
+
+    def _answered(self, send: Send, answer: Reply | NoReply) -> Turn:
+        call, book, result = self._call, self._book, read_send(answer)
+        if isinstance(result, Accepted):
+            yield from self._accepted(send, result)
+            return None
+
+        problem = call.trouble = result.problem
+        if isinstance(result, Bound):
+            yield from self._note(facts.resends_blocked, send, problem)
+            return None
+        if isinstance(result, Busy):
+            yield from self._note(facts.key_was_busy, send, problem)
+        elif result.unsent:
+            yield from self._note(facts.send_closed, send, problem)
+        else:
+            self._may_have_paid = True
+            yield from self._note(facts.send_unanswered, send, problem)
+        yield call.say("refused" if result.unsent else "no_answer", problem.message)
+
+        if book.record.payment or book.record.unsettled:
+            return None
+        if book.record.sends:
+            # Whatever was said of this request, it was not said of the ones still open.
+            if result.unsent:
+                problem = evolve(problem, message=f"{_LOST.message} {problem.message}")
+            return (yield from self._bear(doubt_of(evolve(result, problem=problem), "retry")))
+        if result.passing:
+            yield from call.pause(result.retry_after)
+        else:
+            self._refusal = problem
+        return None
+
+    def _accepted(self, send: Send, accepted: Accepted) -> Flow[None]:
+        call, seen, now = self._call, accepted.seen, self._call.stamp()
+        call.leave_lane()
+        call.trouble = self._doubt = None
+        self._may_have_paid |= not accepted.replay
+        yield from self._book.note(lambda record: facts.execution_named(record, send.id, seen, now))
+        how = "replayed the answer of" if accepted.replay else "answered with"
+        yield call.say("answered", f"KeeperHub {how} execution {seen.id}.", seen.id)
+
+        earlier = self._book.record.execution(seen.id)
+        if earlier and seen.id in self._failed_before:
+            frees = earlier.at.wall + DAY
+            message = (
+                "Nothing new was sent: KeeperHub still holds this task's key for an earlier "
+                f"attempt that failed. It frees by {as_datetime(frees):%Y-%m-%d %H:%M} UTC."
+            )
+            self._defeat = Problem(
+                Reason.KEY_HELD, message, None, None, "keeperhub", seen.id, frees
+            )
+            yield from self._refuse(self._defeat)
+
+    # Recover
+
+    def _recover(self, record: Record) -> Turn:
+        call, book = self._call, self._book
+        call.phase = Phase.RECOVER
+        if self._defeat:
+            message = f"{self._defeat.message} Another send of this task is still open, though."
+            return self._unknown(Doubt(evolve(_LOST, message=message), "retry"))
+        if self._reach >= Reach.RESEND:
+            yield from call.take_lane(record.transfer.chain.id, Priority.SETTLE)
+        clearance = yield from clear_resend(call, book)
+        if book.record.sends != record.sends or book.record.unsettled:
+            return None
+        if isinstance(clearance, Doubt):
+            if not is_young(record, call.stamp()):
+                call.leave_lane()
+            return (yield from self._bear(clearance))
+        if self._reach < Reach.RESEND:
+            return (yield from self._bear(Doubt(_LOST, "retry")))
+        yield from call.take_slot(Priority.SETTLE)
+        now = call.stamp()
+
+        def admit(latest: Record, _: Stored) -> Record | None:
+            still_open = latest.sends and not latest.unsettled and not self._new_failure(latest)
+            ours = latest.key == record.key and call.shared.fingerprint in latest.fingerprints
+            safe = protection_left(latest, clearance, now) > 0
+            return latest if still_open and ours and safe else None
+
+        def safe_for(latest: Record) -> float:
+            return protection_left(latest, clearance, call.stamp()) if call.heard_server else 0
+
+        return (yield from self._send(admit, safe_for))
+
+    # Verify
+
+    def _verify(self, record: Record) -> Turn:
+        call, doubts = self._call, []
+        call.leave_lane()
+        call.phase = Phase.VERIFY
+        for execution in record.unsettled:
+            yield call.say("verifying", "Reading the execution's status.", execution.seen.id)
+            verdict = yield from self._verifier.examine(execution.seen.id, record)
+            yield from note_verdict(call, self._book, verdict)
+            if isinstance(verdict, Paid):
+                return None
+            if isinstance(verdict, Doubt):
+                doubts.append(verdict)
+        if not doubts or not self._book.record.unsettled or self._book.record.payment:
+            return None
+        return (yield from self._bear(max(doubts, key=lambda doubt: doubt.outlook.value)))
+
+    # Finish
+
+    def _bear(self, doubt: Doubt) -> Turn:
+        """Wait and look again if that can help, else answer Unknown."""
+        call = self._call
+        self._doubt = doubt
+        if doubt.problem is not call.trouble:
+            yield call.say("unsettled", doubt.problem.message)
+        if not self._patience.goes_on(doubt):
+            return self._unknown(doubt)
+        yield from call.pause(doubt.wait)
+        yield from self._book.look()
+        return None
+
+    def _run_out(self) -> Flow[None]:
+        call, book = self._call, self._book
+        self._late = True
+        call.close()
+        problem = call.trouble or Problem(Reason.DEADLINE, "The deadline came before the send.")
+        unended = self._reach is Reach.PAY and not (self._refusal or self._defeat)
+        self._refusal = self._refusal or problem
+        if unended and book.record.state == "failed" and not book.error:
+            yield from self._refuse(problem)
+        elif not book.is_current:
+            yield from book.look()
+
+    def _last_doubt(self, record: Record) -> Doubt:
+        doubt = self._doubt
+        if not record.unsettled:
+            return doubt if doubt and not doubt.seen else Doubt(_LOST, "retry")
+        problem = Problem(Reason.PENDING, "The deadline came before the execution was settled.")
+        if doubt and doubt.seen:
+            return doubt
+        return Doubt(problem, "wait", seen=record.unsettled[-1].seen)
+
+    def _fail(self, record: Record) -> Turn:
+        """Failed needs the journal's own word, just now, that nothing is paid or open."""
+        book = self._book
+        problem = self._defeat or (self._refusal if self._reach is Reach.PAY else None)
+        problem = problem or record.failure
+        assert problem
+        if not book.is_current:
+            if (yield from book.save()):
+                return None
+            message = (
+                f"{problem.message} But the journal, which must confirm that no other send is "
+                f"open, cannot be used: {book.error}"
+            )
+            return self._unknown(Doubt(Problem(Reason.JOURNAL_UNAVAILABLE, message), "retry"))
+        execution = record.execution(problem.execution_id)
+        transfer = self._work.transfer if self._reach is Reach.PAY else record.transfer
+        return verdicts.failed(transfer, problem, execution.seen if execution else None)
+
+    def _unknown(self, doubt: Doubt) -> Outcome:
+        transfer = (self._work if self._reach is Reach.PAY else self._book.record).transfer
+        return verdicts.unknown(transfer.task_id, transfer, doubt)
+
+
+def note_verdict(call: Call, book: Notebook, verdict: Paid | Unpaid | Doubt) -> Flow[None]:
+    now = call.stamp()
+    if isinstance(verdict, Paid):
+        payment, sure = verdict.payment, verdict.corroborated
+        yield from book.note(lambda record: facts.task_paid(record, payment, sure, now))
+    elif isinstance(verdict, Unpaid):
+        seen, problem, sure = verdict.seen, verdict.problem, verdict.corroborated
+        yield from book.note(
+            lambda record: facts.execution_failed(record, seen, problem, sure, now)
+        )
+    elif verdict.seen:
+        seen, disputed = verdict.seen, verdict.disputed
+        if facts.execution_seen(book.record, seen, disputed, now) is not book.record:
+            yield from book.note(lambda record: facts.execution_seen(record, seen, disputed, now))

@@ -1,0 +1,134 @@
+"""Reading an execution's fate from KeeperHub and, where there is one, from a node."""
+
+from attrs import evolve
+
+from .._commands import Flow
+from .._pacing import Priority
+from .._policy import Verification
+from .._reasons import Problem, Reason
+from .._record import Payment, Record, Sighting
+from .._wire.setbacks import Setback
+from .._wire.status import Report, read_status, status_path
+from .call import Call
+from .verdicts import (
+    ENDED,
+    REVERTED_MESSAGE,
+    Doubt,
+    Outlook,
+    Paid,
+    Unpaid,
+    Verdict,
+    doubt_of,
+    judge,
+)
+from .witness import Finding, Found, Witness
+
+
+def fetch_report(call: Call, execution_id: str) -> Flow[Report | Setback]:
+    answer = yield from call.ask(status_path(execution_id), Priority.SETTLE)
+    return read_status(answer, execution_id)
+
+
+class Verifier:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._witnesses: dict[int, Witness] = {}
+
+    def examine(self, execution_id: str, record: Record | None) -> Flow[Verdict]:
+        known = record.execution(execution_id) if record else None
+        report = yield from fetch_report(self._call, execution_id)
+        if isinstance(report, Setback):
+            word: Verdict = evolve(doubt_of(report, "wait"), seen=known.seen if known else None)
+            if not known:
+                return word
+            report = Report(known.seen)  # The node may still settle the hash that we hold.
+        else:
+            if known and not report.seen.hash:  # "Never broadcast" cannot undo a hash.
+                report = evolve(report, seen=evolve(report.seen, hash=known.seen.hash))
+            word = judge(report)
+
+        seen, settings = report.seen, self._call.shared.verification
+        if not seen.hash:
+            return word
+        disputed = bool(known and known.disputed)
+        chain_id = record.transfer.chain.id if record else report.chain_id
+        if chain_id is None or chain_id not in settings.chain_ids:
+            if not (disputed or settings.require_chain):
+                return word
+            finding = Finding(Found.SILENT, "No node is set for this chain.")
+            return evolve(_unconfirmed(word, seen, finding, disputed), outlook=Outlook.FINAL)
+
+        witness = self._witnesses.setdefault(chain_id, Witness(self._call, chain_id))
+        blocks = {seen.hash: None} | {each.hash: each.block_number for each in seen.receipts}
+        findings = []
+        for hash, block in blocks.items():
+            findings.append((yield from witness.inspect(hash, block, record, report.sponsored)))
+        finding = min(findings, key=lambda each: each.found)
+        receipts = [each for each in seen.receipts if each.source != "chain"]
+        receipts += [each.receipt for each in findings if each.receipt]
+        seen = evolve(seen, receipts=tuple(receipts))
+
+        if finding.found is not Found.SILENT:
+            return _weigh(word, seen, finding, settings)
+        # A node that falls silent must not turn "too few confirmations" into a verdict, and a
+        # revert that could still be reorganised away must not invite a second payment.
+        needs_node = disputed or settings.require_chain or witness.has_spoken
+        if needs_node or (isinstance(word, Unpaid) and settings.confirmations > 1):
+            return _unconfirmed(word, seen, finding, disputed)
+        if isinstance(word, Paid):
+            return Paid(evolve(word.payment, remark=f"The chain was not heard. {finding.words}"))
+        return word
+
+
+def _said(word: Verdict) -> str:
+    if isinstance(word, Doubt):
+        return word.problem.message
+    return f"KeeperHub says it {'succeeded' if isinstance(word, Paid) else 'reverted'}."
+
+
+def _unconfirmed(word: Verdict, seen: Sighting, finding: Finding, disputed: bool) -> Doubt:
+    message = f"{_said(word)} {finding.words}"
+    if disputed:
+        problem = Problem(Reason.SOURCES_DISAGREE, f"{message} A node disagreed earlier.")
+    else:
+        problem = Problem(Reason.NODE_UNAVAILABLE, message)
+    return Doubt(problem, "review", Outlook.GLITCH, seen=seen)
+
+
+def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verification) -> Verdict:
+    """Both sources have spoken. Either settles it alone, unless the other contradicts it."""
+    found, message = finding.found, f"{_said(word)} {finding.words}".strip()
+    decided = not isinstance(word, Doubt)
+
+    if found in (Found.UNSEEN, Found.SHALLOW) or (found is Found.MISSING and not decided):
+        wait = word.wait if isinstance(word, Doubt) else None
+        return Doubt(Problem(Reason.PENDING, message), "wait", Outlook.PENDING, wait, seen)
+    if found is Found.MISSING:
+        problem = Problem(Reason.SOURCES_DISAGREE, message)
+        return Doubt(problem, "wait", Outlook.PENDING, seen=seen, disputed=True)
+
+    if found is Found.PAID and not isinstance(word, Unpaid):
+        assert finding.receipt
+        seen = evolve(seen, hash=finding.receipt.hash)
+        return Paid(Payment("chain", seen, finding.received, finding.words), corroborated=True)
+    # A handler that is still at work may yet send another transaction.
+    if found is Found.REVERTED and not isinstance(word, Paid) and seen.status in ENDED:
+        problem = Problem(Reason.REVERTED, REVERTED_MESSAGE, None, None, "chain", seen.id)
+        return Unpaid(seen, problem, corroborated=True)
+
+    # KeeperHub sees inside Safe and relayed transactions, where the node shows only the outside.
+    if isinstance(word, Paid) and found is Found.OPAQUE and not settings.require_chain:
+        return Paid(Payment("keeperhub", seen, remark=finding.words), corroborated=True)
+    inner_failure = any(receipt.status == "safe_inner_failure" for receipt in seen.receipts)
+    if isinstance(word, Unpaid) and inner_failure and found in (Found.OPAQUE, Found.NO_PAYMENT):
+        return Unpaid(seen, word.problem, corroborated=True)
+
+    if isinstance(word, Doubt) and word.outlook != Outlook.FINAL and found != Found.NO_PAYMENT:
+        return evolve(word, problem=evolve(word.problem, message=message), seen=seen)
+
+    disagree = decided and not (isinstance(word, Paid) and found is Found.OPAQUE)
+    if found is Found.PAID:
+        message += " The node shows the payment."
+    problem = Problem(Reason.SOURCES_DISAGREE if disagree else Reason.UNPROVEN, message)
+    disputed = disagree or found is Found.NO_PAYMENT
+    return Doubt(problem, "resolve", seen=seen, disputed=disputed, mined=True)

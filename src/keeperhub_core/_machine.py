@@ -1,0 +1,191 @@
+"""The lifecycle as a machine that any driver can run."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, Literal, TypeVar
+
+from ._commands import Command, Event, Finish, Flow, Notify, UseJournal
+from ._errors import ConfigurationError, shown
+from ._lifecycle import operations, resolve
+from ._lifecycle.call import Call, Shared
+from ._lifecycle.transitions import Reach
+from ._limits import Limits
+from ._outcomes import Outcome, Simulation
+from ._pacing import Traffic
+from ._policy import Policy, Verification, check_seconds
+from ._time import Instant
+from ._transfer import Transfer, parse_task_id
+from ._wire.decoding import as_id
+
+T = TypeVar("T")
+
+_MAX_NOTE = 1000
+
+
+class Machine(Generic[T]):
+    """One call. Get it from a ``Core``, and always ``close`` it."""
+
+    def __init__(self, make_call: Callable[["Machine[T]"], Call], run: Callable[[Call], Flow[T]]):
+        self._call = make_call(self)
+        self._flow = run(self._call)
+        self._started = False
+        self._stopping = False
+
+    def advance(self, event: Event, now: Instant) -> Command | Finish[T]:
+        """Take the answer to the last command (None at first), and give the next command.
+
+        Raises a ``KeeperHubError`` where a client's method would.
+        """
+        if not self._started:
+            self._started = True
+            self._call.begin(now)
+        self._call.now = now
+        if self._stopping:
+            self._call.hurry()
+        try:
+            command = self._flow.send(event)
+        except StopIteration as end:
+            return Finish(result=end.value)
+        if not isinstance(command, Notify | UseJournal):
+            self._call.moves += 1
+        return command
+
+    def stop(self) -> None:
+        """Bring the deadline forward to now, so that the call ends and starts nothing more."""
+        self._stopping = True
+
+    def close(self) -> None:
+        """Give up this call's turns, whether it finished, raised or was cancelled."""
+        self._flow.close()
+        self._call.close()
+
+
+class Core:
+    """What the calls of one client share: its policy, its limits and its pace.
+
+    ``seed`` must be random and new for each ``Core``: it names sends and makes the jitter. Of
+    ``api_key`` only a fingerprint is kept. Neither a core nor its machines are thread-safe.
+    """
+
+    def __init__(
+        self,
+        *,
+        api_key: str,
+        seed: str,
+        policy: Policy | None = None,
+        limits: Limits | None = None,
+        verification: Verification | None = None,
+    ) -> None:
+        policy = _checked("policy", policy or Policy(), Policy)
+        self._shared = Shared(
+            policy,
+            () if limits is None else (_checked("limits", limits, Limits),),
+            verification or Verification(),
+            hashlib.sha256(f"keeperhub-sdk key {api_key}".encode()).hexdigest()[:16],
+            seed,
+            Traffic(policy.sends_per_chain),
+        )
+        self._calls = 0
+
+    def transfer(
+        self,
+        transfer: Transfer,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        queued: bool = False,
+    ) -> Machine[Outcome]:
+        """``limits`` add to the core's. If ``queued``, waiting for a turn costs no deadline."""
+        chain = _checked("transfer", transfer, Transfer).chain
+        settings = self._shared.verification
+        if settings.require_chain and chain.id not in settings.chain_ids:
+            raise ConfigurationError(f"require_chain is set, but rpc_urls lacks {chain.name}")
+        run = partial(operations.pay, transfer=transfer, limits=self._limits(limits))
+        return self._machine(run, deadline, queued)
+
+    def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Machine[Simulation]:
+        _checked("transfer", transfer, Transfer)
+        run = partial(operations.preview, transfer=transfer, limits=self._limits(None))
+        return self._machine(run, deadline)
+
+    def status(
+        self,
+        *,
+        execution_id: str | None = None,
+        task_id: str | None = None,
+        wait: bool = False,
+        deadline: float | None = None,
+        queued: bool = False,
+    ) -> Machine[Outcome]:
+        if (execution_id is None) == (task_id is None):
+            raise ConfigurationError("give either an execution id or a task id")
+        reach = Reach.WATCH if wait else Reach.GLANCE
+        if execution_id is None:
+            run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=reach)
+        else:
+            execution_id = _execution_id(execution_id)
+            run = partial(operations.follow_execution, execution_id=execution_id, reach=reach)
+        return self._machine(run, deadline, queued)
+
+    def resume(
+        self, task_id: str, *, deadline: float | None = None, queued: bool = False
+    ) -> Machine[Outcome]:
+        """Recover a task's open work. It may repeat a send, but begins no new attempt."""
+        run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=Reach.RESEND)
+        return self._machine(run, deadline, queued)
+
+    def resolve(
+        self,
+        task_id: str,
+        *,
+        note: str,
+        execution_id: str | None = None,
+        declare: Literal["paid", "unpaid"] | None = None,
+        deadline: float | None = None,
+    ) -> Machine[Outcome]:
+        if not isinstance(note, str) or not 0 < len(note := " ".join(note.split())) <= _MAX_NOTE:
+            raise ConfigurationError(f"give a note of 1 to {_MAX_NOTE} characters that says why")
+        if execution_id is not None and declare is None:
+            decide = partial(resolve.attach, execution_id=_execution_id(execution_id), note=note)
+        elif execution_id is None and declare == "paid":
+            decide = partial(resolve.declare_paid, note=note)
+        elif execution_id is None and declare == "unpaid":
+            decide = partial(resolve.declare_unpaid, note=note)
+        else:
+            raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
+        run = partial(operations.resolve, task_id=parse_task_id(task_id), decide=decide)
+        return self._machine(run, deadline)
+
+    def take_woken(self) -> list[Machine[Any]]:
+        """The machines whose turn may have come. End their ``Wait`` early."""
+        woken = self._shared.traffic.woken
+        machines = [machine for machine in woken if isinstance(machine, Machine)]
+        woken.clear()
+        return machines
+
+    def _limits(self, more: Limits | None) -> tuple[Limits, ...]:
+        return self._shared.limits + (() if more is None else (_checked("limits", more, Limits),))
+
+    def _machine(
+        self, run: Callable[[Call], Flow[T]], deadline: float | None, queued: bool = False
+    ) -> Machine[T]:
+        shared = self._shared
+        seconds = shared.policy.deadline if deadline is None else deadline
+        check_seconds("deadline", seconds)
+        self._calls += 1
+        name = f"{shared.seed}.{self._calls}"
+        return Machine(lambda machine: Call(shared, machine, name, seconds, queued), run)
+
+
+def _checked(name: str, value: T, kind: type) -> T:
+    if not isinstance(value, kind):
+        raise ConfigurationError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def _execution_id(value: object) -> str:
+    execution_id = as_id(value.strip() if isinstance(value, str) else value)
+    if not execution_id:
+        raise ConfigurationError(f"{shown(value)} is not an execution id")
+    return execution_id

@@ -1,0 +1,101 @@
+"""Why a call did not end in a payment."""
+
+import enum
+
+import attrs
+
+
+class Reason(enum.StrEnum):
+    """The reasons that this release gives. The set is open: expect strings that are not here."""
+
+    # The request or the set-up must change.
+    INVALID_INPUT = "invalid_input"
+    UNSUPPORTED_CHAIN = "unsupported_chain"
+    UNAUTHORIZED = "unauthorized"
+    FORBIDDEN = "forbidden"
+    NO_WALLET = "no_wallet"
+    TRANSFER_CAP = "transfer_cap"
+    PLAN_LIMIT = "plan_limit"
+    WRONG_ENDPOINT = "wrong_endpoint"
+    NOT_ALLOWED = "not_allowed"
+    NOT_APPROVED = "not_approved"
+    DUPLICATE = "duplicate"
+
+    # The same request may work later.
+    INSUFFICIENT_BALANCE = "insufficient_balance"
+    WOULD_REVERT = "would_revert"
+    REVERTED = "reverted"
+    NOT_BROADCAST = "not_broadcast"
+    KEY_HELD = "key_held"
+    DAILY_CAP = "daily_cap"
+    OVER_BUDGET = "over_budget"
+    RATE_LIMITED = "rate_limited"
+    UNREACHABLE = "unreachable"
+    UNAVAILABLE = "unavailable"
+    DEADLINE = "deadline"
+    DECLARED_UNPAID = "declared_unpaid"
+
+    # Nobody knows yet.
+    NO_ANSWER = "no_answer"
+    IN_PROGRESS = "in_progress"
+    PENDING = "pending"
+    UNPROVEN = "unproven"
+    NOT_FOUND = "not_found"
+    KEY_CONFLICT = "key_conflict"
+    KEY_EXPIRED = "key_expired"
+    CRASH_SUSPECTED = "crash_suspected"
+    RUNS_UNREADABLE = "runs_unreadable"
+    WALLET_UNCONFIRMED = "wallet_unconfirmed"
+    JOURNAL_UNAVAILABLE = "journal_unavailable"
+    TASK_CONFLICT = "task_conflict"
+    SOURCES_DISAGREE = "sources_disagree"
+    NODE_UNAVAILABLE = "node_unavailable"
+
+    # Why a preview was not run.
+    ALREADY_PAID = "already_paid"
+    UNRESOLVED = "unresolved"
+
+
+NEEDS_FIX = frozenset(
+    {
+        Reason.INVALID_INPUT,
+        Reason.UNSUPPORTED_CHAIN,
+        Reason.UNAUTHORIZED,
+        Reason.FORBIDDEN,
+        Reason.NO_WALLET,
+        Reason.TRANSFER_CAP,
+        Reason.PLAN_LIMIT,
+        Reason.WRONG_ENDPOINT,
+        Reason.NOT_ALLOWED,
+        Reason.NOT_APPROVED,
+        Reason.DUPLICATE,
+    }
+)
+
+# These speak of the account or the service, not of one transfer.
+STOPS_A_BATCH = frozenset(
+    {
+        Reason.UNAUTHORIZED,
+        Reason.FORBIDDEN,
+        Reason.NO_WALLET,
+        Reason.PLAN_LIMIT,
+        Reason.DAILY_CAP,
+        Reason.WRONG_ENDPOINT,
+        Reason.UNREACHABLE,
+    }
+)
+
+
+@attrs.frozen
+class Problem:
+    """A reason with its words. Whether it ends as Failed or Unknown is the journal's to say."""
+
+    reason: str
+    message: str
+    """Our own words. Text from the service or a contract goes in ``detail`` alone."""
+    detail: str | None = None
+    request_id: str | None = None
+    vouched_by: str | None = None
+    execution_id: str | None = None
+    retry_at: float | None = None
+    related_task_id: str | None = None

@@ -1,0 +1,1 @@
+"""KeeperHub's HTTP API. Whatever bytes come back, these functions return; they never raise."""

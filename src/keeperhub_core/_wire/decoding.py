@@ -1,0 +1,150 @@
+"""Turning replies into typed values: blind to new fields, strict about those that decide."""
+
+import json
+import math
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, override
+
+from .._addresses import is_address
+from .._pacing import Allowance
+from .._replies import Reply
+
+T = TypeVar("T")
+
+_MAX_DETAIL = 300
+_LAST_TIME = 4e9
+_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_WORD = re.compile(r"[a-z_-]{1,32}")
+_HASH = re.compile(r"0x[0-9a-fA-F]{64}")
+_LINK = re.compile(r"https://[A-Za-z0-9./_?=&#:-]{1,200}")
+_DATE = re.compile(r"\w{3}, (\d\d) (\w{3}) (\d{4}) (\d\d):(\d\d):(\d\d) GMT", re.ASCII)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+def _exactly(value: object, kind: type) -> object:
+    # By default cattrs would call bool(), and read "false" as true.
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}")
+    return value
+
+
+def _camel_case(cls: Any) -> Any:
+    names: dict[str, Any] = {
+        field.name: override(rename=re.sub("_(.?)", lambda match: match[1].upper(), field.name))
+        for field in attrs.fields(cls)
+    }
+    structure = make_dict_structure_fn(cls, _converter, **names)
+    return lambda value, _: structure(_exactly(value, dict), cls)  # type: ignore[arg-type]
+
+
+_converter = cattrs.Converter(detailed_validation=False)
+for _kind in (bool, int, str):
+    _converter.register_structure_hook(_kind, _exactly)
+_converter.register_structure_hook_factory(attrs.has, _camel_case)
+_converter.register_structure_hook_func(
+    lambda kind: getattr(kind, "__origin__", None) is list,
+    lambda value, kind: [
+        _converter.structure(item, kind.__args__[0])
+        for item in _exactly(value, list)  # type: ignore[attr-defined]
+    ],
+)
+
+
+def decode(reply: Reply, shape: type[T]) -> T | None:
+    """The body in this shape, or None if it is anything else."""
+    try:
+        return _converter.structure(json.loads(reply.body), shape)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
+def _matching(pattern: re.Pattern[str], value: object) -> str | None:
+    return value if isinstance(value, str) and pattern.fullmatch(value) else None
+
+
+def as_id(value: object) -> str | None:
+    """An id that is safe in a URL, a log and a model's prompt."""
+    return _matching(_ID, value)
+
+
+def as_word(value: object) -> str:
+    return _matching(_WORD, value) or "unreadable"
+
+
+def as_hash(value: object) -> str | None:
+    text = _matching(_HASH, value)
+    return text and text.lower()
+
+
+def as_link(value: object) -> str | None:
+    return _matching(_LINK, value)
+
+
+def as_address(value: object) -> str | None:
+    return value.lower() if isinstance(value, str) and is_address(value) else None
+
+
+def as_count(value: object) -> int | None:
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 80:
+        return int(value)
+    return value if type(value) is int and 0 <= value < 2**256 else None
+
+
+def as_detail(*values: object) -> str | None:
+    """Someone else's text, on one short printable line."""
+    texts = dict.fromkeys(value[:_MAX_DETAIL] for value in values if isinstance(value, str))
+    text = "".join(c if c.isprintable() else " " for c in " ".join(texts))
+    return " ".join(text.split())[:_MAX_DETAIL] or None
+
+
+def as_time(value: object) -> float | None:
+    try:
+        moment = datetime.fromisoformat(value)  # type: ignore[arg-type]
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return seconds if 0 < seconds < _LAST_TIME else None
+
+
+def _http_date(text: str) -> float | None:
+    match = _DATE.fullmatch(text)
+    if not match or match[2] not in _MONTHS:
+        return None
+    day, month, year, *clock = match.groups()
+    return as_time(f"{year}-{_MONTHS.index(month) + 1:02}-{day}T{':'.join(clock)}")
+
+
+def server_time(reply: Reply) -> float | None:
+    return _http_date(reply.headers.get("date", ""))
+
+
+def as_seconds(value: object) -> float | None:
+    try:
+        seconds = float(value)  # type: ignore[arg-type]
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return min(seconds, _LAST_TIME) if math.isfinite(seconds) and seconds >= 0 else None
+
+
+def retry_after(reply: Reply) -> float | None:
+    text = reply.headers.get("retry-after", "")
+    until, now = _http_date(text), server_time(reply)
+    return max(until - now, 0) if until and now else as_seconds(text)
+
+
+def request_id(reply: Reply) -> str | None:
+    return as_id(reply.headers.get("cf-ray"))
+
+
+def allowance(reply: Reply) -> Allowance | None:
+    limit = as_count(reply.headers.get("x-ratelimit-limit"))
+    remaining = as_count(reply.headers.get("x-ratelimit-remaining"))
+    if not limit or remaining is None or remaining > limit:
+        return None
+    reset, now = as_seconds(reply.headers.get("x-ratelimit-reset")), server_time(reply)
+    return Allowance(limit, remaining, max(reset - now, 0) if reset and now else None)

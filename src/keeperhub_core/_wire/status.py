@@ -1,0 +1,130 @@
+"""The status route."""
+
+from typing import Any
+
+import attrs
+
+from .._chains import find_chain
+from .._outcomes import Receipt
+from .._reasons import Problem, Reason
+from .._record import Sighting
+from .._replies import NoReply, Reply
+from .decoding import (
+    as_address,
+    as_count,
+    as_detail,
+    as_hash,
+    as_link,
+    as_seconds,
+    as_time,
+    as_word,
+    decode,
+    request_id,
+)
+from .setbacks import Setback, read_setback
+
+_OLD_NAMES = {"mainnet": 1, "ethereum": 1, "sepolia": 11155111, "base": 8453}
+
+
+def status_path(execution_id: str) -> str:
+    return f"/api/execute/{execution_id}/status"
+
+
+@attrs.frozen
+class _Receipt:
+    hash: str
+    receipt_status: Any = None
+    verified: Any = None
+    chain_id: Any = None
+    block_number: Any = None
+    gas_used: Any = None
+
+
+@attrs.frozen
+class _Status:
+    execution_id: str
+    status: str
+    type: Any = None
+    network: Any = None
+    transaction_hash: str | None = None
+    transaction_link: Any = None
+    sponsored: Any = None
+    receipts: list[_Receipt] | None = None
+    result: Any = None
+    error: Any = None
+    completed_at: Any = None
+    poll_interval_hint: Any = None
+
+
+@attrs.frozen
+class Report:
+    """KeeperHub's account of one execution."""
+
+    seen: Sighting
+    kind: str | None = None
+    chain_id: int | None = None
+    sponsored: bool = False
+    never_broadcast: bool = False
+    call_reverted: bool = False
+    recipient: str | None = None
+    amount: str | None = None
+    error: str | None = None
+    completed_at: float | None = None
+    poll_hint: float | None = None
+
+
+def chain_id_of(network: object) -> int | None:
+    """None where it cannot be told, which never rules a chain out."""
+    if isinstance(network, str) and (chain := find_chain(network)):
+        return chain.id
+    return as_count(network) or _OLD_NAMES.get(str(network))
+
+
+def _receipt(fields: _Receipt) -> Receipt:
+    status = as_word(fields.receipt_status)
+    return Receipt(
+        hash=fields.hash.lower(),
+        status="unverified" if status == "success" and fields.verified is not True else status,
+        block_number=as_count(fields.block_number),
+        gas_used=as_count(fields.gas_used),
+    )
+
+
+def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
+    if isinstance(answer, Reply) and answer.status == 404:
+        message = f"KeeperHub does not show execution {execution_id} to this API key."
+        return Setback(Problem(Reason.NOT_FOUND, message, request_id=request_id(answer)))
+    if isinstance(answer, NoReply) or answer.status != 200:
+        return read_setback(answer)
+    body = decode(answer, _Status)
+    if not body or body.execution_id != execution_id:
+        return read_setback(answer)
+    receipts = body.receipts or []
+    hashes = [receipt.hash for receipt in receipts] + list(filter(None, [body.transaction_hash]))
+    chains = {as_count(receipt.chain_id) for receipt in receipts} | {chain_id_of(body.network)}
+    chains.discard(None)
+    if not all(map(as_hash, hashes)) or len(chains) > 1:
+        return read_setback(answer)
+
+    result = body.result if isinstance(body.result, dict) else {}
+    call = result.get("executedCall")
+    hint = answer.headers.get("x-poll-interval-hint", body.poll_interval_hint)
+    return Report(
+        Sighting(
+            execution_id,
+            as_word(body.status),
+            hashes[-1].lower() if hashes else None,
+            as_link(body.transaction_link),
+            tuple(map(_receipt, receipts)),
+        ),
+        kind=body.type if isinstance(body.type, str) else None,
+        chain_id=next(iter(chains), None),
+        sponsored=body.sponsored is True,
+        never_broadcast=result.get("broadcastAttempted") is False,
+        call_reverted=isinstance(call, dict) and call.get("reverted") is True,
+        recipient=as_address(result.get("recipient")),
+        amount=as_detail(result.get("amount")),
+        error=as_detail(body.error),
+        completed_at=as_time(body.completed_at),
+        poll_hint=as_seconds(hint),
+    )
