@@ -1,1 +1,32 @@
-"""Pay through KeeperHub exactly once: the clients, journals and transports."""
+"""Pay through KeeperHub, once per task: the clients and their journals."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._journals.base import Journal
+from ._journals.memory import MemoryJournal
+from ._journals.sqlite import SQLiteJournal
+from ._sync import KeeperHub
+from ._version import __version__
+
+if TYPE_CHECKING:
+    from ._async import AsyncKeeperHub
+    from ._journals.postgres import PostgresJournal
+
+__all__ = [
+    "AsyncKeeperHub",
+    "Journal",
+    "KeeperHub",
+    "MemoryJournal",
+    "PostgresJournal",
+    "SQLiteJournal",
+    "__version__",
+]
+
+if not TYPE_CHECKING:  # A script should not pay for importing anyio.
+    _LAZY = {"AsyncKeeperHub": "._async", "PostgresJournal": "._journals.postgres"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)

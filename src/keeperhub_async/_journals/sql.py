@@ -1,0 +1,142 @@
+"""The tables and queries that the SQL journals share."""
+
+import abc
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import attrs
+
+from keeperhub_core._amounts import plain
+from keeperhub_core._commands import Row, Stored, Summary, UseJournal
+
+from .base import Journal
+
+T = TypeVar("T")
+Query = Callable[[str, Sequence[object]], list[Any]]
+"""Runs one statement, whose parameters are written ``?``, and gives its rows."""
+
+VERSION = 1
+"""Of the tables. Each document carries a version of its own."""
+
+TABLES = (
+    """CREATE TABLE keeperhub_tasks (
+        scope {text} NOT NULL, task_id {text} NOT NULL, state TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL, chain_id BIGINT NOT NULL, recipient TEXT NOT NULL,
+        token TEXT NOT NULL, asset TEXT NOT NULL, amount TEXT NOT NULL, document TEXT NOT NULL,
+        PRIMARY KEY (scope, task_id))""",
+    "CREATE INDEX keeperhub_tasks_by_state ON keeperhub_tasks (scope, state, at)",
+    """CREATE TABLE keeperhub_executions (
+        scope {text} NOT NULL, execution_id {text} NOT NULL, task_id TEXT NOT NULL,
+        PRIMARY KEY (scope, execution_id)) {compact}""",
+    """CREATE TABLE keeperhub_pins (
+        scope {text} NOT NULL, name {text} NOT NULL, value TEXT NOT NULL,
+        PRIMARY KEY (scope, name)) {compact}""",
+)
+
+_SUMMARIES = (
+    "SELECT task_id, state, at, chain_id, recipient, token, asset, amount FROM keeperhub_tasks"
+)
+_SPENDING = (
+    f"{_SUMMARIES} WHERE scope = ? AND state = 'unresolved' "
+    f"UNION ALL {_SUMMARIES} WHERE scope = ? AND state = 'paid' AND at > ?"
+)
+_STORE = """INSERT INTO keeperhub_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (scope, task_id) DO UPDATE SET state = excluded.state, at = excluded.at,
+    chain_id = excluded.chain_id, recipient = excluded.recipient, token = excluded.token,
+    asset = excluded.asset, amount = excluded.amount, document = excluded.document"""
+_IDS_PER_QUERY = 500
+
+
+@attrs.frozen
+class Writing:
+    """What a transaction that writes must have to itself."""
+
+    scope: str
+    task_id: str | None
+    whole_scope: bool
+    """It decides by other tasks too, as a budget does, so it excludes all others that do."""
+
+
+class SQLJournal(Journal):
+    @abc.abstractmethod
+    def _transact(self, work: Callable[[Query], T], writing: Writing | None, timeout: float) -> T:
+        """Run ``work`` in one transaction. It is safe to run again."""
+
+    def use(self, scope: str, command: UseJournal) -> Stored:
+        def work(query: Query) -> Stored:
+            stored = _read(query, scope, command)
+            row = command.change(stored) if command.change else None
+            if row is None:
+                return stored
+            _write(query, scope, row)
+            return Stored(document=row.document, spending=stored.spending, owners=stored.owners)
+
+        wide = command.spending_since is not None or bool(command.execution_ids)
+        writing = Writing(scope, command.task_id, wide) if command.change else None
+        return self._transact(work, writing, command.timeout)
+
+    def page(
+        self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
+    ) -> list[str]:
+        # Few tasks are unpaid, so the index of states finds them best. The paid are most of the
+        # table, and `|| ''` keeps the planner on the order of ids instead of sorting them all.
+        test = {None: "", "paid": "AND state || '' = ?"}.get(state, "AND state = ?")
+        sql = (
+            f"SELECT document FROM keeperhub_tasks WHERE scope = ? {test} AND task_id > ? "
+            "ORDER BY task_id LIMIT ?"
+        )
+        values = (scope, *([state] if state else []), after, limit)
+        return [row[0] for row in self._transact(lambda query: query(sql, values), None, timeout)]
+
+    def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
+        def work(query: Query) -> str | None:
+            if value is not None:
+                sql = "INSERT INTO keeperhub_pins VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                query(sql, (scope, name, value))
+            sql = "SELECT value FROM keeperhub_pins WHERE scope = ? AND name = ?"
+            return next((row[0] for row in query(sql, (scope, name))), None)
+
+        writing = None if value is None else Writing(scope, None, whole_scope=True)
+        return self._transact(work, writing, timeout)
+
+
+def _read(query: Query, scope: str, command: UseJournal) -> Stored:
+    sql = "SELECT document FROM keeperhub_tasks WHERE scope = ? AND task_id = ?"
+    documents = query(sql, (scope, command.task_id)) if command.task_id else []
+    since = command.spending_since
+    spending = [] if since is None else query(_SPENDING, (scope, scope, since))
+    owners: dict[str, str] = {}
+    for start in range(0, len(command.execution_ids), _IDS_PER_QUERY):
+        ids = command.execution_ids[start : start + _IDS_PER_QUERY]
+        sql = (
+            "SELECT execution_id, task_id FROM keeperhub_executions "
+            f"WHERE scope = ? AND execution_id IN ({', '.join('?' * len(ids))})"
+        )
+        owners.update(query(sql, (scope, *ids)))
+    return Stored(
+        document=documents[0][0] if documents else None,
+        spending=tuple(
+            Summary(
+                task_id=task_id,
+                state=state,
+                at=at,
+                chain_id=chain_id,
+                recipient=recipient,
+                token=token,
+                asset=asset,
+                amount=Decimal(amount),
+            )
+            for task_id, state, at, chain_id, recipient, token, asset, amount in spending
+        ),
+        owners=owners,
+    )
+
+
+def _write(query: Query, scope: str, row: Row) -> None:
+    task = row.summary
+    indexed = (task.state, task.at, task.chain_id, task.recipient, task.token, task.asset)
+    query(_STORE, (scope, task.task_id, *indexed, plain(task.amount), row.document))
+    for execution_id in row.execution_ids:
+        sql = "INSERT INTO keeperhub_executions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        query(sql, (scope, execution_id, task.task_id))
