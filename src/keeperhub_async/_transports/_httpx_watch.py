@@ -127,7 +127,8 @@ class Watch:
         self._limits.check_write()
 
     def receive(self, chunk: bytes) -> None:
-        self._limits.left()
+        if self._ended:
+            raise ExchangeError(TIMED_OUT)
         self._body += chunk
         check_size(self._body)
 
