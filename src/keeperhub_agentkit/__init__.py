@@ -1,4 +1,4 @@
-"""Tools for agents: a registry that needs no framework, and AgentKit providers on top of it."""
+"""KeeperHub's payment tools, their framework-neutral registry, and AgentKit providers of both."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,7 +13,10 @@ __all__ = [
     "ToolContext",
     "ToolRegistrationError",
     "ToolResultError",
+    "answer_validation_error",
     "build_tools",
+    "keeperhub_action_provider",
+    "keeperhub_tools",
     "to_agentkit_action",
     "tool_action_provider",
 ]
@@ -23,6 +26,9 @@ _LAZY = {
     "Tool": ("._tool", "tools"),
     "ToolContext": ("._registry", "tools"),
     "build_tools": ("._registry", "tools"),
+    "keeperhub_tools": ("._payments", "tools"),
+    "answer_validation_error": ("._answers", "tools"),
+    "keeperhub_action_provider": ("._provider", "agentkit"),
     "KeylessWalletProvider": ("._wallet", "agentkit"),
     "to_agentkit_action": ("._actions", "agentkit"),
     "tool_action_provider": ("._actions", "agentkit"),
@@ -30,6 +36,9 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from ._actions import to_agentkit_action, tool_action_provider
+    from ._answers import answer_validation_error
+    from ._payments import keeperhub_tools
+    from ._provider import keeperhub_action_provider
     from ._registry import ToolContext, build_tools
     from ._tool import Tool
     from ._wallet import KeylessWalletProvider

@@ -1,5 +1,6 @@
 """From a context and factories to the tools that a model is offered. Nothing here is global."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable
 
@@ -25,6 +26,8 @@ class ToolContext:
     """What a factory is told. ``chain`` is a name, an id or a ``Chain`` of your own."""
 
     chain: Chain = attrs.field(converter=chain_setting)
+    prefix: str = attrs.field(default="", init=False)
+    """What ``build_tools`` will put before each name, for text in which a tool names another."""
 
     @property
     def chain_id(self) -> int:
@@ -47,6 +50,9 @@ def build_tools(
         raise ToolRegistrationError(f"factories must be a list, not {shown(factories)}")
     if not isinstance(prefix, str):
         raise ToolRegistrationError(f"prefix must be a string, not {shown(prefix)}")
+    if prefix != context.prefix:
+        context = copy.copy(context)
+        object.__setattr__(context, "prefix", prefix)
     tools: dict[str, Tool] = {}
     origins: dict[str, str] = {}
     for index, factory in enumerate(factories):

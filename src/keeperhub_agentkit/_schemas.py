@@ -65,7 +65,7 @@ def parse_arguments(model: type[Model], arguments: object, tool_name: str) -> Mo
     try:
         return model.model_validate(arguments) if text is None else model.model_validate_json(text)
     except ValidationError as error:
-        raise InvalidToolArguments(tool_name, _problems(error)) from error
+        raise InvalidToolArguments(tool_name, problems_of(error)) from error
 
 
 def _as_json(arguments: object) -> str | None:
@@ -79,11 +79,11 @@ def _as_json(arguments: object) -> str | None:
         return None  # Python objects, such as those that LangChain has parsed already.
 
 
-def _problems(error: ValidationError) -> tuple[str, ...]:
+def problems_of(error: ValidationError) -> tuple[str, ...]:
     """Bounded, since they go back into the model's context, and a key can be of any length."""
     found = error.errors()
     problems = [
-        f"{_cut('.'.join(map(str, each['loc'])) or 'arguments', 80)}: {_cut(each['msg'], 300)}"
+        f"{cut('.'.join(map(str, each['loc'])) or 'arguments', 80)}: {cut(each['msg'], 300)}"
         for each in found[:_MOST_PROBLEMS]
     ]
     if len(found) > _MOST_PROBLEMS:
@@ -91,5 +91,5 @@ def _problems(error: ValidationError) -> tuple[str, ...]:
     return tuple(problems)
 
 
-def _cut(text: str, length: int) -> str:
+def cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."

@@ -38,10 +38,7 @@ class Tool:
 
     def __attrs_post_init__(self) -> None:
         culprit = f"tool {shown(self.name)}"
-        if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
-            raise ToolRegistrationError(
-                f"{culprit}: a name is 1 to 64 ASCII letters, digits, underscores or hyphens"
-            )
+        check_name(self.name)
         if not (isinstance(self.description, str) and self.description.strip()):
             raise ToolRegistrationError(f"{culprit}: description must say what the tool does")
         for field in ("function", "async_function", "supports_chain", "on_invalid_arguments"):
@@ -108,6 +105,13 @@ class Tool:
             return to_json(result)
         except Exception as error:
             raise ToolResultError(self.name, described(error)) from error
+
+
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise ToolRegistrationError(
+            f"tool {shown(name)}: a name is 1 to 64 ASCII letters, digits, underscores or hyphens"
+        )
 
 
 def _wait_for(awaitable: Awaitable[object]) -> object:
