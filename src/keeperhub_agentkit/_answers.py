@@ -26,6 +26,8 @@ from ._schemas import cut, problems_of
 
 _MOST_TEXT = 600
 _MOST_RECEIPTS = 5
+# An error's own text stays in the host's log: it can hold paths, queries and secrets.
+_NO_JOURNAL = "The journal of payments cannot be used."
 _BY_THE_LIMITS = (Reason.NOT_ALLOWED, Reason.NOT_APPROVED, Reason.DUPLICATE, Reason.OVER_BUDGET)
 
 
@@ -93,6 +95,8 @@ def from_outcome(outcome: Outcome, speaker: Speaker) -> Answer:
         answer.vouched_by = outcome.vouched_by
         return answer
     answer.reason = outcome.reason
+    if outcome.reason == Reason.JOURNAL_UNAVAILABLE:
+        answer.message = _NO_JOURNAL
     answer.untrusted_detail = outcome.detail and cut(outcome.detail, _MOST_TEXT)
     if isinstance(outcome, Failed):
         answer.vouched_by, answer.retry_at = outcome.vouched_by, outcome.retry_at
@@ -123,16 +127,11 @@ def from_error(error: Exception) -> Answer:
                 reason="misconfigured",
                 message=cut(str(error), _MOST_TEXT),
             )
-    # The text stays in the host's log: it can hold paths, queries and secrets.
-    journal = isinstance(error, JournalError)
-    return Answer(
-        outcome="unknown",
-        conclusion=conclusions.BROKEN,
-        reason=Reason.JOURNAL_UNAVAILABLE if journal else "unexpected_error",
-        message="The journal of payments cannot be used."
-        if journal
-        else f"The tool met an unexpected {cut(type(error).__name__, 80)}.",
-    )
+        case JournalError():
+            reason, message = Reason.JOURNAL_UNAVAILABLE.value, _NO_JOURNAL
+        case _:
+            reason, message = "unexpected_error", f"The tool broke ({type(error).__name__})."
+    return Answer(outcome="unknown", conclusion=conclusions.BROKEN, reason=reason, message=message)
 
 
 def from_bad_arguments(error: InvalidToolArguments | InvalidTransfer) -> Answer:

@@ -107,6 +107,11 @@ def _failed(outcome: Failed, speaker: Speaker) -> str:
                 "Do not split the amount or work around it. Tell the user that it may work "
                 "later, with the same task_id."
             )
+        case Reason.INSUFFICIENT_BALANCE:
+            return (
+                f"{_UNPAID} The KeeperHub wallet holds too little. It may work later. Once the "
+                f"user has funded that wallet, {speaker.repeat(outcome)}."
+            )
         case Reason.INVALID_INPUT:
             return (
                 f"{_UNPAID} KeeperHub rejected the input: fix it and keep the same task_id; "

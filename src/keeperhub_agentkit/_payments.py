@@ -99,7 +99,7 @@ def keeperhub_tools(
     hub = client or KeeperHub(**settings)
     seconds = deadline or min(_DEADLINE, (hub._policy or Policy()).deadline)
     payer = _Payer(hub, guarded, seconds)
-    if client is None:
+    if client is None and isinstance(hub, KeeperHub):
         weakref.finalize(payer, hub.close)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:

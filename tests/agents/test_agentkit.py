@@ -7,19 +7,10 @@ import pytest
 
 import keeperhub_agentkit as kit
 from keeperhub_core import Chain, KeeperHubError
-from tests.agents.support import CONTEXT, Greeting, offering, run_python, tool
+from tests.agents.support import CONTEXT, Greeting, actions_of, offering, run_python, tool
 from tests.needs import need
 
 need(find_spec("coinbase_agentkit"), "the extra 'agentkit'")
-
-
-def actions_of(*providers, wallet_chain="base-sepolia"):
-    # Imported here, so that collecting the suite does not wait for it.
-    from coinbase_agentkit import AgentKit, AgentKitConfig
-
-    wallet = kit.KeylessWalletProvider(chain=wallet_chain)
-    config = AgentKitConfig(wallet_provider=wallet, action_providers=list(providers))
-    return AgentKit(config).get_actions()
 
 
 def action_of(tool):

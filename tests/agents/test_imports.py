@@ -7,7 +7,7 @@ from tests.agents.support import run_python
 def test_the_registry_loads_no_agentkit():
     code = """
 import sys
-from keeperhub_agentkit import Tool, ToolContext, build_tools
+from keeperhub_agentkit import Tool, ToolContext, build_tools, keeperhub_tools
 print("coinbase_agentkit" in sys.modules)
 """
     assert run_python(code) == "False\n"
@@ -27,8 +27,13 @@ for name in keeperhub_agentkit.__all__:
 """
     output = run_python(code)
     for extra, names in {
-        "tools": ["Tool", "ToolContext", "build_tools"],
-        "agentkit": ["KeylessWalletProvider", "to_agentkit_action", "tool_action_provider"],
+        "tools": ["Tool", "ToolContext", "build_tools", "keeperhub_tools"],
+        "agentkit": [
+            "KeylessWalletProvider",
+            "keeperhub_action_provider",
+            "tool_action_provider",
+            "to_agentkit_action",
+        ],
     }.items():
         for name in names:
             assert f'.{name} needs the extra "{extra}": pip install "keeperhub-sdk[' in output

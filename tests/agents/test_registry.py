@@ -99,3 +99,11 @@ def test_a_broken_factory_or_gate_is_named(factory, problem):
 def test_a_wrong_argument_is_named(name, value):
     with pytest.raises(ToolRegistrationError, match=f"^{name} must be"):
         build_tools(**{"context": CONTEXT, name: value})
+
+
+def test_a_factory_is_told_the_prefix_and_the_callers_context_is_left_alone():
+    def pointing(context):
+        return [tool(description=f"See {context.prefix}other.")]
+
+    assert build_tools(CONTEXT, [pointing], prefix="eu_")["eu_greet"].description == "See eu_other."
+    assert build_tools(CONTEXT, [pointing])["greet"].description == "See other."
