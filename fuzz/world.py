@@ -106,6 +106,8 @@ class Client:
     def suspend(self, seconds):
         """As a laptop does, with its monotonic clock stopped."""
         self._slept += seconds
+        if self.busy:  # A deadline counts only the time awake.
+            self._waited -= min(seconds, max(self._ready_at - self._service.now, 0))
         self._service.advance(seconds)
 
     def set_wall_clock_back(self, seconds):
