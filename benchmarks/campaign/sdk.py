@@ -1,0 +1,47 @@
+"""This SDK, as an agent meets it: an action of a real AgentKit, on a SQLite journal."""
+
+import json
+from contextlib import contextmanager
+
+from coinbase_agentkit import AgentKit, AgentKitConfig
+
+from keeperhub_agentkit import KeylessWalletProvider, keeperhub_action_provider
+from keeperhub_async import KeeperHub
+from keeperhub_core import Policy
+
+from .terms import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, Verdict
+
+_POLICY = Policy(
+    deadline=DEADLINE, request_timeout=REQUEST_TIMEOUT, backoff=BACKOFF, max_backoff=MAX_BACKOFF
+)
+_VERDICTS = {"succeeded": Verdict.PAID, "failed": Verdict.UNPAID, "unknown": Verdict.UNKNOWN}
+
+
+@contextmanager
+def sdk(job):
+    arguments = {
+        "task_id": job.task_id,
+        "recipient_address": job.recipient,
+        "amount": job.amount,
+        "token": "USDC",
+    }
+    with KeeperHub(
+        api_key=job.api_key,
+        base_url=job.base_url,
+        journal=job.journal,
+        policy=_POLICY,
+        rpc_urls={CHAIN_ID: job.node_url} if job.node_url else None,
+    ) as hub:
+        config = AgentKitConfig(
+            wallet_provider=KeylessWalletProvider(chain=CHAIN_ID),
+            action_providers=[keeperhub_action_provider(client=hub)],
+        )
+        actions = {action.name: action for action in AgentKit(config).get_actions()}
+        yield lambda: _verdict(json.loads(actions["keeperhub_transfer"].invoke(arguments)))
+
+
+def _verdict(answer):
+    # The tool turns its own errors into answers, which must not pass for honest doubt.
+    if answer["outcome"] not in _VERDICTS or answer.get("reason") == "unexpected_error":
+        raise RuntimeError(f"the action could not do its work: {answer}")
+    return _VERDICTS[answer["outcome"]]

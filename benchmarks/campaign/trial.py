@@ -1,0 +1,91 @@
+"""One payment, one arm and one scenario, on a sandbox and a journal of its own."""
+
+import random
+import tempfile
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from keeperhub_async.testing import Sandbox
+
+from . import killing
+from .terms import Job, Verdict
+
+_HOUR = 3600
+
+
+class Result(NamedTuple):
+    known: bool
+    """The last answer was a verdict, and the whole truth: one payment, or none."""
+    wrong: bool
+    """Some answer was a verdict that the ledger contradicted."""
+    double: bool
+    killed: str | None = None
+
+
+class Model:
+    """Payments are counted from the sandbox's ledger."""
+
+    def settings(self, rng):
+        """More for the sandbox, and more for the job."""
+        return {}, {}
+
+    def count(self, sandbox, job):
+        return len(sandbox.payments)
+
+    def reset(self):
+        """Each sandbox brings a new ledger."""
+
+
+def run_trial(ledger, scenario, arm, seed):
+    """The caller asks up to three times, and stops when it is told that the task is paid."""
+    rng = random.Random(seed)
+    with _stage(ledger, scenario, rng) as (sandbox, job):
+        scenario.arrange(sandbox, rng, job)
+        killed, wrong = None, False
+        if scenario.first_call == "killed":
+            with _stage(ledger, scenario, rng) as (_, rehearsal):
+                length = killing.time_call(arm, rehearsal)
+            killed = killing.kill_call(arm, job, sandbox, after=rng.uniform(0, 1.1) * length)
+
+        with arm(job) as pay:
+            for call, away in enumerate((0, *scenario.away), start=1):
+                sandbox.advance(away)
+                if call == 1 and killed:
+                    continue
+                verdict = pay()
+                # In this order, a payment that lands between the two looks is seen by one.
+                in_flight, paid = sandbox.in_flight, ledger.count(sandbox, job)
+                wrong |= verdict is Verdict.PAID and not paid
+                wrong |= verdict is Verdict.UNPAID and bool(paid or in_flight)
+                if verdict is Verdict.PAID and (call > 1 or scenario.first_call == "heard"):
+                    break
+                if not scenario.lasting:
+                    sandbox.clear_faults()
+
+        sandbox.advance(_HOUR)  # Whatever is still on its way lands.
+        paid = ledger.count(sandbox, job)
+    known = (verdict, paid) in ((Verdict.PAID, 1), (Verdict.UNPAID, 0))
+    return Result(known, wrong, paid > 1, killed)
+
+
+@contextmanager
+def _stage(ledger, scenario, rng):
+    for_sandbox, for_job = ledger.settings(rng)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Sandbox(
+            send_time=scenario.send_time, poll_interval=0.1, retry_after=0.1, **for_sandbox
+        ) as sandbox,
+    ):
+        job = Job(
+            task_id=f"invoice-{rng.randrange(10**9)}",
+            recipient="0x" + rng.randbytes(20).hex(),
+            amount=str(Decimal(rng.randint(1, 999)) / 100),
+            base_url=sandbox.url,
+            api_key=sandbox.api_key,
+            journal=Path(folder) / "journal.db",
+            **for_job,
+        )
+        yield sandbox, job
