@@ -4,7 +4,14 @@ import ipaddress
 import os
 import sys
 
+import hypothesis
 import pytest
+
+# Seeded, so that a run says the same on every machine. For a real search, pass
+# --hypothesis-profile=long.
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+hypothesis.settings.register_profile("long", max_examples=5000, deadline=None)
+hypothesis.settings.load_profile("quick")
 
 _refused = []
 

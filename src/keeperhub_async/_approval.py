@@ -43,8 +43,10 @@ async def ask_async(command: Approve) -> bool:
     with anyio.move_on_after(command.timeout):
         try:
             # Calling a coroutine function only makes the coroutine, which then runs on this loop.
-            answer = await anyio.to_thread.run_sync(
-                command.approve, command.transfer, command.simulation, abandon_on_cancel=True
+            # It comes back in a list, since trio refuses a bare one from a thread.
+            [answer] = await anyio.to_thread.run_sync(
+                lambda: [command.approve(command.transfer, command.simulation)],
+                abandon_on_cancel=True,
             )
             return (await answer if inspect.isawaitable(answer) else answer) is True
         except Exception:

@@ -81,7 +81,8 @@ def judge(report: Report) -> Verdict:
         return Problem(reason, message, report.error, None, "keeperhub", seen.id)
 
     if seen.status == "completed" and statuses == {"success"} and not report.call_reverted:
-        return Paid(Payment("keeperhub", seen))
+        proven = seen if accounted else attrs.evolve(seen, hash=seen.receipts[-1].hash)
+        return Paid(Payment("keeperhub", proven))
     if seen.status == "failed" and accounted and statuses <= {"reverted", "safe_inner_failure"}:
         return Unpaid(seen, problem(Reason.REVERTED, REVERTED_MESSAGE))
     if seen.status == "failed" and not seen.hash and report.never_broadcast:

@@ -1,9 +1,9 @@
 """From bytes to numbered records of trimmed cells, within the size limits."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
+from io import StringIO
 from itertools import islice
 
 import attrs
@@ -73,7 +73,7 @@ def _not_text(line: int | None) -> InvalidPayouts:
 def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Record]:
     """The records that hold anything. Those that cannot be read go to ``problems``."""
     # Without strict, "12"5 is 125, and an open quote swallows the rest of the file.
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     broken = 0
     while broken <= MAX_ROWS:
         line = reader.line_num + 1

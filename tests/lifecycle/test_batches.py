@@ -1,0 +1,71 @@
+"""transfer_many."""
+
+import itertools
+
+import pytest
+
+from keeperhub_async import AsyncKeeperHub, MemoryJournal
+from keeperhub_async.testing import Fault
+from keeperhub_core import BatchStopped, ConfigurationError
+from tests.support import invoice, sends
+
+
+def rows(count, **changes):
+    return [invoice(f"row-{n}", **changes) for n in range(count)]
+
+
+def test_a_bad_row_does_not_stop_the_rest(hub, sandbox):
+    hub.transfer(invoice("taken"))
+    sandbox.inject(Fault.REPLY_LOST, times=2)
+    transfers = [invoice("taken", amount=9), invoice("big", amount=101), *rows(6), *rows(1)]
+    outcomes = sorted((each.task_id, each.outcome) for each in hub.transfer_many(transfers))
+    assert outcomes == [
+        ("big", "failed"),
+        *[(f"row-{n}", "succeeded") for n in (0, *range(6))],
+        ("taken", "unknown"),
+    ]
+    assert len(sandbox.payments) == 7
+
+
+def test_a_refusal_for_every_row_stops_the_run_resumably(hub, sandbox):
+    transfers, outcomes = rows(20, token="native", amount="0.002"), []
+    with pytest.raises(BatchStopped, match="daily spending cap"):
+        outcomes.extend(hub.transfer_many(transfers))
+    assert len(sandbox.payments) == 10
+    assert len(outcomes) == len(sends(sandbox)) < 20
+    sandbox.advance(86400)
+    assert {each.outcome for each in hub.transfer_many(transfers)} == {"succeeded"}
+    assert len(sandbox.payments) == 20
+
+
+def test_the_input_is_read_only_as_outcomes_are_taken(hub, sandbox):
+    numbers = itertools.count()
+    outcomes = hub.transfer_many((invoice(f"row-{n}") for n in numbers), concurrency=2)
+    assert len(list(itertools.islice(outcomes, 3))) == 3
+    outcomes.close()
+    assert next(numbers) <= 4
+
+
+def test_a_broken_input_raises_after_the_outcomes_under_way(hub, sandbox):
+    outcomes = []
+    with pytest.raises(ConfigurationError, match="must be a Transfer"):
+        outcomes.extend(hub.transfer_many([*rows(2), "not a transfer", invoice()]))
+    assert len(outcomes) == len(sandbox.payments) == 2
+
+
+@pytest.mark.anyio
+async def test_an_async_input_and_leaving_early(sandbox):
+    async def source():
+        for transfer in rows(30):
+            yield transfer
+
+    settings = {"api_key": sandbox.api_key, "base_url": sandbox.url, "journal": MemoryJournal()}
+    async with AsyncKeeperHub(**settings) as hub:
+        outcomes = hub.transfer_many(transfers := source())
+        await anext(outcomes)
+    assert len(sandbox.payments) <= 4
+    await outcomes.aclose()
+    await transfers.aclose()
+    async with AsyncKeeperHub(**settings) as hub:
+        assert [each.outcome async for each in hub.transfer_many(source())] == ["succeeded"] * 30
+    assert len(sandbox.payments) == 30
