@@ -10,7 +10,7 @@ WINDOW = 60.0
 """KeeperHub counts requests over a sliding minute. Its headers give the limit, but not this."""
 RECHECK = 5.0
 """How long a call waits if it is not woken."""
-_ARRIVAL = 5.0  # A request is counted when it arrives: before its reply, and surely by now.
+_ARRIVAL = 2.0  # A request is counted when it arrives: before its reply, and surely by now.
 _MARGIN = 0.05
 _MOST_UNSEEN = 10_000
 
