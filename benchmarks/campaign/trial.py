@@ -2,10 +2,12 @@
 
 import random
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+from urllib.request import urlopen
 
 from keeperhub_async.testing import Sandbox
 
@@ -13,6 +15,7 @@ from . import killing
 from .terms import Job, Verdict
 
 _HOUR = 3600
+_PATIENCE = 60
 
 
 class Result(NamedTuple):
@@ -49,9 +52,13 @@ def run_trial(ledger, scenario, arm, seed):
                 length = killing.time_call(arm, rehearsal)
             killed = killing.kill_call(arm, job, sandbox, after=rng.uniform(0, 1.1) * length)
 
-        with arm(job) as pay:
+        with ExitStack() as client:
+            pay = client.enter_context(arm(job))
             for call, away in enumerate((0, *scenario.away), start=1):
-                sandbox.advance(away)
+                if away:
+                    client.close()
+                    _let_time_pass(sandbox, away)
+                    pay = client.enter_context(arm(job))
                 if call == 1 and killed:
                     continue
                 verdict = pay()
@@ -64,10 +71,26 @@ def run_trial(ledger, scenario, arm, seed):
                 if not scenario.lasting:
                     sandbox.clear_faults()
 
-        sandbox.advance(_HOUR)  # Whatever is still on its way lands.
+        _let_time_pass(sandbox, _HOUR)  # Whatever is still on its way lands.
         paid = ledger.count(sandbox, job)
     known = (verdict, paid) in ((Verdict.PAID, 1), (Verdict.UNPAID, 0))
     return Result(known, wrong, paid > 1, killed)
+
+
+def _let_time_pass(sandbox, seconds):
+    """Move the clock once the sandbox has read all that the departed client wrote.
+
+    On a busy machine a request can still lie in a socket, and would arrive a day late.
+    """
+    # Connections are accepted in order, so after this reply none is waiting to be.
+    with urlopen(f"{sandbox.url}/api/chains", timeout=_PATIENCE) as reply:
+        reply.read()
+    give_up = time.monotonic() + _PATIENCE
+    while sandbox._server._connections:
+        if time.monotonic() > give_up:
+            raise RuntimeError("the client has left a connection open")
+        time.sleep(0.002)
+    sandbox.advance(seconds)
 
 
 @contextmanager
