@@ -10,7 +10,7 @@ class Journal(abc.ABC):
     """A store of tasks, which several clients and threads may share.
 
     A ``scope`` keeps one service's and one namespace's tasks from another's. Each method answers
-    within its time-out, and raises only ``JournalError``.
+    within its time-out, and raises only ``JournalError``, or what a ``change`` raised.
     """
 
     blocks: ClassVar[bool] = True

@@ -1,33 +1,45 @@
 """The journal that forgets."""
 
-import threading
+import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import islice
 
 from keeperhub_core._commands import Stored, UseJournal
+from keeperhub_core._errors import JournalTimeout
 from keeperhub_core._shelf import Shelf
 
 from .base import Journal
+from .forks import Guarded
 
 
-class MemoryJournal(Journal):
+class MemoryJournal(Journal, Guarded):
     """For tests. Once the process ends, only KeeperHub's 24-hour key stops a second payment."""
 
     blocks = False
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
         self._pins: dict[tuple[str, str], str] = {}
+        super().__init__()
+
+    @contextlib.contextmanager
+    def _alone(self, timeout: float) -> Iterator[None]:
+        if not self._lock.acquire(timeout=max(timeout, 0)):
+            raise JournalTimeout("The journal in memory stayed locked by another thread.")
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def use(self, scope: str, command: UseJournal) -> Stored:
-        with self._lock:
+        with self._alone(command.timeout):
             return self._shelves[scope].use(command)
 
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
     ) -> list[str]:
-        with self._lock:
+        with self._alone(timeout):
             documents = (
                 row.document
                 for row in self._shelves[scope]
@@ -36,7 +48,7 @@ class MemoryJournal(Journal):
             return list(islice(documents, limit))
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
-        with self._lock:
+        with self._alone(timeout):
             if value is not None:
                 self._pins.setdefault((scope, name), value)
             return self._pins.get((scope, name))

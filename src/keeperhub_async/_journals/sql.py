@@ -1,6 +1,7 @@
 """The tables and queries that the SQL journals share."""
 
 import abc
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import attrs
 
 from keeperhub_core._amounts import plain
 from keeperhub_core._commands import Row, Stored, Summary, UseJournal
+from keeperhub_core._errors import JournalError, shown
 
 from .base import Journal
 
@@ -46,6 +48,7 @@ _STORE = """INSERT INTO keeperhub_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     chain_id = excluded.chain_id, recipient = excluded.recipient, token = excluded.token,
     asset = excluded.asset, amount = excluded.amount, document = excluded.document"""
 _IDS_PER_QUERY = 500
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @attrs.frozen
@@ -55,13 +58,28 @@ class Writing:
     scope: str
     task_id: str | None
     whole_scope: bool
-    """It decides by other tasks too, as a budget does, so it excludes all others that do."""
+    """It decides by other tasks too, as a budget does, so no other may change meanwhile."""
+
+
+def check_version(name: str, version: int) -> None:
+    if version > VERSION:
+        raise JournalError(
+            f"The journal {name} is in format {version}, from a newer keeperhub-sdk; "
+            "upgrade to use it."
+        )
+    if version < 1:
+        raise JournalError(f"The journal {name} has lost its version; restore it from a backup.")
 
 
 class SQLJournal(Journal):
     @abc.abstractmethod
     def _transact(self, work: Callable[[Query], T], writing: Writing | None, timeout: float) -> T:
         """Run ``work`` in one transaction. It is safe to run again."""
+
+    def _run(self, work: Callable[[Query], T], writing: Writing | None, timeout: float) -> T:
+        return self._transact(
+            lambda query: work(lambda sql, values: query(sql, _storable(values))), writing, timeout
+        )
 
     def use(self, scope: str, command: UseJournal) -> Stored:
         def work(query: Query) -> Stored:
@@ -74,7 +92,7 @@ class SQLJournal(Journal):
 
         wide = command.spending_since is not None or bool(command.execution_ids)
         writing = Writing(scope, command.task_id, wide) if command.change else None
-        return self._transact(work, writing, command.timeout)
+        return self._run(work, writing, command.timeout)
 
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
@@ -87,7 +105,7 @@ class SQLJournal(Journal):
             "ORDER BY task_id LIMIT ?"
         )
         values = (scope, *([state] if state else []), after, limit)
-        return [row[0] for row in self._transact(lambda query: query(sql, values), None, timeout)]
+        return [row[0] for row in self._run(lambda query: query(sql, values), None, timeout)]
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
         def work(query: Query) -> str | None:
@@ -97,8 +115,25 @@ class SQLJournal(Journal):
             sql = "SELECT value FROM keeperhub_pins WHERE scope = ? AND name = ?"
             return next((row[0] for row in query(sql, (scope, name))), None)
 
-        writing = None if value is None else Writing(scope, None, whole_scope=True)
-        return self._transact(work, writing, timeout)
+        writing = None if value is None else Writing(scope, None, whole_scope=False)
+        return self._run(work, writing, timeout)
+
+
+def _storable(values: Sequence[object]) -> Sequence[object]:
+    # libpq would cut a text short at a NUL, and so take one name for another.
+    for value in values:
+        if (isinstance(value, str) and _UNSTORABLE.search(value)) or (
+            isinstance(value, int) and value.bit_length() > 63
+        ):
+            raise JournalError(f"The journal cannot hold {shown(value)}.")
+    return values
+
+
+def _amount(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except (ArithmeticError, TypeError):
+        raise JournalError("An amount in the journal is corrupt; restore a backup.") from None
 
 
 def _read(query: Query, scope: str, command: UseJournal) -> Stored:
@@ -125,7 +160,7 @@ def _read(query: Query, scope: str, command: UseJournal) -> Stored:
                 recipient=recipient,
                 token=token,
                 asset=asset,
-                amount=Decimal(amount),
+                amount=_amount(amount),
             )
             for task_id, state, at, chain_id, recipient, token, asset, amount in spending
         ),

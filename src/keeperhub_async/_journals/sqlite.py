@@ -3,45 +3,43 @@
 import contextlib
 import os
 import sqlite3
+import stat
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
 from keeperhub_core._errors import JournalError, JournalTimeout
 
-from .sql import TABLES, VERSION, Query, SQLJournal, Writing
+from .forks import Guarded
+from .sql import TABLES, VERSION, Query, SQLJournal, Writing, check_version
 
 T = TypeVar("T")
 
 _APPLICATION_ID = 0x4B484A31  # "KHJ1"
 _CONTENDED = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL")
 _CURES = {
-    "SQLITE_READONLY": "is read-only; make it and its folder writable",
+    "SQLITE_READONLY": "is read-only; make it, its folder and any -wal and -shm files writable",
     "SQLITE_FULL": "is on a full disk; free some space",
+    "SQLITE_IOERR": "cannot be read or written; check its disk, and that it is not full",
     "SQLITE_CANTOPEN": "cannot be opened; check that it is a file, and its permissions",
     "SQLITE_NOTADB": "is corrupt, or not a journal; check the path, or restore it from a backup",
     "SQLITE_CORRUPT": "is corrupt; restore it from a backup, since it records what was paid",
 }
 
-_registry = threading.Lock()
-_journals: "weakref.WeakSet[SQLiteJournal]" = weakref.WeakSet()
-_held_over_fork: "list[SQLiteJournal]" = []
 # Closing any descriptor of a file drops the whole process's locks on it, so none may connect
 # while another thread still holds the one that created the file.
 _opening = threading.Lock()
 
 
-class SQLiteJournal(SQLJournal):
+class SQLiteJournal(SQLJournal, Guarded):
     """A file on a local disk, readable by its owner only. It is opened on first use."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
-        self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        with _registry:
-            _journals.add(self)
+        self._file: os.stat_result | None = None
+        super().__init__()
 
     def __repr__(self) -> str:
         return f"SQLiteJournal({self.path!r})"
@@ -49,6 +47,12 @@ class SQLiteJournal(SQLJournal):
     def close(self) -> None:
         with self._lock:
             self._disconnect()
+            self._file = None
+
+    def _before_fork(self) -> None:
+        # A child that inherits a connection believes it holds locks that only its parent holds,
+        # and can lose committed writes. So none is open at the fork, and each side connects afresh.
+        self._disconnect()
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -76,19 +80,27 @@ class SQLiteJournal(SQLJournal):
         raise JournalTimeout(f"The journal {self.path} stayed locked by something else.")
 
     def _attempt(self, work: Callable[[Query], T], writes: bool) -> T:
+        self._check_file()
         connection = self._connection = self._connection or self._connect()
         with connection:
             connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             # Each time, since a newer release may migrate the file under a running process.
-            self._check_version(connection.execute("PRAGMA user_version").fetchone()[0])
+            check_version(self.path, connection.execute("PRAGMA user_version").fetchone()[0])
             return work(lambda sql, values: connection.execute(sql, values).fetchall())
 
-    def _check_version(self, version: int) -> None:
-        if version > VERSION:
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a deleted file, where no later process could find it."""
+        try:
+            found = os.stat(self.path)
+        except FileNotFoundError:
+            found = None
+        if self._file and not (found and os.path.samestat(found, self._file)):
             raise JournalError(
-                f"The journal {self.path} is in format {version}, from a newer keeperhub-sdk; "
-                "upgrade to use it."
+                f"The journal {self.path} was deleted or replaced while in use; "
+                "put the right file there and start again."
             )
+        if found and not stat.S_ISREG(found.st_mode):
+            raise JournalError(f"The journal {self.path} is not a file; give a file's path.")
 
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self.path), mode=0o700, exist_ok=True)
@@ -103,6 +115,7 @@ class SQLiteJournal(SQLJournal):
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
             if self._is_empty(connection):
                 self._create(connection)
+            self._file = os.stat(self.path)
         except BaseException:
             connection.close()
             raise
@@ -114,7 +127,7 @@ class SQLiteJournal(SQLJournal):
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if application == _APPLICATION_ID:
-            self._check_version(version)
+            check_version(self.path, version)
             return False
         if application or tables:
             raise JournalError(f"{self.path} is another program's database, not a journal.")
@@ -130,25 +143,3 @@ class SQLiteJournal(SQLJournal):
                     connection.execute(table.format(text="TEXT", compact="WITHOUT ROWID"))
                 connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version = {VERSION}")
-
-
-def _before_fork() -> None:
-    # A child that inherits a connection believes it holds locks that only its parent holds, and
-    # can lose committed writes. So none is open at the fork, and each side connects afresh.
-    _registry.acquire()
-    for journal in _journals:
-        journal._lock.acquire()
-        _held_over_fork.append(journal)
-        journal._disconnect()
-
-
-def _after_fork() -> None:
-    while _held_over_fork:
-        _held_over_fork.pop()._lock.release()
-    _registry.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
