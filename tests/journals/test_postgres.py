@@ -217,7 +217,7 @@ def test_a_crash_loses_no_commit_and_is_waited_out(postgres, journal):
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(count_up, journal)
         try:
-            with times_out("refused"):
+            with times_out("refused[.;]"):
                 use(journal, "count", timeout=0.3)
         finally:
             postgres.start()

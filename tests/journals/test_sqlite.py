@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from keeperhub_async import KeeperHub, SQLiteJournal
-from keeperhub_core import JournalError, Succeeded
+from keeperhub_core import ConfigurationError, JournalError, Succeeded
 from tests.journals.support import (
     finish,
     forked,
@@ -91,6 +91,23 @@ def test_the_default_is_a_file_in_the_state_folder(
     with hub:
         hub.list()
     assert (tmp_path / folder / "keeperhub-sdk" / "journal.db").is_file()
+
+
+@pytest.mark.parametrize(
+    "mistyped",
+    [
+        "postgresql:/keeper:horse@localhost/payments",
+        "postgresql//keeper:horse@localhost/payments",
+        "host=localhost dbname=payments password=horse",
+        Path("postgresql://keeper:horse@localhost/payments"),
+    ],
+    ids=["slash", "colon", "keywords", "path"],
+)
+def test_a_mistyped_database_is_not_taken_for_a_file(mistyped):
+    with pytest.raises(ConfigurationError, match="looks like a database") as caught:
+        KeeperHub(api_key="kh_test", journal=mistyped)
+    assert "horse" not in str(caught.value)
+    assert SQLiteJournal("postgres/journal.db").path == os.path.abspath("postgres/journal.db")
 
 
 def overwrite(path):

@@ -32,4 +32,5 @@ def failure_with_code(code: str, words: str) -> PostgresError:
 def failure_to_connect(words: str, lasting: bool, several_hosts: bool) -> PostgresError:
     # Of several hosts, a standby may be about to take over.
     refused = _REFUSED.search(words) or (not several_hosts and _STANDBY.search(words))
+    words = re.sub(r"\s+Is the server running.*\?", ".", words.removeprefix("connection failed: "))
     return PostgresError(words, passing=not (lasting or refused))

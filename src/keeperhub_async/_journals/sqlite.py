@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sqlite3
 import stat
 import threading
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from keeperhub_core._errors import JournalError, JournalTimeout
+from keeperhub_core._errors import ConfigurationError, JournalError, JournalTimeout
 
 from .forks import Guarded
 from .sql import TABLES, VERSION, Query, SQLJournal, Writing, check_version
@@ -26,6 +27,11 @@ _CURES = {
     "SQLITE_NOTADB": "is corrupt, or not a journal; check the path, or restore it from a backup",
     "SQLITE_CORRUPT": "is corrupt; restore it from a backup, since it records what was paid",
 }
+# As a file's name, a mistyped database would give each worker a journal of its own.
+_DATABASE = re.compile(
+    r"""[\s'"]*(postgres(ql)?(:|/+[^/]*@)|(host|hostaddr|port|dbname|user|password|service) *=)""",
+    re.IGNORECASE,
+)
 
 # Closing any descriptor of a file drops the whole process's locks on it, so none may connect
 # while another thread still holds the one that created the file.
@@ -36,6 +42,11 @@ class SQLiteJournal(SQLJournal, Guarded):
     """A file on a local disk, readable by its owner only. It is opened on first use."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if _DATABASE.match(os.fspath(path)):  # Not shown: it may hold a password.
+            raise ConfigurationError(
+                "the journal's path looks like a database; give that as text, in the form "
+                "postgresql://user:password@host:5432/database"
+            )
         self.path = os.path.abspath(os.path.expanduser(path))
         self._connection: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
