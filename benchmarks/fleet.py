@@ -12,6 +12,7 @@ make no request. ``--journal memory`` gives each worker a journal of its own, an
 import argparse
 import contextlib
 import multiprocessing
+import os
 import random
 import sys
 import time
@@ -59,15 +60,17 @@ def _transfers(count: int) -> list[Transfer]:
 def _work(base_url: str, api_key: str, journal: str, count: int) -> None:
     # Every worker takes the tasks in the same order, so that they meet on each.
     with KeeperHub(base_url=base_url, api_key=api_key, journal=journal, policy=_POLICY) as hub:
-        outcomes = hub.transfer_many(_transfers(count), concurrency=4)
-        if others := [each for each in outcomes if not isinstance(each, Succeeded)]:
-            sys.exit(f"A worker was told: {others[0]!r}")
+        for outcome in hub.transfer_many(_transfers(count), concurrency=4):
+            if not isinstance(outcome, Succeeded):
+                # At once, or being killed later would hide it.
+                print(f"A worker was told: {outcome!r}", file=sys.stderr, flush=True)
+                os._exit(1)
 
 
 class Fleet:
     def __init__(self, size: int, sandbox: Sandbox, journal: str, count: int) -> None:
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["benchmarks.fleet", "psycopg"])
+        self._context.set_forkserver_preload(["keeperhub_async.testing", "psycopg"])
         self._arguments = (sandbox.url, sandbox.api_key, journal, count)
         self._end = time.monotonic() + _TIME_LIMIT
         self._workers = [self._start() for _ in range(size)]
