@@ -17,14 +17,15 @@ from tests.evidence.world import DAY, MINUTE, REQUESTS
 
 PAST_THE_LOCK, PAST_THE_KEY = Jump(11 * MINUTE), Jump(DAY + 11 * MINUTE)
 
-_ANYWHERE = [Process.CRASH, Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, SetBack(11 * MINUTE)]
+_CLOCKS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, SetBack(11 * MINUTE)]
+_ANYWHERE = [Process.CRASH, *_CLOCKS]
 _ON_THE_WIRE = [*OF_REQUESTS, *Net, Late(3, cut=True), Late(59), Late(599), SlowReply(3)]
 WIDE = {
     **{step: [*_ON_THE_WIRE, *_ANYWHERE] for step in REQUESTS},
     "read": [Disk.REFUSED, Disk.TIMED_OUT, Disk.SLUGGISH, *_ANYWHERE],
     "write": [*Disk, *_ANYWHERE],
     "reply": _ANYWHERE,
-    "again": _ANYWHERE,
+    "again": _CLOCKS,
     "execution": OF_EXECUTIONS,
 }
 
@@ -43,7 +44,7 @@ NARROW = {
 }
 
 LEAST = {
-    "send": [Fault.REPLY_LOST, Process.CRASH],
-    "again": [PAST_THE_LOCK, PAST_THE_KEY],
+    "send": [Fault.REPLY_LOST, Late(3, cut=True), Process.CRASH],
+    "again": [PAST_THE_LOCK],
     "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST],
 }

@@ -6,16 +6,18 @@ extend one are found by running it and noting the points that follow its last de
 """
 
 import enum
+from collections import deque
 from collections.abc import Mapping
 
 import attrs
 
-from keeperhub_core import Policy, Succeeded
+from keeperhub_core import Policy, Succeeded, Unknown
 from tests.evidence.judge import Violation
 from tests.evidence.troubles import Jump, Process, SetBack, Sleep
 from tests.evidence.world import REQUESTS, TASK, World
 
-POLICY = Policy(deadline=10, request_timeout=5, backoff=2)
+POLICY = Policy(deadline=7, request_timeout=4, backoff=2)
+USUAL = {"send_time": 2, "latency": 1}
 _SHARED = ("read", "write", *REQUESTS)
 
 
@@ -30,12 +32,15 @@ class Order(enum.StrEnum):
 class Bounds:
     alphabet: Mapping[str, list]
     """The faults that may strike at each step of a call (see ``Call.at``), and at an
-    ``execution``. ``again`` is the start of any call but the first."""
+    ``execution``. ``again`` is when a caller that has no payment to show could ask again."""
     faults: int
     callers: int = 1
+    joins_at: tuple = (*_SHARED, "reply")
+    """The second caller starts before any such step of the first, or after its last call."""
     every_order: bool = False
     """Both callers start at once, and whenever both are ready either may go first."""
-    settings: Mapping = attrs.field(factory=lambda: {"send_time": 2, "latency": 1})
+    settings: Mapping = USUAL
+    """The world's."""
 
 
 class Run:
@@ -91,10 +96,18 @@ class Run:
                 world.tick()
                 continue
             call = self._whose_turn(call if call in ready else ready[0], ready)
-            self._take_step(call)
-            disturbed = self._struck > self._struck_before[call]
-            if call not in world.running and disturbed and not isinstance(call.outcome, Succeeded):
-                call = self._ask(call.client)
+            self._apply(self._fault_at(call.at), call)
+            if call not in world.running and not isinstance(call.outcome, Succeeded):
+                call = self._ask_again(call)
+
+    def _ask_again(self, call):
+        """After Unknown a caller stays away, unless it comes back as a fault."""
+        disturbed = self._struck > self._struck_before[call]
+        fault = self._fault_at("again")
+        if fault or (disturbed and not isinstance(call.outcome, Unknown)):
+            call = self._ask(call.client)
+            self._apply(fault, call)
+        return call
 
     def _whose_turn(self, call, ready):
         if self._bounds.every_order:
@@ -103,15 +116,14 @@ class Run:
                 return private[0]
             if len(ready) > 1 and self._choose([Order.OTHER_CALLER_FIRST]):
                 return next(each for each in ready if each is not call)
-        may_start = self._callers_to_come and call.at in (*_SHARED, "reply")
+        may_start = self._callers_to_come and call.at in self._bounds.joins_at
         if may_start and self._choose([Order.SECOND_CALLER_STARTS]):
             return self._new_caller()
         return call
 
-    def _take_step(self, call):
+    def _apply(self, fault, call):
         world = self.world
-        again = call.at == "start" and call is not world.calls[0]
-        match self._fault_at("again" if again else call.at):
+        match fault:
             case Process.CRASH:
                 world.crash(call.client)
             case Sleep(seconds):
@@ -126,9 +138,9 @@ class Run:
 
 
 def search(bounds):
-    """Gives the run of every schedule, once each."""
-    pending = [{}]
+    """Gives the run of every schedule, once each, shortest first."""
+    pending = deque([{}])
     while pending:
-        run = Run(bounds, pending.pop())
+        run = Run(bounds, pending.popleft())
         yield run
         pending += [{**run.schedule, point: option} for point, option in run.extensions]

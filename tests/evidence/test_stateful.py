@@ -141,10 +141,16 @@ class Callers(RuleBasedStateMachine):
             else:
                 self.world.cancel(call)
 
-    @rule(who=PICK, seconds=SPANS, before=st.sampled_from([None, "reply", "write", "send"]))
-    def sleep(self, who, seconds, before):
+    @rule(
+        who=PICK,
+        seconds=SPANS,
+        before=st.sampled_from([None, "reply", "write", "send"]),
+        frozen=st.booleans(),
+    )
+    def sleep(self, who, seconds, before, frozen):
         call = self.reach(who, (before,)) if before else None
-        self.world.sleep(call.client if call else pick(self.world.clients, who), seconds)
+        client = call.client if call else pick(self.world.clients, who)
+        (self.world.freeze if frozen else self.world.sleep)(client, seconds)
 
     @rule(seconds=SPANS, asleep=st.booleans())
     def pass_time(self, seconds, asleep):

@@ -210,6 +210,14 @@ class World:
             client.wakes_at = max(self.now, client.wakes_at) + seconds
             client.origin += seconds
 
+    def freeze(self, client, seconds):
+        """As a stopped process does: both clocks run on. No call can end before it thaws."""
+        self._log.append((self.now, client.name, "is frozen for", seconds))
+        client.wakes_at = max(self.now, client.wakes_at) + seconds
+        for call in self.running:
+            if call.client is client:
+                call.ends_by = max(call.ends_by, client.monotonic)
+
     def shift_clock(self, client, seconds):
         if seconds > 0 or self._may_disturb_clock(client, "set back"):
             self._log.append((self.now, client.name, "has its wall clock moved by", seconds))
