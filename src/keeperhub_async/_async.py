@@ -34,6 +34,7 @@ from keeperhub_core.machine import (
 from . import _approval
 from ._background import Background
 from ._client import Client, Desk
+from ._threads import in_thread
 from ._transports import open_async_transport
 
 if TYPE_CHECKING:
@@ -176,11 +177,9 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
         if not self._archive.journal.blocks:
             await anyio.lowlevel.checkpoint()
             return self._archive.use(command)
-        with anyio.move_on_after(command.timeout + _THREAD_GRACE):
-            return await anyio.to_thread.run_sync(
-                self._archive.use, command, abandon_on_cancel=True
-            )
-        return JournalTimeout("The journal did not answer in time.")
+        use = partial(self._archive.use, command)
+        answer = await in_thread(use, command.timeout + _THREAD_GRACE)
+        return answer or JournalTimeout("The journal did not answer in time.")
 
     async def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
         answer = await self._transport.exchange(

@@ -4,12 +4,19 @@ A task group cannot be held open across an async generator's ``yield``, and a ba
 go on while its consumer handles an outcome.
 """
 
+import asyncio
 import contextvars
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 import anyio
+
+
+def running_trio() -> Any:
+    """Trio's low-level module, if trio is what is running."""
+    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    return None if is_asyncio else sys.modules["trio"].lowlevel
 
 
 class Background:
@@ -22,14 +29,10 @@ class Background:
         tasks.add(self)
         self.ended = anyio.Event()
         self._scope = anyio.CancelScope()
-        self._task: object  # asyncio keeps only a weak reference.
-        if anyio.get_cancelled_exc_class().__module__.startswith("trio"):
-            spawn = sys.modules["trio"].lowlevel.spawn_system_task
-            self._task = spawn(self._run, work, context=contextvars.copy_context())
+        if trio := running_trio():
+            trio.spawn_system_task(self._run, work, context=contextvars.copy_context())
         else:
-            import asyncio
-
-            self._task = asyncio.create_task(self._run(work))
+            self._task = asyncio.create_task(self._run(work))  # The loop keeps it only weakly.
 
     async def _run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
