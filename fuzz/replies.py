@@ -14,6 +14,7 @@ import atheris
 
 from keeperhub_core._http import Exchange, ExchangeError, HttpRequest
 from keeperhub_core._lifecycle.verdicts import Paid, Unpaid, judge
+from keeperhub_core._record import Sighting
 from keeperhub_core._wire import decoding, execute, lookups, node, setbacks, status
 
 from . import evidence
@@ -107,6 +108,9 @@ def _dry_run(reply):
     if isinstance(result, execute.Passed):
         assert evidence.passes_simulation(reply), "the gate opened with no passed simulation"
         yield "simulation passed"
+    elif isinstance(result, Sighting):
+        assert result.id == evidence.fields_of(reply).get("executionId")
+        assert _is_safe_id(result.id)
     else:
         _setback(result, reply)
 

@@ -142,6 +142,8 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
         )
 
     def close(self) -> None:
+        for machine in tuple(self._in_batches):  # Of a batch that was left part-way.
+            self._desk.stop(machine)
         self._transport.close()
         self._archive.close()
 
@@ -153,6 +155,7 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
 
     def _connect(self, http_client: httpx.Client | None, urls: builtins.list[str]) -> None:
         self._transport = open_transport(http_client, urls)
+        self._in_batches: set[Machine[Outcome]] = set()
 
     def _new_signal(self) -> threading.Event:
         return threading.Event()
@@ -203,10 +206,13 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
                 done.put((machine, self._drive(desk, machine)))
             except BaseException as error:
                 done.put((machine, error))
+            finally:
+                self._in_batches.discard(machine)
 
         def start(item: T) -> None:
             machine = desk.open(lambda core: make(core, item))
             running[machine] = item
+            self._in_batches.add(machine)
             run = contextvars.copy_context().run
             threading.Thread(target=run, args=(work, machine), daemon=True).start()
             batch.started()

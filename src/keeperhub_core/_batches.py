@@ -39,7 +39,8 @@ class Batch:
             return Unknown(
                 task_id=result.earlier.task_id,
                 transfer=item if isinstance(item, Transfer) else result.earlier,
-                message=str(result),
+                message=f"Task {result.earlier.task_id!r} was left alone: it is already "
+                f"{result.earlier}, and {result.state}, under other details or another wallet.",
                 reason=Reason.TASK_CONFLICT,
                 next_step="review",
             )

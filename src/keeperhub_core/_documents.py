@@ -1,5 +1,6 @@
 """A record as the journal stores it: one JSON document, whose format later releases must read."""
 
+import functools
 import json
 from decimal import Decimal
 from typing import Any
@@ -18,10 +19,13 @@ from ._transfer import Transfer
 
 FORMAT = 1
 
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
 _converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
 _converter.register_unstructure_hook(Decimal, plain)
 _converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
-_converter.register_unstructure_hook(Chain, attrs.asdict)
+# Whole, so that a changed default cannot change what a stored chain means.
+_converter.register_unstructure_hook(Chain, functools.lru_cache(attrs.asdict))
 
 
 def _stored_transfer(fields: dict[str, Any], _: object) -> Transfer:
@@ -51,7 +55,7 @@ def encode(record: Record) -> Row:
     fields = {"format": FORMAT, **_converter.unstructure(record)}
     return Row(
         summary=summary,
-        document=json.dumps(fields, separators=(",", ":")),
+        document=_to_json(fields),
         execution_ids=tuple(execution.seen.id for execution in record.executions),
     )
 

@@ -94,6 +94,8 @@ class Record:
     """Executions seen to have ended while the key was still locked."""
     blocked: Problem | None = None
     """Why the open sends may never be repeated."""
+    disowned: tuple[str, ...] = ()
+    """Executions of this work that only a person says did not pay."""
     history: tuple[Entry, ...] = ()
 
     @property
@@ -129,7 +131,8 @@ def noted(
 
 def _for_work(record: Record, work: Record) -> Record:
     """A task that failed for certain may be given other details. Its past is kept."""
-    return evolve(work, executions=record.executions, history=record.history)
+    disowned = record.disowned if record.key == work.key else ()
+    return evolve(work, executions=record.executions, disowned=disowned, history=record.history)
 
 
 def attempt_began(record: Record, work: Record, wallet: str | None, fingerprint: str) -> Record:
@@ -140,8 +143,25 @@ def attempt_failed(record: Record, work: Record, problem: Problem, at: Stamp) ->
     """An attempt ended with nothing of its own open. That says nothing of anyone else's."""
     if record.state != "failed" or (record.failure == problem and record.key == work.key):
         return record
-    record = evolve(_for_work(record, work), failure=problem, wallet=record.wallet)
+    record = evolve(
+        _for_work(record, work),
+        failure=problem,
+        wallet=record.wallet,
+        fingerprints=record.fingerprints,
+    )
     return noted(record, at, "failed", problem.message, problem.execution_id)
+
+
+def dry_run_executed(
+    record: Record, work: Record, seen: Sighting, fingerprint: str, at: Stamp
+) -> Record:
+    """A service that does not know ``simulate`` takes a dry run for a send."""
+    if record.execution(seen.id):
+        return record
+    if record.state == "failed":
+        record = attempt_began(record, work, None, fingerprint)
+    record = evolve(record, executions=(*record.executions, Execution(seen, at)))
+    return noted(record, at, "answered", "KeeperHub executed the simulation.", seen.id)
 
 
 def send_began(record: Record, send: Send) -> Record:
@@ -268,6 +288,16 @@ def execution_failed(
         return record
     record = _replace(record, evolve(known, seen=seen, failure=problem))
     return noted(_close_failed(record, seen.id, problem), at, "failed", problem.message, seen.id)
+
+
+def execution_reopened(record: Record, execution_id: str, at: Stamp) -> Record:
+    """A person's word that it did not pay yields to evidence that it did."""
+    known = record.execution(execution_id)
+    if not known or execution_id not in record.disowned:
+        return record
+    disowned = tuple(each for each in record.disowned if each != execution_id)
+    record = evolve(_replace(record, evolve(known, failure=None)), disowned=disowned)
+    return noted(record, at, "reopened", "It was declared unpaid, but shows as paid.", execution_id)
 
 
 def task_paid(record: Record, payment: Payment, corroborated: bool, at: Stamp) -> Record:

@@ -82,7 +82,7 @@ def test_a_task_declared_paid_is_never_sent_again(hub, sandbox, abandon):
 
 
 def test_unpaid_waits_ten_minutes_and_then_frees_the_task(hub, sandbox, abandon):
-    abandon(Fault.CRASH_BEFORE_BROADCAST)
+    abandon(Fault.REQUEST_LOST)
     sandbox.advance(580)
     with pytest.raises(ResolutionRefused, match="under 10 minutes"):
         hub.resolve(TASK, declare="unpaid", note="nothing arrived")
@@ -132,6 +132,8 @@ def test_a_decision_needs_a_task_a_note_and_the_right_wallet(connect, hub, sandb
         with pytest.raises(ConfigurationError):
             hub.resolve(TASK, **arguments)
     with pytest.raises(TaskConflict):
-        connect(api_key=sandbox.add_key(wallet=OTHER)).resolve(TASK, declare="paid", note="x")
+        connect(api_key=sandbox.add_key(wallet=OTHER)).resolve(TASK, declare="unpaid", note="x")
     with pytest.raises(ResolutionRefused, match="another API key"):
-        connect(api_key="kh_revoked").resolve(TASK, declare="paid", note="x")
+        connect(api_key="kh_revoked").resolve(TASK, execution_id="abc", note="x")
+    stranger = connect(api_key=sandbox.add_key(wallet=OTHER))
+    assert stranger.resolve(TASK, declare="paid", note="the old keys are gone").paid_earlier

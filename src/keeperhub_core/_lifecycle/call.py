@@ -25,7 +25,7 @@ class OutOfTime(Exception):
     """Nothing more can be tried before the deadline."""
 
 
-@attrs.frozen
+@attrs.define
 class Shared:
     """What is the same for every call of one client."""
 
@@ -35,6 +35,7 @@ class Shared:
     fingerprint: str
     seed: str
     traffic: Traffic
+    executes_dry_runs: bool = False
 
 
 class Call:

@@ -9,20 +9,30 @@ from .._limits import Limits
 from .._outcomes import Simulation
 from .._pacing import Priority
 from .._reasons import Problem, Reason
-from .._record import Record
+from .._record import Record, Sighting, dry_run_executed
 from .._transfer import Transfer, body_of
 from .._wire.execute import Passed, SimulatorDown, execute_path, read_dry_run
 from .._wire.lookups import CHAINS_PATH, USER_PATH, lacks_chain, read_wallet
 from .call import Call
+from .notebook import Notebook
+
+_CANNOT_SIMULATE = Problem(
+    Reason.WRONG_ENDPOINT,
+    "This KeeperHub service takes a simulation for a real payment, so it cannot be used safely. "
+    "Upgrade it, and reconcile.",
+)
 
 
-def simulate(call: Call, work: Record) -> Flow[Passed | Problem]:
+def simulate(call: Call, book: Notebook, work: Record) -> Flow[Passed | Problem]:
     transfer, chain_checked = work.transfer, False
     body = body_of(transfer, simulate=True).encode()
     yield call.say("simulating", f"Simulating {transfer}.")
-    while True:
+    while not call.shared.executes_dry_runs:
         answer = yield from call.ask(execute_path(work.kind), Priority.SIMULATE, body)
         result = read_dry_run(answer)
+        if isinstance(result, Sighting):
+            yield from _executed(call, book, work, result)
+            return attrs.evolve(_CANNOT_SIMULATE, execution_id=result.id)
         if isinstance(result, Passed):
             yield call.say("simulated", "The simulation passed.")
             if result.wallet:
@@ -43,6 +53,14 @@ def simulate(call: Call, work: Record) -> Flow[Passed | Problem]:
                 message = f"This KeeperHub service has not enabled {transfer.chain.name}."
                 return Problem(Reason.UNSUPPORTED_CHAIN, message, vouched_by="keeperhub")
         yield from call.pause(result.retry_after)
+    return _CANNOT_SIMULATE
+
+
+def _executed(call: Call, book: Notebook, work: Record, seen: Sighting) -> Flow[None]:
+    call.shared.executes_dry_runs = True
+    now, fingerprint = call.stamp(), call.shared.fingerprint
+    yield from book.note(lambda record: dry_run_executed(record, work, seen, fingerprint, now))
+    yield call.say("answered", _CANNOT_SIMULATE.message, seen.id)
 
 
 def preview_of(transfer: Transfer, result: Passed | Problem) -> Simulation:

@@ -52,8 +52,8 @@ def _follow(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
         return (yield from Lifecycle(call, book, book.record, reach, ()).run())
     # Not Failed: a mistyped id or another journal would then read as leave to pay again.
     message = (
-        "This journal has no such task. Check the task id, the journal and the base URL; "
-        "a transfer under the original task id is always safe."
+        "This journal has no such task, but another may have paid it. Check the task id, the "
+        "journal, the namespace and the base URL."
     )
     return verdicts.unknown(task_id, None, Doubt(Problem(Reason.NOT_FOUND, message), "review"))
 
@@ -112,7 +112,7 @@ def preview(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[
         return gate.preview_of(transfer, problem)
     call.phase = Phase.SIMULATE
     try:
-        return gate.preview_of(transfer, (yield from gate.simulate(call, work)))
+        return gate.preview_of(transfer, (yield from gate.simulate(call, book, work)))
     except OutOfTime:
         return gate.preview_of(transfer, call.trouble or _TOO_LATE)
 
@@ -123,12 +123,7 @@ def resolve(
     call.task_id, book = task_id, Notebook(call)
     if not (yield from book.open()):
         raise ResolutionRefused(f"This journal has no task {task_id!r}.")
-    lifecycle = Lifecycle(call, book, book.record, Reach.GLANCE, ())
     try:
-        if not (yield from lifecycle.is_ours()):
-            raise ResolutionRefused(
-                f"Task {task_id!r} was begun under another API key, whose wallet cannot be matched."
-            )
         yield from decide(call, book)
     except OutOfTime:
         raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None

@@ -20,7 +20,7 @@ from .._wire.setbacks import Setback, read_setback
 from .call import Call
 from .notebook import Notebook
 from .verdicts import ENDED, Doubt, Outlook, Unpaid, doubt_of, judge
-from .verify import fetch_report
+from .verify import HANDLER_LIFE, fetch_report
 
 LOCK = 10 * MINUTE
 _SAFE_LOCK = 9 * MINUTE
@@ -130,17 +130,17 @@ def _look_for_crash(
         yield from book.note(lambda record: suspects_found(record, ended, now))
         message = (
             f"A send was never answered, and execution {ended[0]} ended while its key was still "
-            "locked, as it does when KeeperHub crashes. Repeating it could pay twice."
+            "locked, as it does when KeeperHub crashes. So it was not sent again."
         )
         return Doubt(Problem(Reason.CRASH_SUSPECTED, message), "resolve", candidates=candidates)
     if not running:
         return None
     message = (
         "A send was never answered, and an execution that may be its own is still running, or "
-        "has crashed. Repeating it could pay twice."
+        "has crashed. So it was not sent again."
     )
     problem = Problem(Reason.CRASH_SUSPECTED, message)
-    if (now.server or now.wall) - min(running) < HOUR:
+    if (now.server or now.wall) - min(running) < HANDLER_LIFE:
         return Doubt(problem, "retry", Outlook.PENDING, candidates=candidates)
     return Doubt(problem, "resolve", candidates=candidates)
 

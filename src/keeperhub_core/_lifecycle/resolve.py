@@ -11,15 +11,19 @@ from .._commands import Flow, Stored
 from .._errors import InvalidTransfer, ResolutionRefused
 from .._reasons import Problem, Reason
 from .._record import Execution, Payment, Record
-from .._time import DAY, Stamp, least_age
+from .._time import least_age
 from .._wire.setbacks import Setback
 from .._wire.status import Report
 from .call import Call
 from .notebook import Decision, Notebook
 from .protection import LOCK, hear_server, list_candidates
-from .transitions import note_verdict
-from .verdicts import Doubt, Paid
-from .verify import Verifier, fetch_report
+from .transitions import Lifecycle, Reach, note_verdict
+from .verdicts import Doubt, Paid, Unpaid, judge
+from .verify import MEMPOOL_LIFE, Verifier, fetch_report
+
+# The doubts that remain after KeeperHub has answered about an execution.
+_READ = (Reason.UNPROVEN, Reason.PENDING, Reason.NOT_FOUND, Reason.SOURCES_DISAGREE)
+_WAIT = "That is so for a day after it began, or for an hour if it shows no hash."
 
 
 def _refuse(record: Record, why: str) -> NoReturn:
@@ -32,7 +36,13 @@ def _commit(book: Notebook, decision: Decision, execution_ids: tuple[str, ...] =
         raise book.error
 
 
+def _check_wallet(call: Call, book: Notebook) -> Flow[None]:
+    if not (yield from Lifecycle(call, book, book.record, Reach.GLANCE, ()).is_ours()):
+        _refuse(book.record, "it was begun under another API key, whose wallet cannot be matched.")
+
+
 def declare_paid(call: Call, book: Notebook, note: str) -> Flow[None]:
+    """Any API key may: it cannot pay twice, and the old wallet's keys may be gone."""
     now = call.stamp()
 
     def decision(record: Record, _: Stored) -> Record:
@@ -68,20 +78,25 @@ def _mismatch(report: Report, record: Record) -> str | None:
 
 def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[None]:
     """Say which execution a lost send became. Its own evidence then decides."""
+    yield from _check_wallet(call, book)
     report = yield from fetch_report(call, execution_id)
     if isinstance(report, Setback):
         _refuse(book.record, report.problem.message)
     now, key = call.stamp(), book.record.key
+    # If it failed, so did the sends that it stands for. It can stand only for those that are no
+    # longer on their way, and only if no other run can be theirs.
+    lost = {s.id for s in book.record.sends if not s.execution_id and least_age(s.at, now) >= LOCK}
+    found = yield from list_candidates(call, book)
+    if isinstance(found, Setback) or [each.execution_id for each in found] != [execution_id]:
+        lost = set()
 
     def decision(record: Record, stored: Stored) -> Record:
         taken = record.payment or record.key != key or execution_id in stored.owners
         if taken or _mismatch(report, record):
             return record
-        # If this execution failed, so did the sends that it stands for. As with "unpaid", a
-        # person's word cannot cover one that may still be on its way.
         sends = tuple(
-            evolve(send, execution_id=execution_id)
-            if not send.execution_id and least_age(send.at, now) >= LOCK
+            evolve(send, execution_id=send.execution_id or execution_id)
+            if send.id in lost
             else send
             for send in record.sends
         )
@@ -101,67 +116,76 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
     _refuse(record, "it is already paid." if record.payment else "it changed meanwhile.")
 
 
-def _may_be_mined(doubt: Doubt, execution: Execution, now: Stamp) -> bool:
-    seen = doubt.seen or execution.seen
-    if doubt.mined:
-        return False
-    if not seen.hash:
-        return least_age(execution.at, now) < LOCK
-    # KeeperHub's own reconciler waits a day before it gives a transaction up.
-    return seen.status not in ("failed", "completed") or least_age(execution.at, now) < DAY
+def _check_executions(call: Call, book: Notebook) -> Flow[None]:
+    for execution in () if book.record.payment else book.record.unsettled:
+        verdict = yield from Verifier(call).examine(execution.seen.id, book.record)
+        yield from note_verdict(call, book, verdict)
+        if book.record.payment:
+            return
+        if isinstance(verdict, Doubt):
+            if verdict.shown_paid:
+                _refuse(book.record, f"its execution shows as paid. {verdict.problem.message}")
+            if verdict.problem.reason not in _READ:
+                _refuse(book.record, f"its execution cannot be checked. {verdict.problem.message}")
+            if verdict.may_yet_pay:
+                _refuse(book.record, f"its transaction may still be mined. {_WAIT}")
+
+
+def _check_candidates(call: Call, book: Notebook, youngest: float) -> Flow[None]:
+    record, found = book.record, (yield from list_candidates(call, book))
+    if isinstance(found, Setback):
+        # A service that never shows its runs must not hold a task for ever.
+        if found.passing or youngest < MEMPOOL_LIFE:
+            _refuse(record, f"its runs cannot be checked. {found.problem.message}")
+        return
+    for candidate in found:
+        name = f"execution {candidate.execution_id}"
+        report = yield from fetch_report(call, candidate.execution_id)
+        if isinstance(report, Setback):
+            _refuse(record, f"{name} cannot be checked. {report.problem.message}")
+        if _mismatch(report, record):
+            continue
+        verdict = yield from Verifier(call).check(judge(report), report, record)
+        if isinstance(verdict, Unpaid):
+            continue
+        if isinstance(verdict, Paid) or verdict.shown_paid:
+            # KeeperHub does not say whom a native transfer paid: that is for the person to see.
+            by_chain = isinstance(verdict, Paid) and verdict.payment.vouched_by == "chain"
+            if report.recipient or by_chain:
+                _refuse(record, f"{name} made this very payment; attach it.")
+        elif verdict.may_yet_pay:
+            _refuse(record, f"{name} may be its own, and may still be mined. {_WAIT}")
 
 
 def declare_unpaid(call: Call, book: Notebook, note: str) -> Flow[None]:
     """This frees the task to be paid again, so everything that can still be checked is."""
+    yield from _check_wallet(call, book)
     if setback := (yield from hear_server(call)):
         _refuse(book.record, setback.problem.message)
-    for execution in () if book.record.payment else book.record.unsettled:
-        verdict = yield from Verifier(call).examine(execution.seen.id, book.record)
-        yield from note_verdict(call, book, verdict)
-        if isinstance(verdict, Paid):
-            break
-        if isinstance(verdict, Doubt):
-            if not verdict.mined and verdict.problem.reason not in _READ:
-                _refuse(book.record, f"its execution cannot be checked. {verdict.problem.message}")
-            if _may_be_mined(verdict, execution, call.stamp()):
-                _refuse(book.record, "its transaction may still be mined; reconcile it later.")
+    yield from _check_executions(call, book)
 
     checked, now = book.record, call.stamp()
     if checked.payment:
         _refuse(checked, "it is paid.")
-    if any(least_age(send.at, now) < LOCK for send in checked.sends):
+    youngest = min((least_age(send.at, now) for send in checked.sends), default=LOCK)
+    if youngest < LOCK:
         _refuse(checked, "a send is under 10 minutes old, and may still pay; try again later.")
     if any(not send.execution_id for send in checked.sends):
-        found = yield from list_candidates(call, book)
-        if isinstance(found, Setback) and found.passing:
-            _refuse(checked, f"its runs cannot be checked. {found.problem.message}")
-        for candidate in () if isinstance(found, Setback) else found:
-            if candidate.transaction_hash and candidate.status in ("pending", "running"):
-                _refuse(
-                    checked,
-                    f"execution {candidate.execution_id} may be its own, and may still be mined.",
-                )
+        yield from _check_candidates(call, book, youngest)
 
     problem = Problem(Reason.DECLARED_UNPAID, "A person declared it unpaid.", vouched_by="person")
 
     def decision(record: Record, _: Stored) -> Record:
-        if (record.payment, record.sends, record.unsettled) != (
-            None,
-            checked.sends,
-            checked.unsettled,
-        ):
+        if record.payment or (record.sends, record.unsettled) != (checked.sends, checked.unsettled):
             return record
         executions = tuple(
             evolve(each, failure=each.failure or evolve(problem, execution_id=each.seen.id))
             for each in record.executions
         )
-        record = evolve(record, sends=(), executions=executions, failure=problem)
+        disowned = (*record.disowned, *(each.seen.id for each in record.unsettled))
+        record = evolve(record, sends=(), executions=executions, disowned=disowned, failure=problem)
         return facts.noted(record, now, "resolved", f"Declared unpaid: {note}")
 
     yield from _commit(book, decision)
     if book.record.state != "failed":
         _refuse(book.record, "it changed meanwhile; look at it again.")
-
-
-# The doubts that remain after KeeperHub has answered about an execution.
-_READ = (Reason.UNPROVEN, Reason.PENDING, Reason.NOT_FOUND, Reason.SOURCES_DISAGREE)

@@ -95,6 +95,8 @@ class Lifecycle:
         self._verifier = Verifier(call)
         self._patience = Patience(waits=reach > Reach.GLANCE)
         self._failed_before = {each.seen.id for each in book.record.executions if each.failure}
+        self._history_before = len(book.record.history)
+        self._rechecked: set[str] = set()
         self._simulated: tuple[Instant, Passed] | None = None
         self._approved = False
         self._sent = False
@@ -120,7 +122,8 @@ class Lifecycle:
         if record.state != "failed":
             if self._reach >= Reach.RESEND:
                 check_same_work(record, self._work)
-            if self._call.shared.fingerprint not in record.fingerprints:
+            paid_by_hand = record.payment and not record.wallet
+            if self._call.shared.fingerprint not in record.fingerprints and not paid_by_hand:
                 return (yield from self._confirm_wallet(record))
         if record.payment:
             earlier = not self._may_have_paid
@@ -132,13 +135,21 @@ class Lifecycle:
             return (yield from self._verify(record))
         if record.sends:
             return (yield from self._recover(record))
+        for execution_id in record.disowned:
+            if execution_id not in self._rechecked:
+                return (yield from self._recheck(execution_id, record))
         if self._reach is Reach.PAY and not (self._defeat or self._refusal):
             return (yield from self._attempt())
         return (yield from self._fail(record))
 
     def _new_failure(self, record: Record) -> Problem | None:
-        """An execution of this work that has failed since the call began, whoever saw it fail."""
-        for execution in record.executions if record.key == self._work.key else ():
+        """A definite failure of this work since the call began, whoever saw or declared it."""
+        if record.key != self._work.key:
+            return None
+        declared = record.failure and record.failure.reason == Reason.DECLARED_UNPAID
+        if declared and any(e.kind == "resolved" for e in record.history[self._history_before :]):
+            return record.failure
+        for execution in record.executions:
             if execution.failure and execution.seen.id not in self._failed_before:
                 return execution.failure
         return None
@@ -192,8 +203,10 @@ class Lifecycle:
                 return (yield from self._refuse(problem))
             call.leave_lane()
             call.phase = Phase.SIMULATE
-            result = yield from gate.simulate(call, self._work)
+            result = yield from gate.simulate(call, self._book, self._work)
             if isinstance(result, Problem):
+                if result.execution_id:
+                    self._sent = self._may_have_paid = True
                 return (yield from self._refuse(result))
             self._simulated, call.trouble = (call.now, result), None
             if not self._approved:
@@ -255,8 +268,13 @@ class Lifecycle:
         send = Send(
             call.new_send_id(), call.stamp(), call.time_for(call.shared.policy.request_timeout)
         )
+        offered = withdrawn = False
 
         def begin(record: Record, stored: Stored) -> Record:
+            nonlocal offered
+            offered = True  # Before the next line, since an abandoned write runs in its own thread.
+            if withdrawn:
+                return record
             admitted = None if record.send(send.id) else admit(record, stored)
             return facts.send_began(admitted, send) if admitted else record
 
@@ -264,7 +282,8 @@ class Lifecycle:
             call.give_slot_back()
             return None
         if not (yield from book.decide(begin, spending_since=spending_since)):
-            return (yield from self._not_written(send))
+            withdrawn = True
+            return (yield from self._not_written(send, offered))
         record = book.record
         if not record.send(send.id):
             call.give_slot_back()
@@ -294,11 +313,10 @@ class Lifecycle:
         )
         return (yield from self._answered(send, answer))
 
-    def _not_written(self, send: Send) -> Turn:
+    def _not_written(self, send: Send, in_doubt: bool) -> Turn:
         call, book, error = self._call, self._book, self._book.error
         call.give_slot_back()
-        # A write that was reported as failed may have been committed all the same.
-        if (yield from book.look()) and book.record.send(send.id):
+        if in_doubt:  # It may yet be committed, and only another write waits to see that.
             yield from self._note(facts.send_closed, send, _NEVER_LEFT)
         book.error = error
         self._raise_if_unusable()
@@ -356,6 +374,7 @@ class Lifecycle:
 
         earlier = self._book.record.execution(seen.id)
         if earlier and seen.id in self._failed_before:
+            self._rechecked.discard(seen.id)
             frees = earlier.at.wall + DAY
             message = (
                 "Nothing new was sent: KeeperHub still holds this task's key for an earlier "
@@ -371,8 +390,8 @@ class Lifecycle:
     def _recover(self, record: Record) -> Turn:
         call, book = self._call, self._book
         call.phase = Phase.RECOVER
-        if self._defeat:
-            message = f"{self._defeat.message} Another send of this task is still open, though."
+        if self._defeat and self._reach >= Reach.RESEND:
+            message = "An execution of this task failed, but another send of it is still open."
             return self._unknown(Doubt(evolve(_LOST, message=message), "retry"))
         if self._reach >= Reach.RESEND:
             yield from call.take_lane(record.transfer.chain.id, Priority.SETTLE)
@@ -416,6 +435,17 @@ class Lifecycle:
         if not doubts or not self._book.record.unsettled or self._book.record.payment:
             return None
         return (yield from self._bear(max(doubts, key=lambda doubt: doubt.outlook.value)))
+
+    def _recheck(self, execution_id: str, record: Record) -> Turn:
+        """A person declared it unpaid, but it may have paid since."""
+        self._rechecked.add(execution_id)
+        verdict = yield from self._verifier.examine(execution_id, record)
+        if isinstance(verdict, Paid) or (isinstance(verdict, Doubt) and verdict.shown_paid):
+            now = self._call.stamp()
+            yield from self._book.note(
+                lambda latest: facts.execution_reopened(latest, execution_id, now)
+            )
+        return None
 
     # Finish
 

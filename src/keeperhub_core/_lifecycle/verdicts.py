@@ -50,8 +50,10 @@ class Doubt:
     seen: Sighting | None = None
     candidates: tuple[Candidate, ...] = ()
     disputed: bool = False
-    mined: bool = False
-    """A node showed the transaction mined, so its fate can no longer change."""
+    may_yet_pay: bool = True
+    """Its handler may be alive, or its transaction may still be mined."""
+    shown_paid: bool = False
+    """One source says that it paid, and the other has not shown otherwise."""
 
 
 Verdict = Paid | Unpaid | Doubt

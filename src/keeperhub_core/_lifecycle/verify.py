@@ -6,7 +6,8 @@ from .._commands import Flow
 from .._pacing import Priority
 from .._policy import Verification
 from .._reasons import Problem, Reason
-from .._record import Payment, Record, Sighting
+from .._record import Execution, Payment, Record, Sighting
+from .._time import DAY, HOUR, least_age
 from .._wire.setbacks import Setback
 from .._wire.status import Report, read_status, status_path
 from .call import Call
@@ -23,6 +24,11 @@ from .verdicts import (
 )
 from .witness import Finding, Found, Witness
 
+HANDLER_LIFE = HOUR
+"""A send can take over 10 minutes. One that has shown no hash for this long has crashed."""
+MEMPOOL_LIFE = DAY
+"""How long KeeperHub's own reconciler waits before it gives a transaction up."""
+
 
 def fetch_report(call: Call, execution_id: str) -> Flow[Report | Setback]:
     answer = yield from call.ask(status_path(execution_id), Priority.SETTLE)
@@ -38,25 +44,49 @@ class Verifier:
         known = record.execution(execution_id) if record else None
         report = yield from fetch_report(self._call, execution_id)
         if isinstance(report, Setback):
-            word: Verdict = evolve(doubt_of(report, "wait"), seen=known.seen if known else None)
+            doubt = doubt_of(report, "wait")
             if not known:
-                return word
-            report = Report(known.seen)  # The node may still settle the hash that we hold.
-        else:
-            if known and not report.seen.hash:  # "Never broadcast" cannot undo a hash.
-                report = evolve(report, seen=evolve(report.seen, hash=known.seen.hash))
-            word = judge(report)
+                return doubt
+            # The node may still settle the hash that we hold.
+            word = evolve(doubt, seen=known.seen)
+            return (yield from self.check(word, Report(known.seen), record))
+        if known and not report.seen.hash:  # "Never broadcast" cannot undo a hash.
+            report = evolve(report, seen=evolve(report.seen, hash=known.seen.hash))
+        return (yield from self.check(judge(report), report, record))
 
+    def check(self, word: Verdict, report: Report, record: Record | None) -> Flow[Verdict]:
+        """Hold KeeperHub's word up to the node, and a doubt up to the execution's age."""
+        known = record.execution(report.seen.id) if record else None
+        verdict, found = yield from self._ask_node(word, report, record, known)
+        if not isinstance(verdict, Doubt):
+            return verdict
+        refuted = found in (Found.MISSING, Found.NO_PAYMENT, Found.REVERTED)
+        if found is Found.PAID or (isinstance(word, Paid) and not refuted):
+            return evolve(verdict, shown_paid=True)
+
+        now = self._call.stamp()
+        age = least_age(known.at, now) if known else 0
+        if report.created_at and now.server:
+            age = max(age, now.server - report.created_at)
+        if found is Found.SHALLOW or age < (MEMPOOL_LIFE if report.seen.hash else HANDLER_LIFE):
+            return verdict
+        if verdict.outlook is Outlook.PENDING:  # KeeperHub never settles a crashed run.
+            verdict = evolve(verdict, next_step="resolve", outlook=Outlook.FINAL)
+        return evolve(verdict, may_yet_pay=False)
+
+    def _ask_node(
+        self, word: Verdict, report: Report, record: Record | None, known: Execution | None
+    ) -> Flow[tuple[Verdict, Found]]:
         seen, settings = report.seen, self._call.shared.verification
         if not seen.hash:
-            return word
+            return word, Found.SILENT
         disputed = bool(known and known.disputed)
         chain_id = record.transfer.chain.id if record else report.chain_id
         if chain_id is None or chain_id not in settings.chain_ids:
-            if not (disputed or settings.require_chain):
-                return word
-            finding = Finding(Found.SILENT, "No node is set for this chain.")
-            return evolve(_unconfirmed(word, seen, finding, disputed), outlook=Outlook.FINAL)
+            if disputed or settings.require_chain:
+                doubt = _unconfirmed(word, seen, "No node is set for this chain.", disputed)
+                word = evolve(doubt, outlook=Outlook.FINAL)
+            return word, Found.SILENT
 
         witness = self._witnesses.setdefault(chain_id, Witness(self._call, chain_id))
         blocks = {seen.hash: None} | {each.hash: each.block_number for each in seen.receipts}
@@ -69,15 +99,15 @@ class Verifier:
         seen = evolve(seen, receipts=tuple(receipts))
 
         if finding.found is not Found.SILENT:
-            return _weigh(word, seen, finding, settings)
+            return _weigh(word, seen, finding, settings), finding.found
         # A node that falls silent must not turn "too few confirmations" into a verdict, and a
         # revert that could still be reorganised away must not invite a second payment.
         needs_node = disputed or settings.require_chain or witness.has_spoken
         if needs_node or (isinstance(word, Unpaid) and settings.confirmations > 1):
-            return _unconfirmed(word, seen, finding, disputed)
-        if isinstance(word, Paid):
-            return Paid(evolve(word.payment, remark=f"The chain was not heard. {finding.words}"))
-        return word
+            word = _unconfirmed(word, seen, finding.words, disputed)
+        elif isinstance(word, Paid):
+            word = Paid(evolve(word.payment, remark=f"The chain was not heard. {finding.words}"))
+        return word, Found.SILENT
 
 
 def _said(word: Verdict) -> str:
@@ -86,8 +116,8 @@ def _said(word: Verdict) -> str:
     return f"KeeperHub says it {'succeeded' if isinstance(word, Paid) else 'reverted'}."
 
 
-def _unconfirmed(word: Verdict, seen: Sighting, finding: Finding, disputed: bool) -> Doubt:
-    message = f"{_said(word)} {finding.words}"
+def _unconfirmed(word: Verdict, seen: Sighting, why: str, disputed: bool) -> Doubt:
+    message = f"{_said(word)} {why}"
     if disputed:
         problem = Problem(Reason.SOURCES_DISAGREE, f"{message} A node disagreed earlier.")
     else:
@@ -131,4 +161,4 @@ def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verificati
         message += " The node shows the payment."
     problem = Problem(Reason.SOURCES_DISAGREE if disagree else Reason.UNPROVEN, message)
     disputed = disagree or found is Found.NO_PAYMENT
-    return Doubt(problem, "resolve", seen=seen, disputed=disputed, mined=True)
+    return Doubt(problem, "resolve", seen=seen, disputed=disputed, may_yet_pay=False)

@@ -1,5 +1,6 @@
 """Turning replies into typed values: blind to new fields, strict about those that decide."""
 
+import functools
 import json
 import math
 import re
@@ -111,6 +112,7 @@ def as_time(value: object) -> float | None:
     return seconds if 0 < seconds < _LAST_TIME else None
 
 
+@functools.lru_cache(maxsize=4)
 def _http_date(text: str) -> float | None:
     match = _DATE.fullmatch(text)
     if not match or match[2] not in _MONTHS:

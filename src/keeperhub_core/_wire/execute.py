@@ -29,6 +29,7 @@ def execute_path(kind: str) -> str:
 
 @attrs.frozen
 class _DryRun:
+    execution_id: Any = None
     status: Any = None
     success: Any = None
     would_revert: Any = None
@@ -52,9 +53,12 @@ class SimulatorDown(Setback):
     """Also what a chain that the service lacks looks like, for ever."""
 
 
-def read_dry_run(answer: Reply | NoReply) -> Passed | Setback:
+def read_dry_run(answer: Reply | NoReply) -> Passed | Sighting | Setback:
+    """A ``Sighting`` is of the execution that the service made of it."""
     if isinstance(answer, NoReply) or not (body := decode(answer, _DryRun)):
         return read_setback(answer)
+    if body.status != "simulated" and (execution_id := as_id(body.execution_id)):
+        return Sighting(execution_id, as_word(body.status))
     detail = as_detail(body.revert_reason or body.error)
 
     def refused(reason: Reason, message: str) -> Setback:

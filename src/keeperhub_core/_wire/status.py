@@ -52,6 +52,7 @@ class _Status:
     receipts: list[_Receipt] | None = None
     result: Any = None
     error: Any = None
+    created_at: Any = None
     completed_at: Any = None
     poll_interval_hint: Any = None
 
@@ -69,6 +70,7 @@ class Report:
     recipient: str | None = None
     amount: str | None = None
     error: str | None = None
+    created_at: float | None = None
     completed_at: float | None = None
     poll_hint: float | None = None
 
@@ -125,6 +127,7 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
         recipient=as_address(result.get("recipient")),
         amount=as_detail(result.get("amount")),
         error=as_detail(body.error),
+        created_at=as_time(body.created_at),
         completed_at=as_time(body.completed_at),
         poll_hint=as_seconds(hint),
     )
