@@ -1,0 +1,49 @@
+"""Asks KeeperHub about the organisation, and a node about itself."""
+
+import time
+
+from keeperhub_core import Chain
+from keeperhub_core._wire import account, lookups, node
+from keeperhub_core._wire.account import Balance, DailyCap
+from keeperhub_core._wire.setbacks import Setback
+from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
+
+from .._sync import KeeperHub
+
+_LONGEST = 20.0
+
+
+class Account:
+    """Each question is asked once, and all of them share one deadline."""
+
+    def __init__(self, hub: KeeperHub, deadline: float) -> None:
+        self._hub = hub
+        self._end = time.monotonic() + deadline
+
+    @property
+    def _timeout(self) -> float:
+        return min(max(self._end - time.monotonic(), 0.001), _LONGEST)
+
+    def _get(self, path: str) -> Reply | NoReply:
+        return self._hub._exchange(CallService(method="GET", path=path, timeout=self._timeout))
+
+    def check_key(self) -> Setback | None:
+        return account.read_key_check(self._get(account.KEYS_PATH))
+
+    def wallet(self) -> str | Setback | None:
+        return lookups.read_wallet(self._get(lookups.USER_PATH))
+
+    def balances(self) -> tuple[Balance, ...] | Setback:
+        return account.read_balances(self._get(account.BALANCES_PATH))
+
+    def daily_cap(self) -> DailyCap | Setback:
+        return account.read_daily_cap(self._get(account.SPEND_CAP_PATH))
+
+    def node_chain_id(self, chain: Chain) -> int | None:
+        request = CallNode(
+            chain_id=chain.id, body=node.request("eth_chainId"), timeout=self._timeout
+        )
+        try:
+            return node.read_number(self._hub._exchange(request))
+        except node.Unreadable:
+            return None

@@ -1,0 +1,78 @@
+"""``demo``."""
+
+import click
+
+from keeperhub_core import Step, Transfer
+from keeperhub_core._amounts import plain
+from keeperhub_core._payouts._plan import counted
+
+from .._journals.memory import MemoryJournal
+from .._sync import KeeperHub
+from ._outcomes import TONES, Exit, exit_code, show_step
+from ._session import Session, json_option
+
+_MARGIN = " " * 12
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def demo(session: Session) -> Exit:
+    """Watch a payment survive a lost reply. It needs no account."""
+    from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
+
+    page = session.terminal.out
+    invoice = Transfer(
+        task_id="invoice-42",
+        chain="base-sepolia",
+        recipient="0x" + "c4" * 20,
+        amount="25",
+        token="USDC",
+    )
+
+    def heading(text: str) -> None:
+        page.line()
+        page.prose(text, "strong")
+
+    def narrate(step: Step) -> None:
+        if step.outcome is not None:
+            word = step.outcome.outcome
+            page.prose(step.message, TONES[word], label=f"  {word:<10}")
+        elif step.kind not in ("simulating", "waiting"):
+            show_step(page, step)
+        if step.kind == "no_answer":
+            aside = "Did the money move? Call this a failure, and a retry pays twice."
+            page.prose(aside, "warning", label=_MARGIN)
+
+    page.prose("The real client, against a stand-in for KeeperHub. No account, no real money.")
+    # Every setting is given, so that none of the user's own is read.
+    with (
+        Sandbox() as sandbox,
+        KeeperHub(
+            api_key=sandbox.api_key, base_url=sandbox.url, journal=MemoryJournal(), on_step=narrate
+        ) as hub,
+    ):
+        before = sandbox.balance(invoice.chain.id, "USDC")
+        heading(f"1. Pay {invoice.task_id}. The sandbox will pay it, and lose its reply.")
+        sandbox.inject(Fault.REPLY_LOST)
+        first = hub.transfer(invoice)
+
+        heading(f"2. Pay {invoice.task_id} again, as a retry or a restarted agent would.")
+        requests = len(sandbox.requests)
+        second = hub.transfer(invoice)
+        more = counted(len(sandbox.requests) - requests, "request")
+        page.prose(f"The journal knew, so that took {more}.", label=_MARGIN)
+
+        payments, after = len(sandbox.payments), sandbox.balance(invoice.chain.id, "USDC")
+        sends = sum(request.kind == "send" for request in sandbox.requests)
+
+    heading("3. Count the payments in the sandbox's own ledger.")
+    count = f"{counted(payments, 'payment')}, after 2 calls, {sends} sends and a lost reply."
+    page.prose(count, "good" if payments == 1 else "bad", label="  ")
+    page.prose(f"The wallet went from {plain(before)} to {plain(after)} USDC.", label="  ")
+    page.line()
+    page.line(f"To try your own payments with play money: {session.program} sandbox")
+    session.terminal.document(
+        {"outcomes": [first.to_dict(), second.to_dict()], "payments": payments}
+    )
+    return exit_code([first, second]) if payments == 1 else Exit.UNKNOWN

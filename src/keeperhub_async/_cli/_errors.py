@@ -1,0 +1,115 @@
+"""How a command ends when it has no outcome to give."""
+
+import re
+import traceback
+from typing import Any
+
+import attrs
+import click
+
+from keeperhub_core import (
+    ConfigurationError,
+    InvalidTransfer,
+    JournalError,
+    KeeperHubError,
+    ResolutionRefused,
+    TaskConflict,
+)
+from keeperhub_core._payouts import InvalidPayouts
+from keeperhub_core._payouts._plan import counted
+
+from ._outcomes import Exit, show_commands
+from ._session import Session
+
+_KINDS = {
+    InvalidTransfer: "invalid_transfer",
+    InvalidPayouts: "invalid_payouts",
+    ConfigurationError: "configuration",
+    TaskConflict: "task_conflict",
+    JournalError: "journal",
+    ResolutionRefused: "resolution_refused",
+}
+# The library names its arguments, which are flags here.
+_FLAGS = {
+    r"^task_id:": "--task-id:",
+    r"^recipient:": "--to:",
+    r"^(chain|amount|token|batch):": r"--\1:",
+    r"^(deadline|confirmations|namespace|journal) ": r"--\1 ",
+    r"^base_url ": "--base-url (or KEEPERHUB_BASE_URL) ",
+    r"^paying_accounts:": "--paying-account:",
+    r"(?<=and )require_chain|^require_chain": "--require-chain",
+    r"(?<= )rpc_urls(?= )": "--rpc-url",
+    r", or pass api_key\.": '. To try without an account, run "keeperhub sandbox".',
+}
+_KEY = r"\b(kh|wfb)_[\w-]+"
+# A secret in the wrong place is quoted back as the bad value. The library's own URLs are bare.
+_QUOTED_SECRET = re.compile(rf"""(?<!\w)(['"])\S*://\S+|{_KEY}""")
+_ANY_SECRET = re.compile(rf"\S*://\S+|[\w-]+=\S*/\S*|{_KEY}")
+
+
+class Refusal(KeeperHubError):
+    """The command line's own reason to do nothing. ``more`` joins the JSON document."""
+
+    def __init__(self, kind: str, message: str, **more: object) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.more = more
+
+
+def confirm(session: Session, question: str, **more: object) -> None:
+    if not session.terminal.can_ask:
+        why = "there is no terminal to confirm at. To go ahead without being asked, add --yes."
+    elif session.terminal.ask(f"{question} [y/N]").lower() not in ("y", "yes"):
+        why = "you did not confirm."
+    else:
+        return
+    raise Refusal("not_confirmed", f"Nothing was sent: {why}", **more)
+
+
+def explain(session: Session, error: BaseException) -> tuple[str, str]:
+    """The error's kind and its words. A bug's traceback is printed here."""
+    if isinstance(error, KeyboardInterrupt):
+        if session.terminal.err.is_terminal:
+            session.terminal.err.line()  # After the echoed ^C.
+        return "interrupted", "The command was interrupted."
+    if isinstance(error, click.ClickException):
+        return "usage", _ANY_SECRET.sub("(hidden)", error.format_message())
+    if isinstance(error, KeeperHubError):
+        message = _QUOTED_SECRET.sub("(hidden)", str(error))
+        if isinstance(error, ConfigurationError | InvalidTransfer):
+            for pattern, flag in _FLAGS.items():
+                message = re.sub(pattern, flag, message)
+        kinds = (kind for cls, kind in _KINDS.items() if isinstance(error, cls))
+        return error.kind if isinstance(error, Refusal) else next(kinds, "error"), message
+    for line in "".join(traceback.format_exception(error)).splitlines():
+        session.terminal.err.line(_ANY_SECRET.sub("(hidden)", line))
+    return "crashed", f"The command crashed ({type(error).__name__}), which is a bug."
+
+
+def report_error(session: Session, error: BaseException) -> Exit:
+    terminal, page = session.terminal, session.terminal.err
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):
+        page.write(error.format_message() + "\n")
+        return Exit.USAGE
+    kind, message = explain(session, error)
+    fields: dict[str, Any] = {"kind": kind, "message": message}
+    if isinstance(error, InvalidPayouts):
+        fields["problems"] = [attrs.asdict(problem) for problem in error.problems]
+        count = counted(len(error.problems), "problem")
+        fields["message"] = message = f"Nothing was sent: the file has {count}."
+        for problem in error.problems:
+            page.prose(str(problem), label="- ")
+    elif isinstance(error, InvalidTransfer):
+        fields["field"] = error.field
+    page.prose(message, "bad", label="" if kind == "not_confirmed" else "Error: ", hang=False)
+    if isinstance(error, click.UsageError) and error.ctx:
+        page.line(f"Try: {error.ctx.command_path} --help")
+
+    more = error.more if isinstance(error, Refusal) else {}
+    if session.way_back:
+        page.prose("Money may have moved. This takes the work up again, and cannot pay twice:")
+        show_commands(session, page, [session.way_back])
+        more = {"next_commands": [session.way_back]}
+    terminal.document({"error": fields, **more})
+    mistake = isinstance(error, click.ClickException | KeeperHubError)
+    return Exit.USAGE if mistake and not session.way_back else Exit.UNKNOWN

@@ -1,0 +1,96 @@
+"""The commands, and how a run of one ends."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+
+from .._version import __version__
+from ._demo import demo
+from ._doctor import doctor
+from ._errors import report_error
+from ._payout import payout
+from ._sandbox import sandbox
+from ._session import Session
+from ._settling import reconcile, resolve, resume
+from ._tasks import list_tasks, show
+from ._terminal import Terminal
+from ._transfer import status, transfer
+
+_COMMANDS = (
+    *(demo, sandbox, doctor, transfer, payout),
+    *(status, list_tasks, show, reconcile, resume, resolve),
+)
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
+_GRACE = 3.0
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrderOfUse,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 succeeded, 1 failed, 2 bad usage or input, 3 unknown. After 3 the money "
+    "may have moved: keep the task id, and run the command that is printed.",
+)
+@click.version_option(__version__, message="keeperhub-sdk %(version)s")
+def keeperhub() -> None:
+    """Onchain payments through KeeperHub that never pay twice.
+
+    New here? Try "keeperhub demo", which needs no account. To pay, set KEEPERHUB_API_KEY.
+    """
+
+
+def _program() -> str:
+    """How to run this program again, where it is not on the PATH."""
+    if os.path.basename(sys.argv[0]) == "__main__.py":
+        return shlex.join([sys.executable, "-m", "keeperhub_async"])
+    return "keeperhub" if shutil.which("keeperhub") == sys.argv[0] else shlex.quote(sys.argv[0])
+
+
+@contextlib.contextmanager
+def _signals_interrupt() -> Iterator[None]:
+    """Being told to stop is treated as Ctrl-C, so that the report is still made."""
+    deaf_until = 0.0
+
+    def interrupt(*_: object) -> None:
+        nonlocal deaf_until
+        # A double press, or a wrapper that forwards the signal, must not cut the report short.
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _GRACE
+            raise KeyboardInterrupt
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    with contextlib.ExitStack() as stack:
+        for number in signal.Signals if in_main_thread else ():
+            if number.name in _STOPS and signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit code."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    # Known before parsing, so that a usage error is JSON too.
+    terminal = Terminal(json="--json" in words)
+    session = Session(terminal, _program() if arguments is None else "keeperhub")
+    with _signals_interrupt():
+        # Not click's own main(), which exits 1 on Ctrl-C and on a closed pipe.
+        try:
+            with keeperhub.make_context("keeperhub", words, obj=session) as context:
+                return int(keeperhub.invoke(context))
+        except click.exceptions.Exit as end:
+            return end.exit_code
+        except BaseException as error:
+            return report_error(session, error)

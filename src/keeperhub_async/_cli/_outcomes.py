@@ -1,0 +1,113 @@
+"""An outcome as words, as JSON and as an exit code, and the command that follows an Unknown."""
+
+import enum
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Unknown
+
+from ._session import Session
+from ._terminal import Page, Tone
+
+
+class Exit(enum.IntEnum):
+    SUCCEEDED = 0
+    FAILED = 1
+    USAGE = 2
+    UNKNOWN = 3
+
+
+TONES: dict[str, Tone] = {"succeeded": "good", "failed": "bad", "unknown": "warning"}
+
+_ADVICE = {
+    "retry": "This takes it up again, and cannot pay twice:",
+    "wait": "This waits for the verdict:",
+    "resolve": "Look at KeeperHub's dashboard and at the wallet's history in an explorer, then "
+    "record what you found with one of these:",
+    "review": "Look into it, then go on with this:",
+}
+
+
+def exit_code(outcomes: Iterable[Outcome]) -> Exit:
+    """Unknown outranks failed."""
+    return max((Exit[outcome.outcome.upper()] for outcome in outcomes), default=Exit.SUCCEEDED)
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def next_commands(session: Session, unknown: Unknown, again: str | None = None) -> list[str]:
+    """``again`` repeats the command that met it. Several commands are a choice for a person."""
+    task_id, step = unknown.task_id, unknown.next_step
+    if task_id is None:
+        return [session.command("status", "--wait", about=[unknown.execution_id or ""])]
+    if unknown.reason == Reason.TASK_CONFLICT:
+        return [session.command("show", about=[task_id], online=False)]
+    if unknown.reason == Reason.NOT_FOUND and unknown.transfer is None:
+        return [session.command("list", online=False)]
+    if step == "resolve":
+        choices = [("--execution-id", each.execution_id) for each in unknown.candidates]
+        choices += [("--declare", "paid"), ("--declare", "unpaid")]
+        return [session.command("resolve", *choice, about=[task_id]) for choice in choices]
+    if step == "wait":
+        return [session.command("status", "--task-id", task_id, "--wait")]
+    if step == "review":
+        return [again or session.command("status", "--task-id", task_id)]
+    return [again or session.command("resume", about=[task_id])]
+
+
+def as_json(session: Session, outcome: Outcome, again: str | None = None) -> dict[str, Any]:
+    if isinstance(outcome, Unknown):
+        return {**outcome.to_dict(), "next_commands": next_commands(session, outcome, again)}
+    return outcome.to_dict()
+
+
+def show_commands(session: Session, page: Page, commands: Sequence[str]) -> None:
+    for command in commands:
+        page.line(f"  {command}", "strong")
+    if reminder := session.left_out:
+        page.prose(reminder)
+
+
+def show_step(page: Page, step: Step) -> None:
+    if step.kind not in ("started", "finished"):
+        page.prose(step.message, "faint", label=f"  {step.phase:<10}")
+
+
+def show_outcome(session: Session, outcome: Outcome, again: str | None = None) -> None:
+    page, word = session.terminal.out, outcome.outcome
+    page.prose(outcome.message, TONES[word], label=f"{word.capitalize()}. ", hang=False)
+    fields: dict[str, object] = {"Task": outcome.task_id}
+    if not isinstance(outcome, Succeeded):
+        fields |= {"Transfer": outcome.transfer, "Reason": outcome.reason}
+        fields |= {"Detail": outcome.detail, "Request": outcome.request_id}
+    fields |= {"Execution": outcome.execution_id}
+    if outcome.explorer_link:
+        fields["Link"] = outcome.explorer_link
+    else:
+        fields["Hash"] = outcome.transaction_hash
+    page.fields(fields)
+
+    if isinstance(outcome, Succeeded):
+        if outcome.paid_earlier and again:
+            page.prose("Nothing was paid this time.")
+    elif isinstance(outcome, Failed):
+        later = f"after {when(outcome.retry_at)}" if outcome.retry_at else "later"
+        cure = f"The same transfer may work {later}."
+        page.prose(f"No money moved. {'Fix this first.' if outcome.next_step == 'fix' else cure}")
+    else:
+        page.table(
+            ("Candidate", each.execution_id, each.status, when(each.started_at))
+            for each in outcome.candidates
+        )
+        warning = "The money may have moved: never pay it under a new task id."
+        page.prose(f"{warning} {_ADVICE[outcome.next_step]}")
+        show_commands(session, page, next_commands(session, outcome, again))
+
+
+def report(session: Session, outcome: Outcome, again: str | None = None) -> Exit:
+    show_outcome(session, outcome, again)
+    session.terminal.document(as_json(session, outcome, again))
+    return exit_code([outcome])

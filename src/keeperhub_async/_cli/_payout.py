@@ -1,0 +1,231 @@
+"""``payout``."""
+
+import contextlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keeperhub_core import (
+    BatchStopped,
+    Chain,
+    ConfigurationError,
+    Outcome,
+    Reason,
+    Succeeded,
+    TaskConflict,
+    Unknown,
+)
+from keeperhub_core._amounts import plain
+from keeperhub_core._chains import parse_chain
+from keeperhub_core._outcomes import _as_json
+from keeperhub_core._payouts import MAX_BYTES, PayoutFile, PayoutRow, Scheme, read_payouts
+from keeperhub_core._payouts._plan import Plan, counted
+
+from .._archive import Archive
+from ._account import Account
+from ._errors import Refusal, confirm, explain
+from ._outcomes import TONES, Exit, as_json, exit_code, next_commands, show_commands
+from ._payout_run import PayoutRun
+from ._plan import propose
+from ._results import check_results_path, open_results, write_results
+from ._session import Session, client_options
+
+_NOT_SENT = "not_sent"
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--batch", required=True, metavar="NAME", help="Names this payout for ever.")
+@click.option(
+    "--chain",
+    "chain_name",
+    required=True,
+    metavar="CHAIN",
+    help="A name, as base-sepolia, or an id.",
+)
+@click.option("--token", metavar="TOKEN", help="USDC, native or an address, if the file has none.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
+    help="Write each row's outcome to this CSV file.",
+)
+@client_options
+@click.pass_obj
+def payout(
+    session: Session,
+    file: Path,
+    batch: str,
+    chain_name: str,
+    token: str | None,
+    yes: bool,
+    out: Path | None,
+) -> Exit:
+    """Pay every row of a file, once.
+
+    FILE is a CSV with the columns recipient and amount, and perhaps token and reference; Safe's
+    airdrop files and Disperse lists work too. It is checked whole, and the plan is shown before
+    anything is paid.
+
+    Running it again under the same batch name pays only what is still unpaid. A new name pays
+    every row anew, so put the period in it, as in payroll-2027-01.
+    """
+    terminal, chain = session.terminal, parse_chain(chain_name)
+    payouts = _read(file, batch, chain, token)
+    with session.hub() as hub, contextlib.ExitStack() as stack:
+        archive = hub._archive
+        if session.require_chain and chain not in session.nodes:
+            raise ConfigurationError(f"--require-chain is set, but --rpc-url lacks {chain.name}")
+        if out:
+            check_results_path(out, file, archive.journal)
+        _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=False)
+        proposal = propose(batch, payouts.rows, archive, Account(hub, session.deadline))
+        plan, page = proposal.plan, terminal.before_asking(yes)
+        proposal.show(page)
+        due = plan.having("unresolved", "new")
+        if due and not yes:
+            confirm(session, _question(plan), plan=proposal.to_dict())
+        page.line()
+
+        # Emptied now, so that a killed run leaves no earlier results to be taken for its own.
+        results_file = stack.enter_context(open_results(out)) if out else None
+        if due:
+            _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=True)
+        again = session.command(
+            *("payout", "--batch", batch, "--chain", chain.name),
+            *(("--token", token) if token else ()),
+            *(("--out", str(out)) if out else ()),
+            *(("--yes",) if yes else ()),
+            about=[str(file)],
+        )
+        run = PayoutRun(hub, plan)
+        stopped, code = _carry_out(session, run, len(due), again)
+
+        results = [_result(session, row, run, again) for row in payouts.rows]
+        if results_file:
+            try:
+                write_results(results_file, results)
+            except OSError as error:
+                lost = f"The results could not be written to {out}: {error.strerror}."
+                stopped, code, out = f"{stopped or ''} {lost}".strip(), Exit.UNKNOWN, None
+        for row in payouts.rows:
+            _show_trouble(session, row, run.outcomes.get(row.transfer.task_id), again)
+        _show_summary(session, results, out)
+        unfinished = stopped or any(
+            results_row["outcome"] != "succeeded" and planned.state != "edited"
+            for results_row, planned in zip(results, plan.rows, strict=True)
+        )
+        if stopped:
+            terminal.out.prose(stopped, "warning", label="Stopped. ", hang=False)
+        if unfinished:
+            terminal.out.prose("This goes on from here when you are ready, and pays no row twice:")
+            show_commands(session, terminal.out, [again])
+        terminal.document(
+            {
+                "outcome": code.name.lower(),
+                "plan": proposal.to_dict(),
+                "outcomes": results,
+                "stopped": stopped,
+                "next_commands": [again] if unfinished else [],
+            }
+        )
+        return code
+
+
+def _read(file: Path, batch: str, chain: Chain, token: str | None) -> PayoutFile:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigurationError(f"{str(file)!r} cannot be read: {error.strerror}") from None
+    return read_payouts(data, batch=batch, chain=chain, token=token)
+
+
+def _hold_to_scheme(archive: Archive, batch: str, chain: Chain, scheme: Scheme, pin: bool) -> None:
+    began = archive.pin(f"payout:{batch}:{chain.id}", scheme if pin else None)
+    if began not in (None, scheme):
+        had, has, cure = ("without", "one", "Remove it")
+        if began == "reference":
+            had, has, cure = ("with", "none", "Put it back")
+        raise Refusal(
+            "scheme_changed",
+            f"Nothing was sent: batch {batch} began {had} a reference column, and this file has "
+            f"{has}, so every row would be paid again. {cure}; or, if these are other payments, "
+            "give them a batch name of their own.",
+        )
+
+
+def _question(plan: Plan) -> str:
+    parts = [
+        f"{verb} {counted(len(rows), 'row')}"
+        for verb, rows in (("settle", plan.having("unresolved")), ("pay", plan.having("new")))
+        if rows
+    ]
+    despite = f", despite {counted(len(plan.warnings), 'warning')}" if plan.warnings else ""
+    return f"{' and '.join(parts).capitalize()}{despite}?"
+
+
+def _carry_out(session: Session, run: PayoutRun, due: int, again: str) -> tuple[str | None, Exit]:
+    """Why the run stopped, if it did, and its exit code."""
+    try:
+        run.recall_paid()
+        session.way_back = again
+        with session.terminal.progress(due) as advance:
+            run.pay(advance)
+    except TaskConflict:  # Only from recall_paid, before anything is sent.
+        raise
+    except BatchStopped as stop:
+        run.cut_short(stop.outcome.reason)
+        return stop.outcome.message, exit_code(run.outcomes.values())
+    except BaseException as error:
+        kind, message = explain(session, error)
+        run.cut_short(Reason.JOURNAL_UNAVAILABLE if kind == "journal" else kind)
+        return message, Exit.UNKNOWN
+    return None, exit_code(run.outcomes.values())
+
+
+def _result(session: Session, row: PayoutRow, run: PayoutRun, again: str) -> dict[str, Any]:
+    place = {"line": row.line, "reference": row.reference}
+    if (outcome := run.outcomes.get(row.transfer.task_id)) is not None:
+        return {**place, **as_json(session, outcome, again)}
+    return {
+        **place,
+        "outcome": _NOT_SENT,
+        "task_id": row.transfer.task_id,
+        "transfer": _as_json(row.transfer),
+        "message": "The run stopped before this row was paid.",
+    }
+
+
+def _show_trouble(session: Session, row: PayoutRow, outcome: Outcome | None, again: str) -> None:
+    if outcome is None or isinstance(outcome, Succeeded):
+        return
+    page, transfer, word = session.terminal.out, row.transfer, outcome.outcome
+    what = f"{plain(transfer.amount)} {transfer.asset} to {transfer.recipient}"
+    page.prose(what, TONES[word], label=f"Line {row.line} {word}: ")
+    page.prose(outcome.message, label="  ")
+    if outcome.detail:
+        page.prose(outcome.detail, label="  Detail: ")
+    if isinstance(outcome, Unknown):
+        commands = next_commands(session, outcome, again)
+        if len(commands) > 1:
+            page.prose("Look at the wallet's history, then run one of these:", label="  ")
+        if commands != [again]:
+            show_commands(session, page, commands)
+    page.line()
+
+
+def _show_summary(session: Session, results: list[dict[str, Any]], out: Path | None) -> None:
+    tally = Counter(
+        "paid earlier" if result.get("paid_earlier") else result["outcome"] for result in results
+    )
+    words = {"succeeded": "paid", "paid earlier": "paid earlier", "failed": "failed"}
+    words |= {"unknown": "unknown", _NOT_SENT: "not sent"}
+    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in words.items() if tally[key])
+    worst = next((word for word in ("unknown", "failed") if tally[word]), "succeeded")
+    page = session.terminal.out
+    page.prose(f"{counted(len(results), 'row')}: {counts}.", TONES[worst])
+    if out:
+        page.line(f"The results are in {out}")

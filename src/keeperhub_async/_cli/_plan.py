@@ -1,0 +1,133 @@
+"""A payout's plan, with what KeeperHub says of the wallet, as words and as JSON."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any, get_args
+
+import attrs
+
+from keeperhub_core._amounts import plain
+from keeperhub_core._outcomes import _as_json
+from keeperhub_core._payouts import PayoutRow
+from keeperhub_core._payouts._plan import Caution, Plan, RowState, counted, make_plan
+from keeperhub_core._transfer import NATIVE
+from keeperhub_core._wire.account import Balance, DailyCap
+from keeperhub_core._wire.setbacks import Setback
+
+from .._archive import Archive
+from ._account import Account
+from ._doctor import as_text, cap_as_json, cap_in_words
+from ._terminal import Page
+
+_SHOWN = 10
+_WORDS: dict[RowState, str] = {
+    "new": "new",
+    "paid": "already paid",
+    "unresolved": "unresolved",
+    "edited": "edited",
+}
+
+
+@attrs.frozen
+class Proposal:
+    batch: str
+    plan: Plan
+    wallet: str | None
+    cap: DailyCap | None
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [
+            {
+                "line": each.row.line,
+                "reference": each.row.reference,
+                "state": each.state,
+                "transfer": _as_json(each.row.transfer),
+            }
+            for each in self.plan.rows
+        ]
+        totals = [
+            {
+                "token": each.token,
+                "asset": each.asset,
+                "new": plain(each.new),
+                "unresolved": plain(each.unresolved),
+                "balance": as_text(each.balance),
+            }
+            for each in self.plan.totals
+        ]
+        return {
+            "batch": self.batch,
+            "wallet": self.wallet,
+            "rows": rows,
+            "totals": totals,
+            "daily_cap": cap_as_json(self.cap),
+            "warnings": [attrs.asdict(warning) for warning in self.plan.warnings],
+        }
+
+    def show(self, page: Page) -> None:
+        plan, chain = self.plan, self.plan.rows[0].row.transfer.chain
+        counts = ((len(plan.having(state)), _WORDS[state]) for state in get_args(RowState))
+        summary = ", ".join(f"{count:,} {word}" for count, word in counts if count)
+        heading = f"Batch {self.batch} on {chain.name} has {counted(len(plan.rows), 'row')}"
+        page.prose(f"{heading}: {summary}.", "strong")
+        _show_rows(page, "To settle first, and never paid twice", plan.having("unresolved"))
+        _show_rows(page, "To pay", plan.having("new"))
+        if plan.totals:
+            page.line()
+            page.line(f"Totals, from the wallet {self.wallet}" if self.wallet else "Totals")
+        for each in plan.totals:
+            doubtful = f", and up to {plain(each.unresolved)} unresolved" if each.unresolved else ""
+            held = "is not known" if each.balance is None else f"is {plain(each.balance)}"
+            text = f"{plain(each.new)} {each.asset}{doubtful}. The balance {held}."
+            cap = f" Cap: {cap_in_words(self.cap)}" if each.token == NATIVE and self.cap else ""
+            page.prose(text + cap, label="  ")
+        for warning in plan.warnings:
+            page.line()
+            page.prose(warning.message, "warning", label="Warning: ", hang=False)
+            for detail in warning.details[:_SHOWN]:
+                page.prose(detail, label="  - ")
+            _show_rest(page, len(warning.details))
+
+
+def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow]) -> None:
+    if rows:
+        page.line()
+        page.line(title)
+        page.table(
+            (
+                f"line {row.line}",
+                row.transfer.recipient,
+                f"{plain(row.transfer.amount)} {row.transfer.asset}",
+                row.reference or "",
+            )
+            for row in rows[:_SHOWN]
+        )
+        _show_rest(page, len(rows))
+
+
+def _show_rest(page: Page, count: int) -> None:
+    if count > _SHOWN:
+        page.line(f"  and {count - _SHOWN:,} more")
+
+
+def propose(batch: str, rows: Sequence[PayoutRow], archive: Archive, account: Account) -> Proposal:
+    prefix = f"{batch}:"
+    tasks = list(takewhile(lambda t: t.task_id.startswith(prefix), archive.tasks(after=prefix)))
+    plan = make_plan(rows, tasks, (), None)
+    if not plan.totals:
+        return Proposal(batch, plan, None, None)
+
+    wallet = account.wallet()
+    balances: tuple[Balance, ...] | Setback
+    cap: DailyCap | Setback
+    if isinstance(wallet, Setback):
+        balances = cap = wallet
+    else:
+        balances, cap = account.balances(), account.daily_cap()
+    known_cap = None if isinstance(cap, Setback) else cap
+    plan = make_plan(rows, tasks, () if isinstance(balances, Setback) else balances, known_cap)
+    # These figures only inform: each row's own simulation and send decide.
+    if setback := next((each for each in (balances, cap) if isinstance(each, Setback)), None):
+        message = f"The balance or the daily cap could not be checked. {setback.problem.message}"
+        plan = attrs.evolve(plan, warnings=(*plan.warnings, Caution("unchecked", message)))
+    return Proposal(batch, plan, wallet if isinstance(wallet, str) else None, known_cap)

@@ -1,0 +1,102 @@
+"""``sandbox``."""
+
+import contextlib
+import os
+import shlex
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from keeperhub_core import ConfigurationError
+from keeperhub_core._amounts import plain
+from keeperhub_core._chains import find_chain
+from keeperhub_core._errors import shown
+from keeperhub_core._payouts._plan import counted
+from keeperhub_core._transfer import NATIVE, USDC
+
+from ._outcomes import Exit
+from ._session import Session, json_option
+
+if TYPE_CHECKING:
+    from ..testing import Payment
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default a free one."
+)
+@click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="NAME",
+    help="Make the next send go wrong, as with reply_lost; repeat it for the sends after.",
+)
+@json_option
+@click.pass_obj
+def sandbox(session: Session, port: int, faults: Sequence[str]) -> Exit:
+    """Serve a stand-in for KeeperHub, with play money.
+
+    It listens on this machine only, until Ctrl-C, and prints the settings that point other
+    commands and programs at it.
+    """
+    from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
+
+    terminal, server = session.terminal, Sandbox(port=port)
+    for name in faults:
+        try:
+            server.inject(Fault(name.lower().replace("-", "_")))
+        except ValueError:
+            message = f"--fault: {shown(name)} is not a fault; use one of {', '.join(Fault)}"
+            raise ConfigurationError(message) from None
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(server)
+        except OSError as error:
+            why = os.strerror(error.errno or 0)
+            raise ConfigurationError(f"--port: {port} cannot be used ({why}).") from None
+        # The sandbox forgets its payments when it stops, so its journal must too.
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="keeperhub-sandbox-", ignore_cleanup_errors=True)
+        )
+        settings = {
+            "base_url": server.url,
+            "api_key": server.api_key,
+            "journal": os.path.join(folder, "journal.db"),
+        }
+        seen = 0
+        with contextlib.suppress(KeyboardInterrupt):
+            _welcome(session, settings)
+            while True:
+                for payment in server.payments[seen:]:
+                    seen += 1
+                    terminal.err.prose(_in_words(payment), "good", label=f"Payment {seen}: ")
+                time.sleep(0.2)
+        terminal.err.line()
+        terminal.err.line(f"The sandbox made {counted(len(server.payments), 'payment')}.")
+    return Exit.SUCCEEDED
+
+
+def _welcome(session: Session, settings: dict[str, str]) -> None:
+    out, err = session.terminal.out, session.terminal.err
+    err.prose("The sandbox is running. Paste this into another terminal:")
+    err.line()
+    for name, value in settings.items():
+        out.line(f"export KEEPERHUB_{name.upper()}={shlex.quote(value)}", "strong")
+    out.line("unset KEEPERHUB_RPC_URLS", "strong")  # A real node knows nothing of play payments.
+    session.terminal.document(settings)
+    err.line()
+    err.prose(
+        "Its wallet holds 1,000 USDC and 10 of the coin on each chain, under KeeperHub's default "
+        "caps and rate limit. Ctrl-C stops it, and throws that journal away."
+    )
+
+
+def _in_words(payment: "Payment") -> str:
+    chain = find_chain(str(payment.chain_id))
+    names = {NATIVE: chain.coin, chain.usdc: USDC} if chain else {}
+    asset, place = names.get(payment.token) or payment.token, chain.name if chain else "its chain"
+    return f"{plain(payment.amount)} {asset} to {payment.recipient} on {place}"

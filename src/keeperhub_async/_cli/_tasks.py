@@ -1,0 +1,91 @@
+"""``list`` and ``show``, which read the journal alone."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+import click
+
+from keeperhub_core import Task
+from keeperhub_core._amounts import plain
+from keeperhub_core._errors import shown
+from keeperhub_core._outcomes import TaskState
+
+from .._endpoints import parse_base_url
+from ._errors import Refusal
+from ._outcomes import Exit, show_commands, when
+from ._session import Session, journal_options
+from ._terminal import Page
+
+
+def whereabouts(session: Session) -> str:
+    """An empty answer most often means the wrong journal, service or namespace."""
+    namespace = f", namespace {shown(session.namespace)}" if session.namespace else ""
+    return (
+        f"in the journal {session.journal_name} for {parse_base_url(session.base_url)}{namespace}"
+    )
+
+
+def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
+    rows = [
+        (
+            task.state,
+            f"{task.updated_at:%Y-%m-%d}",
+            f"{plain(task.transfer.amount)} {task.transfer.asset}",
+            task.transfer.chain.name,
+            task.task_id,
+        )
+        for task in tasks
+    ]
+    page.table([("STATE", "UPDATED", "AMOUNT", "CHAIN", "TASK"), *rows], indent="")
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice(get_args(TaskState)), help="Only these tasks.")
+@journal_options
+@click.pass_obj
+def list_tasks(session: Session, state: TaskState | None) -> Exit:
+    """List the journal's tasks. It needs no API key."""
+    terminal = session.terminal
+    with session.archive() as archive:
+        tasks = archive.tasks(state)
+        if terminal.json:
+            terminal.document({"tasks": [task.to_dict() for task in tasks]})
+        elif found := list(tasks):
+            show_tasks(terminal.out, found)
+        else:
+            terminal.out.prose(f"No {f'{state} ' if state else ''}tasks {whereabouts(session)}.")
+    return Exit.SUCCEEDED
+
+
+@click.command()
+@click.argument("task_id")
+@journal_options
+@click.pass_obj
+def show(session: Session, task_id: str) -> Exit:
+    """Show one task and its history. It needs no API key."""
+    with session.archive() as archive:
+        task = archive.task(task_id)
+    if task is None:
+        raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(session)}.")
+    page = session.terminal.out
+    page.line(f"{task.task_id} is {task.state}.", "strong")
+    page.fields(
+        {
+            "Amount": f"{plain(task.transfer.amount)} {task.transfer.asset}",
+            "Recipient": task.transfer.recipient,
+            "Chain": task.transfer.chain.name,
+            "Wallet": task.wallet,
+            "Executions": ", ".join(task.execution_ids) or None,
+        }
+    )
+    page.line()
+    page.line("History, in UTC", "strong")
+    for entry in task.history:
+        label = f"  {when(entry.at).removesuffix(' UTC')}  {entry.kind:<11}"
+        page.prose(entry.message, "faint", label=label)
+    if task.state == "unresolved":
+        page.line()
+        page.prose("The money may have moved. This finds out, and never sends:")
+        show_commands(session, page, [session.command("status", "--task-id", task.task_id)])
+    session.terminal.document(task.to_dict())
+    return Exit.SUCCEEDED

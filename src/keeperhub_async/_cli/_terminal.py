@@ -1,0 +1,168 @@
+"""All that the commands print or ask. No text is ever read as markup."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, TextIO
+
+import click
+
+Tone = Literal["good", "bad", "warning", "strong", "faint"] | None
+
+_STYLES: Mapping[Tone, Mapping[str, Any]] = {
+    "good": {"fg": "green", "bold": True},
+    "bad": {"fg": "red", "bold": True},
+    "warning": {"fg": "yellow", "bold": True},
+    "strong": {"bold": True},
+    "faint": {"dim": True},
+}
+_WIDEST = 100
+
+
+def printable(text: str) -> str:
+    """Others' text must not move the cursor, or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+class Page:
+    """A stream, or None for silence. A reader that goes away changes no payment or exit code."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self.is_terminal = _is_terminal(stream)
+        self._stream = stream
+        self._coloured = (
+            self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+
+    def write(self, text: str) -> None:
+        if (stream := self._stream) is None:
+            return
+        try:
+            encoding = stream.encoding or "utf-8"
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
+        except OSError:
+            self._stream = None
+            # Python flushes again as it exits, and would then change the exit code.
+            with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+
+    def line(self, text: str = "", tone: Tone = None) -> None:
+        """Text that is never wrapped, such as a command."""
+        self.write(self._styled(printable(text), tone) + "\n")
+
+    def prose(self, text: str, tone: Tone = None, *, label: str = "", hang: bool = True) -> None:
+        """Sentences, wrapped between words at a terminal. A label takes the tone, if given."""
+        text, label = printable(text), printable(label)
+        lines = [label + text]
+        if self.is_terminal and text.strip():
+            lines = textwrap.wrap(
+                text,
+                min(shutil.get_terminal_size().columns, _WIDEST) - 1,
+                initial_indent=label,
+                subsequent_indent=" " * len(label) * hang,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        whole = "\n".join(lines)
+        end = len(label) if label.strip() else len(whole)
+        self.write(self._styled(whole[:end], tone) + whole[end:] + "\n")
+
+    def table(self, rows: Iterable[Iterable[object]], indent: str = "  ") -> None:
+        """Aligned columns, of which none is cut or wrapped."""
+        cells = [[printable(str(cell)) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            self.line((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+    def fields(self, fields: Mapping[str, object]) -> None:
+        self.table((name, value) for name, value in fields.items() if value is not None)
+
+    def _styled(self, text: str, tone: Tone) -> str:
+        return click.style(text, **_STYLES[tone]) if tone and self._coloured else text
+
+
+class Terminal:
+    """``out`` has the result in words, unless it is wanted as JSON; ``err`` has the rest."""
+
+    def __init__(self, *, json: bool) -> None:
+        self.json = json
+        self.err = Page(sys.stderr)
+        self._stdout = Page(sys.stdout)
+        self._documented = False
+
+    @property
+    def out(self) -> Page:
+        return Page(None) if self.json else self._stdout
+
+    @property
+    def can_ask(self) -> bool:
+        return _is_terminal(sys.stdin) and self.err.is_terminal
+
+    def before_asking(self, yes: bool) -> Page:
+        """Where to show what a person is about to confirm, so that they see it."""
+        unseen = self.json or (not yes and self.can_ask and not self._stdout.is_terminal)
+        return self.err if unseen else self._stdout
+
+    def document(self, fields: Mapping[str, object]) -> None:
+        if self.json and not self._documented:
+            text = json.dumps(fields, indent=2)
+            self._documented = True
+            self._stdout.write(text + "\n")
+
+    def ask(self, question: str) -> str:
+        """The answer, which is empty after Ctrl-C or Ctrl-D."""
+        answer = ""
+        with contextlib.suppress(KeyboardInterrupt, UnicodeError):
+            self.err.write(f"\n{question} ")
+            answer = sys.stdin.readline()
+        if not answer.endswith("\n"):
+            self.err.line()
+            return ""
+        return answer.strip()
+
+    @contextlib.contextmanager
+    def progress(self, total: int) -> Iterator[Callable[[str, str], None]]:
+        """Gives a function to call with each task's id and outcome: a bar, or a line for logs."""
+        tally: dict[str, int] = {}
+        show_bar = self.err.is_terminal and total > 0
+        with _bar(total) if show_bar else contextlib.nullcontext() as bar:
+
+            def advance(task_id: str, outcome: str) -> None:
+                tally[outcome] = tally.get(outcome, 0) + 1
+                if bar:
+                    bar(", ".join(f"{count} {word}" for word, count in tally.items()))
+                else:
+                    self.err.line(f"{sum(tally.values())}/{total} {outcome} {task_id}")
+
+            yield advance
+
+
+@contextlib.contextmanager
+def _bar(total: int) -> Iterator[Callable[[str], None]]:
+    from rich import console, progress  # Slow to import, and most commands draw no bar.
+
+    bar = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.BarColumn(bar_width=20),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        speed_estimate_period=300,  # The rate limit lets payments through in bursts.
+    )
+    task = bar.add_task("", total=total)
+    with bar:
+        yield lambda words: bar.update(task, advance=1, description=words)
