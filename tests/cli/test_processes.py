@@ -57,7 +57,7 @@ def test_closed_pipes_change_neither_the_payment_nor_the_exit_code(sandbox):
 
 
 def test_the_sandbox_command_serves_with_a_journal_of_its_own(cli, monkeypatch, tmp_path):
-    with child("sandbox --fault reply-lost") as process:
+    with child("sandbox --fault reply_lost") as process:
         for _ in range(3):
             monkeypatch.setenv(*process.stdout.readline().split()[1].split("="))
         paid = cli(PAY)

@@ -9,6 +9,7 @@ import click
 from keeperhub_core import ConfigurationError, JournalError
 from keeperhub_core._amounts import plain
 from keeperhub_core._payouts._plan import counted
+from keeperhub_core._transfer import NATIVE, USDC
 from keeperhub_core._wire.account import DEFAULT_TRANSFER_CAP, Balance, DailyCap
 from keeperhub_core._wire.setbacks import Setback
 from keeperhub_core.machine import UseJournal
@@ -80,7 +81,7 @@ class _Examination:
             self.note("wallet", "problem", "The organisation has none; create one in KeeperHub.")
         else:
             self.wallet = wallet
-            self.note("wallet", "ok", f"{wallet} pays: fund it.")
+            self.note("wallet", "ok", f"{wallet} is the one to fund.")
             self._check_balances(account)
         cap = account.daily_cap()
         if isinstance(cap, Setback):
@@ -115,7 +116,8 @@ class _Examination:
         for each in self.balances:
             if each.amount != 0:
                 amount = as_text(each.amount) or "unreadable"
-                by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}")
+                twin = " (native)" if (each.token, each.asset) == (NATIVE, USDC) else ""
+                by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}{twin}")
         if by_chain:
             page = self.session.terminal.out
             page.line()

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Unknown
+from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
+from keeperhub_core._amounts import plain
 
 from ._session import Session
 from ._terminal import Page, Tone
@@ -34,8 +35,17 @@ def exit_code(outcomes: Iterable[Outcome]) -> Exit:
     return max((Exit[outcome.outcome.upper()] for outcome in outcomes), default=Exit.SUCCEEDED)
 
 
-def when(moment: datetime) -> str:
+def _when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def amount_of(transfer: Transfer) -> str:
+    return f"{plain(transfer.amount)} {transfer.asset}"
+
+
+def transfer_fields(transfer: Transfer) -> dict[str, object]:
+    amount = f"{amount_of(transfer)} on {transfer.chain.name}"
+    return {"Amount": amount, "Recipient": transfer.recipient}
 
 
 def next_commands(session: Session, unknown: Unknown, again: str | None = None) -> list[str]:
@@ -81,8 +91,9 @@ def show_outcome(session: Session, outcome: Outcome, again: str | None = None) -
     page.prose(outcome.message, TONES[word], label=f"{word.capitalize()}. ", hang=False)
     fields: dict[str, object] = {"Task": outcome.task_id}
     if not isinstance(outcome, Succeeded):
-        fields |= {"Transfer": outcome.transfer, "Reason": outcome.reason}
-        fields |= {"Detail": outcome.detail, "Request": outcome.request_id}
+        fields |= transfer_fields(outcome.transfer) if outcome.transfer else {}
+        fields |= {"Reason": outcome.reason, "Detail": outcome.detail}
+        fields |= {"Request": outcome.request_id}
     fields |= {"Execution": outcome.execution_id}
     if outcome.explorer_link:
         fields["Link"] = outcome.explorer_link
@@ -94,12 +105,12 @@ def show_outcome(session: Session, outcome: Outcome, again: str | None = None) -
         if outcome.paid_earlier and again:
             page.prose("Nothing was paid this time.")
     elif isinstance(outcome, Failed):
-        later = f"after {when(outcome.retry_at)}" if outcome.retry_at else "later"
+        later = f"after {_when(outcome.retry_at)}" if outcome.retry_at else "later"
         cure = f"The same transfer may work {later}."
         page.prose(f"No money moved. {'Fix this first.' if outcome.next_step == 'fix' else cure}")
     else:
         page.table(
-            ("Candidate", each.execution_id, each.status, when(each.started_at))
+            ("Candidate", each.execution_id, each.status, _when(each.started_at))
             for each in outcome.candidates
         )
         warning = "The money may have moved: never pay it under a new task id."

@@ -17,7 +17,6 @@ from keeperhub_core import (
     TaskConflict,
     Unknown,
 )
-from keeperhub_core._amounts import plain
 from keeperhub_core._chains import parse_chain
 from keeperhub_core._outcomes import _as_json
 from keeperhub_core._payouts import MAX_BYTES, PayoutFile, PayoutRow, Scheme, read_payouts
@@ -26,7 +25,7 @@ from keeperhub_core._payouts._plan import Plan, counted
 from .._archive import Archive
 from ._account import Account
 from ._errors import Refusal, confirm, explain
-from ._outcomes import TONES, Exit, as_json, exit_code, next_commands, show_commands
+from ._outcomes import TONES, Exit, amount_of, as_json, exit_code, next_commands, show_commands
 from ._payout_run import PayoutRun
 from ._plan import propose
 from ._results import check_results_path, open_results, write_results
@@ -96,9 +95,9 @@ def payout(
         again = session.command(
             *("payout", "--batch", batch, "--chain", chain.name),
             *(("--token", token) if token else ()),
-            *(("--out", str(out)) if out else ()),
+            *(("--out", str(out.absolute())) if out else ()),
             *(("--yes",) if yes else ()),
-            about=[str(file)],
+            about=[str(file.absolute())],
         )
         run = PayoutRun(hub, plan)
         stopped, code = _carry_out(session, run, len(due), again)
@@ -114,8 +113,8 @@ def payout(
             _show_trouble(session, row, run.outcomes.get(row.transfer.task_id), again)
         _show_summary(session, results, out)
         unfinished = stopped or any(
-            results_row["outcome"] != "succeeded" and planned.state != "edited"
-            for results_row, planned in zip(results, plan.rows, strict=True)
+            result["outcome"] != "succeeded" and planned.state != "edited"
+            for result, planned in zip(results, plan.rows, strict=True)
         )
         if stopped:
             terminal.out.prose(stopped, "warning", label="Stopped. ", hang=False)
@@ -152,8 +151,8 @@ def _hold_to_scheme(archive: Archive, batch: str, chain: Chain, scheme: Scheme, 
         raise Refusal(
             "scheme_changed",
             f"Nothing was sent: batch {batch} began {had} a reference column, and this file has "
-            f"{has}, so every row would be paid again. {cure}; or, if these are other payments, "
-            "give them a batch name of their own.",
+            f"{has}, so every row would be paid again. {cure}; or, if none of these payments "
+            "was made, use a new batch name.",
         )
 
 
@@ -203,7 +202,7 @@ def _show_trouble(session: Session, row: PayoutRow, outcome: Outcome | None, aga
     if outcome is None or isinstance(outcome, Succeeded):
         return
     page, transfer, word = session.terminal.out, row.transfer, outcome.outcome
-    what = f"{plain(transfer.amount)} {transfer.asset} to {transfer.recipient}"
+    what = f"{amount_of(transfer)} to {transfer.recipient}"
     page.prose(what, TONES[word], label=f"Line {row.line} {word}: ")
     page.prose(outcome.message, label="  ")
     if outcome.detail:

@@ -17,9 +17,11 @@ from keeperhub_core._wire.setbacks import Setback
 from .._archive import Archive
 from ._account import Account
 from ._doctor import as_text, cap_as_json, cap_in_words
+from ._outcomes import amount_of
 from ._terminal import Page
 
 _SHOWN = 10
+_PER_MINUTE = 20  # Sixty requests, at three to a payment.
 _WORDS: dict[RowState, str] = {
     "new": "new",
     "paid": "already paid",
@@ -81,6 +83,10 @@ class Proposal:
             text = f"{plain(each.new)} {each.asset}{doubtful}. The balance {held}."
             cap = f" Cap: {cap_in_words(self.cap)}" if each.token == NATIVE and self.cap else ""
             page.prose(text + cap, label="  ")
+        if (due := len(plan.having("new"))) > _PER_MINUTE:
+            page.line()
+            minutes = counted((due - 1) // _PER_MINUTE, "minute")
+            page.prose(f"At KeeperHub's usual rate limit, this takes {minutes} or more.")
         for warning in plan.warnings:
             page.line()
             page.prose(warning.message, "warning", label="Warning: ", hang=False)
@@ -97,7 +103,7 @@ def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow]) -> None:
             (
                 f"line {row.line}",
                 row.transfer.recipient,
-                f"{plain(row.transfer.amount)} {row.transfer.asset}",
+                amount_of(row.transfer),
                 row.reference or "",
             )
             for row in rows[:_SHOWN]

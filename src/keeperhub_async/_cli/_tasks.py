@@ -1,18 +1,18 @@
 """``list`` and ``show``, which read the journal alone."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import get_args
 
 import click
 
 from keeperhub_core import Task
-from keeperhub_core._amounts import plain
 from keeperhub_core._errors import shown
 from keeperhub_core._outcomes import TaskState
 
 from .._endpoints import parse_base_url
 from ._errors import Refusal
-from ._outcomes import Exit, show_commands, when
+from ._outcomes import Exit, amount_of, show_commands, transfer_fields
 from ._session import Session, journal_options
 from ._terminal import Page
 
@@ -30,7 +30,7 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
         (
             task.state,
             f"{task.updated_at:%Y-%m-%d}",
-            f"{plain(task.transfer.amount)} {task.transfer.asset}",
+            amount_of(task.transfer),
             task.transfer.chain.name,
             task.task_id,
         )
@@ -71,18 +71,16 @@ def show(session: Session, task_id: str) -> Exit:
     page.line(f"{task.task_id} is {task.state}.", "strong")
     page.fields(
         {
-            "Amount": f"{plain(task.transfer.amount)} {task.transfer.asset}",
-            "Recipient": task.transfer.recipient,
-            "Chain": task.transfer.chain.name,
+            **transfer_fields(task.transfer),
             "Wallet": task.wallet,
             "Executions": ", ".join(task.execution_ids) or None,
         }
     )
-    page.line()
-    page.line("History, in UTC", "strong")
-    for entry in task.history:
-        label = f"  {when(entry.at).removesuffix(' UTC')}  {entry.kind:<11}"
-        page.prose(entry.message, "faint", label=label)
+    for day, entries in groupby(task.history, lambda entry: entry.at.date()):
+        page.line()
+        page.line(f"{day}, UTC", "strong")
+        for entry in entries:
+            page.prose(entry.message, "faint", label=f"  {entry.at:%H:%M:%S}  {entry.kind:<11}")
     if task.state == "unresolved":
         page.line()
         page.prose("The money may have moved. This finds out, and never sends:")

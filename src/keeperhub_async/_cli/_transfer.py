@@ -31,7 +31,7 @@ def transfer(
     payment, and never makes a second.
     """
     work = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
-    with session.hub(partial(show_step, session.terminal.err)) as hub:
+    with session.hub(None if dry_run else partial(show_step, session.terminal.err)) as hub:
         if dry_run:
             return _report_simulation(session, hub.simulate(work))
         again = session.command(
@@ -59,7 +59,7 @@ def transfer(
 def _report_simulation(session: Session, simulation: Simulation) -> Exit:
     page, fields = session.terminal.out, simulation.to_dict()
     if simulation.passed:
-        page.prose(simulation.message, "good", label="Passed. ", hang=False)
+        page.prose(simulation.message, "good")
         page.fields({"Wallet": simulation.wallet, "Gas": simulation.gas_estimate})
         page.prose("Nothing was sent. A dry run checks neither gas money nor the daily cap.")
         code = Exit.SUCCEEDED
