@@ -2,7 +2,8 @@
 
     python -m tests.journals.freeze tests/journals/format_2
 
-Run it once for each new format. A folder that a release has shipped with is never made again.
+Run it once for each new format. Until that format is released, its folder may be removed and made
+again, as when a field is added; after that, never.
 """
 
 import contextlib
@@ -96,14 +97,16 @@ def _live(sandbox, path):
     pay("failed-reverted", Fault.REVERT)
     pay("failed-duplicate", limits=Limits(duplicate_window=3600))
     pay("failed-key-held", Fault.UNCONFIRMED_THEN_REVERT)
-    pay("failed-by-decision", Fault.REQUEST_LOST)
+    pay(invoice("failed-by-decision", amount="3"), Fault.REQUEST_LOST)
+    pay(invoice("failed-disowned", amount="4"), Fault.FAILED_NO_HASH_BUT_LANDED)
     pay("unresolved-suspected", Fault.CRASH_BEFORE_KEY_STORED)
     pay("unresolved-suspected")
-    sandbox.advance(700)
+    sandbox.advance(3700)
     pay("unresolved-suspected")
     pay("failed-key-held")
     pay("failed-key-held")
     resolve("failed-by-decision", declare="unpaid")
+    resolve("failed-disowned", declare="unpaid")
 
     pay("unresolved-disputed", **_node(sandbox, status=0))
     pay("unresolved-blocked", Fault.CONFLICT)
@@ -113,8 +116,8 @@ def _live(sandbox, path):
     pay("unresolved-reply-lost", Fault.REPLY_LOST)
 
     with contextlib.closing(SQLiteJournal(path)) as journal:
-        journal.pin(sandbox.url, "batch:january", "reference", timeout=30)
-        journal.pin(f"{sandbox.url} team", "batch:january", "recipient", timeout=30)
+        journal.pin(sandbox.url, "payout:january:84532", "reference", timeout=30)
+        journal.pin(f"{sandbox.url} team", "payout:january:84532", "recipient", timeout=30)
 
 
 def _sqlite_and_rows():

@@ -75,13 +75,13 @@ def hub(sandbox, journal):
 
 def test_every_task_execution_and_pin_is_found(hub, journal, sandbox):
     assert [task.task_id for task in hub.list()] == TASK_IDS
-    for state, count in {"paid": 6, "failed": 6, "unresolved": 7}.items():
+    for state, count in {"paid": 6, "failed": 7, "unresolved": 7}.items():
         found = [(task.task_id.split("-")[0], task.state) for task in hub.list(state)]
         assert found == [(state, state)] * count
     owners = {each: task.task_id for task in hub.list() for each in task.execution_ids}
     assert use(journal, scope=sandbox.url, execution_ids=tuple(owners)).owners == owners != {}
     for scope, value in {sandbox.url: "reference", f"{sandbox.url} team": "recipient"}.items():
-        assert journal.pin(scope, "batch:january", "other", timeout=PATIENCE) == value
+        assert journal.pin(scope, "payout:january:84532", "other", timeout=PATIENCE) == value
 
 
 def test_paid_tasks_answer_with_no_request(hub, journal, sandbox):
@@ -131,7 +131,7 @@ def test_a_failed_task_is_paid_within_what_the_others_left_of_the_budget(hub, sa
 
 def test_decoding_and_encoding_lose_nothing():
     rows = frozen("SELECT * FROM keeperhub_tasks")
-    assert len(rows) == 20
+    assert len(rows) == 21
     for _, *summary, amount, document in rows:
         row = encode(decode(document))
         assert json.loads(row.document) == json.loads(document)
@@ -157,7 +157,7 @@ def fields_in_use(value, stored):
 
 
 def test_every_field_is_in_use():
-    # A new field needs a new format, since older releases would drop it when they write.
+    # After a release a new field needs a new format, since that release would drop it. See freeze.
     used = {field for each in DOCUMENTS for field in fields_in_use(decode(each), json.loads(each))}
     assert used == stored_fields()
 
