@@ -72,6 +72,8 @@ def explain(session: Session, error: BaseException) -> tuple[str, str]:
         if session.terminal.err.is_terminal:
             session.terminal.err.line()  # After the echoed ^C.
         return "interrupted", "The command was interrupted."
+    if isinstance(error, BrokenPipeError):  # From click's own output, such as --help.
+        return "interrupted", "The output was closed."
     if isinstance(error, click.ClickException):
         return "usage", _ANY_SECRET.sub("(hidden)", error.format_message())
     if isinstance(error, KeeperHubError):

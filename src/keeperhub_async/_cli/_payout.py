@@ -1,9 +1,7 @@
 """``payout``."""
 
 import contextlib
-from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -11,27 +9,22 @@ from keeperhub_core import (
     BatchStopped,
     Chain,
     ConfigurationError,
-    Outcome,
     Reason,
-    Succeeded,
     TaskConflict,
-    Unknown,
 )
 from keeperhub_core._chains import parse_chain
-from keeperhub_core._outcomes import _as_json
-from keeperhub_core._payouts import MAX_BYTES, PayoutFile, PayoutRow, Scheme, read_payouts
+from keeperhub_core._payouts import MAX_BYTES, PayoutFile, Scheme, read_payouts
 from keeperhub_core._payouts._plan import Plan, counted
 
 from .._archive import Archive
 from ._account import Account
 from ._errors import Refusal, confirm, explain
-from ._outcomes import TONES, Exit, amount_of, as_json, exit_code, next_commands, show_commands
+from ._outcomes import Exit, exit_code
+from ._payout_report import results_of, show_run
 from ._payout_run import PayoutRun
 from ._plan import propose
 from ._results import check_results_path, open_results, write_results
 from ._session import Session, client_options
-
-_NOT_SENT = "not_sent"
 
 
 @click.command()
@@ -102,32 +95,21 @@ def payout(
         run = PayoutRun(hub, plan)
         stopped, code = _carry_out(session, run, len(due), again)
 
-        results = [_result(session, row, run, again) for row in payouts.rows]
+        results = results_of(session, run, again)
         if results_file:
             try:
                 write_results(results_file, results)
             except OSError as error:
                 lost = f"The results could not be written to {out}: {error.strerror}."
                 stopped, code, out = f"{stopped or ''} {lost}".strip(), Exit.UNKNOWN, None
-        for row in payouts.rows:
-            _show_trouble(session, row, run.outcomes.get(row.transfer.task_id), again)
-        _show_summary(session, results, out)
-        unfinished = stopped or any(
-            result["outcome"] != "succeeded" and planned.state != "edited"
-            for result, planned in zip(results, plan.rows, strict=True)
-        )
-        if stopped:
-            terminal.out.prose(stopped, "warning", label="Stopped. ", hang=False)
-        if unfinished:
-            terminal.out.prose("This goes on from here when you are ready, and pays no row twice:")
-            show_commands(session, terminal.out, [again])
+        show_run(session, run, again, stopped, out)
         terminal.document(
             {
                 "outcome": code.name.lower(),
                 "plan": proposal.to_dict(),
                 "outcomes": results,
                 "stopped": stopped,
-                "next_commands": [again] if unfinished else [],
+                "next_commands": [again] if stopped or run.has_work_left else [],
             }
         )
         return code
@@ -183,48 +165,3 @@ def _carry_out(session: Session, run: PayoutRun, due: int, again: str) -> tuple[
         run.cut_short(Reason.JOURNAL_UNAVAILABLE if kind == "journal" else kind)
         return message, Exit.UNKNOWN
     return None, exit_code(run.outcomes.values())
-
-
-def _result(session: Session, row: PayoutRow, run: PayoutRun, again: str) -> dict[str, Any]:
-    place = {"line": row.line, "reference": row.reference}
-    if (outcome := run.outcomes.get(row.transfer.task_id)) is not None:
-        return {**place, **as_json(session, outcome, again)}
-    return {
-        **place,
-        "outcome": _NOT_SENT,
-        "task_id": row.transfer.task_id,
-        "transfer": _as_json(row.transfer),
-        "message": "The run stopped before this row was paid.",
-    }
-
-
-def _show_trouble(session: Session, row: PayoutRow, outcome: Outcome | None, again: str) -> None:
-    if outcome is None or isinstance(outcome, Succeeded):
-        return
-    page, transfer, word = session.terminal.out, row.transfer, outcome.outcome
-    what = f"{amount_of(transfer)} to {transfer.recipient}"
-    page.prose(what, TONES[word], label=f"Line {row.line} {word}: ")
-    page.prose(outcome.message, label="  ")
-    if outcome.detail:
-        page.prose(outcome.detail, label="  Detail: ")
-    if isinstance(outcome, Unknown):
-        commands = next_commands(session, outcome, again)
-        if len(commands) > 1:
-            page.prose("Look at the wallet's history, then run one of these:", label="  ")
-        if commands != [again]:
-            show_commands(session, page, commands)
-    page.line()
-
-
-def _show_summary(session: Session, results: list[dict[str, Any]], out: Path | None) -> None:
-    tally = Counter(
-        "paid earlier" if result.get("paid_earlier") else result["outcome"] for result in results
-    )
-    words = {"succeeded": "paid", "paid earlier": "paid earlier", "failed": "failed"}
-    words |= {"unknown": "unknown", _NOT_SENT: "not sent"}
-    counts = ", ".join(f"{tally[key]:,} {word}" for key, word in words.items() if tally[key])
-    worst = next((word for word in ("unknown", "failed") if tally[word]), "succeeded")
-    page = session.terminal.out
-    page.prose(f"{counted(len(results), 'row')}: {counts}.", TONES[worst])
-    if out:
-        page.line(f"The results are in {out}")

@@ -8,6 +8,7 @@ from keeperhub_core import (
     JournalError,
     Outcome,
     Reason,
+    Succeeded,
     Task,
     Transfer,
     Unknown,
@@ -37,13 +38,22 @@ class PayoutRun:
             if each.task and each.state == "edited"
         }
         """By task id. A row that has none was not sent."""
+        self.plan = plan
         self._hub = hub
-        self._plan = plan
         self._begun: list[Transfer] = []
+
+    @property
+    def has_work_left(self) -> bool:
+        """Whether running the same file again could do more."""
+        rows = self.plan.having("new", "unresolved")
+        return not all(isinstance(self.outcome_of(row), Succeeded) for row in rows)
+
+    def outcome_of(self, row: PayoutRow) -> Outcome | None:
+        return self.outcomes.get(row.transfer.task_id)
 
     def recall_paid(self) -> None:
         """From the journal. It raises, with nothing sent, if another wallet paid them."""
-        for row in self._plan.having("paid"):
+        for row in self.plan.having("paid"):
             task_id = row.transfer.task_id
             outcome = self.outcomes[task_id] = self._hub.status(task_id=task_id)
             if isinstance(outcome, Unknown):  # A new key, whose wallet cannot be read.
@@ -51,7 +61,7 @@ class PayoutRun:
 
     def pay(self, advance: Callable[[str, str], None]) -> None:
         # An open send's protection runs out with time, so it must not queue behind new rows.
-        for rows in (self._plan.having("unresolved"), self._plan.having("new")):
+        for rows in (self.plan.having("unresolved"), self.plan.having("new")):
             with contextlib.closing(self._hub.transfer_many(self._feed(rows))) as outcomes:
                 for outcome in outcomes:
                     assert outcome.task_id
@@ -65,7 +75,7 @@ class PayoutRun:
 
     def cut_short(self, reason: str) -> None:
         """No row that may be paid is left looking unsent."""
-        doubtful = [row.transfer for row in self._plan.having("paid", "unresolved")]
+        doubtful = [row.transfer for row in self.plan.having("paid", "unresolved")]
         doubtful += [each for each in self._begun if self._may_be_sent(each)]
         for transfer in doubtful:
             unknown = Unknown(

@@ -69,6 +69,8 @@ class Session:
 
     def hub(self, on_step: Callable[[Step], object] | None = None) -> KeeperHub:
         def hear(step: Step) -> None:
+            if step.kind == "waiting":
+                self.terminal.waiting(step.message)
             if step.kind == "journal_failed":
                 self.terminal.err.prose(step.message, "warning", label="Warning: ")
             elif on_step:

@@ -100,6 +100,7 @@ class Terminal:
         self.err = Page(sys.stderr)
         self._stdout = Page(sys.stdout)
         self._documented = False
+        self._bar: Callable[[int, str], None] | None = None
 
     @property
     def out(self) -> Page:
@@ -137,32 +138,36 @@ class Terminal:
         tally: dict[str, int] = {}
         show_bar = self.err.is_terminal and total > 0
         with _bar(total) if show_bar else contextlib.nullcontext() as bar:
+            self._bar = bar
 
             def advance(task_id: str, outcome: str) -> None:
                 tally[outcome] = tally.get(outcome, 0) + 1
                 if bar:
-                    bar(", ".join(f"{count} {word}" for word, count in tally.items()))
+                    bar(1, ", ".join(f"{count} {word}" for word, count in tally.items()))
                 else:
                     self.err.line(f"{sum(tally.values())}/{total} {outcome} {task_id}")
 
             yield advance
 
+    def waiting(self, why: str) -> None:
+        """The rate limit can hold a bar still for most of a minute."""
+        if self._bar:
+            self._bar(0, why)
+
 
 @contextlib.contextmanager
-def _bar(total: int) -> Iterator[Callable[[str], None]]:
+def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
     from rich import console, progress  # Slow to import, and most commands draw no bar.
 
     bar = progress.Progress(
         progress.SpinnerColumn(),
-        progress.BarColumn(bar_width=20),
+        progress.BarColumn(bar_width=16),
         progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
         progress.TextColumn("{task.description}", markup=False),
         console=console.Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        speed_estimate_period=300,  # The rate limit lets payments through in bursts.
     )
     task = bar.add_task("", total=total)
     with bar:
-        yield lambda words: bar.update(task, advance=1, description=words)
+        yield lambda done, words: bar.update(task, advance=done, description=words)

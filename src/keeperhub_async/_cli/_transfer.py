@@ -99,4 +99,5 @@ def status(session: Session, execution_id: str | None, task_id: str | None, wait
     if (execution_id is None) == (task_id is None):
         raise click.UsageError("Give either an EXECUTION_ID or --task-id.")
     with session.hub(partial(show_step, session.terminal.err) if wait else None) as hub:
-        return report(session, hub.status(execution_id, task_id=task_id, wait=wait))
+        outcome = hub.status(execution_id=execution_id, task_id=task_id, wait=wait)
+        return report(session, outcome)
