@@ -114,15 +114,19 @@ class _Examination:
     def show_balances(self) -> None:
         by_chain: dict[str, list[str]] = {}
         for each in self.balances:
-            if each.amount != 0:
-                amount = as_text(each.amount) or "unreadable"
+            if each.amount:
+                amount = plain(each.amount)
                 twin = " (native)" if (each.token, each.asset) == (NATIVE, USDC) else ""
                 by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}{twin}")
+        unread = sorted({each.chain.name for each in self.balances if each.amount is None})
+        page = self.session.terminal.out
         if by_chain:
-            page = self.session.terminal.out
             page.line()
             page.line("Balances", "strong")
             page.table((name, ", ".join(held)) for name, held in sorted(by_chain.items()))
+        if unread:
+            page.line()
+            page.prose(f"KeeperHub could not read every balance on {', '.join(unread)}.")
 
 
 @click.command()
