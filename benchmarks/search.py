@@ -5,6 +5,7 @@ import sys
 import time
 from collections import Counter
 
+from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import LEAST, NARROW, WIDE
 from tests.evidence.schedules import USUAL, Bounds, search
 
@@ -16,7 +17,14 @@ SEARCHES = {
     "two-narrow": Bounds(alphabet=NARROW, faults=2, callers=2),
     "two-deep": Bounds(alphabet=LEAST, faults=4, callers=2, joins_at=("send",)),
     "two-orders": Bounds(
-        alphabet=LEAST, faults=1, callers=2, every_order=True, settings={"send_time": 0}
+        alphabet=LEAST, faults=1, callers=2, every_order=True, settings={"send_time": 2}
+    ),
+    "two-instant": Bounds(
+        alphabet={"send": [Fault.REPLY_LOST]},
+        faults=1,
+        callers=2,
+        every_order=True,
+        settings={"send_time": 0},
     ),
 }
 

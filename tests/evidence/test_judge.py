@@ -77,7 +77,7 @@ BUGS = {
     ),
     "a refusal closes a send that is running": (
         REFUSAL_CLOSES_ALL,
-        {"send": [Fault.UNAUTHORIZED], "execution": [Fault.SLOW]},
+        {"send": [Fault.GATEWAY_TIMEOUT, Fault.UNAUTHORIZED], "execution": [Fault.SLOW]},
         "failed means unpaid: an execution was in flight",
     ),
     "a refusal closes a send that is late": (
@@ -107,7 +107,7 @@ BUGS = {
 @pytest.mark.parametrize(("bug", "alphabet", "expected"), BUGS.values(), ids=BUGS)
 def test_the_search_finds_a_planted_bug(monkeypatch, bug, alphabet, expected):
     def violations():
-        runs = search(Bounds(alphabet=alphabet, faults=2))
+        runs = search(Bounds(alphabet=alphabet, faults=max(2, sum(map(len, alphabet.values())))))
         return (str(run.violation) for run in runs if run.violation)
 
     assert list(violations()) == []

@@ -216,7 +216,10 @@ class World:
         client.wakes_at = max(self.now, client.wakes_at) + seconds
         for call in self.running:
             if call.client is client:
-                call.ends_by = max(call.ends_by, client.monotonic)
+                unbegun = call.at == "start"
+                call.ends_by = (
+                    call.ends_by + seconds if unbegun else max(call.ends_by, client.monotonic)
+                )
 
     def shift_clock(self, client, seconds):
         if seconds > 0 or self._may_disturb_clock(client, "set back"):
@@ -402,16 +405,17 @@ class World:
         for task in self.tasks:
             excuse = self.judge.why_unknowable(task.task_id)
             # A call ends at its first definite failure, which may leave an overlapping send open.
-            known = self._ask(client, task) or (not excuse and self._ask(client, task))
+            deadlines = [self.policy.deadline] if excuse else [Policy().deadline] * 2
+            known = any(self._ask(client, task, deadline) for deadline in deadlines)
             if not (known or excuse):
                 raise Violation("becomes known", f"{task.task_id}: {self.calls[-1].outcome}")
             fates[task.task_id] = "known" if known else excuse
         self.wait(_CALM)
         return fates
 
-    def _ask(self, client, task):
+    def _ask(self, client, task, deadline):
         row = next((row for row in self.shelf if row.summary.task_id == task.task_id), None)
         if row and row.summary.amount != task.amount:
             task = read_task(row.document).transfer
-        outcome = self.finish(self.start(client, transfer=task))
+        outcome = self.finish(self.start(client, transfer=task, deadline=deadline))
         return isinstance(outcome, Succeeded | Failed)

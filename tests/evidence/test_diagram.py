@@ -1,0 +1,24 @@
+"""The diagram in docs/lifecycle.md has exactly the arrows that real runs take."""
+
+import itertools
+import re
+from pathlib import Path
+
+from keeperhub_core import Phase
+from tests.evidence.alphabets import WIDE
+from tests.evidence.schedules import Bounds, search
+
+PAGE = Path(__file__).parents[2] / "docs" / "lifecycle.md"
+END = "[*]"
+
+
+def test_the_diagram_is_what_the_machine_does():
+    drawn = set(re.findall(r"^ +(\S+) --> ([^\s:]+)", PAGE.read_text("utf-8"), re.M))
+    taken = set()
+    for run in search(Bounds(alphabet=WIDE, faults=1)):
+        for call in run.world.calls:
+            phases = [phase.value for phase, _ in itertools.groupby(call.phases)]
+            ended = [END] if Phase.DONE in phases else []
+            taken.update(itertools.pairwise([END, *phases, *ended]))
+    assert drawn == taken
+    assert {phase for _, phase in drawn} == {END, *Phase}
