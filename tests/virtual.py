@@ -19,11 +19,14 @@ from keeperhub_core.machine import (
 )
 from keeperhub_core.testing import Service
 
+_MOST_COMMANDS_AT_ONCE = 500
+
 
 class Virtual:
     """Runs machines side by side against the model.
 
-    ``intercept(command)`` may answer a command itself, by giving anything but None.
+    ``intercept(command)`` may answer a command itself, by giving anything but None, and
+    ``rewrite(command, reply)`` may alter what the model answered.
     """
 
     def __init__(self, *, latency=0.0, **options):
@@ -32,13 +35,14 @@ class Virtual:
         self.latency = latency
         self.wall_offset = self.monotonic_offset = 0.0
         self.intercept = lambda command: None
+        self.rewrite = lambda command, reply: reply
         self.commands = []
         self.dates = True
         self._seeds = itertools.count()
-        self._agenda, self._order, self._waits = [], itertools.count(), {}
 
     def core(self, **settings):
-        return Core(api_key=self.service.api_key, seed=f"core-{next(self._seeds)}", **settings)
+        usual = {"api_key": self.service.api_key, "seed": f"core-{next(self._seeds)}"}
+        return Core(**usual | settings)
 
     @property
     def now(self):
@@ -50,52 +54,67 @@ class Virtual:
         self.service.advance(seconds)
         self.monotonic_offset -= seconds
 
-    def steps(self, kind):
+    def steps(self, kind=None):
         notes = (each.step for each in self.commands if isinstance(each, Notify))
-        return [step for step in notes if step.kind == kind]
+        return [step for step in notes if kind in (None, step.kind)]
 
-    def run(self, core, machine):
-        return self.run_many(core, [machine])[0]
+    def run(self, core, machine, **client):
+        return self.run_many(core, [machine], **client)[0]
 
-    def run_many(self, core, machines, concurrency=1):
-        machines, results = iter(machines), []
-        self._agenda.clear()
+    def run_many(self, core, machines, concurrency=1, **client):
+        """A hook may start another run, which ends before this one goes on."""
+        return _Run(self, core, iter(machines), **client).results(concurrency)
 
-        def start():
-            if machine := next(machines, None):
-                self._after(0, advance, machine, None)
 
-        def advance(machine, event):
-            try:
-                command = machine.advance(event, self.now)
-                self.commands.append(command)
-                answer = None if isinstance(command, Finish) else self.intercept(command)
-            except BaseException:
-                machine.close()
-                raise
-            if isinstance(command, Finish):
-                machine.close()
-                results.append(command.result)
-                start()
-            elif answer is not None:
-                self._after(self.latency, advance, machine, answer)
-            else:
-                self._obey(machine, command, lambda event: advance(machine, event))
-            for woken in core.take_woken():
-                if wake := self._waits.get(woken):
-                    self._after(0, wake)
+class _Run:
+    def __init__(self, world, core, machines, api_key=None, shelf=None, watch=lambda command: None):
+        self._world, self._service, self._core = world, world.service, core
+        self._machines, self._results = machines, []
+        self._api_key, self._shelf = api_key or world.service.api_key, shelf or world.shelf
+        self._watch = watch
+        self._agenda, self._order, self._waits = [], itertools.count(), {}
+        self._since_wait = 0
 
+    def results(self, concurrency):
         for _ in range(concurrency):
-            start()
+            self._start()
         while self._agenda:
             due, _, action, arguments = heapq.heappop(self._agenda)
             if getattr(action, "is_due", lambda: True)():
-                self.service.advance(max(due - self.service.now, 0))
+                self._service.advance(max(due - self._service.now, 0))
                 action(*arguments)
-        return results
+        return self._results
+
+    def _start(self):
+        if machine := next(self._machines, None):
+            self._after(0, self._advance, machine, None)
+
+    def _advance(self, machine, event):
+        world = self._world
+        try:
+            command = machine.advance(event, world.now)
+            world.commands.append(command)
+            self._since_wait = 0 if isinstance(command, Wait | Finish) else self._since_wait + 1
+            assert self._since_wait < _MOST_COMMANDS_AT_ONCE, "the machine spins"
+            self._watch(command)
+            answer = None if isinstance(command, Finish) else world.intercept(command)
+        except BaseException:
+            machine.close()
+            raise
+        if isinstance(command, Finish):
+            machine.close()
+            self._results.append(command.result)
+            self._start()
+        elif answer is not None:
+            self._after(world.latency, self._advance, machine, answer)
+        else:
+            self._obey(machine, command, lambda event: self._advance(machine, event))
+        for woken in self._core.take_woken():
+            if wake := self._waits.get(woken):
+                self._after(0, wake)
 
     def _after(self, seconds, action, *arguments):
-        entry = (self.service.now + seconds, next(self._order), action, arguments)
+        entry = (self._service.now + seconds, next(self._order), action, arguments)
         heapq.heappush(self._agenda, entry)
 
     def _obey(self, machine, command, answer):
@@ -103,13 +122,13 @@ class Virtual:
             case Notify():
                 self._after(0, answer, None)
             case UseJournal():
-                self._after(0, answer, self.shelf.use(command))
+                self._after(0, answer, self._shelf.use(command))
             case Approve():
                 self._after(0, answer, command.approve(command.transfer, command.simulation))
             case CallNode():
                 self._after(command.timeout, answer, NoReply(sent=True, cause="silence"))
             case CallService():
-                self._after(self.latency / 2, self._arrive, command, answer)
+                self._after(self._world.latency / 2, self._arrive, command, answer)
             case Wait():
 
                 def wake():
@@ -121,23 +140,24 @@ class Virtual:
                 self._after(command.seconds, wake)
 
     def _arrive(self, command, answer):
-        headers = {"Authorization": f"Bearer {self.service.api_key}", **dict(command.headers)}
-        delivery = self.service.receive(command.method, command.path, headers, command.body)
-        give_up = self.service.now + command.timeout - self.latency / 2
+        world, service = self._world, self._service
+        headers = {"Authorization": f"Bearer {self._api_key}", **dict(command.headers)}
+        delivery = service.receive(command.method, command.path, headers, command.body)
+        give_up = service.now + command.timeout - world.latency / 2
 
         def look():
             if delivery.ready and delivery.fate == "whole":
                 headers = {name.lower(): value for name, value in dict(delivery.headers).items()}
-                if not self.dates:
+                if not world.dates:
                     del headers["date"]
                 reply = Reply(status=delivery.status, headers=headers, body=delivery.body)
-                self._after(self.latency / 2, answer, reply)
+                self._after(world.latency / 2, answer, world.rewrite(command, reply))
             elif delivery.ready and delivery.fate in ("lost", "cut"):
                 answer(NoReply(sent=True, cause="closed"))
             elif delivery.ready or delivery.ready_at > give_up:
                 silence = NoReply(sent=True, cause="silence")
-                self._after(give_up - self.service.now, answer, silence)
+                self._after(give_up - service.now, answer, silence)
             else:
-                self._after(delivery.ready_at - self.service.now, look)
+                self._after(delivery.ready_at - service.now, look)
 
         look()

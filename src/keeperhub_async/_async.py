@@ -62,8 +62,8 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
 
     async def status(
         self,
-        execution_id: str | None = None,
         *,
+        execution_id: str | None = None,
         task_id: str | None = None,
         wait: bool = False,
         deadline: float | None = None,

@@ -60,8 +60,8 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
 
     def status(
         self,
-        execution_id: str | None = None,
         *,
+        execution_id: str | None = None,
         task_id: str | None = None,
         wait: bool = False,
         deadline: float | None = None,

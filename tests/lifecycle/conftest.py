@@ -1,9 +1,22 @@
+"""Each test runs through the three real clients over sockets, and on a virtual clock."""
+
 import contextlib
 
 import pytest
 
 from keeperhub_async.testing import Fault, Sandbox
+from keeperhub_core._shelf import Shelf
 from tests.support import QUICK, Killed, at, client, die, invoice
+from tests.virtual import Virtual
+from tests.virtual_client import VirtualHub
+
+_USUAL = {"poll_interval": 0.01, "retry_after": 0, "rate_limit": None}
+
+
+def pytest_generate_tests(metafunc):
+    if "flavour" in metafunc.fixturenames:
+        virtual = [] if metafunc.definition.get_closest_marker("sockets") else ["virtual"]
+        metafunc.parametrize("flavour", ["sync", "asyncio", "trio", *virtual])
 
 
 @pytest.fixture
@@ -13,27 +26,43 @@ def options():
 
 
 @pytest.fixture
-def sandbox(options):
-    settings = {"poll_interval": 0.01, "retry_after": 0, "rate_limit": None} | options
-    with Sandbox(**settings) as sandbox:
-        yield sandbox
-
-
-@pytest.fixture(params=["sync", "asyncio", "trio"])
-def flavour(request):
-    return request.param
+def world(request, options):
+    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
+    return Virtual(**_USUAL | options) if parameters.get("flavour") == "virtual" else None
 
 
 @pytest.fixture
-def connect(flavour, sandbox, tmp_path):
+def sandbox(options, world):
+    with contextlib.nullcontext(world.service) if world else Sandbox(**_USUAL | options) as sandbox:
+        yield sandbox
+
+
+def _off_the_clock(world, hook):
+    """As over sockets, a hook that advances the service moves none of the client's clocks."""
+
+    def run(step):
+        before = world.service.now
+        hook(step)
+        world.wall_offset -= world.service.now - before
+        world.monotonic_offset -= world.service.now - before
+
+    return run
+
+
+@pytest.fixture
+def connect(flavour, sandbox, world, request):
     """Makes clients that share one journal file, as the processes of one machine do."""
     with contextlib.ExitStack() as stack:
 
         def connect(flavour=flavour, **settings):
+            if world:
+                shelf = Shelf() if settings.pop("journal", None) else None
+                hook = _off_the_clock(world, settings.pop("on_step", lambda step: None))
+                return VirtualHub(world, shelf=shelf, on_step=hook, **{"policy": QUICK} | settings)
             usual = {
                 "api_key": sandbox.api_key,
                 "base_url": sandbox.url,
-                "journal": tmp_path / "journal.db",
+                "journal": request.getfixturevalue("tmp_path") / "journal.db",
                 "policy": QUICK,
             }
             return stack.enter_context(client(flavour, **usual | settings))

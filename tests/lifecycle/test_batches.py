@@ -1,13 +1,16 @@
 """transfer_many."""
 
 import itertools
+import queue
 
 import pytest
 
-from keeperhub_async import AsyncKeeperHub, MemoryJournal
+from keeperhub_async import AsyncKeeperHub, KeeperHub, MemoryJournal
 from keeperhub_async.testing import Fault
 from keeperhub_core import BatchStopped, ConfigurationError
 from tests.support import invoice, sends
+
+pytestmark = pytest.mark.sockets
 
 
 def rows(count, **changes):
@@ -51,6 +54,18 @@ def test_a_broken_input_raises_after_the_outcomes_under_way(hub, sandbox):
     with pytest.raises(ConfigurationError, match="must be a Transfer"):
         outcomes.extend(hub.transfer_many([*rows(2), "not a transfer", invoice()]))
     assert len(outcomes) == len(sandbox.payments) == 2
+
+
+@pytest.mark.parametrize("options", [{"send_time": 0.1}])
+def test_closing_the_sync_client_stops_a_batch_left_part_way(sandbox):
+    finished = queue.SimpleQueue()
+    settings = {"api_key": sandbox.api_key, "base_url": sandbox.url, "journal": MemoryJournal()}
+    with KeeperHub(
+        on_step=lambda step: step.outcome is None or finished.put(step), **settings
+    ) as hub:
+        outcomes = hub.transfer_many(rows(4))
+        next(outcomes)
+    assert len([finished.get(timeout=20) for _ in range(4)]) > len(sandbox.payments)
 
 
 @pytest.mark.anyio

@@ -19,6 +19,8 @@ from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import ConfigurationError, Limits, Policy, Succeeded
 from tests.support import QUICK, client, invoice
 
+pytestmark = pytest.mark.sockets
+
 
 def test_both_clients_have_the_same_methods():
     def methods(cls):
@@ -153,7 +155,7 @@ def test_a_bad_setting_is_named_without_its_secret(setting, words):
         lambda: Limits(max_per_transfer="5"),
         lambda: Limits(duplicate_window=-1),
         lambda: KeeperHub(api_key="kh_x").status(),
-        lambda: KeeperHub(api_key="kh_x").status("../../user"),
+        lambda: KeeperHub(api_key="kh_x").status(execution_id="../../user"),
         lambda: KeeperHub(api_key="kh_x").list("pending"),
         lambda: KeeperHub(api_key="kh_x").transfer(invoice(), deadline=-1),
     ],

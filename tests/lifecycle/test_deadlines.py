@@ -11,6 +11,8 @@ from keeperhub_async.testing import Fault
 from keeperhub_core import Failed, Limits, Succeeded, Unknown
 from tests.support import QUICK, invoice, kinds, sends
 
+pytestmark = pytest.mark.sockets
+
 DEADLINE = 0.7
 
 

@@ -28,6 +28,7 @@ def test_a_forbidden_transfer_makes_no_request(connect, sandbox):
     assert isinstance(hub.transfer(invoice()), Succeeded)
 
 
+@pytest.mark.sockets
 def test_a_budget_is_exact_under_concurrency(connect, sandbox):
     hubs = [connect(limits=Limits(daily_budget={"USDC": "4.5"})) for _ in range(3)]
     with ThreadPoolExecutor(9) as pool:
@@ -88,6 +89,7 @@ async def approve_later(transfer, simulation):
         (lambda *_: 1 / 0, False),
     ],
 )
+@pytest.mark.sockets
 def test_only_true_approves(connect, sandbox, approve, approved):
     outcome = connect(limits=Limits(approve=approve)).transfer(invoice())
     assert getattr(outcome, "reason", None) == (None if approved else "not_approved")

@@ -85,6 +85,7 @@ def test_a_preview_sends_nothing_and_does_not_simulate_open_or_paid_work(hub, sa
         hub.simulate(invoice(amount=2))
 
 
+@pytest.mark.sockets
 def test_every_send_is_committed_with_its_body_before_it_leaves(connect, sandbox, tmp_path):
     seen = []
 
@@ -173,6 +174,7 @@ def test_an_unsettled_execution_is_only_read(connect, hub, sandbox):
 
 @pytest.mark.parametrize("options", [{"send_time": 0.15}])
 @pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.sockets
 def test_one_send_is_in_flight_per_chain(connect, sandbox, width):
     peaks = []
     hub = connect(policy=Policy(sends_per_chain=width))
@@ -185,6 +187,7 @@ def test_one_send_is_in_flight_per_chain(connect, sandbox, width):
     assert len(sandbox.payments) == 3
 
 
+@pytest.mark.sockets
 def test_concurrent_calls_for_one_task_pay_once(connect, sandbox):
     hubs = [connect() for _ in range(3)] * 2
     with ThreadPoolExecutor(6) as pool:

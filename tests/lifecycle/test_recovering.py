@@ -207,6 +207,7 @@ def test_a_wallet_that_cannot_be_confirmed_is_unknown(connect, sandbox, abandon)
     assert len(sends(sandbox)) == 1
 
 
+@pytest.mark.sockets
 def test_the_journal_is_kept_per_service_and_namespace(connect, hub, sandbox):
     hub.transfer(invoice())
     assert connect(base_url=sandbox.url.upper() + "/api/").show("invoice-42").state == "paid"
@@ -259,7 +260,10 @@ def test_status_never_sends(connect, hub, sandbox, abandon):
     outcome = hub.status(task_id="invoice-42", wait=True)
     assert (outcome.reason, outcome.next_step) == ("no_answer", "retry")
     execution_id = sandbox.payments[0].execution_id
-    assert (hub.status(execution_id).outcome, hub.status("nonesuch").reason) == (
+    assert (
+        hub.status(execution_id=execution_id).outcome,
+        hub.status(execution_id="nonesuch").reason,
+    ) == (
         "succeeded",
         "not_found",
     )
@@ -271,5 +275,5 @@ def test_the_status_of_a_failed_execution_speaks_for_its_task(connect, hub, sand
     sandbox.inject(Fault.REVERT)
     execution_id = hub.transfer(invoice()).execution_id
     hub.transfer(invoice())
-    assert isinstance(hub.status(execution_id), Succeeded)
-    assert isinstance(connect(journal=MemoryJournal()).status(execution_id), Failed)
+    assert isinstance(hub.status(execution_id=execution_id), Succeeded)
+    assert isinstance(connect(journal=MemoryJournal()).status(execution_id=execution_id), Failed)

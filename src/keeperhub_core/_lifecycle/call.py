@@ -12,12 +12,13 @@ from .._pacing import RECHECK, Priority, Slot, Traffic
 from .._policy import Policy, Verification, backoff_delay
 from .._reasons import Problem, Reason
 from .._replies import NoReply, Reply
-from .._time import Instant, Stamp, as_datetime
+from .._time import Instant, Stamp, as_datetime, elapsed
 from .._wire import decoding
 from .._wire.setbacks import is_rate_limit
 
 _RESERVE = 0.15  # Kept back from the deadline, for the last look at the journal.
 _DRIFT = 5.0
+_PROMPT = 10.0  # A slower reply may have lain unread, so its Date is not the present.
 _TICK = 1e-3
 
 
@@ -40,6 +41,8 @@ class Shared:
 
 class Call:
     now: Instant
+    asked_at: Instant
+    """When the latest request to the service was made."""
 
     def __init__(
         self, shared: Shared, who: Hashable, name: str, deadline: float, queued: bool
@@ -90,7 +93,7 @@ class Call:
 
     @property
     def heard_server(self) -> bool:
-        """Whether a reply has come since the last sleep of the machine or jump of its clock."""
+        """Whether a prompt reply has come since the last sleep of the machine or jump of its clock."""
         if not self._heard:
             return False
         then = self._heard[0]
@@ -177,6 +180,7 @@ class Call:
             self._slot = None
 
     def exchange(self, request: CallService) -> Flow[Reply | NoReply]:
+        asked = self.asked_at = self.now
         answer: Reply | NoReply = yield request
         pacer, now = self.shared.traffic.pacer, self.now.monotonic
         allowance = None
@@ -185,7 +189,7 @@ class Call:
                 self.give_slot_back()
         else:
             date = decoding.server_time(answer)
-            if date is not None or not self.heard_server:
+            if elapsed(asked, self.now) < _PROMPT and (date is not None or not self.heard_server):
                 self._heard = (self.now, date)
             if is_rate_limit(answer):
                 self.give_slot_back()

@@ -32,7 +32,7 @@ from .._wire.setbacks import Setback
 from . import gate, verdicts
 from .call import Call, OutOfTime
 from .notebook import Notebook
-from .protection import clear_resend, is_young, protection_left
+from .protection import clear_resend, hear_server, is_young, protection_left
 from .verdicts import Doubt, Outlook, Paid, Unpaid, doubt_of
 from .verify import Verifier
 
@@ -208,7 +208,8 @@ class Lifecycle:
                 if result.execution_id:
                     self._sent = self._may_have_paid = True
                 return (yield from self._refuse(result))
-            self._simulated, call.trouble = (call.now, result), None
+            self._simulated, call.trouble = (call.asked_at, result), None
+            yield from hear_server(call)
             if not self._approved:
                 preview = gate.preview_of(transfer, result)
                 if problem := (yield from gate.approve(call, self._limits, preview)):
@@ -342,7 +343,8 @@ class Lifecycle:
             yield from self._note(facts.resends_blocked, send, problem)
             return None
         if isinstance(result, Busy):
-            yield from self._note(facts.key_was_busy, send, problem)
+            then = evolve(call.stamp(), server=result.server_time)
+            yield from book.note(lambda record: facts.key_was_busy(record, send.id, problem, then))
         elif result.unsent:
             yield from self._note(facts.send_closed, send, problem)
         else:

@@ -17,6 +17,7 @@ from .decoding import (
     as_word,
     decode,
     request_id,
+    server_time,
 )
 from .setbacks import Setback, is_transfer_cap, read_setback
 
@@ -112,6 +113,8 @@ class Accepted:
 class Busy(Setback):
     """Another request holds the key."""
 
+    server_time: float | None = None
+
 
 @attrs.frozen
 class Bound(Setback):
@@ -136,7 +139,8 @@ def read_send(answer: Reply | NoReply) -> Accepted | Setback:
         return setback
     if body.code != "idempotency_conflict":
         problem = Problem(Reason.IN_PROGRESS, "KeeperHub is still working on an earlier request.")
-        return Busy(problem, passing=True, retry_after=setback.retry_after)
+        wait = setback.retry_after
+        return Busy(problem, passing=True, retry_after=wait, server_time=server_time(answer))
     if original := as_id(body.original_execution_id):
         return Accepted(Sighting(original, "replayed"), replay=True)
     message = "Another client sent this task under the same key, and KeeperHub does not name it."

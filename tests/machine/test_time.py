@@ -6,6 +6,7 @@ import json
 import pytest
 
 from keeperhub_core import Failed, JournalError, JournalTimeout, Limits, Policy, Succeeded, Unknown
+from keeperhub_core._shelf import Shelf
 from keeperhub_core.machine import CallService, NoReply, Notify, Reply, UseJournal, Wait
 from keeperhub_core.testing import Fault
 from tests.support import Killed, at, die, invoice, kinds, sends
@@ -91,6 +92,20 @@ def test_candidates_are_found_by_the_servers_clock():
     abandoned(Fault.CRASH_AFTER_BROADCAST, world=world)
     world.service.advance(2 * HOUR)
     assert len(pay(world).candidates) == 1
+
+
+@pytest.mark.parametrize("pause", ["sleep", "stop"])
+def test_the_date_of_a_reply_that_lay_unread_is_not_the_present(pause):
+    world = Virtual()
+    wait = world.sleep if pause == "sleep" else world.service.advance
+    pauses = iter([HOUR])
+    world.rewrite = lambda command, reply: wait(next(pauses, 0)) or reply
+    world.service.inject(Fault.CRASH_AFTER_BROADCAST)
+    world.intercept = on_step(at("no_answer", die))
+    with pytest.raises(Killed):
+        pay(world, deadline=2 * HOUR)
+    world.service.advance(2 * HOUR)
+    assert (pay(world).reason, len(world.service.payments)) == ("crash_suspected", 1)
 
 
 def test_the_runs_are_read_page_by_page():
@@ -211,6 +226,27 @@ def test_a_send_that_is_not_written_down_is_not_made(commits):
         pay(world)
     assert not sends(world.service)
     assert [row.summary.state for row in world.shelf] == ["failed"] * commits
+
+
+def test_a_write_that_may_yet_commit_leaves_the_outcome_unknown():
+    world = Virtual()
+
+    def stuck(command):
+        if isinstance(command, UseJournal) and command.change:
+            Shelf().use(command)
+            return JournalTimeout("The commit is slow.")
+        return None
+
+    world.intercept = stuck
+    assert (pay(world).outcome, sends(world.service)) == ("unknown", [])
+
+
+def test_a_write_that_was_given_up_before_it_began_stores_nothing():
+    world = Virtual()
+    failing_writes(world, JournalTimeout("locked"), {1})
+    assert isinstance(pay(world), Failed)
+    world.shelf.use(next(each for each in world.commands if getattr(each, "change", None)))
+    assert "unresolved" not in [row.summary.state for row in world.shelf]
 
 
 def test_a_locked_journal_fails_the_call_at_its_deadline():

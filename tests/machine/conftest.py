@@ -1,0 +1,8 @@
+import pytest
+
+from tests.machine.stage import Stage
+
+
+@pytest.fixture
+def stage():
+    return Stage()

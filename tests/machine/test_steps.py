@@ -1,0 +1,252 @@
+"""What hooks, histories and outcomes are told."""
+
+import json
+
+import attrs
+import pytest
+
+from keeperhub_core import Chain, Limits, Simulation
+from keeperhub_core._shelf import Shelf
+from keeperhub_core.machine import NoReply
+from keeperhub_core.testing import Fault
+from tests.machine.stage import COIN, DAY, HOUR, TASK, Stage, asks, is_send, reply, why
+from tests.support import PAYEE, at, invoice
+
+PAYING = f"1.5 USDC to {PAYEE} on base-sepolia"
+BEGIN = ["validate started", "simulate simulating", "simulate simulated", "execute sending"]
+END = ["verify verifying", "done finished"]
+
+
+def test_a_lost_reply_step_by_step(stage):
+    stage.inject(Fault.REPLY_LOST)
+    paid = stage.pay()
+    recovery = ["execute no_answer", "execute waiting", "recover resending", "recover answered"]
+    assert stage.story == [*BEGIN, *recovery, *END]
+    steps = stage.steps()
+    assert [step.execution_id for step in steps] == [None] * 7 + [paid.execution_id] * 3
+    assert {step.task_id for step in steps} == {TASK}
+    assert steps[-1].outcome is paid
+    assert steps[-1].at.timestamp() == pytest.approx(stage.now.wall)
+    assert (steps[3].message, steps[6].message[:9]) == (f"Sending {PAYING}.", "Repeating")
+    assert "replayed" in steps[7].message
+    assert stage.history == ["sent", "unanswered", "resent", "answered", "paid"]
+    ids = [entry.execution_id for entry in stage.record.history]
+    assert ids == [None] * 3 + [paid.execution_id] * 2
+    assert stage.record.history[-1].message == "Paid, on the word of KeeperHub."
+    assert paid.message == f"Paid {PAYING}, on the word of KeeperHub."
+    assert stage.pay().message == f"Paid {PAYING} earlier, on the word of KeeperHub."
+
+
+@pytest.mark.parametrize(
+    ("fault", "story", "history"),
+    [
+        (None, ["execute answered", *END], ["answered", "paid"]),
+        (Fault.REVERT, ["execute answered", *END], ["answered", "failed"]),
+        (Fault.DAILY_CAP, ["execute refused", "done finished"], ["refused"]),
+        (Fault.CONFLICT, ["recover candidates", "done finished"], ["blocked"]),
+        (
+            Fault.NO_RECEIPTS,
+            ["execute answered", "verify verifying", "verify unsettled", "done finished"],
+            ["answered"],
+        ),
+        (
+            Fault.FAILED_BUT_LANDED,
+            ["execute answered", "verify verifying", "verify unsettled", "done finished"],
+            ["answered", "status"],
+        ),
+    ],
+)
+def test_each_ending_has_its_steps_and_history(stage, fault, story, history):
+    if fault:
+        stage.inject(fault)
+    outcome = stage.pay()
+    told = [each for each in stage.story if each != "recover unsettled"]
+    assert (told, stage.history) == ([*BEGIN, *story], ["sent", *history])
+    assert {entry.execution_id for entry in stage.record.history[1:]} == {outcome.execution_id}
+    assert (outcome.task_id, outcome.transfer) == (TASK, invoice())
+    assert not any("replayed" in step.message for step in stage.steps())
+    assert "disagrees" not in stage.record.history[-1].message
+    again = stage.status()
+    assert attrs.evolve(again, message="") == attrs.evolve(
+        outcome, message="", **{"paid_earlier": True} if fault is None else {}
+    )
+    assert stage.history == ["sent", *history]
+
+
+def test_setbacks_refusals_and_approvals_are_steps(stage):
+    stage.inject(Fault.SERVER_ERROR, on="simulate")
+    stage.inject(Fault.RATE_LIMITED, on="simulate")
+    asked = []
+    limits = Limits(approve=lambda *given: asked.append(given))
+    assert stage.hub(limits=limits).transfer(invoice()).reason == "not_approved"
+    kinds = [step.kind for step in stage.steps() if step.kind != "waiting"]
+    assert kinds[2:] == ["setback", "refused", "simulated", "approving", "finished"]
+    ((transfer, preview),) = asked
+    assert (transfer, preview.transfer, preview.passed) == (invoice(), invoice(), True)
+    assert stage.history == ["failed"]
+
+
+def test_a_failure_that_repeats_is_recorded_once(stage):
+    stage.intercept = lambda command: reply({}, 401) if asks(command, "transfer") else None
+    for amount in (1, 1, 2):
+        stage.pay(amount=amount)
+    assert (stage.history, stage.record.transfer.amount) == (["failed"] * 2, 2)
+    assert stage.status().transfer.amount == 2
+
+
+@pytest.mark.parametrize("fault", [None, Fault.REVERT, Fault.FAILED_BUT_LANDED])
+def test_an_outcome_carries_its_transaction(stage, fault):
+    if fault:
+        stage.inject(fault)
+    stage.amend_status(lambda body: {"transactionLink": "https://theirs.example/1", "error": "oh"})
+    own = Chain(id=84532, name="own", explorer_url="https://ours.example/X/")
+    for task, chain in [("a", own), ("b", attrs.evolve(own, explorer_url=None))]:
+        stage.inject(fault, times=1) if fault and task == "b" else None
+        outcome = stage.pay(task, chain=chain, **COIN)
+        (receipt,) = outcome.receipts
+        assert outcome.transaction_hash == receipt.hash
+        ours = f"https://ours.example/X/tx/{receipt.hash}"
+        assert outcome.explorer_link == (ours if task == "a" else "https://theirs.example/1")
+        assert getattr(outcome, "detail", "oh") == "oh"
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_refusal_carries_the_services_words_and_request_id(stage, lost):
+    if lost:
+        stage.abandon()
+    refusal = reply({"error": "no"}, 403, **{"cf-ray": "ray-1"})
+    stage.intercept = lambda command: refusal if is_send(command) else None
+    outcome = stage.pay()
+    assert (outcome.reason, outcome.detail, outcome.request_id) == ("forbidden", "no", "ray-1")
+    assert outcome.next_step == ("review" if lost else "fix")
+    assert outcome.message.startswith("A send of this task has not been answered. Kee") == lost
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [(None, "succeeded"), (Fault.REVERT, "failed"), (Fault.UNCONFIRMED, "succeeded")],
+)
+def test_the_status_of_a_strangers_execution(stage, fault, expected):
+    stage.die_at("answered", *filter(None, [fault]))
+    seen = stage.record.executions[0].seen
+    stranger = stage.hub(shelf=Shelf())
+    if fault is Fault.UNCONFIRMED:
+        glance = stranger.status(execution_id=seen.id)
+        assert (why(glance), glance.execution_id) == (("unknown", "pending", "wait"), seen.id)
+    stage.forget()
+    outcome = stranger.status(execution_id=seen.id, wait=True, deadline=HOUR)
+    assert (outcome.outcome, outcome.task_id, outcome.transfer) == (expected, None, None)
+    assert (outcome.execution_id, outcome.transaction_hash) == (seen.id, seen.hash)
+    assert stage.story[:2] == ["validate started", "verify verifying"]
+    assert {step.execution_id for step in stage.steps()[:2]} == {seen.id}
+    assert len(stage.requests) < 70
+    if expected == "succeeded":
+        assert outcome.paid_earlier
+        assert outcome.message == "The execution succeeded, on the word of KeeperHub."
+
+
+def test_unknown_ids_prove_nothing(stage):
+    outcome = stage.status()
+    assert (why(outcome), outcome.task_id) == (("unknown", "not_found", "review"), TASK)
+    assert stage.story == ["validate started", "done finished"]
+    outcome = stage.hub().status(execution_id="nonesuch", wait=True)
+    assert (why(outcome), outcome.execution_id) == (("unknown", "not_found", "review"), "nonesuch")
+    assert stage.requests == ["status"] * 3
+    outcome = stage.hub().status(execution_id="nonesuch", deadline=0.001)
+    assert why(outcome) == ("unknown", "deadline", "wait")
+
+
+def test_a_preview_says_why_it_did_not_pass(stage):
+    def preview(deadline=None, **settings):
+        result = stage.hub(**settings).simulate(invoice(), deadline=deadline)
+        assert (type(result), result.transfer) == (Simulation, invoice())
+        return result
+
+    passed = preview()
+    assert (passed.wallet, passed.gas_estimate > 0) == (stage.service.wallet, True)
+    assert stage.story == ["simulate simulating", "simulate simulated"]
+    assert preview(0.001).reason == "deadline"
+    stage.inject(Fault.SERVER_ERROR, on="simulate", times=None)
+    assert preview(2).reason == "unavailable"
+    stage.service.clear_faults()
+    stage.pay("twin")
+    assert preview(limits=Limits(duplicate_window=60)).reason == "duplicate"
+    stage.service.set_balance("base-sepolia", "USDC", 0)
+    poor = preview()
+    assert (poor.passed, poor.reason, bool(poor.detail)) == (False, "insufficient_balance", True)
+
+
+def test_a_simulation_that_names_no_wallet_is_followed_by_a_look_up(stage):
+    def without_wallet(command, answer):
+        if b"simulate" not in command.body:
+            return answer
+        return attrs.evolve(answer, body=json.dumps(json.loads(answer.body) | {"from": 0}).encode())
+
+    stage.rewrite = without_wallet
+    stage.pay()
+    assert (stage.requests[:2], stage.record.wallet) == (["simulate", "user"], stage.service.wallet)
+    stage.shelf = Shelf()
+    stage.inject(Fault.SERVER_ERROR, on="user")
+    stage.abandon(amount=2)
+    stage.forget()
+    rotated = stage.hub(api_key=stage.service.add_key())
+    outcome = rotated.transfer(invoice(amount=2))
+    assert (why(outcome), stage.requests) == (("unknown", "wallet_unconfirmed", "review"), [])
+
+
+def test_the_chains_are_looked_up_once_when_the_simulator_is_down(stage):
+    stage.inject(Fault.SIMULATOR_DOWN, times=3)
+    stage.pay()
+    assert stage.requests.count("other") == 1
+    failed = stage.pay("elsewhere", chain=Chain(id=100, name="gnosis"), **COIN)
+    assert (failed.reason, failed.vouched_by) == ("unsupported_chain", "keeperhub")
+
+
+def test_a_lost_simulation_fails_at_the_deadline(stage):
+    stage.inject(Fault.REPLY_LOST, on="simulate", times=None)
+    assert why(stage.pay(deadline=2)) == ("failed", "deadline", "later")
+
+
+def test_a_service_that_executes_dry_runs_is_not_given_another(stage):
+    receive = stage.service.receive
+    stage.service.receive = lambda method, target, headers, body: receive(
+        method, target, headers, body.replace(b'"simulate"', b'"unknown"')
+    )
+    hub = stage.hub()
+    paid = hub.transfer(invoice())
+    assert (paid.outcome, paid.paid_earlier, stage.paid) == ("succeeded", False, 1)
+    assert (stage.history, stage.record.history[0].execution_id) == (
+        ["answered", "paid"],
+        paid.execution_id,
+    )
+    assert stage.steps("answered")[0].execution_id == paid.execution_id
+    assert why(hub.transfer(invoice("next"))) == ("failed", "wrong_endpoint", "fix")
+    assert stage.hub().simulate(invoice("preview")).reason == "wrong_endpoint"
+    assert (stage.pay("preview").paid_earlier, stage.paid) == (True, 2)
+
+
+def test_a_held_key_is_recorded_as_the_tasks_failure():
+    stage = Stage(legacy=True)
+    stage.inject(Fault.REVERT)
+    first = stage.pay()
+    stage.advance(HOUR)
+    held = stage.pay()
+    assert (held.reason, held.vouched_by, held.receipts) == (
+        "key_held",
+        "keeperhub",
+        first.receipts,
+    )
+    assert held.retry_at.timestamp() == stage.now.wall - HOUR + DAY
+    assert stage.status() == held
+    assert stage.record.history[-1].execution_id == first.execution_id
+
+
+def test_a_service_that_cannot_be_reached_fails_with_that_reason(stage):
+    refused = NoReply(sent=False, cause="refused")
+    stage.intercept = lambda command: refused if is_send(command) else None
+    assert why(stage.pay(deadline=3)) == ("failed", "unreachable", "later")
+    assert 3 < len(stage.steps("refused")) < 12
+
+
+def test_a_call_that_joins_anothers_payment_says_that_it_was_earlier(stage):
+    assert stage.pay(on_step=at("sending", stage.pay)).paid_earlier
