@@ -1,6 +1,6 @@
 """A LangChain agent that pays through AgentKit, loses the result, and still pays only once.
 
-    pip install "keeperhub-sdk[agentkit]" coinbase-agentkit-langchain
+    pip install ".[agentkit]" coinbase-agentkit-langchain
     python examples/agent.py
 
 It needs no keys and no network: KeeperHub is the sandbox, and the model follows a script.

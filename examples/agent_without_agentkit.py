@@ -1,6 +1,6 @@
 """The KeeperHub tools in an async LangChain program, with no AgentKit.
 
-    pip install "keeperhub-sdk[tools]" langchain-core
+    pip install ".[tools]" langchain-core
     python examples/agent_without_agentkit.py
 
 Any framework is joined in the same way: give it a tool's name, description and JSON Schema, and

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -82,7 +81,7 @@ def keeperhub_tools(
             another task id: by default that of ``limits``, else 600. While the first is
             unresolved it is refused even at 0.
         prefix: Goes before both names.
-        settings: Without ``client``, the arguments of the one that is made here.
+        settings: Without ``client``, the arguments of one that is made here and never closed.
     """
     pinned = None if chain is None else chain_setting(chain)
     guarded = _guarded(limits, duplicate_window)
@@ -99,8 +98,6 @@ def keeperhub_tools(
     hub = client or KeeperHub(**settings)
     seconds = deadline or min(_DEADLINE, (hub._policy or Policy()).deadline)
     payer = _Payer(hub, guarded, seconds)
-    if client is None and isinstance(hub, KeeperHub):
-        weakref.finalize(payer, hub.close)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:
         speaker = Speaker(pinned or context.chain, context.prefix + prefix)
@@ -131,7 +128,7 @@ def _guarded(limits: Limits | None, window: float | None) -> Limits:
 Arguments = TransferArguments | StatusArguments
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen
 class _Payer:
     hub: KeeperHub | AsyncKeeperHub
     limits: Limits
@@ -173,7 +170,7 @@ class _Payer:
             raise InvalidToolArguments(STATUS, ("give exactly one of task_id and execution_id",))
         if execution_id and not as_id(execution_id.strip()):
             raise InvalidToolArguments(STATUS, ("execution_id: copy it from an earlier result",))
-        return self.hub.status(execution_id, task_id=task_id, deadline=self.deadline)
+        return self.hub.status(execution_id=execution_id, task_id=task_id, deadline=self.deadline)
 
 
 def _answer_error(error: Exception, arguments: Arguments) -> Answer:
