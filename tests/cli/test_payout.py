@@ -115,10 +115,21 @@ def test_a_failed_row_may_be_corrected(cli, sandbox):
     assert (cli(PAYOUT).code, len(sandbox.payments)) == (0, 2)
 
 
+def test_a_sent_row_under_a_new_reference_is_refused_even_with_yes(cli, sandbox):
+    write(f"inv-7,{A},12.5")
+    cli(PAYOUT)
+    write(f"8,{C},3", f"7,{A},12.50")
+    refused = cli(PAYOUT, "--json")
+    assert (refused.code, refused.json["error"]["kind"]) == (2, "reference_changed")
+    assert (refused.json["lines"], len(sandbox.payments)) == ([3], 1)
+    write(f"inv-7,{A},12.5", f"7,{A},12.5")
+    assert (cli(PAYOUT).code, len(sandbox.payments)) == (0, 2)
+
+
 def test_the_plan_warns_of_what_could_pay_twice(cli):
     write(*ROWS[:2])
     cli(PAYOUT)
-    write(f"inv-01,{A},12.5", f"inv-9,{C},3")
+    write(f"inv-01,{A},12.6", f"inv-9,{C},3")
     assert warnings(cli(PLAN, "--json"))["missing"]["details"] == [
         "jan:84532:ref:inv-1 is paid: 12.5 USDC. Line 2 would pay the same recipient again.",
         "jan:84532:ref:inv-2 is paid: 3 USDC. Line 3 would pay the same amount to someone else.",

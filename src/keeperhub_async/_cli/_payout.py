@@ -75,6 +75,7 @@ def payout(
         _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=False)
         proposal = propose(batch, payouts.rows, archive, Account(hub, session.deadline))
         plan, page = proposal.plan, terminal.before_asking(yes)
+        _refuse_renamed(plan)
         proposal.show(page)
         due = plan.having("unresolved", "new")
         if due and not yes:
@@ -135,6 +136,19 @@ def _hold_to_scheme(archive: Archive, batch: str, chain: Chain, scheme: Scheme, 
             f"Nothing was sent: batch {batch} began {had} a reference column, and this file has "
             f"{has}, so every row would be paid again. {cure}; or, if none of these payments "
             "was made, use a new batch name.",
+        )
+
+
+def _refuse_renamed(plan: Plan) -> None:
+    if plan.renamed:
+        row, task = plan.renamed[0]
+        raise Refusal(
+            "reference_changed",
+            f"Nothing was sent: {counted(len(plan.renamed), 'row')} would repeat a payment of this "
+            f"batch under a new reference. Line {row.line} has {row.reference!r}, and is the same "
+            f"payment as {task.task_id}, which is {task.state}. Restore the reference; or, if a "
+            "second payment is meant, keep the earlier row in the file too.",
+            lines=[row.line for row, _ in plan.renamed],
         )
 
 

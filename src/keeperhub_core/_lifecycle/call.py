@@ -93,7 +93,7 @@ class Call:
 
     @property
     def heard_server(self) -> bool:
-        """Whether a prompt reply has come since the last sleep of the machine or jump of its clock."""
+        """Whether a prompt reply has come since the machine last slept or its clock jumped."""
         if not self._heard:
             return False
         then = self._heard[0]

@@ -9,7 +9,7 @@ import attrs
 
 from .._amounts import plain, total
 from .._outcomes import Task
-from .._transfer import NATIVE, USDC
+from .._transfer import NATIVE, USDC, Transfer
 from .._wire.account import DEFAULT_TRANSFER_CAP, Balance, DailyCap
 from ._read import PayoutRow
 
@@ -46,6 +46,8 @@ class Plan:
     rows: tuple[PlannedRow, ...]
     totals: tuple[Total, ...]
     warnings: tuple[Caution, ...]
+    renamed: tuple[tuple[PayoutRow, Task], ...]
+    """New rows that repeat a sent task which the file lacks, under another reference."""
 
     def having(self, *states: RowState) -> list[PayoutRow]:
         return [planned.row for planned in self.rows if planned.state in states]
@@ -75,7 +77,13 @@ def make_plan(
         *_beyond_means(totals, cap),
         *_over_transfer_cap(new),
     )
-    return Plan(planned, totals, warnings)
+    left_behind = {_payment(task.transfer): task for task in live.values()}
+    renamed = tuple((row, task) for row in new if (task := left_behind.get(_payment(row.transfer))))
+    return Plan(planned, totals, warnings, renamed)
+
+
+def _payment(transfer: Transfer) -> tuple[int, str, str, Decimal]:
+    return transfer.chain.id, transfer.recipient, transfer.token, transfer.amount
 
 
 def _place(row: PayoutRow, task: Task | None) -> PlannedRow:
