@@ -11,6 +11,7 @@ import attrs
 from keeperhub_core import Failed, JournalError, Succeeded, TaskConflict
 
 REPEATABLE = 23 * 3600
+SLOW_JOURNAL_GRACE = 0.25  # As docs/guarantees.md states.
 _ROUNDING = 1e-5  # Of floats as large as the model's clock.
 
 
@@ -62,6 +63,7 @@ class Conduct:
     unrecorded: list = attrs.field(factory=list)
     sent: bool = False
     journal_failed: bool = False
+    journal_slow: bool = False
     just_looked: bool = False
     """It has neither waited nor made a request since it last saw the journal."""
     at_last_look: str | None = None
@@ -188,7 +190,7 @@ class Judge:
 
     def check_time(self, call):
         over = call.client.monotonic - call.ends_by
-        if over > _ROUNDING:
+        if over > _ROUNDING + SLOW_JOURNAL_GRACE * call.conduct.journal_slow:
             raise Violation("deadline", f"the call is {over:.3f} s past it")
 
     def finished(self, call, outcome):

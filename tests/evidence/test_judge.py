@@ -8,7 +8,15 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from keeperhub_core import _record
-from keeperhub_core._lifecycle import gate, operations, protection, transitions, verdicts, verify
+from keeperhub_core._lifecycle import (
+    gate,
+    notebook,
+    operations,
+    protection,
+    transitions,
+    verdicts,
+    verify,
+)
 from keeperhub_core._lifecycle.call import Call
 from keeperhub_core._lifecycle.notebook import Notebook
 from keeperhub_core._reasons import Problem
@@ -18,7 +26,7 @@ from tests.evidence import test_stateful
 from tests.evidence.alphabets import PAST_THE_KEY
 from tests.evidence.judge import Violation
 from tests.evidence.schedules import Bounds, search
-from tests.evidence.troubles import Late
+from tests.evidence.troubles import Disk, Late
 from tests.evidence.world import World
 
 _send_closed = _record.send_closed
@@ -93,6 +101,11 @@ BUGS = {
     "time-outs ignore the deadline": (
         (Call, "time_for", lambda call, most: most),
         {"simulate": [Fault.HANG]},
+        "deadline: the call is",
+    ),
+    "a slow journal is given too long": (
+        (notebook, "_LEAST", 1),
+        {"write": [Disk.SLUGGISH]},
         "deadline: the call is",
     ),
     "a lost send is never repeated": (

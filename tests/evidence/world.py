@@ -349,6 +349,7 @@ class World:
         if trouble in (None, Disk.REFUSED, Disk.COMMITTED_BUT_REFUSED):
             self._advance(call, event)
         else:
+            call.conduct.journal_slow = True
             call.at, call.event, call.until = "wait", event, call.issued.monotonic + command.timeout
 
     def _post(self, call, trouble):
