@@ -92,6 +92,8 @@ class Judge:
         self.accounts = {each.task_id: Account(each.recipient.lower()) for each in transfers}
         self._on_record = set()
         self._keyless = set()
+        self._undated = set()
+        """Runs that were seen unconfirmed: ended, with no word of when."""
 
     def payments(self, task_id):
         recipient = self.accounts[task_id].recipient
@@ -170,6 +172,8 @@ class Judge:
         elif delivery and request.kind == "simulate" and b'"success": true' in delivery.body:
             call.conduct.simulated.add(_work(request.command.body))
             self.accounts[call.task_id].simulated.add(_work(request.command.body))
+        elif delivery and request.kind == "status" and b'"unconfirmed"' in delivery.body:
+            self._undated.add(json.loads(delivery.body)["executionId"])
 
     def run_started(self, request, run, dies_before_storing_key):
         account = self.accounts[request.task_id]
@@ -253,7 +257,8 @@ class Judge:
         for run in (run for each in self.accounts.values() for run in each.runs):
             if run.id in self._on_record or (run.status == "failed" and has_proof(run)):
                 continue
-            if run.status == "running" or (run.completed_at or run.created_at) < locked_until:
+            ended = None if run.id in self._undated else run.completed_at
+            if run.status == "running" or (ended or run.created_at) < locked_until:
                 return "looks crashed"
         return None
 
