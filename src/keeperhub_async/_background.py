@@ -4,7 +4,6 @@ A task group cannot be held open across an async generator's ``yield``, and a ba
 go on while its consumer handles an outcome.
 """
 
-import asyncio
 import contextvars
 import sys
 from collections.abc import Callable, Coroutine
@@ -12,11 +11,7 @@ from typing import Any
 
 import anyio
 
-
-def running_trio() -> Any:
-    """Trio's low-level module, if trio is what is running."""
-    is_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
-    return None if is_asyncio else sys.modules["trio"].lowlevel
+from ._loops import asyncio_loop
 
 
 class Background:
@@ -29,10 +24,11 @@ class Background:
         tasks.add(self)
         self.ended = anyio.Event()
         self._scope = anyio.CancelScope()
-        if trio := running_trio():
-            trio.spawn_system_task(self._run, work, context=contextvars.copy_context())
+        if loop := asyncio_loop():
+            self._task = loop.create_task(self._run(work))  # The loop keeps it only weakly.
         else:
-            self._task = asyncio.create_task(self._run(work))  # The loop keeps it only weakly.
+            spawn = sys.modules["trio"].lowlevel.spawn_system_task
+            spawn(self._run, work, context=contextvars.copy_context())
 
     async def _run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:

@@ -1,37 +1,53 @@
 """Threads for the async client's journal.
 
-A transfer uses the journal four times, and ``anyio.to_thread`` would add an eighth to its CPU.
-Threads of our own also keep the host's blocking work from holding up a payment's record.
+A transfer uses the journal four times, and with ``anyio.to_thread`` the hand-overs would cost more
+CPU than the lifecycle itself. Threads of our own also keep the host's blocking work from holding up
+a payment's record.
 """
 
-import asyncio
-import contextlib
 import contextvars
 import functools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 import anyio.lowlevel
 
-from ._background import running_trio
+from ._loops import Alarm, asyncio_loop
 
 T = TypeVar("T")
 
 MOST_THREADS = 40
-IDLE_SECONDS = 10.0
+
+
+class _Job(Generic[T]):
+    report: Callable[[], object]
+    """Wakes the caller, from any thread."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work, self._context = work, contextvars.copy_context()
+        self.wanted = True
+        self.result: T | None = None
+        self.failure: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self._context.run(self._work) if self.wanted else None
+        except BaseException as error:
+            self.failure = error
 
 
 class _Pool:
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
 
-    def submit(self, job: Callable[[], None]) -> None:
+    def submit(self, job: _Job[Any]) -> None:
         with self._lock:
             if self._threads < min(self._unfinished + 1, MOST_THREADS):
                 threading.Thread(target=self._serve, name="keeperhub-journal", daemon=True).start()
@@ -41,16 +57,17 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            try:
-                self._jobs.get(timeout=IDLE_SECONDS)()
-            except queue.Empty:
-                with self._lock:
-                    if self._threads > self._unfinished:
-                        self._threads -= 1
-                        return
-            else:
-                with self._lock:
-                    self._unfinished -= 1
+            self._do(self._jobs.get())
+
+    def _do(self, job: _Job[Any]) -> None:
+        job.run()
+        with self._lock:
+            self._unfinished -= 1
+        # Last of all, so that the woken loop does not wait for the interpreter's lock.
+        try:
+            job.report()
+        except RuntimeError:  # The loop has ended.
+            return
 
 
 @functools.cache
@@ -61,30 +78,21 @@ def _pool(pid: int) -> _Pool:  # By process, since threads do not survive a fork
 async def in_thread(work: Callable[[], T], timeout: float) -> T | None:
     """What ``work`` gives, or None after ``timeout``. Work abandoned in the queue is dropped."""
     await anyio.lowlevel.checkpoint_if_cancelled()
-    if trio := running_trio():
-        call_soon = trio.current_trio_token().run_sync_soon
-    else:
-        call_soon = asyncio.get_running_loop().call_soon_threadsafe
-    done, context = anyio.Event(), contextvars.copy_context()
-    result: T | None = None
-    failure: BaseException | None = None
-    wanted = True
-
-    def job() -> None:
-        nonlocal result, failure
-        try:
-            result = context.run(work) if wanted else None
-        except BaseException as error:
-            failure = error
-        with contextlib.suppress(RuntimeError):  # The loop has ended.
-            call_soon(done.set)
-
-    _pool(os.getpid()).submit(job)
+    job, pool = _Job(work), _pool(os.getpid())
     try:
-        with anyio.move_on_after(timeout):
-            await done.wait()
+        if loop := asyncio_loop():
+            with Alarm(loop, timeout) as alarm:
+                job.report = functools.partial(loop.call_soon_threadsafe, alarm.ring)
+                pool.submit(job)
+                await alarm.rung
+        else:
+            done, token = anyio.Event(), sys.modules["trio"].lowlevel.current_trio_token()
+            job.report = functools.partial(token.run_sync_soon, done.set)
+            with anyio.move_on_after(timeout):
+                pool.submit(job)
+                await done.wait()
     finally:
-        wanted = False
-    if failure:
-        raise failure
-    return result
+        job.wanted = False
+    if job.failure:
+        raise job.failure
+    return job.result

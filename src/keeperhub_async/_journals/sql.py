@@ -48,7 +48,7 @@ _STORE = """INSERT INTO keeperhub_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     chain_id = excluded.chain_id, recipient = excluded.recipient, token = excluded.token,
     asset = excluded.asset, amount = excluded.amount, document = excluded.document"""
 _IDS_PER_QUERY = 500
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @attrs.frozen
@@ -122,9 +122,11 @@ class SQLJournal(Journal):
 def _storable(values: Sequence[object]) -> Sequence[object]:
     # libpq would cut a text short at a NUL, and so take one name for another.
     for value in values:
-        if (isinstance(value, str) and _UNSTORABLE.search(value)) or (
-            isinstance(value, int) and value.bit_length() > 63
-        ):
+        if isinstance(value, str):
+            unfit = "\0" in value or (not value.isascii() and _SURROGATE.search(value))
+        else:
+            unfit = isinstance(value, int) and value.bit_length() > 63
+        if unfit:
             raise JournalError(f"The journal cannot hold {shown(value)}.")
     return values
 

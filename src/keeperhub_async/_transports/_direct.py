@@ -61,7 +61,7 @@ def _read(sock: socket.socket, exchange: Exchange, limits: Limits) -> Steps[Repl
     while True:
         # Waiting before every read keeps a peer that never pauses from outrunning the deadline.
         if not (isinstance(sock, ssl.SSLSocket) and sock.pending()):
-            yield Wait(sock.fileno(), limits.left())
+            yield Wait(sock.fileno(), limits.left(), written=True)
         reply = exchange.receive((yield from when_ready(sock, receive, limits)))
         if reply is not None:
             return reply

@@ -11,7 +11,7 @@ from keeperhub_async._transports._direct import Direct
 from keeperhub_async._transports._failures import no_reply
 from keeperhub_async._transports._limits import Limits
 from keeperhub_async._transports._proxies import Proxies
-from keeperhub_async._transports._waiting import run, run_async
+from keeperhub_async._transports._waiting import run
 from keeperhub_core._errors import ConfigurationError
 from keeperhub_core._http import Exchange, ExchangeError, HttpRequest
 from keeperhub_core._replies import NoReply, Reply
@@ -55,7 +55,11 @@ class AsyncTransport:
     """`Transport` for asyncio and trio. It is tied to no event loop."""
 
     def __init__(self, client: httpx.AsyncClient | None, proxies: Proxies) -> None:
+        # Here, so that the blocking client never pays for importing anyio.
+        from keeperhub_async._transports._awaiting import run_async
+
         self._client, self._proxies, self._direct = client, proxies, Direct()
+        self._run = run_async
 
     async def exchange(
         self, request: HttpRequest, *, timeout: float, write_within: float | None = None
@@ -67,7 +71,7 @@ class AsyncTransport:
             return no_reply(error, sent=False)
         route = self._client or self._proxies.for_origin(exchange.origin)
         if route is None:
-            return await run_async(self._direct.carry(exchange, limits))
+            return await self._run(self._direct.carry(exchange, limits))
         from keeperhub_async._transports._httpx import carry_async
 
         return await carry_async(route, exchange, limits)

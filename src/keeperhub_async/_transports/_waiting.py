@@ -1,4 +1,4 @@
-"""The two shells: all that differs between the blocking transport and the async one.
+"""The blocking shell. It and `_awaiting` are all that differs between the two transports.
 
 Socket work is written once, as generators that use non-blocking sockets and yield a `Wait`
 where they would block. Such a socket belongs to no event loop, so a pooled one outlives the loop
@@ -18,6 +18,8 @@ class Wait(NamedTuple):
     fileno: int
     seconds: float
     to_write: bool = False
+    written: bool = False
+    """The request has left, so the next step only reads."""
 
 
 Steps: TypeAlias = Generator[Wait, None, T]
@@ -34,23 +36,6 @@ def run(steps: Steps[T]) -> T:
                 event = selectors.EVENT_WRITE if wait.to_write else selectors.EVENT_READ
                 selector.register(wait.fileno, event)
                 selector.select(wait.seconds)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    finally:
-        steps.close()
-
-
-async def run_async(steps: Steps[T]) -> T:
-    import anyio.lowlevel  # here, so that the blocking client never pays for it
-
-    try:
-        while True:
-            # Any step may be the one that writes, which a cancelled task must not.
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            wait = next(steps)
-            with anyio.move_on_after(wait.seconds):
-                await (anyio.wait_writable if wait.to_write else anyio.wait_readable)(wait.fileno)
     except StopIteration as finished:
         result: T = finished.value
         return result
