@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from keeperhub_async import _cli
-from keeperhub_async._cli import _session
+from keeperhub_async._cli import _invocation
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import Policy
 from tests.cli.running import run
@@ -22,5 +22,5 @@ def sandbox(monkeypatch, tmp_path):
 def cli(sandbox, monkeypatch):
     """Runs a command in this process, with short pauses between its tries."""
     quick = functools.partial(Policy, backoff=0.005, max_backoff=0.02)
-    monkeypatch.setattr(_session, "Policy", quick)
+    monkeypatch.setattr(_invocation, "Policy", quick)
     return functools.partial(run, _cli.main)

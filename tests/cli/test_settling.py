@@ -1,7 +1,7 @@
 import pytest
 
 from keeperhub_async import KeeperHub
-from keeperhub_async._cli._session import Session
+from keeperhub_async._cli._invocation import Invocation
 from keeperhub_async._cli._terminal import Terminal
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
@@ -78,9 +78,9 @@ def test_unpaid_is_refused_while_the_send_is_young(cli, sandbox):
 )
 def test_a_command_names_the_database_without_its_password(url, monkeypatch):
     pytest.importorskip("psycopg")
-    given = Session(Terminal(json=False), "keeperhub", journal=url)
+    given = Invocation(Terminal(json=False), "keeperhub", journal=url)
     assert "--journal postgresql://me@127.0.0.1:9/db " in given.command("list")
     assert given.left_out
     monkeypatch.setenv("KEEPERHUB_JOURNAL", url)
-    inherited = Session(Terminal(json=False), "keeperhub")
+    inherited = Invocation(Terminal(json=False), "keeperhub")
     assert '--journal "$KEEPERHUB_JOURNAL" ' in inherited.command("list")

@@ -8,8 +8,8 @@ from keeperhub_core._payouts._plan import counted
 
 from .._journals.memory import MemoryJournal
 from .._sync import KeeperHub
+from ._invocation import Invocation, json_option
 from ._outcomes import TONES, Exit, exit_code, show_step
-from ._session import Session, json_option
 
 _MARGIN = " " * 12
 
@@ -17,11 +17,11 @@ _MARGIN = " " * 12
 @click.command()
 @json_option
 @click.pass_obj
-def demo(session: Session) -> Exit:
+def demo(invocation: Invocation) -> Exit:
     """Watch a payment survive a lost reply. It needs no account."""
     from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
 
-    page = session.terminal.out
+    page = invocation.terminal.out
     invoice = Transfer(
         task_id="invoice-42",
         chain="base-sepolia",
@@ -71,8 +71,8 @@ def demo(session: Session) -> Exit:
     page.prose(count, "good" if payments == 1 else "bad", label="  ")
     page.prose(f"The wallet went from {plain(before)} to {plain(after)} USDC.", label="  ")
     page.line()
-    page.line(f"To try your own payments with play money: {session.program} sandbox")
-    session.terminal.document(
+    page.line(f"To try your own payments with play money: {invocation.program} sandbox")
+    invocation.terminal.document(
         {"outcomes": [first.to_dict(), second.to_dict()], "payments": payments}
     )
     return exit_code([first, second]) if payments == 1 else Exit.UNKNOWN

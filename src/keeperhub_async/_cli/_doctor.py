@@ -17,8 +17,8 @@ from keeperhub_core.machine import UseJournal
 from .._endpoints import parse_base_url
 from ._account import Account
 from ._errors import explain
+from ._invocation import Invocation, connection_options
 from ._outcomes import Exit
-from ._session import Session, connection_options
 from ._terminal import Tone
 
 _Status = Literal["ok", "warning", "problem"]
@@ -41,7 +41,7 @@ def cap_in_words(cap: DailyCap) -> str:
 
 @attrs.define
 class _Examination:
-    session: Session
+    invocation: Invocation
     checks: list[dict[str, Any]] = attrs.Factory(list)
     wallet: str | None = None
     balances: tuple[Balance, ...] = ()
@@ -50,10 +50,10 @@ class _Examination:
     def note(self, name: str, status: _Status, message: str) -> None:
         self.checks.append({"name": name, "status": status, "message": message})
         label = f"{status:<9}{name.capitalize():<10}"
-        self.session.terminal.out.prose(message, _TONES[status], label=label)
+        self.invocation.terminal.out.prose(message, _TONES[status], label=label)
 
     def check_journal(self) -> None:
-        with self.session.archive() as archive:
+        with self.invocation.archive() as archive:
             # It takes the lock that a write needs, and stores nothing.
             probe = UseJournal(task_id=None, timeout=5, change=lambda _: None)
             try:
@@ -61,7 +61,7 @@ class _Examination:
                 unresolved = sum(1 for _ in archive.tasks("unresolved"))
             except JournalError as error:
                 return self.note("journal", "problem", str(error))
-        name = self.session.journal_name
+        name = self.invocation.journal_name
         if name == ":memory:":
             self.note("journal", "warning", "It is in memory, and forgets what was paid.")
         elif unresolved:
@@ -73,7 +73,7 @@ class _Examination:
     def check_service(self, account: Account) -> None:
         if setback := account.check_key():
             return self.note("key", "problem", setback.problem.message)
-        self.note("key", "ok", f"Accepted by {parse_base_url(self.session.base_url)}")
+        self.note("key", "ok", f"Accepted by {parse_base_url(self.invocation.base_url)}")
         wallet = account.wallet()
         if isinstance(wallet, Setback):
             self.note("wallet", "problem", wallet.problem.message)
@@ -103,7 +103,7 @@ class _Examination:
             self.note("balances", "warning", "KeeperHub shows no funds in the wallet.")
 
     def check_nodes(self, account: Account) -> None:
-        for chain in self.session.nodes:
+        for chain in self.invocation.nodes:
             found = account.node_chain_id(chain)
             if found == chain.id:
                 self.note("node", "ok", f"The node for {chain.name} answers.")
@@ -119,7 +119,7 @@ class _Examination:
                 twin = " (native)" if (each.token, each.asset) == (NATIVE, USDC) else ""
                 by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}{twin}")
         unread = sorted({each.chain.name for each in self.balances if each.amount is None})
-        page = self.session.terminal.out
+        page = self.invocation.terminal.out
         if by_chain:
             page.line()
             page.line("Balances", "strong")
@@ -132,22 +132,22 @@ class _Examination:
 @click.command()
 @connection_options
 @click.pass_obj
-def doctor(session: Session) -> Exit:
+def doctor(invocation: Invocation) -> Exit:
     """Check the set-up, and show the wallet to fund.
 
     It checks the journal, the API key and any nodes, and reads the wallet's balances and
     KeeperHub's caps. It sends nothing.
     """
-    found = _Examination(session)
+    found = _Examination(invocation)
     found.check_journal()
     try:
-        hub = session.hub()
+        hub = invocation.hub()
     except ConfigurationError as error:
-        found.note("settings", "problem", explain(session, error)[1])
+        found.note("settings", "problem", explain(invocation, error)[1])
         code = Exit.USAGE
     else:
         with hub:
-            account = Account(hub, session.deadline)
+            account = Account(hub, invocation.deadline)
             found.check_service(account)
             found.check_nodes(account)
         found.show_balances()
@@ -157,7 +157,7 @@ def doctor(session: Session) -> Exit:
         {"chain": b.chain.name, "token": b.token, "asset": b.asset, "amount": as_text(b.amount)}
         for b in found.balances
     ]
-    session.terminal.document(
+    invocation.terminal.document(
         {
             "checks": found.checks,
             "wallet": found.wallet,

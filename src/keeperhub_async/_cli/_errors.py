@@ -18,8 +18,8 @@ from keeperhub_core import (
 from keeperhub_core._payouts import InvalidPayouts
 from keeperhub_core._payouts._plan import counted
 
+from ._invocation import Invocation
 from ._outcomes import Exit, show_commands
-from ._session import Session
 
 _KINDS = {
     InvalidTransfer: "invalid_transfer",
@@ -56,21 +56,21 @@ class Refusal(KeeperHubError):
         self.more = more
 
 
-def confirm(session: Session, question: str, **more: object) -> None:
-    if not session.terminal.can_ask:
+def confirm(invocation: Invocation, question: str, **more: object) -> None:
+    if not invocation.terminal.can_ask:
         why = "there is no terminal to confirm at. To go ahead without being asked, add --yes."
-    elif session.terminal.ask(f"{question} [y/N]").lower() not in ("y", "yes"):
+    elif invocation.terminal.ask(f"{question} [y/N]").lower() not in ("y", "yes"):
         why = "you did not confirm."
     else:
         return
     raise Refusal("not_confirmed", f"Nothing was sent: {why}", **more)
 
 
-def explain(session: Session, error: BaseException) -> tuple[str, str]:
+def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
     """The error's kind and its words. A bug's traceback is printed here."""
     if isinstance(error, KeyboardInterrupt):
-        if session.terminal.err.is_terminal:
-            session.terminal.err.line()  # After the echoed ^C.
+        if invocation.terminal.err.is_terminal:
+            invocation.terminal.err.line()  # After the echoed ^C.
         return "interrupted", "The command was interrupted."
     if isinstance(error, BrokenPipeError):  # From click's own output, such as --help.
         return "interrupted", "The output was closed."
@@ -84,16 +84,16 @@ def explain(session: Session, error: BaseException) -> tuple[str, str]:
         kinds = (kind for cls, kind in _KINDS.items() if isinstance(error, cls))
         return error.kind if isinstance(error, Refusal) else next(kinds, "error"), message
     for line in "".join(traceback.format_exception(error)).splitlines():
-        session.terminal.err.line(_ANY_SECRET.sub("(hidden)", line))
+        invocation.terminal.err.line(_ANY_SECRET.sub("(hidden)", line))
     return "crashed", f"The command crashed ({type(error).__name__}), which is a bug."
 
 
-def report_error(session: Session, error: BaseException) -> Exit:
-    terminal, page = session.terminal, session.terminal.err
+def report_error(invocation: Invocation, error: BaseException) -> Exit:
+    terminal, page = invocation.terminal, invocation.terminal.err
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         page.write(error.format_message() + "\n")
         return Exit.USAGE
-    kind, message = explain(session, error)
+    kind, message = explain(invocation, error)
     fields: dict[str, Any] = {"kind": kind, "message": message}
     if isinstance(error, InvalidPayouts):
         fields["problems"] = [attrs.asdict(problem) for problem in error.problems]
@@ -108,10 +108,10 @@ def report_error(session: Session, error: BaseException) -> Exit:
         page.line(f"Try: {error.ctx.command_path} --help")
 
     more = error.more if isinstance(error, Refusal) else {}
-    if session.way_back:
+    if invocation.way_back:
         page.prose("Money may have moved. This takes the work up again, and cannot pay twice:")
-        show_commands(session, page, [session.way_back])
-        more = {"next_commands": [session.way_back]}
+        show_commands(invocation, page, [invocation.way_back])
+        more = {"next_commands": [invocation.way_back]}
     terminal.document({"error": fields, **more})
     mistake = isinstance(error, click.ClickException | KeeperHubError)
-    return Exit.USAGE if mistake and not session.way_back else Exit.UNKNOWN
+    return Exit.USAGE if mistake and not invocation.way_back else Exit.UNKNOWN

@@ -16,9 +16,9 @@ from .._version import __version__
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
+from ._invocation import Invocation
 from ._payout import payout
 from ._sandbox import sandbox
-from ._session import Session
 from ._settling import reconcile, resolve, resume
 from ._tasks import list_tasks, show
 from ._terminal import Terminal
@@ -84,13 +84,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     # Known before parsing, so that a usage error is JSON too.
     terminal = Terminal(json="--json" in words)
-    session = Session(terminal, _program() if arguments is None else "keeperhub")
+    invocation = Invocation(terminal, _program() if arguments is None else "keeperhub")
     with _signals_interrupt():
         # Not click's own main(), which exits 1 on Ctrl-C and on a closed pipe.
         try:
-            with keeperhub.make_context("keeperhub", words, obj=session) as context:
+            with keeperhub.make_context("keeperhub", words, obj=invocation) as context:
                 return int(keeperhub.invoke(context))
         except click.exceptions.Exit as end:
             return end.exit_code
         except BaseException as error:
-            return report_error(session, error)
+            return report_error(invocation, error)

@@ -8,7 +8,7 @@ from typing import Any
 from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
 from keeperhub_core._amounts import plain
 
-from ._session import Session
+from ._invocation import Invocation
 from ._terminal import Page, Tone
 
 
@@ -48,36 +48,36 @@ def transfer_fields(transfer: Transfer) -> dict[str, object]:
     return {"Amount": amount, "Recipient": transfer.recipient}
 
 
-def next_commands(session: Session, unknown: Unknown, again: str | None = None) -> list[str]:
+def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = None) -> list[str]:
     """``again`` repeats the command that met it. Several commands are a choice for a person."""
     task_id, step = unknown.task_id, unknown.next_step
     if task_id is None:
-        return [session.command("status", "--wait", about=[unknown.execution_id or ""])]
+        return [invocation.command("status", "--wait", about=[unknown.execution_id or ""])]
     if unknown.reason == Reason.TASK_CONFLICT:
-        return [session.command("show", about=[task_id], online=False)]
+        return [invocation.command("show", about=[task_id], online=False)]
     if unknown.reason == Reason.NOT_FOUND and unknown.transfer is None:
-        return [session.command("list", online=False)]
+        return [invocation.command("list", online=False)]
     if step == "resolve":
         choices = [("--execution-id", each.execution_id) for each in unknown.candidates]
         choices += [("--declare", "paid"), ("--declare", "unpaid")]
-        return [session.command("resolve", *choice, about=[task_id]) for choice in choices]
+        return [invocation.command("resolve", *choice, about=[task_id]) for choice in choices]
     if step == "wait":
-        return [session.command("status", "--task-id", task_id, "--wait")]
+        return [invocation.command("status", "--task-id", task_id, "--wait")]
     if step == "review":
-        return [again or session.command("status", "--task-id", task_id)]
-    return [again or session.command("resume", about=[task_id])]
+        return [again or invocation.command("status", "--task-id", task_id)]
+    return [again or invocation.command("resume", about=[task_id])]
 
 
-def as_json(session: Session, outcome: Outcome, again: str | None = None) -> dict[str, Any]:
+def as_json(invocation: Invocation, outcome: Outcome, again: str | None = None) -> dict[str, Any]:
     if isinstance(outcome, Unknown):
-        return {**outcome.to_dict(), "next_commands": next_commands(session, outcome, again)}
+        return {**outcome.to_dict(), "next_commands": next_commands(invocation, outcome, again)}
     return outcome.to_dict()
 
 
-def show_commands(session: Session, page: Page, commands: Sequence[str]) -> None:
+def show_commands(invocation: Invocation, page: Page, commands: Sequence[str]) -> None:
     for command in commands:
         page.line(f"  {command}", "strong")
-    if reminder := session.left_out:
+    if reminder := invocation.left_out:
         page.prose(reminder)
 
 
@@ -86,8 +86,8 @@ def show_step(page: Page, step: Step) -> None:
         page.prose(step.message, "faint", label=f"  {step.phase:<10}")
 
 
-def show_outcome(session: Session, outcome: Outcome, again: str | None = None) -> None:
-    page, word = session.terminal.out, outcome.outcome
+def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = None) -> None:
+    page, word = invocation.terminal.out, outcome.outcome
     page.prose(outcome.message, TONES[word], label=f"{word.capitalize()}. ", hang=False)
     fields: dict[str, object] = {"Task": outcome.task_id}
     if not isinstance(outcome, Succeeded):
@@ -115,10 +115,10 @@ def show_outcome(session: Session, outcome: Outcome, again: str | None = None) -
         )
         warning = "The money may have moved: never pay it under a new task id."
         page.prose(f"{warning} {_ADVICE[outcome.next_step]}")
-        show_commands(session, page, next_commands(session, outcome, again))
+        show_commands(invocation, page, next_commands(invocation, outcome, again))
 
 
-def report(session: Session, outcome: Outcome, again: str | None = None) -> Exit:
-    show_outcome(session, outcome, again)
-    session.terminal.document(as_json(session, outcome, again))
+def report(invocation: Invocation, outcome: Outcome, again: str | None = None) -> Exit:
+    show_outcome(invocation, outcome, again)
+    invocation.terminal.document(as_json(invocation, outcome, again))
     return exit_code([outcome])

@@ -19,12 +19,12 @@ from keeperhub_core._payouts._plan import Plan, counted
 from .._archive import Archive
 from ._account import Account
 from ._errors import Refusal, confirm, explain
+from ._invocation import Invocation, client_options
 from ._outcomes import Exit, exit_code
 from ._payout_report import results_of, show_run
 from ._payout_run import PayoutRun
 from ._plan import propose
 from ._results import check_results_path, open_results, write_results
-from ._session import Session, client_options
 
 
 @click.command()
@@ -47,7 +47,7 @@ from ._session import Session, client_options
 @client_options
 @click.pass_obj
 def payout(
-    session: Session,
+    invocation: Invocation,
     file: Path,
     batch: str,
     chain_name: str,
@@ -64,29 +64,29 @@ def payout(
     Running it again under the same batch name pays only what is still unpaid. A new name pays
     every row anew, so put the period in it, as in payroll-2027-01.
     """
-    terminal, chain = session.terminal, parse_chain(chain_name)
+    terminal, chain = invocation.terminal, parse_chain(chain_name)
     payouts = _read(file, batch, chain, token)
-    with session.hub() as hub, contextlib.ExitStack() as stack:
+    with invocation.hub() as hub, contextlib.ExitStack() as stack:
         archive = hub._archive
-        if session.require_chain and chain not in session.nodes:
+        if invocation.require_chain and chain not in invocation.nodes:
             raise ConfigurationError(f"--require-chain is set, but --rpc-url lacks {chain.name}")
         if out:
             check_results_path(out, file, archive.journal)
         _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=False)
-        proposal = propose(batch, payouts.rows, archive, Account(hub, session.deadline))
+        proposal = propose(batch, payouts.rows, archive, Account(hub, invocation.deadline))
         plan, page = proposal.plan, terminal.before_asking(yes)
         _refuse_renamed(plan)
         proposal.show(page)
         due = plan.having("unresolved", "new")
         if due and not yes:
-            confirm(session, _question(plan), plan=proposal.to_dict())
+            confirm(invocation, _question(plan), plan=proposal.to_dict())
         page.line()
 
         # Emptied now, so that a killed run leaves no earlier results to be taken for its own.
         results_file = stack.enter_context(open_results(out)) if out else None
         if due:
             _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=True)
-        again = session.command(
+        again = invocation.command(
             *("payout", "--batch", batch, "--chain", chain.name),
             *(("--token", token) if token else ()),
             *(("--out", str(out.absolute())) if out else ()),
@@ -94,16 +94,16 @@ def payout(
             about=[str(file.absolute())],
         )
         run = PayoutRun(hub, plan)
-        stopped, code = _carry_out(session, run, len(due), again)
+        stopped, code = _carry_out(invocation, run, len(due), again)
 
-        results = results_of(session, run, again)
+        results = results_of(invocation, run, again)
         if results_file:
             try:
                 write_results(results_file, results)
             except OSError as error:
                 lost = f"The results could not be written to {out}: {error.strerror}."
                 stopped, code, out = f"{stopped or ''} {lost}".strip(), Exit.UNKNOWN, None
-        show_run(session, run, again, stopped, out)
+        show_run(invocation, run, again, stopped, out)
         terminal.document(
             {
                 "outcome": code.name.lower(),
@@ -162,12 +162,14 @@ def _question(plan: Plan) -> str:
     return f"{' and '.join(parts).capitalize()}{despite}?"
 
 
-def _carry_out(session: Session, run: PayoutRun, due: int, again: str) -> tuple[str | None, Exit]:
+def _carry_out(
+    invocation: Invocation, run: PayoutRun, due: int, again: str
+) -> tuple[str | None, Exit]:
     """Why the run stopped, if it did, and its exit code."""
     try:
         run.recall_paid()
-        session.way_back = again
-        with session.terminal.progress(due) as advance:
+        invocation.way_back = again
+        with invocation.terminal.progress(due) as advance:
             run.pay(advance)
     except TaskConflict:  # Only from recall_paid, before anything is sent.
         raise
@@ -175,7 +177,7 @@ def _carry_out(session: Session, run: PayoutRun, due: int, again: str) -> tuple[
         run.cut_short(stop.outcome.reason)
         return stop.outcome.message, exit_code(run.outcomes.values())
     except BaseException as error:
-        kind, message = explain(session, error)
+        kind, message = explain(invocation, error)
         run.cut_short(Reason.JOURNAL_UNAVAILABLE if kind == "journal" else kind)
         return message, Exit.UNKNOWN
     return None, exit_code(run.outcomes.values())

@@ -9,18 +9,18 @@ from keeperhub_core._outcomes import _as_json
 from keeperhub_core._payouts import PayoutRow
 from keeperhub_core._payouts._plan import counted
 
+from ._invocation import Invocation
 from ._outcomes import TONES, amount_of, as_json, next_commands, show_commands
 from ._payout_run import PayoutRun
-from ._session import Session
 
 _ORDER = ("paid", "paid earlier", "failed", "unknown", "not sent")
 
 
-def results_of(session: Session, run: PayoutRun, again: str) -> list[dict[str, Any]]:
+def results_of(invocation: Invocation, run: PayoutRun, again: str) -> list[dict[str, Any]]:
     results = []
     for row in (planned.row for planned in run.plan.rows):
         outcome = run.outcome_of(row)
-        fields = _not_sent(row) if outcome is None else as_json(session, outcome, again)
+        fields = _not_sent(row) if outcome is None else as_json(invocation, outcome, again)
         results.append({"line": row.line, "reference": row.reference, **fields})
     return results
 
@@ -41,14 +41,14 @@ def _word(outcome: Outcome | None) -> str:
 
 
 def show_run(
-    session: Session, run: PayoutRun, again: str, stopped: str | None, out: Path | None
+    invocation: Invocation, run: PayoutRun, again: str, stopped: str | None, out: Path | None
 ) -> None:
-    page, tally = session.terminal.out, Counter[str]()
+    page, tally = invocation.terminal.out, Counter[str]()
     for row in (planned.row for planned in run.plan.rows):
         outcome = run.outcome_of(row)
         tally[_word(outcome)] += 1
         if isinstance(outcome, Failed | Unknown):
-            _show_trouble(session, row, outcome, again)
+            _show_trouble(invocation, row, outcome, again)
     if stopped:
         page.prose(stopped, "warning", label="Stopped. ", hang=False)
     counts = ", ".join(f"{tally[word]:,} {word}" for word in _ORDER if tally[word])
@@ -58,11 +58,13 @@ def show_run(
         page.line(f"The results are in {out}")
     if stopped or run.has_work_left:
         page.prose("When you are ready, this goes on from here, and pays no row twice:")
-        show_commands(session, page, [again])
+        show_commands(invocation, page, [again])
 
 
-def _show_trouble(session: Session, row: PayoutRow, outcome: Failed | Unknown, again: str) -> None:
-    page, word = session.terminal.out, outcome.outcome
+def _show_trouble(
+    invocation: Invocation, row: PayoutRow, outcome: Failed | Unknown, again: str
+) -> None:
+    page, word = invocation.terminal.out, outcome.outcome
     what = f"{amount_of(row.transfer)} to {row.transfer.recipient}"
     page.prose(what, TONES[word], label=f"Line {row.line} {word}: ")
     page.prose(outcome.message, label="  ")
@@ -71,9 +73,9 @@ def _show_trouble(session: Session, row: PayoutRow, outcome: Failed | Unknown, a
     if outcome.explorer_link:
         page.line(f"  {outcome.explorer_link}")
     if isinstance(outcome, Unknown):
-        commands = next_commands(session, outcome, again)
+        commands = next_commands(invocation, outcome, again)
         if len(commands) > 1:
             page.prose("Look at the wallet's history, then run one of these:", label="  ")
         if commands != [again]:
-            show_commands(session, page, commands)
+            show_commands(invocation, page, commands)
     page.line()

@@ -17,8 +17,8 @@ from keeperhub_core._errors import shown
 from keeperhub_core._payouts._plan import counted
 from keeperhub_core._transfer import NATIVE, USDC
 
+from ._invocation import Invocation, json_option
 from ._outcomes import Exit
-from ._session import Session, json_option
 
 if TYPE_CHECKING:
     from ..testing import Payment
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 )
 @json_option
 @click.pass_obj
-def sandbox(session: Session, port: int, faults: Sequence[str]) -> Exit:
+def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
     """Serve a stand-in for KeeperHub, with play money.
 
     It listens on this machine only, until Ctrl-C, and prints the settings that point other
@@ -45,7 +45,7 @@ def sandbox(session: Session, port: int, faults: Sequence[str]) -> Exit:
     """
     from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
 
-    terminal, server = session.terminal, Sandbox(port=port)
+    terminal, server = invocation.terminal, Sandbox(port=port)
     for name in faults:
         try:
             server.inject(Fault(name.lower().replace("-", "_")))
@@ -69,7 +69,7 @@ def sandbox(session: Session, port: int, faults: Sequence[str]) -> Exit:
         }
         seen = 0
         with contextlib.suppress(KeyboardInterrupt):
-            _welcome(session, settings)
+            _welcome(invocation, settings)
             while True:
                 for payment in server.payments[seen:]:
                     seen += 1
@@ -80,14 +80,14 @@ def sandbox(session: Session, port: int, faults: Sequence[str]) -> Exit:
     return Exit.SUCCEEDED
 
 
-def _welcome(session: Session, settings: dict[str, str]) -> None:
-    out, err = session.terminal.out, session.terminal.err
+def _welcome(invocation: Invocation, settings: dict[str, str]) -> None:
+    out, err = invocation.terminal.out, invocation.terminal.err
     err.prose("The sandbox is running. Paste this into another terminal:")
     err.line()
     for name, value in settings.items():
         out.line(f"export KEEPERHUB_{name.upper()}={shlex.quote(value)}", "strong")
     out.line("unset KEEPERHUB_RPC_URLS", "strong")  # A real node knows nothing of play payments.
-    session.terminal.document(settings)
+    invocation.terminal.document(settings)
     err.line()
     err.prose(
         "Its wallet holds 1,000 USDC and 10 of the coin on each chain, under KeeperHub's default "

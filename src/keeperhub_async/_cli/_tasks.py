@@ -12,17 +12,16 @@ from keeperhub_core._outcomes import TaskState
 
 from .._endpoints import parse_base_url
 from ._errors import Refusal
+from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, amount_of, show_commands, transfer_fields
-from ._session import Session, journal_options
 from ._terminal import Page
 
 
-def whereabouts(session: Session) -> str:
+def whereabouts(invocation: Invocation) -> str:
     """An empty answer most often means the wrong journal, service or namespace."""
-    namespace = f", namespace {shown(session.namespace)}" if session.namespace else ""
-    return (
-        f"in the journal {session.journal_name} for {parse_base_url(session.base_url)}{namespace}"
-    )
+    namespace = f", namespace {shown(invocation.namespace)}" if invocation.namespace else ""
+    base_url = parse_base_url(invocation.base_url)
+    return f"in the journal {invocation.journal_name} for {base_url}{namespace}"
 
 
 def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
@@ -43,17 +42,17 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
 @click.option("--state", type=click.Choice(get_args(TaskState)), help="Only these tasks.")
 @journal_options
 @click.pass_obj
-def list_tasks(session: Session, state: TaskState | None) -> Exit:
+def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
     """List the journal's tasks. It needs no API key."""
-    terminal = session.terminal
-    with session.archive() as archive:
+    terminal = invocation.terminal
+    with invocation.archive() as archive:
         tasks = archive.tasks(state)
         if terminal.json:
             terminal.document({"tasks": [task.to_dict() for task in tasks]})
         elif found := list(tasks):
             show_tasks(terminal.out, found)
         else:
-            terminal.out.prose(f"No {f'{state} ' if state else ''}tasks {whereabouts(session)}.")
+            terminal.out.prose(f"No {f'{state} ' if state else ''}tasks {whereabouts(invocation)}.")
     return Exit.SUCCEEDED
 
 
@@ -61,13 +60,13 @@ def list_tasks(session: Session, state: TaskState | None) -> Exit:
 @click.argument("task_id")
 @journal_options
 @click.pass_obj
-def show(session: Session, task_id: str) -> Exit:
+def show(invocation: Invocation, task_id: str) -> Exit:
     """Show one task and its history. It needs no API key."""
-    with session.archive() as archive:
+    with invocation.archive() as archive:
         task = archive.task(task_id)
     if task is None:
-        raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(session)}.")
-    page = session.terminal.out
+        raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(invocation)}.")
+    page = invocation.terminal.out
     page.line(f"{task.task_id} is {task.state}.", "strong")
     page.fields(
         {
@@ -84,6 +83,6 @@ def show(session: Session, task_id: str) -> Exit:
     if task.state == "unresolved":
         page.line()
         page.prose("The money may have moved. This finds out, and never sends:")
-        show_commands(session, page, [session.command("status", "--task-id", task.task_id)])
-    session.terminal.document(task.to_dict())
+        show_commands(invocation, page, [invocation.command("status", "--task-id", task.task_id)])
+    invocation.terminal.document(task.to_dict())
     return Exit.SUCCEEDED

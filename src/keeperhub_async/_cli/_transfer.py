@@ -9,8 +9,8 @@ from keeperhub_core._amounts import plain
 from keeperhub_core._transfer import parse_token_name
 
 from ._errors import explain
+from ._invocation import Invocation, client_options
 from ._outcomes import Exit, report, show_commands, show_step
-from ._session import Session, client_options
 
 
 @click.command()
@@ -23,7 +23,13 @@ from ._session import Session, client_options
 @client_options
 @click.pass_obj
 def transfer(
-    session: Session, task_id: str, chain: str, to: str, amount: str, token: str, dry_run: bool
+    invocation: Invocation,
+    task_id: str,
+    chain: str,
+    to: str,
+    amount: str,
+    token: str,
+    dry_run: bool,
 ) -> Exit:
     """Pay once, and learn the outcome.
 
@@ -31,10 +37,10 @@ def transfer(
     payment, and never makes a second.
     """
     work = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
-    with session.hub(None if dry_run else partial(show_step, session.terminal.err)) as hub:
+    with invocation.hub(None if dry_run else partial(show_step, invocation.terminal.err)) as hub:
         if dry_run:
-            return _report_simulation(session, hub.simulate(work))
-        again = session.command(
+            return _report_simulation(invocation, hub.simulate(work))
+        again = invocation.command(
             *("transfer", "--task-id", work.task_id, "--chain", work.chain.name),
             *("--to", work.recipient, "--amount", plain(work.amount)),
             *("--token", parse_token_name(token)),
@@ -44,7 +50,7 @@ def transfer(
         except KeeperHubError:  # Raised only before anything is sent.
             raise
         except BaseException as error:
-            reason, message = explain(session, error)
+            reason, message = explain(invocation, error)
             outcome = Unknown(
                 task_id=work.task_id,
                 transfer=work,
@@ -52,12 +58,12 @@ def transfer(
                 reason=reason,
                 next_step="retry",
             )
-        session.way_back = again
-        return report(session, outcome, again)
+        invocation.way_back = again
+        return report(invocation, outcome, again)
 
 
-def _report_simulation(session: Session, simulation: Simulation) -> Exit:
-    page, fields = session.terminal.out, simulation.to_dict()
+def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
+    page, fields = invocation.terminal.out, simulation.to_dict()
     if simulation.passed:
         page.prose(simulation.message, "good")
         page.fields({"Wallet": simulation.wallet, "Gas": simulation.gas_estimate})
@@ -67,17 +73,17 @@ def _report_simulation(session: Session, simulation: Simulation) -> Exit:
         page.prose(simulation.message, "good", label="Already paid. ", hang=False)
         code = Exit.SUCCEEDED
     elif simulation.reason == Reason.UNRESOLVED:
-        commands = [session.command("status", "--task-id", simulation.transfer.task_id)]
+        commands = [invocation.command("status", "--task-id", simulation.transfer.task_id)]
         message = "An earlier send may have paid this task, so it is not simulated. To find out:"
         page.prose(message, "warning", label="Unknown. ", hang=False)
-        show_commands(session, page, commands)
+        show_commands(invocation, page, commands)
         fields["next_commands"], code = commands, Exit.UNKNOWN
     else:
         page.prose(simulation.message, "bad", label="Did not pass. ", hang=False)
         page.fields({"Reason": simulation.reason, "Detail": simulation.detail})
         page.prose("Nothing was sent.")
         code = Exit.FAILED
-    session.terminal.document(fields)
+    invocation.terminal.document(fields)
     return code
 
 
@@ -94,10 +100,12 @@ def not_a_key(_: click.Context, __: click.Parameter, value: str | None) -> str |
 @click.option("--wait", is_flag=True, help="Keep asking until it settles, or the deadline.")
 @client_options
 @click.pass_obj
-def status(session: Session, execution_id: str | None, task_id: str | None, wait: bool) -> Exit:
+def status(
+    invocation: Invocation, execution_id: str | None, task_id: str | None, wait: bool
+) -> Exit:
     """Learn what became of a payment. It never sends."""
     if (execution_id is None) == (task_id is None):
         raise click.UsageError("Give either an EXECUTION_ID or --task-id.")
-    with session.hub(partial(show_step, session.terminal.err) if wait else None) as hub:
+    with invocation.hub(partial(show_step, invocation.terminal.err) if wait else None) as hub:
         outcome = hub.status(execution_id=execution_id, task_id=task_id, wait=wait)
-        return report(session, outcome)
+        return report(invocation, outcome)

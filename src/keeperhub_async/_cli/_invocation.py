@@ -38,7 +38,7 @@ def _without_password(url: str) -> str:
 
 
 @attrs.define
-class Session:
+class Invocation:
     terminal: Terminal
     program: str
     journal: str | None = None
@@ -138,11 +138,11 @@ class Session:
 
 
 def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
-    session: Session = context.obj
+    invocation: Invocation = context.obj
     if option.name == "json":
-        session.terminal.json = bool(value)
+        invocation.terminal.json = bool(value)
     elif option.name and value is not None:
-        setattr(session, option.name, value)
+        setattr(invocation, option.name, value)
 
 
 def _settings(*options: tuple[str, dict[str, Any]]) -> Callable[[F], F]:
