@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 from keeperhub_core._documents import decode
-from keeperhub_core.machine import CallService, Reply
+from keeperhub_core.machine import CallService, Reply, UseJournal
 from keeperhub_core.testing import Fault
 from tests.support import Killed, at, die, invoice
 from tests.virtual import Virtual
@@ -62,6 +62,16 @@ class Stage(Virtual):
     def abandon(self, *faults, **options):
         """Leaves the task with an open send."""
         self.die_at("no_answer", *faults or [Fault.REPLY_LOST], **options)
+
+    def before_the_write(self, action):
+        """Acts once, just before the next change reaches the journal."""
+
+        def intercept(command):
+            if isinstance(command, UseJournal) and command.change:
+                self.intercept = lambda command: None
+                action()
+
+        self.intercept = intercept
 
     def amend_status(self, amend):
         """From now on, ``amend(body)`` gives the fields to change in each status reply."""

@@ -4,6 +4,8 @@ import pytest
 
 from keeperhub_core import Policy
 from keeperhub_core._lifecycle.call import Call, OutOfTime, Shared
+from keeperhub_core._lifecycle.notebook import Notebook
+from keeperhub_core._lifecycle.witness import Witness
 from keeperhub_core._pacing import Priority, Slot, Traffic
 from keeperhub_core._time import as_datetime
 from keeperhub_core.machine import CallService, Instant, NoReply, Reply, Verification, Wait
@@ -105,10 +107,41 @@ def test_a_pause_in_vain_ends_the_call_at_once(left, backoff, at_least, pauses):
             next(call.pause(at_least))
 
 
+def test_no_pause_is_begun_with_only_the_reserve_left():
+    call = new_call(0.625)
+    tick(call, 0.375)
+    with pytest.raises(OutOfTime):
+        next(call.pause())
+
+
 def test_a_pause_that_is_woken_early_goes_on():
     call = new_call()
     seconds = waits(call, call.pause(3), most=1)
     assert seconds == pytest.approx([seconds[0] - number for number in range(4)])
+
+
+@pytest.mark.parametrize(
+    ("deadline", "spent", "first", "later"),
+    [
+        (100, 0, 99.85, 5),
+        (4, 0, 3.85, 2),
+        (4, 3.8, 0.05, 0.15),
+        (4, 3.9, 0.05, 0.1),
+        (4, 4, 0.05, 0.05),
+    ],
+)
+def test_only_the_first_look_at_the_journal_may_take_all_the_time(deadline, spent, first, later):
+    call = new_call(deadline)
+    tick(call, spent)
+    book = Notebook(call)
+    timeouts = [next(use).timeout for use in (book.open(), book.look(), book.save())]
+    assert timeouts == pytest.approx([first, later, later])
+
+
+def test_the_node_is_not_asked_with_no_time_left():
+    call = new_call(0.625)
+    tick(call, 0.5)
+    assert list(Witness(call, 1).inspect("0x1", None, None, False)) == []
 
 
 def test_a_queued_call_keeps_its_time_and_its_trouble():

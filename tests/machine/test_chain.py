@@ -196,6 +196,7 @@ def test_a_block_that_the_node_has_just_reached_must_hold_the_receipt(stage):
     stage.amend_status(lambda body: {"receipts": [body["receipts"][0] | {"blockNumber": 70}]})
     for node.head, expected in [(69, WAIT), (70, MISSING)]:
         assert cell(stage.status()) == expected
+        assert stage.record.executions[0].disputed == (expected == MISSING)
 
 
 @pytest.mark.parametrize(
@@ -406,3 +407,16 @@ def test_a_person_may_declare_a_disputed_task_paid(stage):
     seen = stage.status()
     paid = stage.resolve(declare="paid")
     assert (paid.vouched_by, paid.execution_id) == ("person", seen.execution_id)
+
+
+@pytest.mark.parametrize("chain_id", [84532, 1])
+def test_a_word_that_no_node_confirms_is_still_reported(stage, chain_id):
+    executed(stage, "paid", "down", require_chain=True, chain_ids=frozenset({chain_id}))
+    outcome = stage.status()
+    assert outcome.message.startswith("KeeperHub says it succeeded.")
+    assert outcome.transaction_hash == stage.service.payments[0].hash
+
+
+def test_a_coin_that_went_elsewhere_disputes_an_unproven_execution(stage):
+    executed(stage, "unproven", "opaque").input = "0x"
+    assert (cell(stage.status()), stage.record.executions[0].disputed) == (UNPROVEN, True)

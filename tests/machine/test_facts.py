@@ -127,9 +127,13 @@ def test_a_later_send_keeps_the_end_that_was_reported():
 
 
 def test_a_failure_that_answered_no_send_closes_none():
-    record = evolve(sent("a"), executions=(Execution(FIRST, NOW),))
-    record = facts.send_unanswered(record, "a", LOST, NOW)
-    assert open_ids(failed(record, FIRST)) == ["a"]
+    record = evolve(sent("b", record=sent("a"), after=60), executions=(Execution(FIRST, NOW),))
+    assert open_ids(failed(record, FIRST)) == ["a", "b"]
+
+
+def test_two_sends_may_be_answered_with_one_execution():
+    record = named(sent("b", record=RUNNING), "b", FIRST)
+    assert (open_ids(record), len(record.executions)) == (["a", "b"], 1)
 
 
 def test_a_send_answered_with_a_known_failure_is_closed_by_it():

@@ -26,15 +26,6 @@ def strangers(stage, **changes):
     return stage.hub(shelf=Shelf()).transfer(invoice("stranger", **changes))
 
 
-def before_the_write(stage, action):
-    def intercept(command):
-        if isinstance(command, UseJournal) and command.change:
-            stage.intercept = lambda command: None
-            action()
-
-    stage.intercept = intercept
-
-
 def test_an_attached_failure_frees_the_task_if_it_is_the_only_candidate(stage):
     stage.abandon(Fault.REVERT, Fault.REPLY_LOST)
     stage.advance(DAY)
@@ -106,7 +97,7 @@ def test_nothing_is_attached_to_a_paid_task_or_one_that_changed(stage):
     execution_id = strangers(stage).execution_id
     stage.inject(Fault.REVERT, times=2)
     stage.pay()
-    before_the_write(stage, lambda: stage.pay(amount="1.25"))
+    stage.before_the_write(lambda: stage.pay(amount="1.25"))
     stage.amend_status(lambda body: {"result": None} if body["status"] == "completed" else {})
     refused(stage, "changed meanwhile", execution_id=execution_id)
     stage.pay()
@@ -248,7 +239,7 @@ def test_a_decision_is_refused_at_its_deadline_or_by_a_broken_journal(stage):
 def test_unpaid_does_not_cover_a_send_made_meanwhile(stage, fault):
     stage.abandon(Fault.REQUEST_LOST)
     stage.advance(HOUR)
-    before_the_write(stage, lambda: stage.abandon(fault) if fault else stage.pay())
+    stage.before_the_write(lambda: stage.abandon(fault) if fault else stage.pay())
     refused(stage, "changed meanwhile")
     assert "resolved" not in stage.history
 
@@ -316,3 +307,31 @@ def test_the_runs_are_not_needed_where_every_send_has_its_execution(stage):
     stage.advance(2 * DAY)
     stage.intercept = lambda command: reply({}, 500) if asks(command, "runs") else None
     assert why(stage.resolve(declare="unpaid")) == UNPAID
+
+
+def test_unpaid_for_a_task_that_has_failed_or_is_paid(stage):
+    stage.inject(Fault.REVERT)
+    stage.pay()
+    assert why(stage.resolve(declare="unpaid")) == UNPAID
+    stage.pay()
+    stage.forget()
+    refused(stage, "it is paid")
+    assert "status" not in stage.requests
+
+
+def test_a_call_out_of_time_leaves_a_persons_word_standing():
+    stage, _ = disowned()
+    history = stage.history
+    assert (why(stage.status(deadline=0.001)), stage.history) == (UNPAID, history)
+
+
+def test_unpaid_ends_a_waiting_call_that_has_no_time_to_check_it(stage):
+    def declare():
+        stage.advance(DAY)
+        stage.resolve(declare="unpaid")
+        stage.intercept = lambda command: stage.advance(2 * DAY * isinstance(command, UseJournal))
+
+    stage.inject(Fault.DROPPED)
+    stage.amend_status(lambda body: {"status": "unconfirmed", "completedAt": None})
+    outcome = stage.pay(deadline=2 * DAY, on_step=at("waiting", declare))
+    assert (why(outcome), stage.history[-1]) == (UNPAID, "resolved")

@@ -2,8 +2,10 @@
 
 import pytest
 
+from keeperhub_core._shelf import Shelf
 from keeperhub_core.testing import Fault
-from tests.machine.stage import why
+from tests.machine.stage import Stage, asks, reply, why
+from tests.support import invoice
 
 FIRST, SECOND = "0x" + "11" * 32, "0x" + "22" * 32
 UNPROVEN, PENDING = ("unknown", "unproven", "resolve"), ("unknown", "pending", "wait")
@@ -145,3 +147,33 @@ def test_a_deadline_before_any_request_goes_by_the_journal(stage):
     stage.die_at("answered")
     outcome = stage.pay(deadline=0.001)
     assert (why(outcome), outcome.execution_id) == (PENDING, stage.record.executions[0].seen.id)
+
+
+def test_a_passing_faults_retry_after_is_honoured(stage):
+    stage.die_at("answered")
+    answers = iter([reply({}, 503, **{"retry-after": "20"})])
+    stage.intercept = lambda command: next(answers, None) if asks(command, "/status") else None
+    start = stage.now.wall
+    assert (stage.status().outcome, 20 <= stage.now.wall - start < 21) == (PAID, True)
+
+
+def test_a_status_that_is_not_known_is_not_repeated(stage):
+    stage.amend_status(lambda body: report("archived"))
+    assert stage.pay().message == "The execution is in a state that proves nothing."
+
+
+def test_a_strangers_execution_is_read_once_or_as_often_as_it_asks():
+    stage = Stage(poll_interval=7)
+    stage.die_at("answered", Fault.DROPPED)
+    execution_id = stage.record.executions[0].seen.id
+    for wait, reads in [(False, 1), (True, 3)]:
+        stage.forget()
+        stage.hub(shelf=Shelf()).status(execution_id=execution_id, wait=wait, deadline=20)
+        assert stage.requests == ["status"] * reads
+
+
+def test_of_two_doubts_the_one_that_may_clear_is_pursued(stage):
+    stage.inject(Fault.UNCONFIRMED)
+    slow = stage.hub(shelf=Shelf()).transfer(invoice("stranger"), deadline=1).execution_id
+    stage.die_at("answered", Fault.NO_RECEIPTS)
+    assert why(stage.resolve(execution_id=slow)) == PENDING

@@ -176,9 +176,9 @@ def list_candidates(call: Call, book: Notebook) -> Flow[tuple[Candidate, ...] | 
             and run.chain_id in (None, record.transfer.chain.id)
             and start <= run.candidate.started_at.timestamp() <= end
         ]
-    ids = tuple(candidate.execution_id for candidate in found)
-    owned = book.stored.owners if ids and (yield from book.look(ids)) else {}
-    candidates = tuple(each for each in found if each.execution_id not in owned)
+    if found:
+        yield from book.look(tuple(candidate.execution_id for candidate in found))
+    candidates = tuple(each for each in found if each.execution_id not in book.stored.owners)
     yield call.say("candidates", f"{len(candidates)} of KeeperHub's runs may be the lost send.")
     return candidates
 

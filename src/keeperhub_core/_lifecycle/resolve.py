@@ -102,7 +102,8 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
         )
         executions = (*record.executions, Execution(report.seen, now))
         record = evolve(record, sends=sends, executions=executions)
-        record = facts.key_confirmed(record, record.wallet, call.shared.fingerprint)
+        # A task with no wallet to check goes by the key that could read its execution.
+        record = facts.key_confirmed(record, None, call.shared.fingerprint)
         return facts.noted(record, now, "resolved", f"Attached: {note}", execution_id)
 
     yield from _commit(book, decision, (execution_id,))

@@ -197,10 +197,9 @@ class Lifecycle:
 
     def _attempt(self) -> Turn:
         call, transfer = self._call, self._work.transfer
+        if problem := breach(self._limits, transfer, self._book.stored.spending, call.now.wall):
+            return (yield from self._refuse(problem))
         if self._simulation_left(call.now) <= 0:
-            problem = breach(self._limits, transfer, self._book.stored.spending, call.now.wall)
-            if problem:
-                return (yield from self._refuse(problem))
             call.leave_lane()
             call.phase = Phase.SIMULATE
             result = yield from gate.simulate(call, self._book, self._work)
@@ -235,7 +234,7 @@ class Lifecycle:
     # Execute
 
     def _execute(self) -> Turn:
-        call, book, work = self._call, self._book, self._work
+        call, work = self._call, self._work
         call.phase = Phase.EXECUTE
         yield from call.take_lane(work.transfer.chain.id, Priority.SEND)
         yield from call.take_slot(Priority.SEND)
@@ -246,16 +245,11 @@ class Lifecycle:
             if record.state != "failed" or self._new_failure(record):
                 return None  # Another caller got here first.
             if breach(self._limits, work.transfer, stored.spending, wall):
-                return None
+                return None  # The next turn sees the same spending, and says why.
             return facts.attempt_began(record, work, wallet, call.shared.fingerprint)
 
         since = spending_since(self._limits, wall)
-        outcome = yield from self._send(admit, lambda _: self._simulation_left(call.now), since)
-        if outcome is None and book.is_current and book.record.state == "failed":
-            problem = breach(self._limits, work.transfer, book.stored.spending, wall)
-            if problem:
-                yield from self._refuse(problem)
-        return outcome
+        return (yield from self._send(admit, lambda _: self._simulation_left(call.now), since))
 
     def _send(
         self,
@@ -318,6 +312,7 @@ class Lifecycle:
         call, book, error = self._call, self._book, self._book.error
         call.give_slot_back()
         if in_doubt:  # It may yet be committed, and only another write waits to see that.
+            book.error = None  # So that it is tried even past the deadline.
             yield from self._note(facts.send_closed, send, _NEVER_LEFT)
         book.error = error
         self._raise_if_unusable()
