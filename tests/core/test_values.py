@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import re
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -175,3 +176,18 @@ def test_one_letter_in_the_wrong_case_breaks_a_checksum(place):
     typo = CHECKSUMMED[:place] + CHECKSUMMED[place].swapcase() + CHECKSUMMED[place + 1 :]
     with pytest.raises(InvalidTransfer, match="checksum"):
         invoice(recipient=typo)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("task_id", 42), ("task_id", "a\tb"), ("token", "dollars"), ("token", 7)]
+)
+def test_a_refusal_quotes_what_was_given(field, value):
+    with pytest.raises(InvalidTransfer, match=re.escape(repr(value))):
+        invoice(**{field: value})
+
+
+def test_a_tokens_checksum_is_checked_and_its_address_names_it():
+    with pytest.raises(InvalidTransfer) as raised:
+        invoice(token="0x" + "aB" * 20)
+    assert raised.value.field == "token"
+    assert invoice(token="0x" + "ab" * 20).asset == "0x" + "ab" * 20

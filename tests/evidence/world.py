@@ -408,6 +408,8 @@ class World:
             # A call ends at its first definite failure, which may leave an overlapping send open.
             deadlines = [self.policy.deadline] if excuse else [Policy().deadline] * 2
             known = any(self._ask(client, task, deadline) for deadline in deadlines)
+            if not excuse and self.judge.why_unknowable(task.task_id) == "foreign key":
+                excuse = "foreign key"  # The conflict may be heard of only now.
             if not (known or excuse):
                 raise Violation("becomes known", f"{task.task_id}: {self.calls[-1].outcome}")
             fates[task.task_id] = "known" if known else excuse

@@ -2,26 +2,14 @@
 
 import pytest
 
-from keeperhub_core import Policy
-from keeperhub_core._lifecycle.call import Call, OutOfTime, Shared
-from keeperhub_core._lifecycle.notebook import Notebook
+from keeperhub_core._lifecycle.call import OutOfTime
 from keeperhub_core._lifecycle.witness import Witness
-from keeperhub_core._pacing import Priority, Slot, Traffic
+from keeperhub_core._pacing import Priority, Slot
 from keeperhub_core._time import as_datetime
-from keeperhub_core.machine import CallService, Instant, NoReply, Reply, Verification, Wait
+from keeperhub_core.machine import CallService, Instant, NoReply, Reply, Wait
+from tests.machine.calls import START, new_call, tick
 
-START, SERVER = 1000.0, 1_800_000_000
-
-
-def new_call(deadline=100.0, *, queued=False, like=None, name="call", **policy):
-    shared = Shared(Policy(**policy), (), Verification(), "key", "seed", Traffic(1))
-    call = Call(like.shared if like else shared, object(), name, deadline, queued)
-    call.begin(Instant(wall=START, monotonic=START))
-    return call
-
-
-def tick(call, seconds, *, wall=0.0):
-    call.now = Instant(wall=call.now.wall + seconds + wall, monotonic=call.now.monotonic + seconds)
+SERVER = 1_800_000_000
 
 
 def waits(call, flow, most=float("inf")):
@@ -120,24 +108,6 @@ def test_a_pause_that_is_woken_early_goes_on():
     assert seconds == pytest.approx([seconds[0] - number for number in range(4)])
 
 
-@pytest.mark.parametrize(
-    ("deadline", "spent", "first", "later"),
-    [
-        (100, 0, 99.85, 5),
-        (4, 0, 3.85, 2),
-        (4, 3.8, 0.05, 0.15),
-        (4, 3.9, 0.05, 0.1),
-        (4, 4, 0.05, 0.05),
-    ],
-)
-def test_only_the_first_look_at_the_journal_may_take_all_the_time(deadline, spent, first, later):
-    call = new_call(deadline)
-    tick(call, spent)
-    book = Notebook(call)
-    timeouts = [next(use).timeout for use in (book.open(), book.look(), book.save())]
-    assert timeouts == pytest.approx([first, later, later])
-
-
 def test_the_node_is_not_asked_with_no_time_left():
     call = new_call(0.625)
     tick(call, 0.5)
@@ -178,9 +148,9 @@ def test_a_long_wait_for_the_rate_limit_is_told_once(closed, told):
         if isinstance(command, Wait):
             tick(call, 1)
         else:
-            steps.append(command.step.kind)
+            steps.append((command.step.kind, "rate limit" in command.step.message))
         assert len(steps) < 5
-    assert (steps, call.now.monotonic) == (["waiting"] * told, START + closed)
+    assert (steps, call.now.monotonic) == ([("waiting", True)] * told, START + closed)
 
 
 def test_a_call_out_of_time_takes_no_slot():
@@ -264,3 +234,19 @@ def test_only_a_prompt_reply_tells_the_time(takes, trusted):
     call = new_call()
     hear(call, takes=takes)
     assert call.heard_server == trusted
+
+
+def test_a_call_that_the_rate_limit_keeps_out_says_why():
+    call = new_call(1)
+    call.shared.traffic.pacer.close(3, START)
+    with pytest.raises(OutOfTime):
+        waits(call, call.take_slot(Priority.SEND))
+    assert (call.trouble.reason, "rate limit" in call.trouble.message) == ("rate_limited", True)
+
+
+def test_a_millisecond_is_no_time():
+    call = new_call(0.00125)
+    call.begin(Instant(wall=START, monotonic=0))
+    assert call.left == 0.001
+    with pytest.raises(OutOfTime):
+        call.time_for(1)

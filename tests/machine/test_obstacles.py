@@ -4,9 +4,9 @@ import pytest
 
 from keeperhub_core import JournalError, JournalTimeout, Limits, TaskConflict
 from keeperhub_core._time import as_datetime
-from keeperhub_core.machine import UseJournal
+from keeperhub_core.machine import Approve, Notify, UseJournal, Wait
 from keeperhub_core.testing import Fault
-from tests.machine.stage import MINUTE, asks, is_send, reply, why
+from tests.machine.stage import HOUR, MINUTE, TASK, asks, is_send, reply, why
 from tests.support import OTHER, at, invoice
 
 NO_JOURNAL = ("unknown", "journal_unavailable", "retry")
@@ -129,3 +129,72 @@ def test_a_write_in_doubt_is_taken_back_even_past_the_deadline(stage):
     with pytest.raises(JournalError):
         stage.pay()
     assert stage.record.state == "failed"
+
+
+def test_a_journal_that_stays_locked_from_the_start_tells_nothing(stage):
+    stage.intercept = lambda command: (
+        JournalTimeout("It is locked.") if isinstance(command, UseJournal) else None
+    )
+    outcome = stage.pay()
+    assert (why(outcome), outcome.task_id, outcome.transfer) == (NO_JOURNAL, TASK, invoice())
+    assert outcome.message == "This call sent nothing. It is locked."
+
+
+def test_a_write_that_the_journal_runs_twice_records_one_send(stage):
+    stage.abandon()
+    stage.intercept = lambda command: (
+        (stage.shelf.use(command) and None) if isinstance(command, UseJournal) else None
+    )
+    stage.pay()
+    assert stage.history == ["sent", "unanswered", "resent", "answered", "paid"]
+
+
+def test_a_slow_write_comes_out_of_the_sends_time_out(stage):
+    stage.before_the_write(lambda: stage.advance(12))
+    stage.pay()
+    assert [each.timeout for each in stage.commands if is_send(each)] == [18]
+
+
+def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(stage):
+    core = stage.core()
+    hook = at("simulated", lambda: core._shared.traffic.pacer.close(1, stage.now.monotonic))
+
+    def intercept(command):
+        if isinstance(command, Notify):
+            hook(command.step)
+        elif isinstance(command, Wait):
+            stage.advance(6 * MINUTE)
+
+    stage.intercept = intercept
+    stage.run(core, core.transfer(invoice(), deadline=HOUR))
+    assert (stage.requests[:3], stage.history[:2]) == (
+        ["simulate", "simulate", "send"],
+        ["sent", "answered"],
+    )
+
+
+@pytest.mark.parametrize(("slow", "simulations"), [(299.5, 1), (300, 2)])
+def test_a_simulation_lasts_five_minutes(stage, slow, simulations):
+    stage.before_the_write(lambda: stage.advance(slow))
+    stage.pay(deadline=HOUR)
+    assert stage.requests.count("simulate") == simulations
+
+
+def test_a_simulation_waits_as_long_as_it_is_told(stage):
+    answers = iter([reply({}, 503, **{"retry-after": "20"})])
+    stage.intercept = lambda command: next(answers, None) if asks(command, "transfer") else None
+    start = stage.now.wall
+    assert (stage.pay().outcome, 20 <= stage.now.wall - start < 21) == ("succeeded", True)
+
+
+def test_a_simulation_that_is_never_answered_says_so(stage):
+    stage.inject(Fault.REPLY_LOST, on="simulate", times=None)
+    assert "did not answer the simulation" in stage.pay(deadline=2).message
+
+
+def test_an_approval_has_until_the_deadline(stage):
+    stage.settings = {"limits": Limits(approve=lambda *_: stage.advance(10))}
+    outcome = stage.pay(deadline=10)
+    assert (outcome.reason, outcome.message) == ("deadline", "The approval did not come in time.")
+    (asked,) = [each for each in stage.commands if isinstance(each, Approve)]
+    assert asked.timeout == pytest.approx(9.85)

@@ -78,6 +78,14 @@ def test_a_task_begun_again_under_another_key_needs_its_wallet_confirmed(stage):
     assert stage.requests == ["user", "send", "status"]
 
 
+def test_resume_does_not_take_up_other_work(stage):
+    stage.abandon(Fault.REQUEST_LOST)
+    stage.advance(HOUR)
+    stage.before_the_write(lambda: starts_other_work(stage))
+    with pytest.raises(TaskConflict):
+        stage.hub().resume([TASK])
+
+
 def test_resume_sends_nothing_after_a_failure(stage):
     stage.abandon(Fault.REQUEST_LOST)
     stage.before_the_write(lambda: fails_beside_an_open_send(stage))
