@@ -179,7 +179,7 @@ def test_one_letter_in_the_wrong_case_breaks_a_checksum(place):
 
 
 @pytest.mark.parametrize(
-    ("field", "value"), [("task_id", 42), ("task_id", "a\tb"), ("token", "dollars"), ("token", 7)]
+    ("field", "value"), [("task_id", 7), ("task_id", "a\tb"), ("token", "dollars"), ("token", 7)]
 )
 def test_a_refusal_quotes_what_was_given(field, value):
     with pytest.raises(InvalidTransfer, match=re.escape(repr(value))):

@@ -155,7 +155,8 @@ def test_a_slow_write_comes_out_of_the_sends_time_out(stage):
     assert [each.timeout for each in stage.commands if is_send(each)] == [18]
 
 
-def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(stage):
+@pytest.mark.parametrize("pause", ["advance", "sleep"])
+def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(stage, pause):
     core = stage.core()
     hook = at("simulated", lambda: core._shared.traffic.pacer.close(1, stage.now.monotonic))
 
@@ -163,7 +164,7 @@ def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(stage):
         if isinstance(command, Notify):
             hook(command.step)
         elif isinstance(command, Wait):
-            stage.advance(6 * MINUTE)
+            getattr(stage, pause)(6 * MINUTE)
 
     stage.intercept = intercept
     stage.run(core, core.transfer(invoice(), deadline=HOUR))

@@ -1,6 +1,7 @@
 """What hooks, histories and outcomes are told."""
 
 import json
+from datetime import UTC
 
 import attrs
 import pytest
@@ -27,6 +28,7 @@ def test_a_lost_reply_step_by_step(stage):
     assert {step.task_id for step in steps} == {TASK}
     assert steps[-1].outcome is paid
     assert steps[-1].at.timestamp() == pytest.approx(stage.now.wall)
+    assert steps[-1].at.tzinfo is UTC
     assert (steps[3].message, steps[6].message[:9]) == (f"Sending {PAYING}.", "Repeating")
     assert "replayed" in steps[7].message
     assert stage.history == ["sent", "unanswered", "resent", "answered", "paid"]
@@ -139,6 +141,7 @@ def test_the_status_of_a_strangers_execution(stage, fault, expected):
     assert (outcome.execution_id, outcome.transaction_hash) == (seen.id, seen.hash)
     assert stage.story[:2] == ["validate started", "verify verifying"]
     assert {step.execution_id for step in stage.steps()[:2]} == {seen.id}
+    assert {step.task_id for step in stage.steps()} == {None}
     assert len(stage.requests) < 70
     if expected == "succeeded":
         assert outcome.paid_earlier

@@ -177,3 +177,10 @@ def test_of_two_doubts_the_one_that_may_clear_is_pursued(stage):
     slow = stage.hub(shelf=Shelf()).transfer(invoice("stranger"), deadline=1).execution_id
     stage.die_at("answered", Fault.NO_RECEIPTS)
     assert why(stage.resolve(execution_id=slow)) == PENDING
+
+
+def test_a_status_that_has_not_changed_is_not_written(stage):
+    stage.die_at("unsettled", Fault.DROPPED)
+    stage.forget()
+    assert why(stage.status()) == PENDING
+    assert not [each for each in stage.commands if getattr(each, "change", None)]
