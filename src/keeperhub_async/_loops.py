@@ -4,16 +4,18 @@ A transfer waits seven times, and anyio's events and cancel scopes would add a t
 """
 
 import asyncio
+import sys
 from typing import Self
+
+import anyio
 
 
 def asyncio_loop() -> asyncio.AbstractEventLoop | None:
     """The loop that runs this task, or None under trio."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
+    # A running loop alone does not tell: trio may be run from inside one, as in a notebook.
+    if "trio" in sys.modules and anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
         return None
-    return task.get_loop() if task else None
+    return asyncio.get_running_loop()
 
 
 class Alarm:

@@ -10,6 +10,7 @@ import sys
 
 import httpx
 import pytest
+import trio
 import trustme
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -231,3 +232,15 @@ def test_the_sync_client_imports_little_and_works_after_a_fork_during_a_send(san
     environment = {"KEEPERHUB_API_KEY": sandbox.api_key, "KEEPERHUB_BASE_URL": sandbox.url}
     subprocess.run([sys.executable, "-c", _FORKING], env=os.environ | environment, check=True)
     assert len(sandbox.payments) == 6
+
+
+def test_trio_may_be_run_from_inside_an_asyncio_task(sandbox):
+    async def pay():
+        async with AsyncKeeperHub(api_key=sandbox.api_key, base_url=sandbox.url) as hub:
+            with trio.fail_after(30):
+                return [outcome async for outcome in hub.transfer_many([invoice()])]
+
+    async def notebook_cell():
+        return trio.run(pay)
+
+    assert [type(outcome) for outcome in asyncio.run(notebook_cell())] == [Succeeded]
