@@ -44,17 +44,21 @@ S = TypeVar("S", bound=Signal)
 class Desk(Generic[S]):
     """Lets one call at a time at the core, and wakes those whose turn has come."""
 
-    def __init__(self, core: Core, new_signal: Callable[[], S]) -> None:
+    def __init__(self, core: Core, new_signal: Callable[[], S], hooked: bool) -> None:
         self.pid = os.getpid()
         self._core = core
         self._new_signal = new_signal
+        self._hooked = hooked
         self._lock = threading.Lock()
         self.signals: dict[Machine[Any], S] = {}
         """Set when the machine's latest ``Wait`` should end early."""
 
     def open(self, make: Callable[[Core], Machine[T]]) -> Machine[T]:
         with self._lock:
-            return make(self._core)
+            machine = make(self._core)
+        if not (self._hooked or log.isEnabledFor(logging.INFO)):
+            machine.mute()
+        return machine
 
     def advance(self, machine: Machine[T], event: Event) -> Command | Finish[T]:
         with self._lock:
@@ -131,7 +135,7 @@ class Client(abc.ABC, Generic[HttpClient, S]):
             limits=self._limits,
             verification=self._verification,
         )
-        return Desk(core, self._new_signal)
+        return Desk(core, self._new_signal, hooked=self._on_step is not None)
 
     @property
     def _desk(self) -> Desk[S]:

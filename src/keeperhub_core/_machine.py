@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 from ._commands import Command, Event, Finish, Flow, Notify, UseJournal
 from ._errors import ConfigurationError, shown
 from ._lifecycle import operations, resolve
-from ._lifecycle.call import Call, Shared
+from ._lifecycle.call import UNSAID, Call, Shared
 from ._lifecycle.transitions import Reach
 from ._limits import Limits
 from ._outcomes import Outcome, Simulation
@@ -45,11 +45,17 @@ class Machine(Generic[T]):
             self._call.hurry()
         try:
             command = self._flow.send(event)
+            while command is UNSAID:
+                command = next(self._flow)
         except StopIteration as end:
             return Finish(result=end.value)
-        if not isinstance(command, Notify | UseJournal):
+        if not isinstance(command, (Notify, UseJournal)):
             self._call.moves += 1
         return command
+
+    def mute(self) -> None:
+        """Nobody listens, so give no ``Notify`` but the one warning, ``journal_failed``."""
+        self._call.muted = True
 
     def stop(self) -> None:
         """Bring the deadline forward to now, so that the call ends and starts nothing more."""

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub, MemoryJournal
 from keeperhub_async.testing import Fault, Sandbox
-from keeperhub_core import ConfigurationError, Limits, Policy, Succeeded
+from keeperhub_core import ConfigurationError, JournalError, Limits, Policy, Succeeded
 from tests.support import QUICK, client, invoice
 
 pytestmark = pytest.mark.sockets
@@ -88,6 +88,26 @@ def test_the_hook_gets_each_step_and_cannot_change_the_outcome(connect, sandbox,
     assert "invoice-42 recover: Repeating the send" in caplog.text
     assert "a broken hook" in caplog.text
     assert sandbox.api_key not in caplog.text
+
+
+def test_steps_are_logged_with_no_hook_once_the_level_allows(hub, caplog):
+    hub.transfer(invoice("unheard"))
+    with caplog.at_level(logging.INFO, "keeperhub"):
+        hub.transfer(invoice())
+    assert "invoice-42 execute: Sending" in caplog.text
+    assert "unheard" not in caplog.text
+
+
+def test_a_failed_write_is_a_warning_with_no_hook(connect, sandbox, caplog):
+    class FullAfterTheSend(MemoryJournal):
+        def use(self, scope, command):
+            if sandbox.payments:
+                raise JournalError("It is full.")
+            return super().use(scope, command)
+
+    assert isinstance(connect(journal=FullAfterTheSend()).transfer(invoice()), Succeeded)
+    assert {record.levelname for record in caplog.records} == {"WARNING"}
+    assert "It is full." in caplog.text
 
 
 def test_the_key_is_in_no_repr_and_not_in_the_journal(sandbox, tmp_path):

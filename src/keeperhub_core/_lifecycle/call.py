@@ -21,6 +21,9 @@ _DRIFT = 5.0
 _PROMPT = 10.0  # A slower reply may have lain unread, so its Date is not the present.
 _TICK = 1e-3
 
+UNSAID = Notify(step=Step(phase=Phase.DONE, kind="", message="", at=as_datetime(0)))
+"""Stands for any step of a muted call. The machine passes over it."""
+
 
 class OutOfTime(Exception):
     """Nothing more can be tried before the deadline."""
@@ -55,6 +58,7 @@ class Call:
         self.moves = 0
         """Counts the commands during which others may have changed the journal."""
         self.end = 0.0
+        self.muted = False
         self._who = who
         self._name = name
         self._deadline = deadline
@@ -116,6 +120,8 @@ class Call:
         execution_id: str | None = None,
         outcome: Outcome | None = None,
     ) -> Notify:
+        if self.muted and kind != "journal_failed":
+            return UNSAID
         step = Step(
             phase=self.phase,
             kind=kind,
