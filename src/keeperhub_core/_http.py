@@ -16,6 +16,7 @@ from keeperhub_core._replies import Reply
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_INTERIM = b"HTTP/1.1 1"
 _LEGAL_IN_TARGET = "!$%&'()*+,/:;=?@[]"
 
 
@@ -117,7 +118,7 @@ class Exchange:
             )
 
         try:
-            opening, lines = _opening(self.method), map(_header_line, self.headers)
+            self._opening, lines = _opening(self.method), map(_header_line, self.headers)
             head = b"".join([f"{self.method} {self.target} HTTP/1.1\r\n".encode(), *lines])
         except (h11.LocalProtocolError, ValueError):
             # h11's own message quotes the header, which may be the key.
@@ -125,7 +126,7 @@ class Exchange:
         self.outgoing = b"\r\n".join([head, self.body])
         # A parser for each exchange leaves a pooled connection with no state but its socket.
         self._parser = h11.Connection(h11.CLIENT)
-        self._parser.send(opening)
+        self._start = b""
         self._head: h11.Response | None = None
         self._body = bytearray()
         self.reusable = False
@@ -133,6 +134,11 @@ class Exchange:
 
     def receive(self, data: bytes) -> Reply | None:
         """Take bytes from the peer, or ``b""`` for its close. Gives the reply once it is whole."""
+        # h11 reads a final reply unprompted, which saves CPU, but a 1xx one only after a request.
+        if missing := len(_INTERIM) - len(self._start):
+            self._start += data[:missing]
+            if self._start[8:] == _INTERIM[8:]:
+                self._parser.send(self._opening)
         self._parser.receive_data(data)
         try:
             while (event := self._parser.next_event()) is not h11.NEED_DATA:
