@@ -29,7 +29,10 @@ class _Line:
         self._woken = woken
 
     def _head(self) -> Hashable | None:
-        return next((next(iter(queue)) for queue in self._waiting if queue), None)
+        for queue in self._waiting:
+            if queue:
+                return next(iter(queue))
+        return None
 
     def _join(self, who: Hashable, priority: Priority) -> bool:
         """Whether ``who`` is now first."""

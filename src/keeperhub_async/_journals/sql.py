@@ -1,5 +1,7 @@
 """The tables and queries that the SQL journals share."""
 
+from __future__ import annotations
+
 import abc
 import re
 from collections.abc import Callable, Sequence

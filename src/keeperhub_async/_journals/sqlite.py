@@ -97,7 +97,9 @@ class SQLiteJournal(SQLJournal, Guarded):
             connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             # Each time, since a newer release may migrate the file under a running process.
             check_version(self.path, connection.execute("PRAGMA user_version").fetchone()[0])
-            return work(lambda sql, values: connection.execute(sql, values).fetchall())
+            result = work(lambda sql, values: connection.execute(sql, values).fetchall())
+            connection.execute("COMMIT")  # The block's own would be compiled anew each time.
+        return result
 
     def _check_file(self) -> None:
         """SQLite would go on writing to a deleted file, where no later process could find it."""

@@ -81,13 +81,15 @@ def preview_of(transfer: Transfer, result: Passed | Problem) -> Simulation:
     )
 
 
-def approve(call: Call, limits: Sequence[Limits], preview: Simulation) -> Flow[Problem | None]:
+def approve(
+    call: Call, limits: Sequence[Limits], transfer: Transfer, passed: Passed
+) -> Flow[Problem | None]:
     for callback in filter(None, (each.approve for each in limits)):
         yield call.say("approving", "Waiting for approval.")
         answer = yield Approve(
             approve=callback,
-            transfer=preview.transfer,
-            simulation=preview,
+            transfer=transfer,
+            simulation=preview_of(transfer, passed),
             timeout=call.time_for(call.left),
         )
         if answer is not True:

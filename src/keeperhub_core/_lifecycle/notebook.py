@@ -1,5 +1,7 @@
 """One call's view of the journal."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from .._commands import Flow, Row, Stored, UseJournal

@@ -1,5 +1,7 @@
 """What a client can be asked to do, each from its first look at the journal to its answer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 from attrs import evolve

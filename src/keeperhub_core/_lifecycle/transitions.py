@@ -11,6 +11,8 @@ which other callers may have changed, and that alone says what comes next:
 So the call that follows a crash is no special case, and neither is a second caller.
 """
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Callable
 
@@ -210,8 +212,7 @@ class Lifecycle:
             self._simulated, call.trouble = (call.asked_at, result), None
             yield from hear_server(call)
             if not self._approved:
-                preview = gate.preview_of(transfer, result)
-                if problem := (yield from gate.approve(call, self._limits, preview)):
+                if problem := (yield from gate.approve(call, self._limits, transfer, result)):
                     return (yield from self._refuse(problem))
                 self._approved = True
         return (yield from self._execute())

@@ -99,7 +99,8 @@ def as_count(value: object) -> int | None:
 def as_detail(*values: object) -> str | None:
     """Someone else's text, on one short printable line."""
     texts = dict.fromkeys(value[:_MAX_DETAIL] for value in values if isinstance(value, str))
-    text = "".join(c if c.isprintable() else " " for c in " ".join(texts))
+    if not (text := " ".join(texts)).isprintable():
+        text = "".join(c if c.isprintable() else " " for c in text)
     return " ".join(text.split())[:_MAX_DETAIL] or None
 
 
