@@ -107,11 +107,12 @@ async def cpu():
     with service() as (settings, folder), KeeperHub(journal=f"{folder}/s", **settings) as sync:
         async with (
             AsyncKeeperHub(journal=f"{folder}/a", **settings) as hub,
+            AsyncKeeperHub(journal=f"{folder}/h", on_step=lambda step: None, **settings) as hooked,
             plain_client(settings) as http,
         ):
-            costs = await rounds(
-                20, AsyncKeeperHub=through(hub), KeeperHub=through(sync), httpx=through_httpx(http)
-            )
+            hubs = {"KeeperHub": sync, "AsyncKeeperHub": hub, "AsyncKeeperHub with a hook": hooked}
+            ways = {name: through(each) for name, each in hubs.items()}
+            costs = await rounds(20, **ways, httpx=through_httpx(http))
     baseline = mean(costs.pop("httpx"))
     met = [verdict(f"CPU, {name} / httpx", mean(costs[name]), baseline, 1.25) for name in costs]
     return all(met)
