@@ -136,7 +136,7 @@ def _status(reply):
         _setback(report, reply)
         return
     assert _is_seconds(report.poll_hint)
-    _printable(report.error, report.seen.status, report.seen.hash, report.seen.link)
+    _printable(report.error, report.symbol, report.seen.status, report.seen.hash, report.seen.link)
     verdict = judge(report)
     if isinstance(verdict, Paid):
         assert evidence.proves_paid(reply, _EXECUTION), "paid, with no verified receipt"

@@ -7,11 +7,13 @@ from attrs import evolve
 
 from .. import _record as facts
 from .._amounts import parse_amount
+from .._chains import CHAINS
 from .._commands import Flow, Stored
 from .._errors import InvalidTransfer, ResolutionRefused
 from .._reasons import Problem, Reason
 from .._record import Execution, Payment, Record
 from .._time import least_age
+from .._transfer import NATIVE, USDC, Transfer
 from .._wire.setbacks import Setback
 from .._wire.status import Report
 from .call import Call
@@ -24,6 +26,7 @@ from .verify import MEMPOOL_LIFE, Verifier, fetch_report
 # The doubts that remain after KeeperHub has answered about an execution.
 _READ = (Reason.UNPROVEN, Reason.PENDING, Reason.NOT_FOUND, Reason.SOURCES_DISAGREE)
 _WAIT = "That is so for a day after it began, or for an hour if it shows no hash."
+_WHICH_TOKEN = "If that is this task's token, attach it; if not, set a node, which can tell."
 
 
 def _refuse(record: Record, why: str) -> NoReturn:
@@ -63,6 +66,16 @@ def _amount(text: str) -> Decimal | None:
         return None
 
 
+def _is_other_token(report: Report, transfer: Transfer) -> bool:
+    if report.token:
+        return report.token != transfer.token
+    if not report.symbol:
+        return False
+    # The symbol of any other token is not known, so no symbol can rule it out.
+    is_listed_usdc = transfer.token == transfer.chain.usdc and transfer.chain in CHAINS
+    return transfer.token == NATIVE or (is_listed_usdc and USDC not in report.symbol.upper())
+
+
 def _mismatch(report: Report, record: Record) -> str | None:
     transfer = record.transfer
     if report.kind not in (None, record.kind):
@@ -73,6 +86,8 @@ def _mismatch(report: Report, record: Record) -> str | None:
         return f"paid {report.recipient}, not {transfer.recipient}"
     if report.amount and _amount(report.amount) not in (None, transfer.amount):
         return "paid another amount"
+    if _is_other_token(report, transfer):
+        return f"paid the token {report.token or report.symbol}, not {transfer.asset}"
     return None
 
 
@@ -150,10 +165,13 @@ def _check_candidates(call: Call, book: Notebook, youngest: float) -> Flow[None]
         if isinstance(verdict, Unpaid):
             continue
         if isinstance(verdict, Paid) or verdict.shown_paid:
-            # KeeperHub does not say whom a native transfer paid: that is for the person to see.
             by_chain = isinstance(verdict, Paid) and verdict.payment.vouched_by == "chain"
-            if report.recipient or by_chain:
+            if by_chain or (report.recipient and report.token):
                 _refuse(record, f"{name} made this very payment; attach it.")
+            # KeeperHub does not say whom a native transfer paid: that is for the person to see.
+            if report.recipient:
+                paid = f"paid this recipient this amount of {report.symbol or 'a token'}"
+                _refuse(record, f"{name} {paid}. {_WHICH_TOKEN}")
         elif verdict.may_yet_pay:
             _refuse(record, f"{name} may be its own, and may still be mined. {_WAIT}")
 

@@ -69,6 +69,9 @@ class Report:
     call_reverted: bool = False
     recipient: str | None = None
     amount: str | None = None
+    token: str | None = None
+    """The contract that was called, where KeeperHub could trace the transaction."""
+    symbol: str | None = None
     error: str | None = None
     created_at: float | None = None
     completed_at: float | None = None
@@ -109,7 +112,7 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
         return read_setback(answer)
 
     result = body.result if isinstance(body.result, dict) else {}
-    call = result.get("executedCall")
+    call = traced if isinstance(traced := result.get("executedCall"), dict) else {}
     hint = answer.headers.get("x-poll-interval-hint", body.poll_interval_hint)
     return Report(
         Sighting(
@@ -123,9 +126,11 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
         chain_id=next(iter(chains), None),
         sponsored=body.sponsored is True,
         never_broadcast=result.get("broadcastAttempted") is False,
-        call_reverted=isinstance(call, dict) and call.get("reverted") is True,
+        call_reverted=call.get("reverted") is True,
         recipient=as_address(result.get("recipient")),
         amount=as_detail(result.get("amount")),
+        token=as_address(call.get("contractAddress")),
+        symbol=as_detail(result.get("symbol")),
         error=as_detail(body.error),
         created_at=as_time(body.created_at),
         completed_at=as_time(body.completed_at),
