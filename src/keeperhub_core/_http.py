@@ -86,7 +86,7 @@ def _header_line(header: tuple[str, str]) -> bytes:
 
 
 class Exchange:
-    """A request checked for the wire, and the reading of its reply."""
+    """A request checked for the wire, and the reading of its reply. Not for HEAD or CONNECT."""
 
     def __init__(self, request: HttpRequest) -> None:
         try:
