@@ -126,6 +126,33 @@ def test_a_sent_row_under_a_new_reference_is_refused_even_with_yes(cli, sandbox)
     assert (cli(PAYOUT).code, len(sandbox.payments)) == (0, 2)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "lines"),
+    [
+        ([f"{A},10", f"{B},20"], [f"{A},10", f"{C},40", f"{B},20"], [4]),
+        ([f"{A},500", f"{B},20", f"{C},30"], [f"{B},20", f"{C},30"], [2]),
+    ],
+    ids=["a row inserted", "a failed row deleted"],
+)
+def test_numbers_filled_down_again_are_refused(cli, sandbox, before, after, lines):
+    for rows in (before, after):
+        write(*(f"{number},{row}" for number, row in enumerate(rows, 1)))
+        result = cli(PAYOUT, "--json")
+    assert (result.code, result.json["error"]["kind"]) == (2, "reference_changed")
+    assert (result.json["lines"], len(sandbox.payments)) == (lines, 2)
+
+
+def test_a_row_that_moved_and_changed_its_amount_is_warned_of(cli):
+    write(f"1,{A},10")
+    cli(PAYOUT)
+    write(f"1,{B},20", f"2,{A},11")
+    assert warnings(cli(PLAN, "--json"))["missing"]["details"] == [
+        "jan:84532:ref:1 is paid: 10 USDC. Line 3 would pay the same recipient again."
+    ]
+    write(f"1,{A},11", f"2,{B},20")
+    assert list(warnings(cli(PLAN, "--json"))) == ["edited"]
+
+
 def test_the_plan_warns_of_what_could_pay_twice(cli):
     write(*ROWS[:2])
     cli(PAYOUT)
@@ -184,10 +211,11 @@ def test_unknown_outranks_failed(cli, sandbox):
 
 def test_another_wallet_does_not_take_over_a_batch(cli, sandbox, monkeypatch):
     write(ROWS[0])
-    cli(PAYOUT)
+    cli(PAYOUT, "--out", "out.csv")
     write(*ROWS)
     monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.add_key(wallet=B))
-    assert (cli(PAYOUT).code, len(sandbox.payments)) == (2, 1)
+    assert (cli(PAYOUT, "--out", "out.csv").code, len(sandbox.payments)) == (2, 1)
+    assert [row["outcome"] for row in results()] == ["succeeded"]
 
 
 @pytest.mark.parametrize("error", [JournalError("The disk is full."), ZeroDivisionError()])

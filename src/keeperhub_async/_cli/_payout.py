@@ -1,6 +1,7 @@
 """``payout``."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -82,10 +83,6 @@ def payout(
             confirm(invocation, _question(plan), plan=proposal.to_dict())
         page.line()
 
-        # Emptied now, so that a killed run leaves no earlier results to be taken for its own.
-        results_file = stack.enter_context(open_results(out)) if out else None
-        if due:
-            _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=True)
         again = invocation.command(
             *("payout", "--batch", batch, "--chain", chain.name),
             *(("--token", token) if token else ()),
@@ -94,7 +91,13 @@ def payout(
             about=[str(file.absolute())],
         )
         run = PayoutRun(hub, plan)
-        stopped, code = _carry_out(invocation, run, len(due), again)
+        stop = _attempt(invocation, run, run.recall_paid)
+        if due:
+            _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=True)
+        # Emptied now, so that a killed run leaves no earlier results to be taken for its own.
+        results_file = stack.enter_context(open_results(out)) if out else None
+        stop = stop or _attempt(invocation, run, lambda: _pay(invocation, run, len(due), again))
+        stopped, code = stop or (None, exit_code(run.outcomes.values()))
 
         results = results_of(invocation, run, again)
         if results_file:
@@ -162,15 +165,18 @@ def _question(plan: Plan) -> str:
     return f"{' and '.join(parts).capitalize()}{despite}?"
 
 
-def _carry_out(
-    invocation: Invocation, run: PayoutRun, due: int, again: str
-) -> tuple[str | None, Exit]:
-    """Why the run stopped, if it did, and its exit code."""
+def _pay(invocation: Invocation, run: PayoutRun, due: int, again: str) -> None:
+    invocation.way_back = again
+    with invocation.terminal.progress(due) as advance:
+        run.pay(advance)
+
+
+def _attempt(
+    invocation: Invocation, run: PayoutRun, part: Callable[[], None]
+) -> tuple[str, Exit] | None:
+    """If this part stops the run, why, and the exit code."""
     try:
-        run.recall_paid()
-        invocation.way_back = again
-        with invocation.terminal.progress(due) as advance:
-            run.pay(advance)
+        part()
     except TaskConflict:  # Only from recall_paid, before anything is sent.
         raise
     except BatchStopped as stop:
@@ -180,4 +186,4 @@ def _carry_out(
         kind, message = explain(invocation, error)
         run.cut_short(Reason.JOURNAL_UNAVAILABLE if kind == "journal" else kind)
         return message, Exit.UNKNOWN
-    return None, exit_code(run.outcomes.values())
+    return None

@@ -68,16 +68,20 @@ def make_plan(
     live = {task.task_id: task for task in tasks if task.state != "failed"}
     planned = tuple(_place(row, live.pop(row.transfer.task_id, None)) for row in rows)
     new = [each.row for each in planned if each.state == "new"]
+    # Renumbering moves one row onto another's reference, and that row's payment to a new one.
+    payees = {row.transfer.recipient for row in new}
+    edited = (each.task for each in planned if each.task and each.state == "edited")
+    lacked = [*live.values(), *(task for task in edited if task.transfer.recipient in payees)]
     held = {each.token: each.amount for each in balances if each.chain.id == chain.id}
     totals = tuple(_totals(planned, held))
     warnings = (
-        *_missing([task for task in live.values() if task.transfer.chain.id == chain.id], new),
+        *_missing([task for task in lacked if task.transfer.chain.id == chain.id], new),
         *_elsewhere([task for task in live.values() if task.transfer.chain.id != chain.id]),
         *_edited(planned),
         *_beyond_means(totals, cap),
         *_over_transfer_cap(new),
     )
-    left_behind = {_payment(task.transfer): task for task in live.values()}
+    left_behind = {_payment(task.transfer): task for task in lacked}
     renamed = tuple((row, task) for row in new if (task := left_behind.get(_payment(row.transfer))))
     return Plan(planned, totals, warnings, renamed)
 
