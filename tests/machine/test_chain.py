@@ -396,7 +396,7 @@ def test_the_node_tells_whether_a_native_candidate_is_this_payment(stage, target
     node = give_node(stage)
     node.target, node.value = target, 10**15
     if refused:
-        with pytest.raises(ResolutionRefused, match="this very payment"):
+        with pytest.raises(ResolutionRefused, match="made such a payment"):
             stage.resolve(declare="unpaid")
     else:
         assert stage.resolve(declare="unpaid").outcome == "failed"

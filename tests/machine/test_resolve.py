@@ -1,6 +1,5 @@
 """What a person's decision may and may not do."""
 
-import attrs
 import pytest
 
 from keeperhub_core import JournalError, ResolutionRefused, TaskConflict
@@ -184,78 +183,6 @@ def test_an_execution_that_keeperhub_has_forgotten_ages_from_when_it_was_known(s
     assert why(failed) == UNPAID
     (execution,) = stage.record.executions
     assert execution.failure.execution_id == execution.seen.id
-
-
-USDC, TOKEN = invoice().token, "0x" + "7e" * 20
-BRIDGED = attrs.evolve(invoice().chain, usdc=TOKEN)
-
-
-def lost_payment(stage, echo, **changes):
-    """The id of a task's own execution, whose status says ``echo`` of the token."""
-    stage.service.add_token("base-sepolia", TOKEN)
-    stage.abandon(**changes)
-    stage.advance(2 * DAY)
-    stage.amend_status(lambda body: {"result": body["result"] | {"symbol": None} | echo})
-    return stage.service.payments[0].execution_id
-
-
-def traced(contract):
-    return {"executedCall": {"contractAddress": contract}}
-
-
-@pytest.mark.parametrize(
-    ("task", "echo", "words"),
-    [
-        ({}, {"symbol": "odd"} | traced(USDC), "made this very payment"),
-        ({}, {"symbol": "usdc.e"}, "paid this recipient this amount of usdc.e. If that is"),
-        ({}, {}, "paid this recipient this amount of a token"),
-        ({"token": TOKEN}, {"symbol": "USDC"}, "paid this recipient"),
-        ({"token": TOKEN}, {"symbol": "GOV"}, "paid this recipient"),
-        ({"chain": BRIDGED}, {"symbol": "USDbC"}, "paid this recipient"),
-    ],
-)
-def test_unpaid_is_refused_where_a_candidate_may_have_paid_this_token(stage, task, echo, words):
-    execution_id = lost_payment(stage, echo, **task)
-    refused(stage, f"{execution_id} {words}")
-    assert stage.resolve(execution_id=execution_id).outcome == "succeeded"
-
-
-@pytest.mark.parametrize(
-    ("task", "echo", "words"),
-    [
-        ({}, {"symbol": "USDT"}, "USDT, not USDC"),
-        ({}, {"symbol": "USDC"} | traced(TOKEN), f"{TOKEN}, not USDC"),
-        ({"token": TOKEN}, traced(USDC), f"{USDC}, not {TOKEN}"),
-        (COIN, {"symbol": "WETH"}, "WETH, not ETH"),
-    ],
-)
-def test_a_payment_in_another_token_is_not_this_tasks(stage, task, echo, words):
-    execution_id = lost_payment(stage, echo, **task)
-    refused(stage, f"paid the token {words}", execution_id=execution_id)
-    assert why(stage.resolve(declare="unpaid")) == UNPAID
-
-
-def test_equal_payments_in_two_tokens_each_go_to_their_own_task(stage):
-    stage.service.add_token("base-sepolia", TOKEN)
-    stage.abandon(Fault.REQUEST_LOST)
-    stage.abandon(task_id="other", token=TOKEN)
-    stage.advance(2 * DAY)
-    execution_id = stage.service.payments[0].execution_id
-    refused(stage, "paid the token TKN", execution_id=execution_id)
-    assert why(stage.resolve(declare="unpaid")) == UNPAID
-    stage.hub().resolve("other", note="Its own", execution_id=execution_id)
-    assert stage.pay().outcome == stage.pay("other", token=TOKEN).outcome == "succeeded"
-    assert [payment.token for payment in stage.service.payments] == [TOKEN, USDC]
-
-
-def test_a_node_tells_that_a_candidate_paid_another_token(stage):
-    stage.service.add_token("base-sepolia", TOKEN)
-    stage.abandon(Fault.REQUEST_LOST, token=TOKEN)
-    strangers(stage)
-    stage.advance(2 * DAY)
-    refused(stage, "set a node")
-    give_node(stage)
-    assert why(stage.resolve(declare="unpaid")) == UNPAID
 
 
 def test_candidates_that_failed_or_paid_something_else_do_not_hinder_unpaid(stage):

@@ -1,22 +1,18 @@
 """A person's decision about a task that evidence has not settled."""
 
-from decimal import Decimal
 from typing import NoReturn
 
 from attrs import evolve
 
 from .. import _record as facts
-from .._amounts import parse_amount
-from .._chains import CHAINS
 from .._commands import Flow, Stored
-from .._errors import InvalidTransfer, ResolutionRefused
+from .._errors import ResolutionRefused
 from .._reasons import Problem, Reason
 from .._record import Execution, Payment, Record
 from .._time import least_age
-from .._transfer import NATIVE, USDC, Transfer
 from .._wire.setbacks import Setback
-from .._wire.status import Report
 from .call import Call
+from .matching import against_attaching, against_unpaid, mismatch
 from .notebook import Decision, Notebook
 from .protection import LOCK, hear_server, list_candidates
 from .transitions import Lifecycle, Reach, note_verdict
@@ -26,7 +22,6 @@ from .verify import MEMPOOL_LIFE, Verifier, fetch_report
 # The doubts that remain after KeeperHub has answered about an execution.
 _READ = (Reason.UNPROVEN, Reason.PENDING, Reason.NOT_FOUND, Reason.SOURCES_DISAGREE)
 _WAIT = "That is so for a day after it began, or for an hour if it shows no hash."
-_WHICH_TOKEN = "If that is this task's token, attach it; if not, set a node, which can tell."
 
 
 def _refuse(record: Record, why: str) -> NoReturn:
@@ -59,45 +54,16 @@ def declare_paid(call: Call, book: Notebook, note: str) -> Flow[None]:
     yield from _commit(book, decision)
 
 
-def _amount(text: str) -> Decimal | None:
-    try:
-        return parse_amount(text)
-    except InvalidTransfer:
-        return None
-
-
-def _is_other_token(report: Report, transfer: Transfer) -> bool:
-    if report.token:
-        return report.token != transfer.token
-    if not report.symbol:
-        return False
-    # The symbol of any other token is not known, so no symbol can rule it out.
-    is_listed_usdc = transfer.token == transfer.chain.usdc and transfer.chain in CHAINS
-    return transfer.token == NATIVE or (is_listed_usdc and USDC not in report.symbol.upper())
-
-
-def _mismatch(report: Report, record: Record) -> str | None:
-    transfer = record.transfer
-    if report.kind not in (None, record.kind):
-        return f"is not a {record.kind}"
-    if report.chain_id not in (None, transfer.chain.id):
-        return f"ran on chain {report.chain_id}, not {transfer.chain.id}"
-    if report.recipient not in (None, transfer.recipient):
-        return f"paid {report.recipient}, not {transfer.recipient}"
-    if report.amount and _amount(report.amount) not in (None, transfer.amount):
-        return "paid another amount"
-    if _is_other_token(report, transfer):
-        return f"paid the token {report.token or report.symbol}, not {transfer.asset}"
-    return None
-
-
 def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[None]:
     """Say which execution a lost send became. Its own evidence then decides."""
     yield from _check_wallet(call, book)
     report = yield from fetch_report(call, execution_id)
     if isinstance(report, Setback):
         _refuse(book.record, report.problem.message)
-    now, key = call.stamp(), book.record.key
+    # Before it is stored, since no other task can have it afterwards.
+    checked = book.record
+    verdict = yield from Verifier(call).check(judge(report), report, checked)
+    objection, now = against_attaching(report, verdict, checked), call.stamp()
     # If it failed, so did the sends that it stands for. It can stand only for those that are no
     # longer on their way, and only if no other run can be theirs.
     lost = {s.id for s in book.record.sends if not s.execution_id and least_age(s.at, now) >= LOCK}
@@ -106,9 +72,14 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
         lost = set()
 
     def decision(record: Record, stored: Stored) -> Record:
-        taken = record.payment or record.key != key or execution_id in stored.owners
-        if taken or _mismatch(report, record):
+        if objection or record.key != checked.key or execution_id in stored.owners:
             return record
+        if payment := record.payment:
+            # Only a person's bare word names no execution. Left free, that one could be taken
+            # for an equal task's.
+            if payment.seen or isinstance(verdict, Unpaid):
+                return record
+            record = evolve(record, payment=evolve(payment, seen=report.seen))
         sends = tuple(
             evolve(send, execution_id=send.execution_id or execution_id)
             if send.id in lost
@@ -127,8 +98,8 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
         return
     if owner:
         _refuse(record, f"execution {execution_id} belongs to task {owner!r}.")
-    if mismatch := _mismatch(report, record):
-        _refuse(record, f"execution {execution_id} {mismatch}.")
+    if objection:
+        _refuse(record, f"execution {execution_id} {objection}.")
     _refuse(record, "it is already paid." if record.payment else "it changed meanwhile.")
 
 
@@ -159,19 +130,14 @@ def _check_candidates(call: Call, book: Notebook, youngest: float) -> Flow[None]
         report = yield from fetch_report(call, candidate.execution_id)
         if isinstance(report, Setback):
             _refuse(record, f"{name} cannot be checked. {report.problem.message}")
-        if _mismatch(report, record):
+        if mismatch(report, record):
             continue
         verdict = yield from Verifier(call).check(judge(report), report, record)
         if isinstance(verdict, Unpaid):
             continue
         if isinstance(verdict, Paid) or verdict.shown_paid:
-            by_chain = isinstance(verdict, Paid) and verdict.payment.vouched_by == "chain"
-            if by_chain or (report.recipient and report.token):
-                _refuse(record, f"{name} made this very payment; attach it.")
-            # KeeperHub does not say whom a native transfer paid: that is for the person to see.
-            if report.recipient:
-                paid = f"paid this recipient this amount of {report.symbol or 'a token'}"
-                _refuse(record, f"{name} {paid}. {_WHICH_TOKEN}")
+            if objection := against_unpaid(report, verdict, record):
+                _refuse(record, f"{name} {objection}.")
         elif verdict.may_yet_pay:
             _refuse(record, f"{name} may be its own, and may still be mined. {_WAIT}")
 

@@ -24,6 +24,7 @@ from .decoding import (
 from .setbacks import Setback, read_setback
 
 _OLD_NAMES = {"mainnet": 1, "ethereum": 1, "sepolia": 11155111, "base": 8453}
+_ECHOED = {"recipient", "amount", "symbol"}
 
 
 def status_path(execution_id: str) -> str:
@@ -72,6 +73,8 @@ class Report:
     token: str | None = None
     """The contract that was called, where KeeperHub could trace the transaction."""
     symbol: str | None = None
+    paid_coin: bool = False
+    """It succeeded, and echoes nothing of the request, as a token's transfer would."""
     error: str | None = None
     created_at: float | None = None
     completed_at: float | None = None
@@ -131,6 +134,7 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
         amount=as_detail(result.get("amount")),
         token=as_address(call.get("contractAddress")),
         symbol=as_detail(result.get("symbol")),
+        paid_coin=result.get("success") is True and not result.keys() & _ECHOED,
         error=as_detail(body.error),
         created_at=as_time(body.created_at),
         completed_at=as_time(body.completed_at),
