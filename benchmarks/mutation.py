@@ -45,9 +45,14 @@ use_git_change_detection = false
 class Prepare(ast.NodeTransformer):
     """mutmut skips properties and f-strings, so this opens properties and hides prose."""
 
-    def visit_FunctionDef(self, node):
+    def without_docstring(self, node):
         node.body = node.body[bool(ast.get_docstring(node)) :] or [ast.Pass()]
-        self.generic_visit(node)
+        return self.generic_visit(node)
+
+    visit_Module = without_docstring  # As an f-string, it could not precede a __future__ import.
+
+    def visit_FunctionDef(self, node):
+        self.without_docstring(node)
         if [ast.unparse(each) for each in node.decorator_list] != ["property"]:
             return node
         name, node.name, node.decorator_list = node.name, f"get_{node.name}", []
