@@ -3,13 +3,14 @@
 import attrs
 import pytest
 
+from keeperhub_core import ResolutionRefused
 from keeperhub_core.testing import Fault
-from tests.machine.node import give_node, log
+from tests.machine.node import BLOCK, give_node, log
 from tests.machine.stage import COIN, DAY, why
 from tests.machine.test_resolve import UNPAID, refused, strangers
 from tests.support import OTHER, invoice
 
-USDC, TOKEN = invoice().token, "0x" + "7e" * 20
+USDC, TOKEN, SAFE = invoice().token, "0x" + "7e" * 20, "0x" + "5a" * 20
 BRIDGED = attrs.evolve(invoice().chain, usdc=TOKEN)
 
 
@@ -98,13 +99,9 @@ def test_the_node_shows_the_amount_that_keeperhub_does_not_echo(stage, token):
     assert stage.resolve(execution_id=execution_id).vouched_by == "chain"
 
 
-def test_another_amount_of_usdc_is_another_payment(stage):
-    refused(stage, "recipient 0.5, not 1.5", execution_id=unechoed(stage, USDC, 500_000))
-    assert why(stage.resolve(declare="unpaid")) == UNPAID
-
-
-def test_another_amount_of_an_unknown_token_may_be_a_fee(stage):
-    refused(stage, "recipient 1.4, not 1.5", execution_id=unechoed(stage, TOKEN, 1_400_000))
+@pytest.mark.parametrize("token", [USDC, TOKEN])
+def test_another_amount_is_neither_credited_nor_ruled_out(stage, token):
+    refused(stage, "recipient 1.4, not 1.5", execution_id=unechoed(stage, token, 1_400_000))
     refused(stage, "recipient 1.4, not 1.5. .* took a fee")
 
 
@@ -123,9 +120,57 @@ def test_what_the_node_refutes_stays_free_for_its_own_task(stage):
     node = give_node(stage)
     node.target, node.value = OTHER, 10**15
     execution_id = stage.service.payments[0].execution_id
-    refused(stage, "does not show this payment", execution_id=execution_id)
+    refused(stage, "another recipient or value", execution_id=execution_id)
     paid = stage.hub().resolve("other", note="Its own", execution_id=execution_id)
     assert paid.vouched_by == "chain"
+
+
+@pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ({"broken": ("eth_chainId",)}, "the node did not answer"),
+        ({"head": BLOCK}, "not confirmed by the node. .* 1 of 3 confirmations.$"),
+        ({"status": None}, "not confirmed by the node"),
+        ({"status": 0}, "shows it reverted"),
+    ],
+)
+def test_a_node_that_is_set_must_confirm_an_attachment(stage, node, words):
+    execution_id = lost_payment(stage, {})
+    sound = attrs.evolve(give_node(stage, confirmations=3), head=BLOCK + 2)
+    stage.intercept = attrs.evolve(sound, **node)
+    refused(stage, words, execution_id=execution_id)
+    stage.intercept = sound
+    assert stage.resolve(execution_id=execution_id).vouched_by == "chain"
+
+
+def test_a_run_with_no_hash_is_attached_without_the_nodes_word(stage):
+    stage.abandon(Fault.CRASH_BEFORE_BROADCAST)
+    stage.advance(DAY)
+    give_node(stage)
+    execution_id = stage.status().candidates[0].execution_id
+    assert stage.resolve(execution_id=execution_id).execution_id == execution_id
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("faults", [[], [Fault.FAILED_BUT_LANDED]])
+def test_a_payment_from_an_unlisted_safe_keeps_the_task_from_being_freed(stage, faults, known):
+    if known:
+        stage.die_at("verifying", *faults)
+    else:
+        stage.abandon(*faults, Fault.REPLY_LOST)
+    stage.advance(2 * DAY)
+    node = give_node(stage)
+    node.sender, node.logs = OTHER, [log(SAFE)]
+    refused(stage, f"no Transfer .* from {SAFE}: if that is yours, add it to paying_accounts.$")
+    stage.settings["paying_accounts"] = [SAFE]
+    assert stage.resolve(execution_id=stage.service.payments[0].execution_id).vouched_by == "chain"
+
+
+@pytest.mark.parametrize("stray", [log(SAFE, OTHER), log(SAFE, units=0)])
+def test_a_transfer_that_brought_the_recipient_nothing_does_not(stage, stray):
+    lost_payment(stage, {})
+    give_node(stage).logs = [stray]
+    assert why(stage.resolve(declare="unpaid")) == UNPAID
 
 
 def test_the_native_coin_is_no_tokens_payment_unless_the_node_says_so(stage):
@@ -155,3 +200,27 @@ def test_a_task_declared_paid_takes_its_execution_out_of_an_equal_tasks_way(stag
     assert (paid.vouched_by, paid.execution_id) == ("person", execution_id)
     assert why(stage.hub().resolve("twin", note="Not paid", declare="unpaid")) == UNPAID
     refused(stage, "already paid", execution_id=strangers(stage).execution_id)
+
+
+def test_a_task_declared_paid_takes_no_unproven_execution_nor_another_wallets(stage):
+    stage.inject(Fault.DROPPED)
+    dropped = strangers(stage).execution_id
+    stage.abandon()
+    stage.resolve(declare="paid")
+    refused(stage, "already paid", execution_id=dropped)
+    stage.settings = {"api_key": stage.service.add_key(wallet=OTHER)}
+    stage.abandon(task_id="theirs")
+    stage.settings, theirs = {}, stage.settings
+    stage.abandon(task_id="ours")
+    stage.settings = theirs
+    stage.hub().resolve("ours", note="I looked", declare="paid")
+    with pytest.raises(ResolutionRefused, match="already paid"):
+        stage.hub().resolve("ours", note="Not", execution_id=stage.service.payments[1].execution_id)
+
+
+def test_a_task_that_never_reached_a_wallet_takes_its_execution_once_declared_paid(stage):
+    stage.inject(Fault.UNAUTHORIZED, on="simulate")
+    stage.pay()
+    stage.resolve(declare="paid")
+    execution_id = strangers(stage).execution_id
+    assert stage.resolve(execution_id=execution_id).execution_id == execution_id

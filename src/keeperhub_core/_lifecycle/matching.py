@@ -24,17 +24,13 @@ def _amount(text: str) -> Decimal | None:
         return None
 
 
-def _is_listed_usdc(transfer: Transfer) -> bool:
-    """The one token whose symbol is known, and which is known to take no fee."""
-    return transfer.token == transfer.chain.usdc and transfer.chain in CHAINS
-
-
 def _is_other_token(report: Report, transfer: Transfer) -> bool:
     if report.token:
         return report.token != transfer.token
     if not report.symbol:
         return False
-    if _is_listed_usdc(transfer):
+    # No other token's symbol is known.
+    if transfer.token == transfer.chain.usdc and transfer.chain in CHAINS:
         return USDC not in report.symbol.upper()
     return transfer.token == NATIVE
 
@@ -67,12 +63,17 @@ def mismatch(report: Report, record: Record) -> str | None:
     return None
 
 
-def against_attaching(report: Report, verdict: Verdict, record: Record) -> str | None:
+def against_attaching(
+    report: Report, verdict: Verdict, record: Record, has_node: bool
+) -> str | None:
     transfer = record.transfer
     if known := mismatch(report, record) or _other_arrival(report, verdict, transfer):
         return known
-    if isinstance(verdict, Doubt) and verdict.payment_absent:
-        return "was mined, and the node does not show this payment in it"
+    if has_node and report.seen.hash:
+        if isinstance(verdict, Doubt):
+            return f"is not confirmed by the node. {verdict.problem.message.rstrip('.')}"
+        if not verdict.corroborated:
+            return "cannot be checked, since the node did not answer"
     if report.paid_coin and transfer.token != NATIVE and not _by_chain(verdict):
         return f"paid the native coin, not {transfer.asset}"
     return None
@@ -80,10 +81,9 @@ def against_attaching(report: Report, verdict: Verdict, record: Record) -> str |
 
 def against_unpaid(report: Report, verdict: Verdict, record: Record) -> str | None:
     """For an execution that paid someone, and that ``mismatch`` does not rule out."""
-    transfer = record.transfer
-    if arrival := _other_arrival(report, verdict, transfer):
-        if _is_listed_usdc(transfer):
-            return None
+    if isinstance(verdict, Doubt) and verdict.disputed:
+        return f"may have made this payment. {verdict.problem.message.rstrip('.')}"
+    if arrival := _other_arrival(report, verdict, record.transfer):
         return f"{arrival}. {_ATTACH}; or, if the token took a fee, declare this one paid"
     if _by_chain(verdict) or (report.recipient and report.token):
         return f"made such a payment. {_ATTACH}"

@@ -10,6 +10,7 @@ from .._errors import ResolutionRefused
 from .._reasons import Problem, Reason
 from .._record import Execution, Payment, Record
 from .._time import least_age
+from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.setbacks import Setback
 from .call import Call
 from .matching import against_attaching, against_unpaid, mismatch
@@ -63,7 +64,12 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
     # Before it is stored, since no other task can have it afterwards.
     checked = book.record
     verdict = yield from Verifier(call).check(judge(report), report, checked)
-    objection, now = against_attaching(report, verdict, checked), call.stamp()
+    has_node = checked.transfer.chain.id in call.shared.verification.chain_ids
+    objection, now = against_attaching(report, verdict, checked, has_node), call.stamp()
+    # Any key may declare a task paid, so a key that the record knows proves no wallet.
+    proven = False
+    if checked.payment and isinstance(verdict, Paid):
+        proven = checked.wallet in (None, read_wallet((yield from call.ask(USER_PATH))))
     # If it failed, so did the sends that it stands for. It can stand only for those that are no
     # longer on their way, and only if no other run can be theirs.
     lost = {s.id for s in book.record.sends if not s.execution_id and least_age(s.at, now) >= LOCK}
@@ -77,7 +83,7 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
         if payment := record.payment:
             # Only a person's bare word names no execution. Left free, that one could be taken
             # for an equal task's.
-            if payment.seen or isinstance(verdict, Unpaid):
+            if payment.seen or not proven:
                 return record
             record = evolve(record, payment=evolve(payment, seen=report.seen))
         sends = tuple(

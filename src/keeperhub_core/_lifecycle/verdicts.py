@@ -54,8 +54,6 @@ class Doubt:
     """Its handler may be alive, or its transaction may still be mined."""
     shown_paid: bool = False
     """One source says that it paid, and the other has not shown otherwise."""
-    payment_absent: bool = False
-    """The node shows it mined, without this task's payment."""
 
 
 Verdict = Paid | Unpaid | Doubt

@@ -160,6 +160,6 @@ def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verificati
     if found is Found.PAID:
         message += " The node shows the payment."
     problem = Problem(Reason.SOURCES_DISAGREE if disagree else Reason.UNPROVEN, message)
-    absent = found is Found.NO_PAYMENT
-    doubt = Doubt(problem, "resolve", seen=seen, may_yet_pay=False)
-    return evolve(doubt, disputed=disagree or absent, payment_absent=absent)
+    disputed = disagree or found is Found.NO_PAYMENT
+    doubt = Doubt(problem, "resolve", seen=seen, disputed=disputed, may_yet_pay=False)
+    return evolve(doubt, shown_paid=finding.other_payer)

@@ -42,6 +42,8 @@ class Finding:
     words: str
     receipt: Receipt | None = None
     received: Decimal | None = None
+    other_payer: bool = False
+    """The token reached the recipient from an account that may be the organisation's Safe."""
 
 
 class Witness:
@@ -138,6 +140,10 @@ class Witness:
         )
         if not arrived:
             words = "The node shows it mined, with no Transfer from the payer to the recipient."
+            for move in moves:
+                if move.recipient == transfer.recipient and move.units:
+                    words += f" It shows one from {move.sender}: if that is yours, add it to "
+                    return Finding(Found.NO_PAYMENT, f"{words}paying_accounts.", other_payer=True)
             return Finding(Found.NO_PAYMENT, words)
         if transfer.recipient not in payers:  # Some tokens take their fee from the recipient.
             arrived -= sum(move.units for move in moves if move.sender == transfer.recipient)
