@@ -71,7 +71,7 @@ def against_attaching(
         return known
     if has_node and report.seen.hash:
         if isinstance(verdict, Doubt):
-            return f"is not confirmed by the node. {verdict.problem.message.rstrip('.')}"
+            return f"is not confirmed by the node. {verdict.problem.message.removesuffix('.')}"
         if not verdict.corroborated:
             return "cannot be checked, since the node did not answer"
     if report.paid_coin and transfer.token != NATIVE and not _by_chain(verdict):
@@ -82,7 +82,7 @@ def against_attaching(
 def against_unpaid(report: Report, verdict: Verdict, record: Record) -> str | None:
     """For an execution that paid someone, and that ``mismatch`` does not rule out."""
     if isinstance(verdict, Doubt) and verdict.disputed:
-        return f"may have made this payment. {verdict.problem.message.rstrip('.')}"
+        return f"may have made this payment. {verdict.problem.message.removesuffix('.')}"
     if arrival := _other_arrival(report, verdict, record.transfer):
         return f"{arrival}. {_ATTACH}; or, if the token took a fee, declare this one paid"
     if _by_chain(verdict) or (report.recipient and report.token):
