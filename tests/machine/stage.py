@@ -5,7 +5,9 @@ import json
 import attrs
 import pytest
 
+from keeperhub_core import ResolutionRefused
 from keeperhub_core._documents import decode
+from keeperhub_core._shelf import Shelf
 from keeperhub_core.machine import CallService, Reply, UseJournal
 from keeperhub_core.testing import Fault
 from tests.support import Killed, at, die, invoice
@@ -15,6 +17,7 @@ from tests.virtual_client import VirtualHub
 TASK = "invoice-42"
 MINUTE, HOUR, DAY = 60, 3600, 86400
 COIN = {"token": "native", "amount": "0.001"}
+UNPAID = ("failed", "declared_unpaid", "later")
 
 
 def reply(body, status=200, **headers):
@@ -31,6 +34,15 @@ def asks(command, word):
 
 def why(outcome):
     return outcome.outcome, outcome.reason, outcome.next_step
+
+
+def refused(stage, words, **decision):
+    with pytest.raises(ResolutionRefused, match=f"'{TASK}' .*{words}"):
+        stage.resolve(**decision or {"declare": "unpaid"})
+
+
+def strangers(stage, **changes):
+    return stage.hub(shelf=Shelf()).transfer(invoice("stranger", **changes))
 
 
 class Stage(Virtual):

@@ -5,12 +5,11 @@ import pytest
 
 from keeperhub_core import ResolutionRefused
 from keeperhub_core.testing import Fault
-from tests.machine.node import BLOCK, give_node, log
-from tests.machine.stage import COIN, DAY, why
-from tests.machine.test_resolve import UNPAID, refused, strangers
+from tests.machine.node import BLOCK, USDC, give_node, log
+from tests.machine.stage import COIN, DAY, UNPAID, refused, strangers, why
 from tests.support import OTHER, invoice
 
-USDC, TOKEN, SAFE = invoice().token, "0x" + "7e" * 20, "0x" + "5a" * 20
+TOKEN, SAFE = "0x" + "7e" * 20, "0x" + "5a" * 20
 BRIDGED = attrs.evolve(invoice().chain, usdc=TOKEN)
 
 
@@ -208,14 +207,12 @@ def test_a_task_declared_paid_takes_no_unproven_execution_nor_another_wallets(st
     stage.abandon()
     stage.resolve(declare="paid")
     refused(stage, "already paid", execution_id=dropped)
+    stage.abandon(task_id="ours")
     stage.settings = {"api_key": stage.service.add_key(wallet=OTHER)}
     stage.abandon(task_id="theirs")
-    stage.settings, theirs = {}, stage.settings
-    stage.abandon(task_id="ours")
-    stage.settings = theirs
     stage.hub().resolve("ours", note="I looked", declare="paid")
     with pytest.raises(ResolutionRefused, match="already paid"):
-        stage.hub().resolve("ours", note="Not", execution_id=stage.service.payments[1].execution_id)
+        stage.hub().resolve("ours", note="Not", execution_id=stage.service.payments[2].execution_id)
 
 
 def test_a_task_that_never_reached_a_wallet_takes_its_execution_once_declared_paid(stage):

@@ -2,28 +2,29 @@
 
 import pytest
 
-from keeperhub_core import JournalError, ResolutionRefused, TaskConflict
+from keeperhub_core import JournalError, TaskConflict
 from keeperhub_core._shelf import Shelf
 from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
 from tests.machine.node import give_node
-from tests.machine.stage import COIN, DAY, HOUR, MINUTE, TASK, Stage, asks, reply, why
+from tests.machine.stage import (
+    COIN,
+    DAY,
+    HOUR,
+    MINUTE,
+    UNPAID,
+    Stage,
+    asks,
+    refused,
+    reply,
+    strangers,
+    why,
+)
 from tests.support import OTHER, at, invoice
-
-UNPAID = ("failed", "declared_unpaid", "later")
-
-
-def refused(stage, words, **decision):
-    with pytest.raises(ResolutionRefused, match=f"'{TASK}' .*{words}"):
-        stage.resolve(**decision or {"declare": "unpaid"})
 
 
 def candidates(stage):
     return {each.status: each.execution_id for each in stage.status().candidates}
-
-
-def strangers(stage, **changes):
-    return stage.hub(shelf=Shelf()).transfer(invoice("stranger", **changes))
 
 
 def test_an_attached_failure_frees_the_task_if_it_is_the_only_candidate(stage):

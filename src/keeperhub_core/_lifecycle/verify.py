@@ -161,5 +161,11 @@ def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verificati
         message += " The node shows the payment."
     problem = Problem(Reason.SOURCES_DISAGREE if disagree else Reason.UNPROVEN, message)
     disputed = disagree or found is Found.NO_PAYMENT
-    doubt = Doubt(problem, "resolve", seen=seen, disputed=disputed, may_yet_pay=False)
-    return evolve(doubt, shown_paid=finding.other_payer)
+    return Doubt(
+        problem,
+        "resolve",
+        seen=seen,
+        disputed=disputed,
+        may_yet_pay=False,
+        shown_paid=finding.other_payer,
+    )

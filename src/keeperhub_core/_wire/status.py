@@ -74,7 +74,7 @@ class Report:
     """The contract that was called, where KeeperHub could trace the transaction."""
     symbol: str | None = None
     paid_coin: bool = False
-    """It succeeded, and echoes nothing of the request, as a token's transfer would."""
+    """It succeeded, and lacks the echo of the request that a token's transfer has."""
     error: str | None = None
     created_at: float | None = None
     completed_at: float | None = None
