@@ -26,7 +26,7 @@ from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import Policy, Succeeded, Task, Transfer
 from keeperhub_core.testing import Payment, Request
-from tests.journals.postgres import Postgres, find_programs
+from tests.keeperhub_async.journals.postgres import Postgres, find_programs
 
 _POLICY = Policy(deadline=60, backoff=0.02, max_backoff=0.2)
 _TIME_LIMIT = 600

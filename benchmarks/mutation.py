@@ -21,8 +21,8 @@ ROOT = Path(__file__).parents[1]
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.txt")
 TARGETS = ["_lifecycle/*.py", "_record.py", "_time.py", "_transfer.py"]
 TESTS = [
-    "tests/machine",
-    "tests/lifecycle",
+    "tests/keeperhub_core/lifecycle",
+    "tests/keeperhub_async/client",
     "tests/core/test_values.py",
     "-k",
     "not (sync or trio or test_batches or test_clients or test_deadlines)",

@@ -11,7 +11,7 @@ import time
 from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import Succeeded
-from keeperhub_core._batches import CONCURRENCY
+from keeperhub_core._runtime.batches import CONCURRENCY
 from tests.support import invoice
 from tests.virtual import Virtual
 

@@ -1,4 +1,7 @@
-"""The exhaustive fault search: ``python -m benchmarks.search [name ...]``. See docs/search.md."""
+"""The exhaustive fault search: ``python -m benchmarks.search [name ...]``.
+
+See docs/how-it-works/search.md.
+"""
 
 import argparse
 import sys

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import atheris
 
-from keeperhub_core._http import Exchange, ExchangeError, HttpRequest
+from keeperhub_async._transports._exchange import Exchange, ExchangeError, HttpRequest
 from keeperhub_core._lifecycle.verdicts import Paid, Unpaid, judge
-from keeperhub_core._record import Sighting
+from keeperhub_core._task.record import ExecutionSnapshot
 from keeperhub_core._wire import decoding, execute, lookups, node, setbacks, status
 
 from . import evidence
@@ -100,7 +100,7 @@ def _headers(reply):
     assert _is_seconds(decoding.server_time(reply))
     if allowance := decoding.allowance(reply):
         assert 0 <= allowance.remaining <= allowance.limit
-    _setback(setbacks.read_setback(reply), reply)
+    _setback(setbacks.read_request_error(reply), reply)
 
 
 def _dry_run(reply):
@@ -108,7 +108,7 @@ def _dry_run(reply):
     if isinstance(result, execute.Passed):
         assert evidence.passes_simulation(reply), "the gate opened with no passed simulation"
         yield "simulation passed"
-    elif isinstance(result, Sighting):
+    elif isinstance(result, ExecutionSnapshot):
         assert result.id == evidence.fields_of(reply).get("executionId")
         assert _is_safe_id(result.id)
     else:
@@ -132,7 +132,7 @@ def _send(reply):
 
 def _status(reply):
     report = status.read_status(reply, _EXECUTION)
-    if isinstance(report, setbacks.Setback):
+    if isinstance(report, setbacks.RequestError):
         _setback(report, reply)
         return
     assert _is_seconds(report.poll_hint)

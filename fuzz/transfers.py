@@ -18,9 +18,9 @@ from fractions import Fraction
 from Crypto.Hash import keccak
 
 from keeperhub_core import InvalidTransfer, Transfer
-from keeperhub_core._documents import decode, encode
-from keeperhub_core._record import Send, new_record, send_began
-from keeperhub_core._time import Stamp
+from keeperhub_core._task.codec import decode, encode
+from keeperhub_core._task.record import Send, new_record, send_began
+from keeperhub_core._values.time import Stamp
 from keeperhub_core.testing._chains import NETWORKS, SOLANA, WITHOUT_COIN
 
 _FIELDS = ("task_id", "chain", "recipient", "amount", "token")

@@ -6,7 +6,7 @@ from collections import deque
 import attrs
 
 from keeperhub_core import JournalError, JournalTimeout, Policy, TaskConflict
-from keeperhub_core._shelf import Shelf
+from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core.machine import (
     CallNode,
     CallService,
@@ -33,7 +33,7 @@ _MOST_COMMANDS = 2000
 class World:
     def __init__(self, *, legacy, with_node):
         self.service = Service(send_time=4, poll_interval=15, legacy=legacy)
-        self.journal = Shelf()
+        self.journal = MemoryStore()
         self.referee = Referee(self.service)
         self.verification = Verification(chain_ids=frozenset([TRANSFER.chain.id] * with_node))
         self.clients = [Client(self, "a"), Client(self, "b")]

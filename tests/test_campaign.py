@@ -12,10 +12,12 @@ from benchmarks.campaign import baselines, report
 from benchmarks.campaign.scenarios import ON_MODEL
 from benchmarks.campaign.terms import Verdict
 from benchmarks.campaign.trial import Model, Result, run_trial
-from tests.evm import harness
+from tests.keeperhub_async.evm import harness
 from tests.needs import need
 
 SCENARIOS = {scenario.name: scenario for scenario in ON_MODEL}
+
+pytestmark = pytest.mark.slow
 
 
 def python(*arguments):

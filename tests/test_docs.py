@@ -12,7 +12,7 @@ from tests.needs import need
 from tests.support import invoice, kinds
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 
 
 def text_of(name):
@@ -67,6 +67,6 @@ def test_links_lead_somewhere(name):
 
 
 def test_the_lists_are_whole():
-    assert [name for name in PAGES if f"docs/{name}" not in text_of("README.md")] == ["README.md"]
+    assert [name for name in PAGES if f"/{name}" not in text_of("README.md")] == ["README.md"]
     assert [each for each in Fault if f"`{each.name}`" not in text_of("testing.md")] == []
     assert [each for each in Reason if f"`{each}`" not in text_of("outcomes.md")] == []

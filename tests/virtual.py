@@ -3,7 +3,7 @@
 import heapq
 import itertools
 
-from keeperhub_core._shelf import Shelf
+from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core.machine import (
     Approve,
     CallNode,
@@ -31,7 +31,7 @@ class Virtual:
 
     def __init__(self, *, latency=0.0, **options):
         self.service = Service(**{"rate_limit": None} | options)
-        self.shelf = Shelf()
+        self.store = MemoryStore()
         self.latency = latency
         self.wall_offset = self.monotonic_offset = 0.0
         self.intercept = lambda command: None
@@ -67,10 +67,10 @@ class Virtual:
 
 
 class _Run:
-    def __init__(self, world, core, machines, api_key=None, shelf=None, watch=lambda command: None):
+    def __init__(self, world, core, machines, api_key=None, store=None, watch=lambda command: None):
         self._world, self._service, self._core = world, world.service, core
         self._machines, self._results = machines, []
-        self._api_key, self._shelf = api_key or world.service.api_key, shelf or world.shelf
+        self._api_key, self._store = api_key or world.service.api_key, store or world.store
         self._watch = watch
         self._agenda, self._order, self._waits = [], itertools.count(), {}
         self._since_wait = 0
@@ -122,7 +122,7 @@ class _Run:
             case Notify():
                 self._after(0, answer, None)
             case UseJournal():
-                self._after(0, answer, self._shelf.use(command))
+                self._after(0, answer, self._store.use(command))
             case Approve():
                 self._after(0, answer, command.approve(command.transfer, command.simulation))
             case CallNode():

@@ -6,7 +6,7 @@ import typing
 
 import attrs
 
-from keeperhub_core._documents import decode, read_task
+from keeperhub_core._task.codec import decode, read_task
 from keeperhub_core.machine import (
     CallNode,
     CallService,
@@ -22,9 +22,9 @@ _MOST_COMMANDS = 3000
 
 class VirtualHub:
     def __init__(
-        self, world, *, api_key=None, shelf=None, on_step=None, policy=None, limits=None, **chain
+        self, world, *, api_key=None, store=None, on_step=None, policy=None, limits=None, **chain
     ):
-        self._world, self._shelf, self._on_step = world, shelf or world.shelf, on_step
+        self._world, self._store, self._on_step = world, store or world.store, on_step
         self._api_key = api_key or world.service.api_key
         self._core = world.core(
             api_key=self._api_key, policy=policy, limits=limits, verification=Verification(**chain)
@@ -50,7 +50,7 @@ class VirtualHub:
         return [self.status(task_id=task.task_id) for task in self.list("unresolved")]
 
     def list(self, state=None, *, after="", limit=None):
-        tasks = (read_task(row.document) for row in self._shelf)
+        tasks = (read_task(row.document) for row in self._store)
         return [t for t in tasks if state in (None, t.state) and t.task_id > after][:limit]
 
     def show(self, task_id):
@@ -72,9 +72,9 @@ class VirtualHub:
                 if self._on_step:
                     self._on_step(command.step)
 
-        client = {"api_key": self._api_key, "shelf": self._shelf, "watch": watch}
+        client = {"api_key": self._api_key, "store": self._store, "watch": watch}
         result = self._world.run(self._core, machine, **client)
-        for row in self._shelf:
+        for row in self._store:
             _audit_document(row.document)
         return result
 

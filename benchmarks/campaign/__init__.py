@@ -1,1 +1,4 @@
-"""Several clients meet the same faults, and a ledger judges them. See docs/campaign.md."""
+"""Several clients meet the same faults, and a ledger judges them.
+
+See docs/how-it-works/campaign.md.
+"""

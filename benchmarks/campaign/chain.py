@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from eth_account import Account
 
-from tests.evm import harness
+from tests.keeperhub_async.evm import harness
 
 from .erc20 import deploy_multicall
 from .terms import USDC

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from coinbase_agentkit import Action, ActionProvider, WalletProvider
 from coinbase_agentkit.network import Network
 
-from keeperhub_core._errors import shown
+from keeperhub_core.formatting import quote_value
 
 from ._errors import ToolRegistrationError
 from ._registry import Factory, ToolContext, build_tools
@@ -19,7 +19,7 @@ from ._tool import Tool
 def to_agentkit_action(tool: Tool) -> Action:
     """One tool as an action. Its gate is not asked, since there is no context."""
     if not isinstance(tool, Tool):
-        raise ToolRegistrationError(f"{shown(tool)} is not a Tool")
+        raise ToolRegistrationError(f"{quote_value(tool)} is not a Tool")
     return Action(
         name=tool.name, description=tool.description, args_schema=tool.input_model, invoke=tool.call
     )

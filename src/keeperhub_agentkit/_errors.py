@@ -1,6 +1,6 @@
 """What the registry raises. A tool's own exceptions are never wrapped in these."""
 
-from keeperhub_core._errors import ConfigurationError, KeeperHubError
+from keeperhub_core import ConfigurationError, KeeperHubError
 
 
 class MissingExtra(KeeperHubError, ImportError):

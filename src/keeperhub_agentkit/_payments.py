@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 import attrs
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_async._archive import JournalSetting
+from keeperhub_async._client.journal_client import JournalSetting
 from keeperhub_core import (
     Chain,
     ConfigurationError,
@@ -18,10 +18,8 @@ from keeperhub_core import (
     Step,
     TaskConflict,
 )
-from keeperhub_core._errors import shown
-from keeperhub_core._policy import check_seconds
-from keeperhub_core._transfer import parse_task_id
-from keeperhub_core._wire.decoding import as_id
+from keeperhub_core.formatting import quote_value
+from keeperhub_core.parsing import as_execution_id, check_seconds, parse_task_id
 
 from ._answers import Answer, from_bad_arguments, from_error, from_outcome
 from ._arguments import (
@@ -86,7 +84,7 @@ def keeperhub_tools(
     pinned = None if chain is None else chain_setting(chain)
     guarded = _guarded(limits, duplicate_window)
     if not isinstance(prefix, str):
-        raise ToolRegistrationError(f"prefix must be a string, not {shown(prefix)}")
+        raise ToolRegistrationError(f"prefix must be a string, not {quote_value(prefix)}")
     check_name(prefix + STATUS)
     if deadline is not None:
         check_seconds("deadline", deadline)
@@ -168,7 +166,7 @@ class _Payer:
         execution_id, task_id = arguments.ids()
         if (execution_id is None) == (task_id is None):
             raise InvalidToolArguments(STATUS, ("give exactly one of task_id and execution_id",))
-        if execution_id and not as_id(execution_id.strip()):
+        if execution_id and not as_execution_id(execution_id.strip()):
             raise InvalidToolArguments(STATUS, ("execution_id: copy it from an earlier result",))
         return self.hub.status(execution_id=execution_id, task_id=task_id, deadline=self.deadline)
 

@@ -7,7 +7,7 @@ from coinbase_agentkit.network import Network
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Limits
-from keeperhub_core._chains import find_chain
+from keeperhub_core.parsing import find_chain
 
 from ._actions import to_agentkit_action
 from ._payments import ClientSettings, keeperhub_tools

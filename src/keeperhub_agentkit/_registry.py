@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
-from keeperhub_core._chains import Chain, parse_chain
-from keeperhub_core._errors import ConfigurationError, InvalidTransfer, shown
+from keeperhub_core import Chain, ConfigurationError, InvalidTransfer
+from keeperhub_core.formatting import quote_value
+from keeperhub_core.parsing import parse_chain
 
 from ._errors import ToolRegistrationError, described
 from ._tool import Tool
@@ -45,11 +46,11 @@ def build_tools(
     ``prefix`` goes before every name exactly as written, so it includes its own separator.
     """
     if not isinstance(context, ToolContext):
-        raise ToolRegistrationError(f"context must be a ToolContext, not {shown(context)}")
+        raise ToolRegistrationError(f"context must be a ToolContext, not {quote_value(context)}")
     if not isinstance(factories, Iterable):
-        raise ToolRegistrationError(f"factories must be a list, not {shown(factories)}")
+        raise ToolRegistrationError(f"factories must be a list, not {quote_value(factories)}")
     if not isinstance(prefix, str):
-        raise ToolRegistrationError(f"prefix must be a string, not {shown(prefix)}")
+        raise ToolRegistrationError(f"prefix must be a string, not {quote_value(prefix)}")
     if prefix != context.prefix:
         context = copy.copy(context)
         object.__setattr__(context, "prefix", prefix)
@@ -84,10 +85,10 @@ def _run_factory(factory: Factory, context: ToolContext, origin: str) -> list[To
     except Exception as error:
         raise ToolRegistrationError(f"{origin} failed: {described(error)}") from error
     if tools is None:
-        raise ToolRegistrationError(f"{origin} must give a list of tools, not {shown(made)}")
+        raise ToolRegistrationError(f"{origin} must give a list of tools, not {quote_value(made)}")
     for tool in tools:
         if not isinstance(tool, Tool):
-            raise ToolRegistrationError(f"{origin} gave {shown(tool)}, which is not a Tool")
+            raise ToolRegistrationError(f"{origin} gave {quote_value(tool)}, which is not a Tool")
     return tools
 
 
@@ -101,5 +102,5 @@ def _gate_is_open(tool: Tool, context: ToolContext, origin: str) -> bool:
         raise ToolRegistrationError(f"{culprit} failed: {described(error)}") from error
     # A forgotten return would otherwise hide the tool without a word.
     if not isinstance(answer, bool):
-        raise ToolRegistrationError(f"{culprit} must give True or False, not {shown(answer)}")
+        raise ToolRegistrationError(f"{culprit} must give True or False, not {quote_value(answer)}")
     return answer

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, RootModel, ValidationError
 
-from keeperhub_core._errors import shown
+from keeperhub_core.formatting import quote_value
 
 from ._errors import InvalidToolArguments, ToolRegistrationError, described
 
@@ -29,7 +29,9 @@ def json_schema(model: type[BaseModel], mode: Mode) -> dict[str, Any]:
 
 def check_model(model: object, mode: Mode, culprit: str) -> None:
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
-        raise ToolRegistrationError(f"{culprit} must be a pydantic model class, not {shown(model)}")
+        raise ToolRegistrationError(
+            f"{culprit} must be a pydantic model class, not {quote_value(model)}"
+        )
     culprit = f"{culprit} {model.__name__}"
     try:
         schema = json_schema(model, mode)

@@ -9,7 +9,7 @@ import attrs
 from anyio import from_thread, to_thread
 from pydantic import BaseModel
 
-from keeperhub_core._errors import shown
+from keeperhub_core.formatting import quote_value
 
 from ._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError, described
 from ._results import to_json
@@ -37,7 +37,7 @@ class Tool:
     """Makes a result of the error, which is otherwise raised."""
 
     def __attrs_post_init__(self) -> None:
-        culprit = f"tool {shown(self.name)}"
+        culprit = f"tool {quote_value(self.name)}"
         check_name(self.name)
         if not (isinstance(self.description, str) and self.description.strip()):
             raise ToolRegistrationError(f"{culprit}: description must say what the tool does")
@@ -45,7 +45,7 @@ class Tool:
             value = getattr(self, field)
             if not callable(value) and (value is not None or field == "function"):
                 raise ToolRegistrationError(
-                    f"{culprit}: {field} must be callable, not {shown(value)}"
+                    f"{culprit}: {field} must be callable, not {quote_value(value)}"
                 )
         for field in ("supports_chain", "on_invalid_arguments"):
             if inspect.iscoroutinefunction(getattr(self, field)):
@@ -110,7 +110,8 @@ class Tool:
 def check_name(name: object) -> None:
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise ToolRegistrationError(
-            f"tool {shown(name)}: a name is 1 to 64 ASCII letters, digits, underscores or hyphens"
+            f"tool {quote_value(name)}: a name is 1 to 64 ASCII letters, digits, "
+            "underscores or hyphens"
         )
 
 

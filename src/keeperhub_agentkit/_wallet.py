@@ -6,8 +6,7 @@ from typing import NoReturn
 from coinbase_agentkit import WalletProvider
 from coinbase_agentkit.network import Network
 
-from keeperhub_core._chains import Chain
-from keeperhub_core._errors import ConfigurationError
+from keeperhub_core import Chain, ConfigurationError
 
 from ._registry import chain_setting
 

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
 from ._journals.memory import MemoryJournal
 from ._journals.sqlite import SQLiteJournal
-from ._sync import KeeperHub
 from ._version import __version__
 
 if TYPE_CHECKING:
-    from ._async import AsyncKeeperHub
-    from ._journals.postgres import PostgresJournal
+    from ._client.async_client import AsyncKeeperHub
+    from ._journals.postgres.journal import PostgresJournal
 
 __all__ = [
     "AsyncKeeperHub",
@@ -24,7 +24,10 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # A script should not pay for importing anyio.
-    _LAZY = {"AsyncKeeperHub": "._async", "PostgresJournal": "._journals.postgres"}
+    _LAZY = {
+        "AsyncKeeperHub": "._client.async_client",
+        "PostgresJournal": "._journals.postgres.journal",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:

@@ -1,8 +1,8 @@
 """The values of keeperhub-sdk. Its lifecycle, free of I/O, is ``keeperhub_core.machine``."""
 
-from ._chains import Chain
-from ._commands import Phase, Step
-from ._errors import (
+from ._runtime.commands import Phase, Step
+from ._values.chains import Chain
+from ._values.errors import (
     BatchStopped,
     ConfigurationError,
     InvalidTransfer,
@@ -14,8 +14,8 @@ from ._errors import (
     TransferFailed,
     TransferUnknown,
 )
-from ._limits import Limits
-from ._outcomes import (
+from ._values.limits import Limits
+from ._values.outcomes import (
     Candidate,
     Failed,
     HistoryEntry,
@@ -28,9 +28,9 @@ from ._outcomes import (
     TaskState,
     Unknown,
 )
-from ._policy import Policy
-from ._reasons import Reason
-from ._transfer import Transfer
+from ._values.policy import Policy
+from ._values.reasons import Reason
+from ._values.transfer import Transfer
 
 __all__ = [
     "BatchStopped",

@@ -5,17 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
-from ._commands import Command, Event, Finish, Flow, Notify, UseJournal
-from ._errors import ConfigurationError, shown
 from ._lifecycle import operations, resolve
-from ._lifecycle.call import UNSAID, Call, Shared
-from ._lifecycle.transitions import Reach
-from ._limits import Limits
-from ._outcomes import Outcome, Simulation
-from ._pacing import Traffic
-from ._policy import Policy, Verification, check_seconds
-from ._time import Instant
-from ._transfer import Transfer, parse_task_id
+from ._lifecycle.transitions import Mode
+from ._runtime.commands import Command, Event, Finish, Flow, Notify, UseJournal
+from ._runtime.context import UNSAID, CallContext, Shared
+from ._runtime.pacing import Traffic
+from ._values.errors import ConfigurationError
+from ._values.limits import Limits
+from ._values.outcomes import Outcome, Simulation
+from ._values.policy import Policy, Verification, check_seconds
+from ._values.text import quote_value
+from ._values.time import Instant
+from ._values.transfer import Transfer, parse_task_id
 from ._wire.decoding import as_id
 
 T = TypeVar("T")
@@ -26,7 +27,11 @@ _MAX_NOTE = 1000
 class Machine(Generic[T]):
     """One call. Get it from a ``Core``, and always ``close`` it."""
 
-    def __init__(self, make_call: Callable[["Machine[T]"], Call], run: Callable[[Call], Flow[T]]):
+    def __init__(
+        self,
+        make_call: Callable[["Machine[T]"], CallContext],
+        run: Callable[[CallContext], Flow[T]],
+    ):
         self._call = make_call(self)
         self._flow = run(self._call)
         self._started = False
@@ -126,7 +131,7 @@ class Core:
     ) -> Machine[Outcome]:
         if (execution_id is None) == (task_id is None):
             raise ConfigurationError("give either an execution id or a task id")
-        reach = Reach.WATCH if wait else Reach.GLANCE
+        reach = Mode.WATCH if wait else Mode.READ_ONCE
         if execution_id is None:
             run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=reach)
         else:
@@ -138,7 +143,7 @@ class Core:
         self, task_id: str, *, deadline: float | None = None, queued: bool = False
     ) -> Machine[Outcome]:
         """Recover a task's open work. It may repeat a send, but begins no new attempt."""
-        run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=Reach.RESEND)
+        run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=Mode.RESEND)
         return self._machine(run, deadline, queued)
 
     def resolve(
@@ -174,14 +179,14 @@ class Core:
         return self._shared.limits + (() if more is None else (_checked("limits", more, Limits),))
 
     def _machine(
-        self, run: Callable[[Call], Flow[T]], deadline: float | None, queued: bool = False
+        self, run: Callable[[CallContext], Flow[T]], deadline: float | None, queued: bool = False
     ) -> Machine[T]:
         shared = self._shared
         seconds = shared.policy.deadline if deadline is None else deadline
         check_seconds("deadline", seconds)
         self._calls += 1
         name = f"{shared.seed}.{self._calls}"
-        return Machine(lambda machine: Call(shared, machine, name, seconds, queued), run)
+        return Machine(lambda machine: CallContext(shared, machine, name, seconds, queued), run)
 
 
 def _checked(name: str, value: T, kind: type) -> T:
@@ -193,5 +198,5 @@ def _checked(name: str, value: T, kind: type) -> T:
 def _execution_id(value: object) -> str:
     execution_id = as_id(value.strip() if isinstance(value, str) else value)
     if not execution_id:
-        raise ConfigurationError(f"{shown(value)} is not an execution id")
+        raise ConfigurationError(f"{quote_value(value)} is not an execution id")
     return execution_id

@@ -1,6 +1,8 @@
-"""For SDKs that run the lifecycle on I/O of their own. See docs/drivers.md."""
+"""For SDKs that run the lifecycle on I/O of their own. See docs/guides/drivers.md."""
 
-from ._commands import (
+from ._machine import Core, Machine
+from ._runtime.batches import CONCURRENCY, Batch
+from ._runtime.commands import (
     Approve,
     CallNode,
     CallService,
@@ -14,14 +16,16 @@ from ._commands import (
     UseJournal,
     Wait,
 )
-from ._documents import read_task
-from ._machine import Core, Machine
-from ._policy import Verification
-from ._replies import NoReply, Reply
-from ._time import Instant
+from ._runtime.replies import NoReply, Reply
+from ._task.codec import read_task
+from ._task.memory_store import MemoryStore
+from ._values.policy import Verification
+from ._values.time import Instant
 
 __all__ = [
+    "CONCURRENCY",
     "Approve",
+    "Batch",
     "CallNode",
     "CallService",
     "Command",
@@ -30,6 +34,7 @@ __all__ = [
     "Finish",
     "Instant",
     "Machine",
+    "MemoryStore",
     "NoReply",
     "Notify",
     "Reply",

@@ -1,4 +1,7 @@
-"""Which faults the exhaustive search tries at which steps. docs/search.md lists them."""
+"""Which faults the exhaustive search tries at which steps.
+
+docs/how-it-works/search.md lists them.
+"""
 
 from keeperhub_core.testing import Fault
 from tests.evidence.troubles import (

@@ -1,14 +1,14 @@
-"""The diagram in docs/lifecycle.md has exactly the arrows that real runs take."""
+"""The diagram in docs/how-it-works/lifecycle.md has exactly the arrows that real runs take."""
 
 import itertools
 import re
-from pathlib import Path
 
 from keeperhub_core import Phase
 from tests.evidence.alphabets import WIDE
 from tests.evidence.schedules import Bounds, search
+from tests.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "lifecycle.md"
+PAGE = ROOT / "docs" / "how-it-works" / "lifecycle.md"
 END = "[*]"
 
 

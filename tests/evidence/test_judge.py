@@ -7,19 +7,19 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from keeperhub_core import _record
 from keeperhub_core._lifecycle import (
     gate,
-    notebook,
     operations,
     protection,
     transitions,
     verdicts,
     verify,
 )
-from keeperhub_core._lifecycle.call import Call
-from keeperhub_core._lifecycle.notebook import Notebook
-from keeperhub_core._reasons import Problem
+from keeperhub_core._runtime import task_view
+from keeperhub_core._runtime.context import CallContext
+from keeperhub_core._runtime.task_view import TaskView
+from keeperhub_core._task import record as _record
+from keeperhub_core._values.reasons import Problem
 from keeperhub_core._wire.execute import Passed
 from keeperhub_core.testing import Fault
 from tests.evidence import test_stateful
@@ -72,7 +72,7 @@ BUGS = {
         {"simulate": [Fault.SIMULATOR_DOWN]},
         "simulated first",
     ),
-    "the send is not written down": ((Notebook, "decide", decides_in_memory), {}, "journal first"),
+    "the send is not written down": ((TaskView, "decide", decides_in_memory), {}, "journal first"),
     "any status is a payment": (
         (verify, "judge", any_status_is_a_payment),
         {"execution": [Fault.REVERT]},
@@ -99,12 +99,12 @@ BUGS = {
         "failed means unpaid: it was paid",
     ),
     "time-outs ignore the deadline": (
-        (Call, "time_for", lambda call, most: most),
+        (CallContext, "time_for", lambda call, most: most),
         {"simulate": [Fault.HANG]},
         "deadline: the call is",
     ),
     "a slow journal is given too long": (
-        (notebook, "_LEAST", 1),
+        (task_view, "_LEAST", 1),
         {"write": [Disk.SLUGGISH]},
         "deadline: the call is",
     ),
@@ -133,7 +133,7 @@ def test_a_status_call_that_sends_is_caught(monkeypatch):
     monkeypatch.setattr(
         operations,
         "follow_task",
-        lambda call, task_id, reach: follow(call, task_id, transitions.Reach.RESEND),
+        lambda call, task_id, reach: follow(call, task_id, transitions.Mode.RESEND),
     )
     world = World()
     call = world.start(world.client())
@@ -144,7 +144,7 @@ def test_a_status_call_that_sends_is_caught(monkeypatch):
 
 
 def test_a_call_that_spins_is_caught(monkeypatch):
-    monkeypatch.setattr(Call, "pause", waits_for_ever)
+    monkeypatch.setattr(CallContext, "pause", waits_for_ever)
     world = World(send_time=0, rate_limit=None)
     world.run_faults.append(Fault.UNCONFIRMED)
     with pytest.raises(Violation, match="without ever waiting"):

@@ -1,4 +1,7 @@
-"""Hypothesis picks the interleaving and the faults. docs/search.md has the long run."""
+"""Hypothesis picks the interleaving and the faults.
+
+docs/how-it-works/search.md has the long run.
+"""
 
 import sys
 

@@ -17,8 +17,8 @@ from collections import deque
 import attrs
 
 from keeperhub_core import Failed, JournalError, Policy, Succeeded, Transfer
-from keeperhub_core._errors import JournalTimeout
-from keeperhub_core._shelf import Shelf
+from keeperhub_core._task.memory_store import MemoryStore
+from keeperhub_core._values.errors import JournalTimeout
 from keeperhub_core.machine import (
     Core,
     Finish,
@@ -48,7 +48,7 @@ _MOST_STEPS_AT_ONCE = 500
 
 @attrs.frozen(kw_only=True)
 class Assumptions:
-    """What the world leaves out. docs/search.md puts each in words."""
+    """What the world leaves out. docs/how-it-works/search.md puts each in words."""
 
     send_within: float = 10 * MINUTE
     resend_within: float = MINUTE
@@ -132,7 +132,7 @@ class World:
         self.assumptions = assumptions or Assumptions()
         self.tasks = tasks
         self.service = Service(send_time=send_time, **settings)
-        self.shelf = Shelf()
+        self.store = MemoryStore()
         self.run_faults = deque()
         """What befalls the next executions to start."""
         self.network = Network(
@@ -338,7 +338,7 @@ class World:
         command, event = call.command, None
         self._log.append((self.now, call.client.name, "journal", call.at, trouble))
         if trouble not in (Disk.REFUSED, Disk.TIMED_OUT):
-            event = self.shelf.use(command)
+            event = self.store.use(command)
             wrote, answered = command.change is not None, trouble in (None, Disk.SLUGGISH)
             self.judge.journal_used(call, event.document if wrote else None, wrote, answered)
         if trouble in (Disk.REFUSED, Disk.COMMITTED_BUT_REFUSED):
@@ -417,7 +417,7 @@ class World:
         return fates
 
     def _ask(self, client, task, deadline):
-        row = next((row for row in self.shelf if row.summary.task_id == task.task_id), None)
+        row = next((row for row in self.store if row.summary.task_id == task.task_id), None)
         if row and row.summary.amount != task.amount:
             task = read_task(row.document).transfer
         outcome = self.finish(self.start(client, transfer=task, deadline=deadline))

@@ -5,10 +5,10 @@ import time
 from keeperhub_core import Chain
 from keeperhub_core._wire import account, lookups, node
 from keeperhub_core._wire.account import Balance, DailyCap
-from keeperhub_core._wire.setbacks import Setback
+from keeperhub_core._wire.request_errors import RequestError
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 
-from .._sync import KeeperHub
+from .._client.sync_client import KeeperHub
 
 _LONGEST = 20.0
 
@@ -27,16 +27,16 @@ class Account:
     def _get(self, path: str) -> Reply | NoReply:
         return self._hub._exchange(CallService(method="GET", path=path, timeout=self._timeout))
 
-    def check_key(self) -> Setback | None:
+    def check_key(self) -> RequestError | None:
         return account.read_key_check(self._get(account.KEYS_PATH))
 
-    def wallet(self) -> str | Setback | None:
+    def wallet(self) -> str | RequestError | None:
         return lookups.read_wallet(self._get(lookups.USER_PATH))
 
-    def balances(self) -> tuple[Balance, ...] | Setback:
+    def balances(self) -> tuple[Balance, ...] | RequestError:
         return account.read_balances(self._get(account.BALANCES_PATH))
 
-    def daily_cap(self) -> DailyCap | Setback:
+    def daily_cap(self) -> DailyCap | RequestError:
         return account.read_daily_cap(self._get(account.SPEND_CAP_PATH))
 
     def node_chain_id(self, chain: Chain) -> int | None:

@@ -3,11 +3,10 @@
 import click
 
 from keeperhub_core import Step, Transfer
-from keeperhub_core._amounts import plain
-from keeperhub_core._payouts._plan import counted
+from keeperhub_core.formatting import counted, format_amount
 
+from .._client.sync_client import KeeperHub
 from .._journals.memory import MemoryJournal
-from .._sync import KeeperHub
 from ._invocation import Invocation, json_option
 from ._outcomes import TONES, Exit, exit_code, show_step
 
@@ -69,7 +68,9 @@ def demo(invocation: Invocation) -> Exit:
     heading("3. Count the payments in the sandbox's own ledger.")
     count = f"{counted(payments, 'payment')}, after 2 calls, {sends} sends and a lost reply."
     page.prose(count, "good" if payments == 1 else "bad", label="  ")
-    page.prose(f"The wallet went from {plain(before)} to {plain(after)} USDC.", label="  ")
+    page.prose(
+        f"The wallet went from {format_amount(before)} to {format_amount(after)} USDC.", label="  "
+    )
     page.line()
     page.line(f"To try your own payments with play money: {invocation.program} sandbox")
     invocation.terminal.document(

@@ -7,14 +7,13 @@ import attrs
 import click
 
 from keeperhub_core import ConfigurationError, JournalError
-from keeperhub_core._amounts import plain
-from keeperhub_core._payouts._plan import counted
-from keeperhub_core._transfer import NATIVE, USDC
 from keeperhub_core._wire.account import DEFAULT_TRANSFER_CAP, Balance, DailyCap
-from keeperhub_core._wire.setbacks import Setback
+from keeperhub_core._wire.request_errors import RequestError
+from keeperhub_core.formatting import counted, format_amount
 from keeperhub_core.machine import UseJournal
+from keeperhub_core.parsing import NATIVE, USDC
 
-from .._endpoints import parse_base_url
+from .._client.endpoints import parse_base_url
 from ._account import Account
 from ._errors import explain
 from ._invocation import Invocation, connection_options
@@ -26,7 +25,7 @@ _TONES: dict[_Status, Tone] = {"ok": "good", "warning": "warning", "problem": "b
 
 
 def as_text(amount: Decimal | None) -> str | None:
-    return None if amount is None else plain(amount)
+    return None if amount is None else format_amount(amount)
 
 
 def cap_as_json(cap: DailyCap | None) -> dict[str, str | None] | None:
@@ -36,7 +35,8 @@ def cap_as_json(cap: DailyCap | None) -> dict[str, str | None] | None:
 def cap_in_words(cap: DailyCap) -> str:
     if cap.limit is None:
         return "No daily cap on native coin."
-    return f"{as_text(cap.left)} of {plain(cap.limit)} native coin left today, over all chains."
+    left, limit = as_text(cap.left), format_amount(cap.limit)
+    return f"{left} of {limit} native coin left today, over all chains."
 
 
 @attrs.define
@@ -53,12 +53,12 @@ class _Examination:
         self.invocation.terminal.out.prose(message, _TONES[status], label=label)
 
     def check_journal(self) -> None:
-        with self.invocation.archive() as archive:
+        with self.invocation.journal_client() as journal_client:
             # It takes the lock that a write needs, and stores nothing.
             probe = UseJournal(task_id=None, timeout=5, change=lambda _: None)
             try:
-                archive.journal.use(archive.scope, probe)
-                unresolved = sum(1 for _ in archive.tasks("unresolved"))
+                journal_client.journal.use(journal_client.scope, probe)
+                unresolved = sum(1 for _ in journal_client.tasks("unresolved"))
             except JournalError as error:
                 return self.note("journal", "problem", str(error))
         name = self.invocation.journal_name
@@ -75,7 +75,7 @@ class _Examination:
             return self.note("key", "problem", setback.problem.message)
         self.note("key", "ok", f"Accepted by {parse_base_url(self.invocation.base_url)}")
         wallet = account.wallet()
-        if isinstance(wallet, Setback):
+        if isinstance(wallet, RequestError):
             self.note("wallet", "problem", wallet.problem.message)
         elif wallet is None:
             self.note("wallet", "problem", "The organisation has none; create one in KeeperHub.")
@@ -84,7 +84,7 @@ class _Examination:
             self.note("wallet", "ok", f"{wallet} is the one to fund.")
             self._check_balances(account)
         cap = account.daily_cap()
-        if isinstance(cap, Setback):
+        if isinstance(cap, RequestError):
             self.note("caps", "warning", f"They cannot be read. {cap.problem.message}")
         else:
             self.cap = cap
@@ -93,7 +93,7 @@ class _Examination:
 
     def _check_balances(self, account: Account) -> None:
         balances = account.balances()
-        if isinstance(balances, Setback):
+        if isinstance(balances, RequestError):
             message = f"They cannot be read. {balances.problem.message}"
             return self.note("balances", "warning", message)
         self.balances = balances
@@ -115,7 +115,7 @@ class _Examination:
         by_chain: dict[str, list[str]] = {}
         for each in self.balances:
             if each.amount:
-                amount = plain(each.amount)
+                amount = format_amount(each.amount)
                 twin = " (native)" if (each.token, each.asset) == (NATIVE, USDC) else ""
                 by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}{twin}")
         unread = sorted({each.chain.name for each in self.balances if each.amount is None})

@@ -16,7 +16,7 @@ from keeperhub_core import (
     TaskConflict,
 )
 from keeperhub_core._payouts import InvalidPayouts
-from keeperhub_core._payouts._plan import counted
+from keeperhub_core.formatting import counted
 
 from ._invocation import Invocation
 from ._outcomes import Exit, show_commands

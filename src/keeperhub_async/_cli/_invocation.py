@@ -11,12 +11,12 @@ import attrs
 import click
 
 from keeperhub_core import Chain, ConfigurationError, Policy, Step
-from keeperhub_core._chains import find_chain
+from keeperhub_core.parsing import find_chain
 
-from .._archive import Archive
-from .._endpoints import DEFAULT_BASE_URL, parse_base_url
+from .._client.endpoints import DEFAULT_BASE_URL, parse_base_url
+from .._client.journal_client import JournalClient
+from .._client.sync_client import KeeperHub
 from .._journals.sqlite import SQLiteJournal
-from .._sync import KeeperHub
 from ._terminal import Terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -89,17 +89,17 @@ class Invocation:
         )
 
     @contextlib.contextmanager
-    def archive(self) -> Iterator[Archive]:
+    def journal_client(self) -> Iterator[JournalClient]:
         """The journal alone, which needs no API key."""
-        archive = Archive(self.journal, parse_base_url(self.base_url), self.namespace)
-        with contextlib.closing(archive):
-            yield archive
+        journal_client = JournalClient(self.journal, parse_base_url(self.base_url), self.namespace)
+        with contextlib.closing(journal_client):
+            yield journal_client
 
     @property
     def journal_name(self) -> str:
-        with self.archive() as archive:
-            if isinstance(archive.journal, SQLiteJournal):
-                return archive.journal.path
+        with self.journal_client() as journal_client:
+            if isinstance(journal_client.journal, SQLiteJournal):
+                return journal_client.journal.path
         return _without_password(self._journal_setting)
 
     @property

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
-from keeperhub_core._amounts import plain
+from keeperhub_core.formatting import format_amount
 
 from ._invocation import Invocation
 from ._terminal import Page, Tone
@@ -40,7 +40,7 @@ def _when(moment: datetime) -> str:
 
 
 def amount_of(transfer: Transfer) -> str:
-    return f"{plain(transfer.amount)} {transfer.asset}"
+    return f"{format_amount(transfer.amount)} {transfer.asset}"
 
 
 def transfer_fields(transfer: Transfer) -> dict[str, object]:

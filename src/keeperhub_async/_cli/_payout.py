@@ -13,11 +13,12 @@ from keeperhub_core import (
     Reason,
     TaskConflict,
 )
-from keeperhub_core._chains import parse_chain
 from keeperhub_core._payouts import MAX_BYTES, PayoutFile, Scheme, read_payouts
-from keeperhub_core._payouts._plan import Plan, counted
+from keeperhub_core._payouts._plan import Plan
+from keeperhub_core.formatting import counted
+from keeperhub_core.parsing import parse_chain
 
-from .._archive import Archive
+from .._client.journal_client import JournalClient
 from ._account import Account
 from ._errors import Refusal, confirm, explain
 from ._invocation import Invocation, client_options
@@ -68,13 +69,13 @@ def payout(
     terminal, chain = invocation.terminal, parse_chain(chain_name)
     payouts = _read(file, batch, chain, token)
     with invocation.hub() as hub, contextlib.ExitStack() as stack:
-        archive = hub._archive
+        journal_client = hub._journal_client
         if invocation.require_chain and chain not in invocation.nodes:
             raise ConfigurationError(f"--require-chain is set, but --rpc-url lacks {chain.name}")
         if out:
-            check_results_path(out, file, archive.journal)
-        _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=False)
-        proposal = propose(batch, payouts.rows, archive, Account(hub, invocation.deadline))
+            check_results_path(out, file, journal_client.journal)
+        _hold_to_scheme(journal_client, batch, chain, payouts.scheme, pin=False)
+        proposal = propose(batch, payouts.rows, journal_client, Account(hub, invocation.deadline))
         plan, page = proposal.plan, terminal.before_asking(yes)
         _refuse_renamed(plan)
         proposal.show(page)
@@ -93,7 +94,7 @@ def payout(
         run = PayoutRun(hub, plan)
         stop = _attempt(invocation, run, run.recall_paid)
         if due:
-            _hold_to_scheme(archive, batch, chain, payouts.scheme, pin=True)
+            _hold_to_scheme(journal_client, batch, chain, payouts.scheme, pin=True)
         # Emptied now, so that a killed run leaves no earlier results to be taken for its own.
         results_file = stack.enter_context(open_results(out)) if out else None
         stop = stop or _attempt(invocation, run, lambda: _pay(invocation, run, len(due), again))
@@ -128,8 +129,10 @@ def _read(file: Path, batch: str, chain: Chain, token: str | None) -> PayoutFile
     return read_payouts(data, batch=batch, chain=chain, token=token)
 
 
-def _hold_to_scheme(archive: Archive, batch: str, chain: Chain, scheme: Scheme, pin: bool) -> None:
-    began = archive.pin(f"payout:{batch}:{chain.id}", scheme if pin else None)
+def _hold_to_scheme(
+    journal_client: JournalClient, batch: str, chain: Chain, scheme: Scheme, pin: bool
+) -> None:
+    began = journal_client.pin(f"payout:{batch}:{chain.id}", scheme if pin else None)
     if began not in (None, scheme):
         had, has, cure = ("without", "one", "Remove it")
         if began == "reference":

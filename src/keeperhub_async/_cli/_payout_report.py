@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from keeperhub_core import Failed, Outcome, Succeeded, Unknown
-from keeperhub_core._outcomes import _as_json
 from keeperhub_core._payouts import PayoutRow
-from keeperhub_core._payouts._plan import counted
+from keeperhub_core._values.outcomes import _as_json
+from keeperhub_core.formatting import counted
 
 from ._invocation import Invocation
 from ._outcomes import TONES, amount_of, as_json, next_commands, show_commands

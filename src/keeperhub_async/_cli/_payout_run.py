@@ -16,7 +16,7 @@ from keeperhub_core import (
 from keeperhub_core._payouts import PayoutRow
 from keeperhub_core._payouts._plan import Plan
 
-from .._sync import KeeperHub
+from .._client.sync_client import KeeperHub
 
 
 def _edited(transfer: Transfer, earlier: Task) -> Unknown:

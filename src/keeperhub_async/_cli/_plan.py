@@ -6,15 +6,15 @@ from typing import Any, get_args
 
 import attrs
 
-from keeperhub_core._amounts import plain
-from keeperhub_core._outcomes import _as_json
 from keeperhub_core._payouts import PayoutRow
-from keeperhub_core._payouts._plan import Caution, Plan, RowState, counted, make_plan
-from keeperhub_core._transfer import NATIVE
+from keeperhub_core._payouts._plan import Caution, Plan, RowState, make_plan
+from keeperhub_core._values.outcomes import _as_json
 from keeperhub_core._wire.account import Balance, DailyCap
-from keeperhub_core._wire.setbacks import Setback
+from keeperhub_core._wire.request_errors import RequestError
+from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core.parsing import NATIVE
 
-from .._archive import Archive
+from .._client.journal_client import JournalClient
 from ._account import Account
 from ._doctor import as_text, cap_as_json, cap_in_words
 from ._outcomes import amount_of
@@ -51,8 +51,8 @@ class Proposal:
             {
                 "token": each.token,
                 "asset": each.asset,
-                "new": plain(each.new),
-                "unresolved": plain(each.unresolved),
+                "new": format_amount(each.new),
+                "unresolved": format_amount(each.unresolved),
                 "balance": as_text(each.balance),
             }
             for each in self.plan.totals
@@ -78,9 +78,13 @@ class Proposal:
             page.line()
             page.line(f"Totals, from the wallet {self.wallet}" if self.wallet else "Totals")
         for each in plan.totals:
-            doubtful = f", and up to {plain(each.unresolved)} unresolved" if each.unresolved else ""
-            held = "is not known" if each.balance is None else f"is {plain(each.balance)}"
-            text = f"{plain(each.new)} {each.asset}{doubtful}. The balance {held}."
+            doubtful = (
+                f", and up to {format_amount(each.unresolved)} unresolved"
+                if each.unresolved
+                else ""
+            )
+            held = "is not known" if each.balance is None else f"is {format_amount(each.balance)}"
+            text = f"{format_amount(each.new)} {each.asset}{doubtful}. The balance {held}."
             cap = f" Cap: {cap_in_words(self.cap)}" if each.token == NATIVE and self.cap else ""
             page.prose(text + cap, label="  ")
         if (due := len(plan.having("new"))) > _PER_MINUTE:
@@ -116,24 +120,28 @@ def _show_rest(page: Page, count: int) -> None:
         page.line(f"  and {count - _SHOWN:,} more")
 
 
-def propose(batch: str, rows: Sequence[PayoutRow], archive: Archive, account: Account) -> Proposal:
+def propose(
+    batch: str, rows: Sequence[PayoutRow], journal_client: JournalClient, account: Account
+) -> Proposal:
     prefix = f"{batch}:"
-    tasks = list(takewhile(lambda t: t.task_id.startswith(prefix), archive.tasks(after=prefix)))
+    tasks = list(
+        takewhile(lambda t: t.task_id.startswith(prefix), journal_client.tasks(after=prefix))
+    )
     plan = make_plan(rows, tasks, (), None)
     if not plan.totals:
         return Proposal(batch, plan, None, None)
 
     wallet = account.wallet()
-    balances: tuple[Balance, ...] | Setback
-    cap: DailyCap | Setback
-    if isinstance(wallet, Setback):
+    balances: tuple[Balance, ...] | RequestError
+    cap: DailyCap | RequestError
+    if isinstance(wallet, RequestError):
         balances = cap = wallet
     else:
         balances, cap = account.balances(), account.daily_cap()
-    known_cap = None if isinstance(cap, Setback) else cap
-    plan = make_plan(rows, tasks, () if isinstance(balances, Setback) else balances, known_cap)
+    known_cap = None if isinstance(cap, RequestError) else cap
+    plan = make_plan(rows, tasks, () if isinstance(balances, RequestError) else balances, known_cap)
     # These figures only inform: each row's own simulation and send decide.
-    if setback := next((each for each in (balances, cap) if isinstance(each, Setback)), None):
+    if setback := next((each for each in (balances, cap) if isinstance(each, RequestError)), None):
         message = f"The balance or the daily cap could not be checked. {setback.problem.message}"
         plan = attrs.evolve(plan, warnings=(*plan.warnings, Caution("unchecked", message)))
     return Proposal(batch, plan, wallet if isinstance(wallet, str) else None, known_cap)

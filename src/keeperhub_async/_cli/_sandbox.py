@@ -11,11 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core._amounts import plain
-from keeperhub_core._chains import find_chain
-from keeperhub_core._errors import shown
-from keeperhub_core._payouts._plan import counted
-from keeperhub_core._transfer import NATIVE, USDC
+from keeperhub_core.formatting import counted, format_amount, quote_value
+from keeperhub_core.parsing import NATIVE, USDC, find_chain
 
 from ._invocation import Invocation, json_option
 from ._outcomes import Exit
@@ -50,7 +47,7 @@ def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
         try:
             server.inject(Fault(name.lower().replace("-", "_")))
         except ValueError:
-            message = f"--fault: {shown(name)} is not a fault; use one of {', '.join(Fault)}"
+            message = f"--fault: {quote_value(name)} is not a fault; use one of {', '.join(Fault)}"
             raise ConfigurationError(message) from None
     with contextlib.ExitStack() as stack:
         try:
@@ -99,4 +96,4 @@ def _in_words(payment: "Payment") -> str:
     chain = find_chain(str(payment.chain_id))
     names = {NATIVE: chain.coin, chain.usdc: USDC} if chain else {}
     asset, place = names.get(payment.token) or payment.token, chain.name if chain else "its chain"
-    return f"{plain(payment.amount)} {asset} to {payment.recipient} on {place}"
+    return f"{format_amount(payment.amount)} {asset} to {payment.recipient} on {place}"

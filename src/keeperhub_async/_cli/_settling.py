@@ -8,9 +8,9 @@ from typing import Literal
 import click
 
 from keeperhub_core import Outcome, Step
-from keeperhub_core._payouts._plan import counted
+from keeperhub_core.formatting import counted
 
-from .._sync import KeeperHub
+from .._client.sync_client import KeeperHub
 from ._errors import confirm
 from ._invocation import Invocation, client_options
 from ._outcomes import Exit, as_json, exit_code, report, show_outcome

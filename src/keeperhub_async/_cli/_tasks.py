@@ -6,11 +6,10 @@ from typing import get_args
 
 import click
 
-from keeperhub_core import Task
-from keeperhub_core._errors import shown
-from keeperhub_core._outcomes import TaskState
+from keeperhub_core import Task, TaskState
+from keeperhub_core.formatting import quote_value
 
-from .._endpoints import parse_base_url
+from .._client.endpoints import parse_base_url
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, amount_of, show_commands, transfer_fields
@@ -19,7 +18,7 @@ from ._terminal import Page
 
 def whereabouts(invocation: Invocation) -> str:
     """An empty answer most often means the wrong journal, service or namespace."""
-    namespace = f", namespace {shown(invocation.namespace)}" if invocation.namespace else ""
+    namespace = f", namespace {quote_value(invocation.namespace)}" if invocation.namespace else ""
     base_url = parse_base_url(invocation.base_url)
     return f"in the journal {invocation.journal_name} for {base_url}{namespace}"
 
@@ -45,8 +44,8 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
 def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
     """List the journal's tasks. It needs no API key."""
     terminal = invocation.terminal
-    with invocation.archive() as archive:
-        tasks = archive.tasks(state)
+    with invocation.journal_client() as journal_client:
+        tasks = journal_client.tasks(state)
         if terminal.json:
             terminal.document({"tasks": [task.to_dict() for task in tasks]})
         elif found := list(tasks):
@@ -62,8 +61,8 @@ def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
 @click.pass_obj
 def show(invocation: Invocation, task_id: str) -> Exit:
     """Show one task and its history. It needs no API key."""
-    with invocation.archive() as archive:
-        task = archive.task(task_id)
+    with invocation.journal_client() as journal_client:
+        task = journal_client.task(task_id)
     if task is None:
         raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(invocation)}.")
     page = invocation.terminal.out

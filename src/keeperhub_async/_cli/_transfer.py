@@ -5,8 +5,8 @@ from functools import partial
 import click
 
 from keeperhub_core import KeeperHubError, Reason, Simulation, Transfer, Unknown
-from keeperhub_core._amounts import plain
-from keeperhub_core._transfer import parse_token_name
+from keeperhub_core.formatting import format_amount
+from keeperhub_core.parsing import parse_token_name
 
 from ._errors import explain
 from ._invocation import Invocation, client_options
@@ -42,7 +42,7 @@ def transfer(
             return _report_simulation(invocation, hub.simulate(work))
         again = invocation.command(
             *("transfer", "--task-id", work.task_id, "--chain", work.chain.name),
-            *("--to", work.recipient, "--amount", plain(work.amount)),
+            *("--to", work.recipient, "--amount", format_amount(work.amount)),
             *("--token", parse_token_name(token)),
         )
         try:

@@ -3,7 +3,7 @@
 import abc
 from typing import ClassVar
 
-from keeperhub_core._commands import Stored, UseJournal
+from keeperhub_core.machine import Stored, UseJournal
 
 
 class Journal(abc.ABC):

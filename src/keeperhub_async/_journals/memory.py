@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from keeperhub_core._commands import Stored, UseJournal
-from keeperhub_core._errors import JournalTimeout
-from keeperhub_core._shelf import Shelf
+from keeperhub_core import JournalTimeout
+from keeperhub_core.machine import MemoryStore, Stored, UseJournal
 
 from .base import Journal
 from .forks import Guarded
@@ -19,7 +18,7 @@ class MemoryJournal(Journal, Guarded):
     blocks = False
 
     def __init__(self) -> None:
-        self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
+        self._stores: defaultdict[str, MemoryStore] = defaultdict(MemoryStore)
         self._pins: dict[tuple[str, str], str] = {}
         super().__init__()
 
@@ -34,7 +33,7 @@ class MemoryJournal(Journal, Guarded):
 
     def use(self, scope: str, command: UseJournal) -> Stored:
         with self._alone(command.timeout):
-            return self._shelves[scope].use(command)
+            return self._stores[scope].use(command)
 
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
@@ -42,7 +41,7 @@ class MemoryJournal(Journal, Guarded):
         with self._alone(timeout):
             documents = (
                 row.document
-                for row in self._shelves[scope]
+                for row in self._stores[scope]
                 if row.summary.task_id > after and state in (None, row.summary.state)
             )
             return list(islice(documents, limit))

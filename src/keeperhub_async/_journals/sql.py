@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import attrs
 
-from keeperhub_core._amounts import plain
-from keeperhub_core._commands import Row, Stored, Summary, UseJournal
-from keeperhub_core._errors import JournalError, shown
+from keeperhub_core import JournalError
+from keeperhub_core.formatting import format_amount, quote_value
+from keeperhub_core.machine import Row, Stored, Summary, UseJournal
 
 from .base import Journal
 
@@ -129,7 +129,7 @@ def _storable(values: Sequence[object]) -> Sequence[object]:
         else:
             unfit = isinstance(value, int) and value.bit_length() > 63
         if unfit:
-            raise JournalError(f"The journal cannot hold {shown(value)}.")
+            raise JournalError(f"The journal cannot hold {quote_value(value)}.")
     return values
 
 
@@ -175,7 +175,7 @@ def _read(query: Query, scope: str, command: UseJournal) -> Stored:
 def _write(query: Query, scope: str, row: Row) -> None:
     task = row.summary
     indexed = (task.state, task.at, task.chain_id, task.recipient, task.token, task.asset)
-    query(_STORE, (scope, task.task_id, *indexed, plain(task.amount), row.document))
+    query(_STORE, (scope, task.task_id, *indexed, format_amount(task.amount), row.document))
     for execution_id in row.execution_ids:
         sql = "INSERT INTO keeperhub_executions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         query(sql, (scope, execution_id, task.task_id))

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from keeperhub_core._errors import ConfigurationError, JournalError, JournalTimeout
+from keeperhub_core import ConfigurationError, JournalError, JournalTimeout
 
 from .forks import Guarded
 from .sql import TABLES, VERSION, Query, SQLJournal, Writing, check_version

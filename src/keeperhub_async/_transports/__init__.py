@@ -1,12 +1,12 @@
 """Carries one request and its reply, and knows "never sent" from "may have been sent"."""
 
-from keeperhub_async._transports._routing import (
+from ._exchange import HttpRequest, is_loopback
+from ._routing import (
     AsyncTransport,
     Transport,
     open_async_transport,
     open_transport,
 )
-from keeperhub_core._http import HttpRequest, is_loopback
 
 __all__ = [
     "AsyncTransport",

@@ -5,8 +5,8 @@ import asyncio
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from keeperhub_async._loops import Alarm, asyncio_loop
-from keeperhub_async._transports._waiting import Steps, T, Wait
+from .._loops import Alarm, asyncio_loop
+from ._waiting import Steps, T, Wait
 
 
 async def run_async(steps: Steps[T]) -> T:

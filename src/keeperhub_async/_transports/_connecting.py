@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeAlias, TypeVar
 
-from keeperhub_async._transports._limits import Limits
-from keeperhub_async._transports._tls import tls_context
-from keeperhub_async._transports._waiting import Steps, Wait
-from keeperhub_core._http import ExchangeError, Origin
+from ._exchange import ExchangeError, Origin
+from ._limits import Limits
+from ._tls import tls_context
+from ._waiting import Steps, Wait
 
 T = TypeVar("T")
 _Addresses: TypeAlias = Sequence[tuple[Any, ...]]

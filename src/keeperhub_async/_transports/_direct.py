@@ -5,13 +5,14 @@ import functools
 import socket
 import ssl
 
-from keeperhub_async._transports._connecting import Connector, when_ready
-from keeperhub_async._transports._failures import no_reply
-from keeperhub_async._transports._limits import Limits
-from keeperhub_async._transports._pool import Pool
-from keeperhub_async._transports._waiting import Steps, Wait
-from keeperhub_core._http import Exchange, ExchangeError
-from keeperhub_core._replies import NoReply, Reply
+from keeperhub_core.machine import NoReply, Reply
+
+from ._connecting import Connector, when_ready
+from ._exchange import Exchange, ExchangeError
+from ._failures import no_reply
+from ._limits import Limits
+from ._pool import Pool
+from ._waiting import Steps, Wait
 
 _READ_SIZE = 64 * 1024
 

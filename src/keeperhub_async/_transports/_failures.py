@@ -4,9 +4,10 @@ import os
 import socket
 import ssl
 
-from keeperhub_async._transports._limits import TIMED_OUT
-from keeperhub_core._http import ExchangeError
-from keeperhub_core._replies import NoReply
+from keeperhub_core.machine import NoReply
+
+from ._exchange import ExchangeError
+from ._limits import TIMED_OUT
 
 _WRONG_HOST_CODES = (62, 64)  # OpenSSL's, whose messages quote the host
 

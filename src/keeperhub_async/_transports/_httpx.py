@@ -12,11 +12,12 @@ import anyio
 import anyio.to_thread
 import httpx
 
-from keeperhub_async._transports._httpx_watch import Watch
-from keeperhub_async._transports._limits import Limits
-from keeperhub_async._transports._tls import tls_context
-from keeperhub_core._http import Exchange, ExchangeError
-from keeperhub_core._replies import NoReply, Reply
+from keeperhub_core.machine import NoReply, Reply
+
+from ._exchange import Exchange, ExchangeError
+from ._httpx_watch import Watch
+from ._limits import Limits
+from ._tls import tls_context
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 

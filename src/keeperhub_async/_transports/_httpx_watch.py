@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import httpx
 
-from keeperhub_async._transports._failures import no_reply
-from keeperhub_async._transports._limits import TIMED_OUT, Limits
-from keeperhub_async._transports._proxies import is_plain_loopback
-from keeperhub_core._http import Exchange, ExchangeError, check_size, make_reply
-from keeperhub_core._replies import NoReply, Reply
+from keeperhub_core.machine import NoReply, Reply
+
+from ._exchange import Exchange, ExchangeError, check_size, make_reply
+from ._failures import no_reply
+from ._limits import TIMED_OUT, Limits
+from ._proxies import is_plain_loopback
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 

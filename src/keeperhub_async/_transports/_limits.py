@@ -2,7 +2,7 @@
 
 import time
 
-from keeperhub_core._http import ExchangeError
+from ._exchange import ExchangeError
 
 TIMED_OUT = "timed out"
 

@@ -7,8 +7,8 @@ import ssl
 from collections import deque
 from typing import NamedTuple
 
-from keeperhub_async._transports._limits import Stopwatch
-from keeperhub_core._http import Origin
+from ._exchange import Origin
+from ._limits import Stopwatch
 
 # Long enough to span the pause between polls, and too short for a NAT to forget the connection.
 IDLE_SECONDS = 15.0

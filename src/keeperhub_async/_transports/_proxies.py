@@ -3,7 +3,7 @@
 import ipaddress
 import os
 
-from keeperhub_core._http import Origin, is_loopback
+from ._exchange import Origin, is_loopback
 
 
 class Proxies:

@@ -7,14 +7,15 @@ import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from keeperhub_async._transports._direct import Direct
-from keeperhub_async._transports._failures import no_reply
-from keeperhub_async._transports._limits import Limits
-from keeperhub_async._transports._proxies import Proxies
-from keeperhub_async._transports._waiting import run
-from keeperhub_core._errors import ConfigurationError
-from keeperhub_core._http import Exchange, ExchangeError, HttpRequest
-from keeperhub_core._replies import NoReply, Reply
+from keeperhub_core import ConfigurationError
+from keeperhub_core.machine import NoReply, Reply
+
+from ._direct import Direct
+from ._exchange import Exchange, ExchangeError, HttpRequest
+from ._failures import no_reply
+from ._limits import Limits
+from ._proxies import Proxies
+from ._waiting import run
 
 if TYPE_CHECKING:
     import httpx
@@ -42,7 +43,7 @@ class Transport:
         route = self._client or self._proxies.for_origin(exchange.origin)
         if route is None:
             return run(self._direct.carry(exchange, limits))
-        from keeperhub_async._transports._httpx import carry
+        from ._httpx import carry
 
         return carry(route, exchange, limits)
 
@@ -56,7 +57,7 @@ class AsyncTransport:
 
     def __init__(self, client: httpx.AsyncClient | None, proxies: Proxies) -> None:
         # Here, so that the blocking client never pays for importing anyio.
-        from keeperhub_async._transports._awaiting import run_async
+        from ._awaiting import run_async
 
         self._client, self._proxies, self._direct = client, proxies, Direct()
         self._run = run_async
@@ -72,7 +73,7 @@ class AsyncTransport:
         route = self._client or self._proxies.for_origin(exchange.origin)
         if route is None:
             return await self._run(self._direct.carry(exchange, limits))
-        from keeperhub_async._transports._httpx import carry_async
+        from ._httpx import carry_async
 
         return await carry_async(route, exchange, limits)
 

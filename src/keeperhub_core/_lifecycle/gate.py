@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import attrs
 
-from .._commands import Approve, Flow
-from .._limits import Limits
-from .._outcomes import Simulation
-from .._pacing import Priority
-from .._reasons import Problem, Reason
-from .._record import Record, Sighting, dry_run_executed
-from .._transfer import Transfer, body_of
+from .._runtime.commands import Approve, Flow
+from .._runtime.context import CallContext
+from .._runtime.pacing import Priority
+from .._runtime.task_view import TaskView
+from .._task.record import ExecutionSnapshot, Record, dry_run_executed
+from .._values.limits import Limits
+from .._values.outcomes import Simulation
+from .._values.reasons import Problem, Reason
+from .._values.transfer import Transfer, body_of
 from .._wire.execute import Passed, SimulatorDown, execute_path, read_dry_run
 from .._wire.lookups import CHAINS_PATH, USER_PATH, lacks_chain, read_wallet
-from .call import Call
-from .notebook import Notebook
 
 _CANNOT_SIMULATE = Problem(
     Reason.WRONG_ENDPOINT,
@@ -23,14 +23,14 @@ _CANNOT_SIMULATE = Problem(
 )
 
 
-def simulate(call: Call, book: Notebook, work: Record) -> Flow[Passed | Problem]:
+def simulate(call: CallContext, book: TaskView, work: Record) -> Flow[Passed | Problem]:
     transfer, chain_checked = work.transfer, False
     body = body_of(transfer, simulate=True).encode()
     yield call.say("simulating", f"Simulating {transfer}.")
     while not call.shared.executes_dry_runs:
         answer = yield from call.ask(execute_path(work.kind), Priority.SIMULATE, body)
         result = read_dry_run(answer)
-        if isinstance(result, Sighting):
+        if isinstance(result, ExecutionSnapshot):
             yield from _executed(call, book, work, result)
             return attrs.evolve(_CANNOT_SIMULATE, execution_id=result.id)
         if isinstance(result, Passed):
@@ -45,7 +45,7 @@ def simulate(call: Call, book: Notebook, work: Record) -> Flow[Passed | Problem]
             problem = Problem(Reason.DEADLINE, "KeeperHub did not answer the simulation in time.")
         call.trouble = problem
         yield call.say("refused" if result.unsent else "setback", result.problem.message)
-        if not result.passing:
+        if not result.retryable:
             return problem
         if isinstance(result, SimulatorDown) and not chain_checked:
             chain_checked = True
@@ -56,7 +56,9 @@ def simulate(call: Call, book: Notebook, work: Record) -> Flow[Passed | Problem]
     return _CANNOT_SIMULATE
 
 
-def _executed(call: Call, book: Notebook, work: Record, seen: Sighting) -> Flow[None]:
+def _executed(
+    call: CallContext, book: TaskView, work: Record, seen: ExecutionSnapshot
+) -> Flow[None]:
     call.shared.executes_dry_runs = True
     now, fingerprint = call.stamp(), call.shared.fingerprint
     yield from book.note(lambda record: dry_run_executed(record, work, seen, fingerprint, now))
@@ -82,7 +84,7 @@ def preview_of(transfer: Transfer, result: Passed | Problem) -> Simulation:
 
 
 def approve(
-    call: Call, limits: Sequence[Limits], transfer: Transfer, passed: Passed
+    call: CallContext, limits: Sequence[Limits], transfer: Transfer, passed: Passed
 ) -> Flow[Problem | None]:
     for callback in filter(None, (each.approve for each in limits)):
         yield call.say("approving", "Waiting for approval.")

@@ -6,13 +6,13 @@ doubt is enough to refuse it. Each answer follows the execution's name in a sent
 
 from decimal import Decimal
 
-from .._amounts import parse_amount, plain
-from .._chains import CHAINS
-from .._errors import InvalidTransfer
-from .._record import Record
-from .._transfer import NATIVE, USDC, Transfer
+from .._task.record import Record
+from .._values.amounts import format_amount, parse_amount
+from .._values.chains import CHAINS
+from .._values.errors import InvalidTransfer
+from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.status import Report
-from .verdicts import Doubt, Paid, Verdict
+from .verdicts import Paid, Undecided, Verdict
 
 _ATTACH = "Attach it to the task that it paid"
 
@@ -44,7 +44,7 @@ def _other_arrival(report: Report, verdict: Verdict, transfer: Transfer) -> str 
     received = verdict.payment.received if isinstance(verdict, Paid) else None
     if report.amount or received is None or received == transfer.amount:
         return None
-    return f"brought this recipient {plain(received)}, not {plain(transfer.amount)}"
+    return f"brought this recipient {format_amount(received)}, not {format_amount(transfer.amount)}"
 
 
 def mismatch(report: Report, record: Record) -> str | None:
@@ -70,7 +70,7 @@ def against_attaching(
     if known := mismatch(report, record) or _other_arrival(report, verdict, transfer):
         return known
     if has_node and report.seen.hash:
-        if isinstance(verdict, Doubt):
+        if isinstance(verdict, Undecided):
             return f"is not confirmed by the node. {verdict.problem.message.removesuffix('.')}"
         if not verdict.corroborated:
             return "cannot be checked, since the node did not answer"
@@ -81,7 +81,7 @@ def against_attaching(
 
 def against_unpaid(report: Report, verdict: Verdict, record: Record) -> str | None:
     """For an execution that paid someone, and that ``mismatch`` does not rule out."""
-    if isinstance(verdict, Doubt) and verdict.disputed:
+    if isinstance(verdict, Undecided) and verdict.disputed:
         return f"may have made this payment. {verdict.problem.message.removesuffix('.')}"
     if arrival := _other_arrival(report, verdict, record.transfer):
         return f"{arrival}. {_ATTACH}; or, if the token took a fee, declare this one paid"

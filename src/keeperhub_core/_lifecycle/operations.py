@@ -6,49 +6,51 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from .._commands import Flow, Phase
-from .._errors import JournalTimeout, ResolutionRefused
-from .._limits import Limits, breach, spending_since
-from .._outcomes import Outcome, Simulation
-from .._reasons import Problem, Reason
-from .._record import new_record
-from .._transfer import Transfer
+from .._runtime.commands import Flow, Phase
+from .._runtime.context import CallContext, OutOfTime
+from .._runtime.task_view import TaskView
+from .._task.record import new_record
+from .._values.errors import JournalTimeout, ResolutionRefused
+from .._values.limits import Limits, breach, spending_since
+from .._values.outcomes import Outcome, Simulation
+from .._values.reasons import Problem, Reason
+from .._values.transfer import Transfer
 from . import gate, verdicts
-from .call import Call, OutOfTime
-from .notebook import Notebook
-from .transitions import Lifecycle, Patience, Reach, check_same_work
-from .verdicts import Doubt, Paid, Unpaid
+from .transitions import Lifecycle, Mode, RetryBudget, check_same_work
+from .verdicts import Paid, Undecided, Unpaid
 from .verify import Verifier
 
 _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
 
 
-def _reported(call: Call, flow: Flow[Outcome], transfer: Transfer | None = None) -> Flow[Outcome]:
+def _reported(
+    call: CallContext, flow: Flow[Outcome], transfer: Transfer | None = None
+) -> Flow[Outcome]:
     try:
         outcome = yield from flow
     except JournalTimeout as error:
         problem = Problem(Reason.JOURNAL_UNAVAILABLE, f"This call sent nothing. {error}")
-        outcome = verdicts.unknown(call.task_id, transfer, Doubt(problem, "retry"))
+        outcome = verdicts.unknown(call.task_id, transfer, Undecided(problem, "retry"))
     call.close()
     call.phase = Phase.DONE
     yield call.say("finished", outcome.message, outcome.execution_id, outcome)
     return outcome
 
 
-def pay(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Outcome]:
+def pay(call: CallContext, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Outcome]:
     def flow() -> Flow[Outcome]:
-        book, work = Notebook(call), new_record(transfer)
+        book, work = TaskView(call), new_record(transfer)
         book.record = work
         yield call.say("started", f"Asked to pay {transfer}.")
         yield from book.open(spending_since(limits, call.now.wall))
-        return (yield from Lifecycle(call, book, work, Reach.PAY, limits).run())
+        return (yield from Lifecycle(call, book, work, Mode.PAY, limits).run())
 
     call.task_id = transfer.task_id
     return _reported(call, flow(), transfer)
 
 
-def _follow(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
-    call.task_id, book = task_id, Notebook(call)
+def _follow(call: CallContext, task_id: str, reach: Mode) -> Flow[Outcome]:
+    call.task_id, book = task_id, TaskView(call)
     yield call.say("started", "Asked what became of the task.")
     if (yield from book.open()):
         return (yield from Lifecycle(call, book, book.record, reach, ()).run())
@@ -57,16 +59,16 @@ def _follow(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
         "This journal has no such task, but another may have paid it. Check the task id, the "
         "journal, the namespace and the base URL."
     )
-    return verdicts.unknown(task_id, None, Doubt(Problem(Reason.NOT_FOUND, message), "review"))
+    return verdicts.unknown(task_id, None, Undecided(Problem(Reason.NOT_FOUND, message), "review"))
 
 
-def follow_task(call: Call, task_id: str, reach: Reach) -> Flow[Outcome]:
+def follow_task(call: CallContext, task_id: str, reach: Mode) -> Flow[Outcome]:
     return _reported(call, _follow(call, task_id, reach))
 
 
-def follow_execution(call: Call, execution_id: str, reach: Reach) -> Flow[Outcome]:
+def follow_execution(call: CallContext, execution_id: str, reach: Mode) -> Flow[Outcome]:
     def flow() -> Flow[Outcome]:
-        book = Notebook(call)
+        book = TaskView(call)
         yield from book.open(execution_ids=(execution_id,))
         # One failed execution must not read as an unpaid task, if a later one paid.
         if task_id := book.stored.owners.get(execution_id):
@@ -77,10 +79,10 @@ def follow_execution(call: Call, execution_id: str, reach: Reach) -> Flow[Outcom
     return _reported(call, flow())
 
 
-def _stranger(call: Call, execution_id: str, reach: Reach) -> Flow[Outcome]:
+def _stranger(call: CallContext, execution_id: str, reach: Mode) -> Flow[Outcome]:
     call.phase = Phase.VERIFY
-    verifier, patience = Verifier(call), Patience(waits=reach > Reach.GLANCE)
-    doubt = Doubt(_TOO_LATE, "wait")
+    verifier, patience = Verifier(call), RetryBudget(waits=reach > Mode.READ_ONCE)
+    doubt = Undecided(_TOO_LATE, "wait")
     try:
         while True:
             yield call.say("verifying", "Reading the execution's status.", execution_id)
@@ -98,9 +100,9 @@ def _stranger(call: Call, execution_id: str, reach: Reach) -> Flow[Outcome]:
     return evolve(verdicts.unknown(None, None, doubt), execution_id=execution_id)
 
 
-def preview(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Simulation]:
+def preview(call: CallContext, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[Simulation]:
     call.task_id = transfer.task_id
-    book, work = Notebook(call), new_record(transfer)
+    book, work = TaskView(call), new_record(transfer)
     book.record = work
     yield from book.open(spending_since(limits, call.now.wall))
     check_same_work(book.record, work)
@@ -120,13 +122,15 @@ def preview(call: Call, transfer: Transfer, limits: tuple[Limits, ...]) -> Flow[
 
 
 def resolve(
-    call: Call, task_id: str, decide: Callable[[Call, Notebook], Flow[None]]
+    call: CallContext, task_id: str, decide: Callable[[CallContext, TaskView], Flow[None]]
 ) -> Flow[Outcome]:
-    call.task_id, book = task_id, Notebook(call)
+    call.task_id, book = task_id, TaskView(call)
     if not (yield from book.open()):
         raise ResolutionRefused(f"This journal has no task {task_id!r}.")
     try:
         yield from decide(call, book)
     except OutOfTime:
         raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None
-    return (yield from _reported(call, Lifecycle(call, book, book.record, Reach.GLANCE, ()).run()))
+    return (
+        yield from _reported(call, Lifecycle(call, book, book.record, Mode.READ_ONCE, ()).run())
+    )

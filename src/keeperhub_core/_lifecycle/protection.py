@@ -10,16 +10,16 @@ import math
 
 import attrs
 
-from .._commands import Flow
-from .._outcomes import Candidate
-from .._reasons import Problem, Reason
-from .._record import Record, suspects_found
-from .._time import HOUR, MINUTE, Stamp, greatest_age
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._runtime.task_view import TaskView
+from .._task.record import Record, suspects_found
+from .._values.outcomes import Candidate
+from .._values.reasons import Problem, Reason
+from .._values.time import HOUR, MINUTE, Stamp, greatest_age
 from .._wire.lookups import USER_PATH, Run, read_runs, runs_path
-from .._wire.setbacks import Setback, read_setback
-from .call import Call
-from .notebook import Notebook
-from .verdicts import ENDED, Doubt, Outlook, Unpaid, doubt_of, judge
+from .._wire.request_errors import RequestError, read_request_error
+from .verdicts import ENDED, Outlook, Undecided, Unpaid, doubt_of, judge
 from .verify import HANDLER_LIFE, fetch_report
 
 LOCK = 10 * MINUTE
@@ -55,16 +55,16 @@ def is_young(record: Record, now: Stamp) -> bool:
     return protection_left(record, Clearance(), now) > 1
 
 
-def hear_server(call: Call) -> Flow[Setback | None]:
+def sync_server_clock(call: CallContext) -> Flow[RequestError | None]:
     """Any reply carries the server's time, which another machine's clock cannot falsify."""
     if call.heard_server:
         return None
     answer = yield from call.ask(USER_PATH)
-    return None if call.heard_server else read_setback(answer)
+    return None if call.heard_server else read_request_error(answer)
 
 
-def clear_resend(call: Call, book: Notebook) -> Flow[Clearance | Doubt]:
-    if setback := (yield from hear_server(call)):
+def clear_resend(call: CallContext, book: TaskView) -> Flow[Clearance | Undecided]:
+    if setback := (yield from sync_server_clock(call)):
         return doubt_of(setback, "retry")
     record, now = book.record, call.stamp()
     young = is_young(record, now)
@@ -73,20 +73,20 @@ def clear_resend(call: Call, book: Notebook) -> Flow[Clearance | Doubt]:
 
     clearance = Clearance(now, frozenset(send.id for send in record.sends), record.busy_at)
     found = yield from list_candidates(call, book)
-    candidates = () if isinstance(found, Setback) else found
+    candidates = () if isinstance(found, RequestError) else found
     if record.blocked:
-        return Doubt(record.blocked, "resolve", candidates=candidates)
+        return Undecided(record.blocked, "resolve", candidates=candidates)
     if protection_left(record, clearance, now) <= 1:
         message = (
             "A send was never answered, and it is too old to repeat (over 23 hours, or this "
             "machine's clock went back): its key may no longer stop a second payment."
         )
-        return Doubt(Problem(Reason.KEY_EXPIRED, message), "resolve", candidates=candidates)
+        return Undecided(Problem(Reason.KEY_EXPIRED, message), "resolve", candidates=candidates)
 
-    result: Doubt | Setback | None = found if isinstance(found, Setback) else None
+    result: Undecided | RequestError | None = found if isinstance(found, RequestError) else None
     if result is None:
         result = yield from _look_for_crash(call, book, candidates, young)
-    if isinstance(result, Doubt):
+    if isinstance(result, Undecided):
         return result
     if result is None:
         return clearance
@@ -98,12 +98,12 @@ def clear_resend(call: Call, book: Notebook) -> Flow[Clearance | Doubt]:
     )
     problem = attrs.evolve(result.problem, reason=Reason.RUNS_UNREADABLE, message=message)
     doubt = attrs.evolve(doubt_of(result, "retry"), problem=problem, candidates=candidates)
-    return doubt if result.passing else attrs.evolve(doubt, next_step="resolve")
+    return doubt if result.retryable else attrs.evolve(doubt, next_step="resolve")
 
 
 def _look_for_crash(
-    call: Call, book: Notebook, candidates: tuple[Candidate, ...], young: bool
-) -> Flow[Doubt | Setback | None]:
+    call: CallContext, book: TaskView, candidates: tuple[Candidate, ...], young: bool
+) -> Flow[Undecided | RequestError | None]:
     record = book.record
     busy_at = None if young else record.busy_at
     running, ended = [], []
@@ -113,7 +113,7 @@ def _look_for_crash(
         if candidate.status in ("success", "error") and not could_hold_lock:
             continue
         report = yield from fetch_report(call, candidate.execution_id)
-        if isinstance(report, Setback):
+        if isinstance(report, RequestError):
             return report
         if isinstance(judge(report), Unpaid):
             continue
@@ -132,7 +132,7 @@ def _look_for_crash(
             f"A send was never answered, and execution {ended[0]} ended while its key was still "
             "locked, as it does when KeeperHub crashes. So it was not sent again."
         )
-        return Doubt(Problem(Reason.CRASH_SUSPECTED, message), "resolve", candidates=candidates)
+        return Undecided(Problem(Reason.CRASH_SUSPECTED, message), "resolve", candidates=candidates)
     if not running:
         return None
     message = (
@@ -141,8 +141,8 @@ def _look_for_crash(
     )
     problem = Problem(Reason.CRASH_SUSPECTED, message)
     if (now.server or now.wall) - min(running) < HANDLER_LIFE:
-        return Doubt(problem, "retry", Outlook.PENDING, candidates=candidates)
-    return Doubt(problem, "resolve", candidates=candidates)
+        return Undecided(problem, "retry", Outlook.PENDING, candidates=candidates)
+    return Undecided(problem, "resolve", candidates=candidates)
 
 
 def _windows(record: Record, now: Stamp) -> list[tuple[float, float]]:
@@ -162,12 +162,14 @@ def _windows(record: Record, now: Stamp) -> list[tuple[float, float]]:
     return windows
 
 
-def list_candidates(call: Call, book: Notebook) -> Flow[tuple[Candidate, ...] | Setback]:
+def list_candidates(
+    call: CallContext, book: TaskView
+) -> Flow[tuple[Candidate, ...] | RequestError]:
     """The runs that may belong to the open sends, and that no task is known to own."""
     record, found = book.record, []
     for start, end in _windows(record, call.stamp()):
         runs = yield from _list_runs(call, start, end)
-        if isinstance(runs, Setback):
+        if isinstance(runs, RequestError):
             return runs
         found += [
             run.candidate
@@ -183,12 +185,12 @@ def list_candidates(call: Call, book: Notebook) -> Flow[tuple[Candidate, ...] | 
     return candidates
 
 
-def _list_runs(call: Call, start: float, end: float) -> Flow[list[Run] | Setback]:
+def _list_runs(call: CallContext, start: float, end: float) -> Flow[list[Run] | RequestError]:
     runs: dict[str, Run] = {}
     total = None
     for number in range(1, _MOST_PAGES + 1):
         page = read_runs((yield from call.ask(runs_path(start, end, number))))
-        if isinstance(page, Setback):
+        if isinstance(page, RequestError):
             return page
         total = (page.total or 0) if total is None else total
         count = len(runs)
@@ -197,4 +199,4 @@ def _list_runs(call: Call, start: float, end: float) -> Flow[list[Run] | Setback
             return list(runs.values())
         if len(runs) == count:
             break
-    return Setback(Problem(Reason.RUNS_UNREADABLE, "The list is incomplete."))
+    return RequestError(Problem(Reason.RUNS_UNREADABLE, "The list is incomplete."))

@@ -4,20 +4,20 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from .. import _record as facts
-from .._commands import Flow, Stored
-from .._errors import ResolutionRefused
-from .._reasons import Problem, Reason
-from .._record import Execution, Payment, Record
-from .._time import least_age
+from .._runtime.commands import Flow, Stored
+from .._runtime.context import CallContext
+from .._runtime.task_view import Decision, TaskView
+from .._task import record as facts
+from .._task.record import Execution, Payment, Record
+from .._values.errors import ResolutionRefused
+from .._values.reasons import Problem, Reason
+from .._values.time import least_age
 from .._wire.lookups import USER_PATH, read_wallet
-from .._wire.setbacks import Setback
-from .call import Call
+from .._wire.request_errors import RequestError
 from .matching import against_attaching, against_unpaid, mismatch
-from .notebook import Decision, Notebook
-from .protection import LOCK, hear_server, list_candidates
-from .transitions import Lifecycle, Reach, note_verdict
-from .verdicts import Doubt, Paid, Unpaid, judge
+from .protection import LOCK, list_candidates, sync_server_clock
+from .transitions import Lifecycle, Mode, note_verdict
+from .verdicts import Paid, Undecided, Unpaid, judge
 from .verify import MEMPOOL_LIFE, Verifier, fetch_report
 
 # The doubts that remain after KeeperHub has answered about an execution.
@@ -29,18 +29,18 @@ def _refuse(record: Record, why: str) -> NoReturn:
     raise ResolutionRefused(f"Task {record.transfer.task_id!r} was left as it is: {why}")
 
 
-def _commit(book: Notebook, decision: Decision, execution_ids: tuple[str, ...] = ()) -> Flow[None]:
+def _commit(book: TaskView, decision: Decision, execution_ids: tuple[str, ...] = ()) -> Flow[None]:
     if not (yield from book.decide(decision, execution_ids=execution_ids)):
         assert book.error
         raise book.error
 
 
-def _check_wallet(call: Call, book: Notebook) -> Flow[None]:
-    if not (yield from Lifecycle(call, book, book.record, Reach.GLANCE, ()).is_ours()):
+def _check_wallet(call: CallContext, book: TaskView) -> Flow[None]:
+    if not (yield from Lifecycle(call, book, book.record, Mode.READ_ONCE, ()).is_ours()):
         _refuse(book.record, "it was begun under another API key, whose wallet cannot be matched.")
 
 
-def declare_paid(call: Call, book: Notebook, note: str) -> Flow[None]:
+def declare_paid(call: CallContext, book: TaskView, note: str) -> Flow[None]:
     """Any API key may: it cannot pay twice, and the old wallet's keys may be gone."""
     now = call.stamp()
 
@@ -55,11 +55,11 @@ def declare_paid(call: Call, book: Notebook, note: str) -> Flow[None]:
     yield from _commit(book, decision)
 
 
-def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[None]:
+def attach(call: CallContext, book: TaskView, execution_id: str, note: str) -> Flow[None]:
     """Say which execution a lost send became. Its own evidence then decides."""
     yield from _check_wallet(call, book)
     report = yield from fetch_report(call, execution_id)
-    if isinstance(report, Setback):
+    if isinstance(report, RequestError):
         _refuse(book.record, report.problem.message)
     # Before it is stored, since no other task can have it afterwards.
     checked = book.record
@@ -74,7 +74,7 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
     # longer on their way, and only if no other run can be theirs.
     lost = {s.id for s in book.record.sends if not s.execution_id and least_age(s.at, now) >= LOCK}
     found = yield from list_candidates(call, book)
-    if isinstance(found, Setback) or [each.execution_id for each in found] != [execution_id]:
+    if isinstance(found, RequestError) or [each.execution_id for each in found] != [execution_id]:
         lost = set()
 
     def decision(record: Record, stored: Stored) -> Record:
@@ -109,13 +109,13 @@ def attach(call: Call, book: Notebook, execution_id: str, note: str) -> Flow[Non
     _refuse(record, "it is already paid." if record.payment else "it changed meanwhile.")
 
 
-def _check_executions(call: Call, book: Notebook) -> Flow[None]:
+def _check_executions(call: CallContext, book: TaskView) -> Flow[None]:
     for execution in () if book.record.payment else book.record.unsettled:
         verdict = yield from Verifier(call).examine(execution.seen.id, book.record)
         yield from note_verdict(call, book, verdict)
         if book.record.payment:
             return
-        if isinstance(verdict, Doubt):
+        if isinstance(verdict, Undecided):
             if verdict.shown_paid:
                 _refuse(book.record, f"its execution shows as paid. {verdict.problem.message}")
             if verdict.problem.reason not in _READ:
@@ -124,17 +124,17 @@ def _check_executions(call: Call, book: Notebook) -> Flow[None]:
                 _refuse(book.record, f"its transaction may still be mined. {_WAIT}")
 
 
-def _check_candidates(call: Call, book: Notebook, youngest: float) -> Flow[None]:
+def _check_candidates(call: CallContext, book: TaskView, youngest: float) -> Flow[None]:
     record, found = book.record, (yield from list_candidates(call, book))
-    if isinstance(found, Setback):
+    if isinstance(found, RequestError):
         # A service that never shows its runs must not hold a task for ever.
-        if found.passing or youngest < MEMPOOL_LIFE:
+        if found.retryable or youngest < MEMPOOL_LIFE:
             _refuse(record, f"its runs cannot be checked. {found.problem.message}")
         return
     for candidate in found:
         name = f"execution {candidate.execution_id}"
         report = yield from fetch_report(call, candidate.execution_id)
-        if isinstance(report, Setback):
+        if isinstance(report, RequestError):
             _refuse(record, f"{name} cannot be checked. {report.problem.message}")
         if mismatch(report, record):
             continue
@@ -148,10 +148,10 @@ def _check_candidates(call: Call, book: Notebook, youngest: float) -> Flow[None]
             _refuse(record, f"{name} may be its own, and may still be mined. {_WAIT}")
 
 
-def declare_unpaid(call: Call, book: Notebook, note: str) -> Flow[None]:
+def declare_unpaid(call: CallContext, book: TaskView, note: str) -> Flow[None]:
     """This frees the task to be paid again, so everything that can still be checked is."""
     yield from _check_wallet(call, book)
-    if setback := (yield from hear_server(call)):
+    if setback := (yield from sync_server_clock(call)):
         _refuse(book.record, setback.problem.message)
     yield from _check_executions(call, book)
 

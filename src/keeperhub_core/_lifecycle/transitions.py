@@ -18,24 +18,24 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from .. import _record as facts
-from .._commands import CallService, Flow, Phase, Stored
-from .._errors import JournalTimeout, TaskConflict
-from .._limits import Limits, breach, spending_since
-from .._outcomes import Outcome
-from .._pacing import Priority
-from .._reasons import Problem, Reason
-from .._record import Record, Send
-from .._replies import NoReply, Reply
-from .._time import DAY, MINUTE, Instant, Stamp, as_datetime, elapsed
+from .._runtime.commands import CallService, Flow, Phase, Stored
+from .._runtime.context import CallContext, OutOfTime
+from .._runtime.pacing import Priority
+from .._runtime.replies import NoReply, Reply
+from .._runtime.task_view import TaskView
+from .._task import record as facts
+from .._task.record import Record, Send
+from .._values.errors import JournalTimeout, TaskConflict
+from .._values.limits import Limits, breach, spending_since
+from .._values.outcomes import Outcome
+from .._values.reasons import Problem, Reason
+from .._values.time import DAY, MINUTE, Instant, Stamp, as_datetime, elapsed
 from .._wire.execute import Accepted, Bound, Busy, Passed, execute_path, read_send
 from .._wire.lookups import USER_PATH, read_wallet
-from .._wire.setbacks import Setback
+from .._wire.request_errors import RequestError
 from . import gate, verdicts
-from .call import Call, OutOfTime
-from .notebook import Notebook
-from .protection import clear_resend, hear_server, is_young, protection_left
-from .verdicts import Doubt, Outlook, Paid, Unpaid, doubt_of
+from .protection import clear_resend, is_young, protection_left, sync_server_clock
+from .verdicts import Outlook, Paid, Undecided, Unpaid, doubt_of
 from .verify import Verifier
 
 _SIMULATION_LIFE = 5 * MINUTE
@@ -47,10 +47,10 @@ Turn = Flow[Outcome | None]
 """One turn of the loop: an outcome, or None to read the record again."""
 
 
-class Reach(enum.IntEnum):
+class Mode(enum.IntEnum):
     """How far a call may go."""
 
-    GLANCE = enum.auto()
+    READ_ONCE = enum.auto()
     WATCH = enum.auto()
     RESEND = enum.auto()
     PAY = enum.auto()
@@ -66,14 +66,14 @@ def check_same_work(record: Record, work: Record) -> None:
         )
 
 
-class Patience:
+class RetryBudget:
     """Decides whether a doubt is worth another look."""
 
     def __init__(self, waits: bool) -> None:
         self._waits = waits
         self._tries = 0
 
-    def goes_on(self, doubt: Doubt) -> bool:
+    def goes_on(self, doubt: Undecided) -> bool:
         if doubt.outlook is Outlook.FINAL:
             return False
         if doubt.outlook is Outlook.PENDING:
@@ -87,7 +87,12 @@ class Patience:
 
 class Lifecycle:
     def __init__(
-        self, call: Call, book: Notebook, work: Record, reach: Reach, limits: tuple[Limits, ...]
+        self,
+        call: CallContext,
+        book: TaskView,
+        work: Record,
+        reach: Mode,
+        limits: tuple[Limits, ...],
     ) -> None:
         self._call = call
         self._book = book
@@ -95,7 +100,7 @@ class Lifecycle:
         self._reach = reach
         self._limits = limits
         self._verifier = Verifier(call)
-        self._patience = Patience(waits=reach > Reach.GLANCE)
+        self._patience = RetryBudget(waits=reach > Mode.READ_ONCE)
         self._failed_before = {each.seen.id for each in book.record.executions if each.failure}
         self._history_before = len(book.record.history)
         self._rechecked: set[str] = set()
@@ -107,7 +112,7 @@ class Lifecycle:
         """Why this call will begin no attempt."""
         self._defeat: Problem | None = None
         """The definite failure after which this call sends nothing at all."""
-        self._doubt: Doubt | None = None
+        self._doubt: Undecided | None = None
         self._late = False
 
     def run(self) -> Flow[Outcome]:
@@ -122,7 +127,7 @@ class Lifecycle:
     def _turn(self) -> Turn:
         record = self._book.record
         if record.state != "failed":
-            if self._reach >= Reach.RESEND:
+            if self._reach >= Mode.RESEND:
                 check_same_work(record, self._work)
             paid_by_hand = record.payment and not record.wallet
             if self._call.shared.fingerprint not in record.fingerprints and not paid_by_hand:
@@ -140,7 +145,7 @@ class Lifecycle:
         for execution_id in record.disowned:
             if execution_id not in self._rechecked:
                 return (yield from self._recheck(execution_id, record))
-        if self._reach is Reach.PAY and not (self._defeat or self._refusal):
+        if self._reach is Mode.PAY and not (self._defeat or self._refusal):
             return (yield from self._attempt())
         return (yield from self._fail(record))
 
@@ -171,11 +176,11 @@ class Lifecycle:
         """Keys are per organisation: under another one, a resend would be a new payment."""
         call, fingerprint = self._call, self._call.shared.fingerprint
         message = "The task was begun under another API key, whose wallet cannot be matched."
-        doubt = Doubt(Problem(Reason.WALLET_UNCONFIRMED, message), "review")
+        doubt = Undecided(Problem(Reason.WALLET_UNCONFIRMED, message), "review")
         if self._late or record.wallet is None:
             return self._unknown(doubt)
         wallet = read_wallet((yield from call.ask(USER_PATH)))
-        if isinstance(wallet, Setback):
+        if isinstance(wallet, RequestError):
             problem = evolve(doubt.problem, message=f"{message} {wallet.problem.message}")
             return (yield from self._bear(evolve(doubt_of(wallet, "retry"), problem=problem)))
         if wallet is None:
@@ -210,7 +215,7 @@ class Lifecycle:
                     self._sent = self._may_have_paid = True
                 return (yield from self._refuse(result))
             self._simulated, call.trouble = (call.asked_at, result), None
-            yield from hear_server(call)
+            yield from sync_server_clock(call)
             if not self._approved:
                 if problem := (yield from gate.approve(call, self._limits, transfer, result)):
                     return (yield from self._refuse(problem))
@@ -319,7 +324,7 @@ class Lifecycle:
         self._raise_if_unusable()
         message = f"Nothing more was sent, since the journal could not record it: {error}"
         call.trouble = Problem(Reason.JOURNAL_UNAVAILABLE, message)
-        self._doubt = Doubt(call.trouble, "retry")
+        self._doubt = Undecided(call.trouble, "retry")
         raise OutOfTime
 
     def _note(
@@ -355,7 +360,7 @@ class Lifecycle:
             if result.unsent:
                 problem = evolve(problem, message=f"{_LOST.message} {problem.message}")
             return (yield from self._bear(doubt_of(evolve(result, problem=problem), "retry")))
-        if result.passing:
+        if result.retryable:
             yield from call.pause(result.retry_after)
         else:
             self._refusal = problem
@@ -388,20 +393,20 @@ class Lifecycle:
     def _recover(self, record: Record) -> Turn:
         call, book = self._call, self._book
         call.phase = Phase.RECOVER
-        if self._defeat and self._reach >= Reach.RESEND:
+        if self._defeat and self._reach >= Mode.RESEND:
             message = "An execution of this task failed, but another send of it is still open."
-            return self._unknown(Doubt(evolve(_LOST, message=message), "retry"))
-        if self._reach >= Reach.RESEND:
+            return self._unknown(Undecided(evolve(_LOST, message=message), "retry"))
+        if self._reach >= Mode.RESEND:
             yield from call.take_lane(record.transfer.chain.id, Priority.SETTLE)
         clearance = yield from clear_resend(call, book)
         if book.record.sends != record.sends or book.record.unsettled:
             return None
-        if isinstance(clearance, Doubt):
+        if isinstance(clearance, Undecided):
             if not is_young(record, call.stamp()):
                 call.leave_lane()
             return (yield from self._bear(clearance))
-        if self._reach < Reach.RESEND:
-            return (yield from self._bear(Doubt(_LOST, "retry")))
+        if self._reach < Mode.RESEND:
+            return (yield from self._bear(Undecided(_LOST, "retry")))
         yield from call.take_slot(Priority.SETTLE)
         now = call.stamp()
 
@@ -428,7 +433,7 @@ class Lifecycle:
             yield from note_verdict(call, self._book, verdict)
             if isinstance(verdict, Paid):
                 return None
-            if isinstance(verdict, Doubt):
+            if isinstance(verdict, Undecided):
                 doubts.append(verdict)
         if not doubts or not self._book.record.unsettled or self._book.record.payment:
             return None
@@ -438,7 +443,7 @@ class Lifecycle:
         """A person declared it unpaid, but it may have paid since."""
         self._rechecked.add(execution_id)
         verdict = yield from self._verifier.examine(execution_id, record)
-        if isinstance(verdict, Paid) or (isinstance(verdict, Doubt) and verdict.shown_paid):
+        if isinstance(verdict, Paid) or (isinstance(verdict, Undecided) and verdict.shown_paid):
             now = self._call.stamp()
             yield from self._book.note(
                 lambda latest: facts.execution_reopened(latest, execution_id, now)
@@ -447,7 +452,7 @@ class Lifecycle:
 
     # Finish
 
-    def _bear(self, doubt: Doubt) -> Turn:
+    def _bear(self, doubt: Undecided) -> Turn:
         """Wait and look again if that can help, else answer Unknown."""
         call = self._call
         self._doubt = doubt
@@ -464,26 +469,26 @@ class Lifecycle:
         self._late = True
         call.close()
         problem = call.trouble or Problem(Reason.DEADLINE, "The deadline came before the send.")
-        unended = self._reach is Reach.PAY and not (self._refusal or self._defeat)
+        unended = self._reach is Mode.PAY and not (self._refusal or self._defeat)
         self._refusal = self._refusal or problem
         if unended and book.record.state == "failed" and not book.error:
             yield from self._refuse(problem)
         elif not book.is_current:
             yield from book.look()
 
-    def _last_doubt(self, record: Record) -> Doubt:
+    def _last_doubt(self, record: Record) -> Undecided:
         doubt = self._doubt
         if not record.unsettled:
-            return doubt if doubt and not doubt.seen else Doubt(_LOST, "retry")
+            return doubt if doubt and not doubt.seen else Undecided(_LOST, "retry")
         problem = Problem(Reason.PENDING, "The deadline came before the execution was settled.")
         if doubt and doubt.seen:
             return doubt
-        return Doubt(problem, "wait", seen=record.unsettled[-1].seen)
+        return Undecided(problem, "wait", seen=record.unsettled[-1].seen)
 
     def _fail(self, record: Record) -> Turn:
         """Failed needs the journal's own word, just now, that nothing is paid or open."""
         book = self._book
-        problem = self._defeat or (self._refusal if self._reach is Reach.PAY else None)
+        problem = self._defeat or (self._refusal if self._reach is Mode.PAY else None)
         problem = problem or record.failure
         assert problem
         if not book.is_current:
@@ -493,17 +498,19 @@ class Lifecycle:
                 f"{problem.message} But the journal, which must confirm that no other send is "
                 f"open, cannot be used: {book.error}"
             )
-            return self._unknown(Doubt(Problem(Reason.JOURNAL_UNAVAILABLE, message), "retry"))
+            return self._unknown(Undecided(Problem(Reason.JOURNAL_UNAVAILABLE, message), "retry"))
         execution = record.execution(problem.execution_id)
-        transfer = self._work.transfer if self._reach is Reach.PAY else record.transfer
+        transfer = self._work.transfer if self._reach is Mode.PAY else record.transfer
         return verdicts.failed(transfer, problem, execution.seen if execution else None)
 
-    def _unknown(self, doubt: Doubt) -> Outcome:
-        transfer = (self._work if self._reach is Reach.PAY else self._book.record).transfer
+    def _unknown(self, doubt: Undecided) -> Outcome:
+        transfer = (self._work if self._reach is Mode.PAY else self._book.record).transfer
         return verdicts.unknown(transfer.task_id, transfer, doubt)
 
 
-def note_verdict(call: Call, book: Notebook, verdict: Paid | Unpaid | Doubt) -> Flow[None]:
+def note_verdict(
+    call: CallContext, book: TaskView, verdict: Paid | Unpaid | Undecided
+) -> Flow[None]:
     now = call.stamp()
     if isinstance(verdict, Paid):
         payment, sure = verdict.payment, verdict.corroborated

@@ -4,13 +4,13 @@ import enum
 
 import attrs
 
-from .._outcomes import Candidate, Failed, NextStep, Receipt, Succeeded, Unknown
-from .._reasons import NEEDS_FIX, Problem, Reason
-from .._record import VOICES, Payment, Sighting
-from .._time import as_datetime
-from .._transfer import Transfer
+from .._task.record import VOICES, ExecutionSnapshot, Payment
+from .._values.outcomes import Candidate, Failed, NextStep, Receipt, Succeeded, Unknown
+from .._values.reasons import NEEDS_FIX, Problem, Reason
+from .._values.time import as_datetime
+from .._values.transfer import Transfer
 from .._wire.execute import TRANSFER_CAP_MESSAGE
-from .._wire.setbacks import Setback, is_transfer_cap
+from .._wire.request_errors import RequestError, is_transfer_cap
 from .._wire.status import Report
 
 ENDED = ("completed", "failed", "unconfirmed")
@@ -36,18 +36,18 @@ class Paid:
 
 @attrs.frozen
 class Unpaid:
-    seen: Sighting
+    seen: ExecutionSnapshot
     problem: Problem
     corroborated: bool = False
 
 
 @attrs.frozen
-class Doubt:
+class Undecided:
     problem: Problem
     next_step: NextStep
     outlook: Outlook = Outlook.FINAL
     wait: float | None = None
-    seen: Sighting | None = None
+    seen: ExecutionSnapshot | None = None
     candidates: tuple[Candidate, ...] = ()
     disputed: bool = False
     may_yet_pay: bool = True
@@ -56,12 +56,12 @@ class Doubt:
     """One source says that it paid, and the other has not shown otherwise."""
 
 
-Verdict = Paid | Unpaid | Doubt
+Verdict = Paid | Unpaid | Undecided
 
 
-def doubt_of(setback: Setback, next_step: NextStep) -> Doubt:
+def doubt_of(setback: RequestError, next_step: NextStep) -> Undecided:
     reason = setback.problem.reason
-    if setback.passing:
+    if setback.retryable:
         outlook = Outlook.GLITCH
     elif reason in (Reason.UNAUTHORIZED, Reason.NOT_FOUND):
         outlook = Outlook.UNLIKELY
@@ -69,7 +69,7 @@ def doubt_of(setback: Setback, next_step: NextStep) -> Doubt:
         outlook = Outlook.FINAL
     if reason in NEEDS_FIX or reason == Reason.NOT_FOUND:
         next_step = "review"
-    return Doubt(setback.problem, next_step, outlook, setback.retry_after)
+    return Undecided(setback.problem, next_step, outlook, setback.retry_after)
 
 
 def judge(report: Report) -> Verdict:
@@ -94,21 +94,23 @@ def judge(report: Report) -> Verdict:
 
     if seen.status in ENDED and not (seen.status == "unconfirmed" and seen.hash):
         message = f"KeeperHub calls the execution {seen.status}, with no proof either way."
-        return Doubt(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
+        return Undecided(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
     known = seen.status in ("pending", "running", "unconfirmed")
     message = f"The execution is {seen.status if known else 'in a state that proves nothing'}."
     if report.poll_hint == 0 and not known:
-        return Doubt(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
-    return Doubt(problem(Reason.PENDING, message), "wait", Outlook.PENDING, report.poll_hint, seen)
+        return Undecided(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
+    return Undecided(
+        problem(Reason.PENDING, message), "wait", Outlook.PENDING, report.poll_hint, seen
+    )
 
 
-def _link(transfer: Transfer | None, seen: Sighting | None) -> str | None:
+def _link(transfer: Transfer | None, seen: ExecutionSnapshot | None) -> str | None:
     if seen and seen.hash and transfer and transfer.chain.explorer_url:
         return f"{transfer.chain.explorer_url.rstrip('/')}/tx/{seen.hash}"
     return seen.link if seen else None
 
 
-def _receipts(seen: Sighting | None) -> tuple[Receipt, ...]:
+def _receipts(seen: ExecutionSnapshot | None) -> tuple[Receipt, ...]:
     return seen.receipts if seen else ()
 
 
@@ -131,7 +133,7 @@ def succeeded(transfer: Transfer | None, payment: Payment, *, earlier: bool) -> 
     )
 
 
-def failed(transfer: Transfer | None, problem: Problem, seen: Sighting | None) -> Failed:
+def failed(transfer: Transfer | None, problem: Problem, seen: ExecutionSnapshot | None) -> Failed:
     return Failed(
         task_id=transfer.task_id if transfer else None,
         transfer=transfer,
@@ -149,7 +151,7 @@ def failed(transfer: Transfer | None, problem: Problem, seen: Sighting | None) -
     )
 
 
-def unknown(task_id: str | None, transfer: Transfer | None, doubt: Doubt) -> Unknown:
+def unknown(task_id: str | None, transfer: Transfer | None, doubt: Undecided) -> Unknown:
     seen = doubt.seen
     return Unknown(
         task_id=task_id,

@@ -2,27 +2,27 @@
 
 from attrs import evolve
 
-from .._commands import Flow
-from .._pacing import Priority
-from .._policy import Verification
-from .._reasons import Problem, Reason
-from .._record import Execution, Payment, Record, Sighting
-from .._time import DAY, HOUR, least_age
-from .._wire.setbacks import Setback
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._runtime.pacing import Priority
+from .._task.record import Execution, ExecutionSnapshot, Payment, Record
+from .._values.policy import Verification
+from .._values.reasons import Problem, Reason
+from .._values.time import DAY, HOUR, least_age
+from .._wire.request_errors import RequestError
 from .._wire.status import Report, read_status, status_path
-from .call import Call
+from .node_verifier import Finding, Found, NodeVerifier
 from .verdicts import (
     ENDED,
     REVERTED_MESSAGE,
-    Doubt,
     Outlook,
     Paid,
+    Undecided,
     Unpaid,
     Verdict,
     doubt_of,
     judge,
 )
-from .witness import Finding, Found, Witness
 
 HANDLER_LIFE = HOUR
 """A send can take over 10 minutes. One that has shown no hash for this long has crashed."""
@@ -30,20 +30,20 @@ MEMPOOL_LIFE = DAY
 """How long KeeperHub's own reconciler waits before it gives a transaction up."""
 
 
-def fetch_report(call: Call, execution_id: str) -> Flow[Report | Setback]:
+def fetch_report(call: CallContext, execution_id: str) -> Flow[Report | RequestError]:
     answer = yield from call.ask(status_path(execution_id), Priority.SETTLE)
     return read_status(answer, execution_id)
 
 
 class Verifier:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CallContext) -> None:
         self._call = call
-        self._witnesses: dict[int, Witness] = {}
+        self._witnesses: dict[int, NodeVerifier] = {}
 
     def examine(self, execution_id: str, record: Record | None) -> Flow[Verdict]:
         known = record.execution(execution_id) if record else None
         report = yield from fetch_report(self._call, execution_id)
-        if isinstance(report, Setback):
+        if isinstance(report, RequestError):
             doubt = doubt_of(report, "wait")
             if not known:
                 return doubt
@@ -58,7 +58,7 @@ class Verifier:
         """Hold KeeperHub's word up to the node, and a doubt up to the execution's age."""
         known = record.execution(report.seen.id) if record else None
         verdict, found = yield from self._ask_node(word, report, record, known)
-        if not isinstance(verdict, Doubt):
+        if not isinstance(verdict, Undecided):
             return verdict
         refuted = found in (Found.MISSING, Found.NO_PAYMENT, Found.REVERTED)
         if found is Found.PAID or (isinstance(word, Paid) and not refuted):
@@ -88,7 +88,7 @@ class Verifier:
                 word = evolve(doubt, outlook=Outlook.FINAL)
             return word, Found.SILENT
 
-        witness = self._witnesses.setdefault(chain_id, Witness(self._call, chain_id))
+        witness = self._witnesses.setdefault(chain_id, NodeVerifier(self._call, chain_id))
         blocks = {seen.hash: None} | {each.hash: each.block_number for each in seen.receipts}
         findings = []
         for hash, block in blocks.items():
@@ -111,31 +111,33 @@ class Verifier:
 
 
 def _said(word: Verdict) -> str:
-    if isinstance(word, Doubt):
+    if isinstance(word, Undecided):
         return word.problem.message
     return f"KeeperHub says it {'succeeded' if isinstance(word, Paid) else 'reverted'}."
 
 
-def _unconfirmed(word: Verdict, seen: Sighting, why: str, disputed: bool) -> Doubt:
+def _unconfirmed(word: Verdict, seen: ExecutionSnapshot, why: str, disputed: bool) -> Undecided:
     message = f"{_said(word)} {why}"
     if disputed:
         problem = Problem(Reason.SOURCES_DISAGREE, f"{message} A node disagreed earlier.")
     else:
         problem = Problem(Reason.NODE_UNAVAILABLE, message)
-    return Doubt(problem, "review", Outlook.GLITCH, seen=seen)
+    return Undecided(problem, "review", Outlook.GLITCH, seen=seen)
 
 
-def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verification) -> Verdict:
+def _weigh(
+    word: Verdict, seen: ExecutionSnapshot, finding: Finding, settings: Verification
+) -> Verdict:
     """Both sources have spoken. Either settles it alone, unless the other contradicts it."""
     found, message = finding.found, f"{_said(word)} {finding.words}".strip()
-    decided = not isinstance(word, Doubt)
+    decided = not isinstance(word, Undecided)
 
     if found in (Found.UNSEEN, Found.SHALLOW) or (found is Found.MISSING and not decided):
-        wait = word.wait if isinstance(word, Doubt) else None
-        return Doubt(Problem(Reason.PENDING, message), "wait", Outlook.PENDING, wait, seen)
+        wait = word.wait if isinstance(word, Undecided) else None
+        return Undecided(Problem(Reason.PENDING, message), "wait", Outlook.PENDING, wait, seen)
     if found is Found.MISSING:
         problem = Problem(Reason.SOURCES_DISAGREE, message)
-        return Doubt(problem, "wait", Outlook.PENDING, seen=seen, disputed=True)
+        return Undecided(problem, "wait", Outlook.PENDING, seen=seen, disputed=True)
 
     if found is Found.PAID and not isinstance(word, Unpaid):
         assert finding.receipt
@@ -153,7 +155,7 @@ def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verificati
     if isinstance(word, Unpaid) and inner_failure and found in (Found.OPAQUE, Found.NO_PAYMENT):
         return Unpaid(seen, word.problem, corroborated=True)
 
-    if isinstance(word, Doubt) and word.outlook != Outlook.FINAL and found != Found.NO_PAYMENT:
+    if isinstance(word, Undecided) and word.outlook != Outlook.FINAL and found != Found.NO_PAYMENT:
         return evolve(word, problem=evolve(word.problem, message=message), seen=seen)
 
     disagree = decided and not (isinstance(word, Paid) and found is Found.OPAQUE)
@@ -161,7 +163,7 @@ def _weigh(word: Verdict, seen: Sighting, finding: Finding, settings: Verificati
         message += " The node shows the payment."
     problem = Problem(Reason.SOURCES_DISAGREE if disagree else Reason.UNPROVEN, message)
     disputed = disagree or found is Found.NO_PAYMENT
-    return Doubt(
+    return Undecided(
         problem,
         "resolve",
         seen=seen,

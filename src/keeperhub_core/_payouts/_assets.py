@@ -2,8 +2,8 @@
 
 import attrs
 
-from .._chains import Chain, find_chain
-from .._transfer import NATIVE, USDC, parse_token
+from .._values.chains import Chain, find_chain
+from .._values.transfer import NATIVE, USDC, parse_token
 from ._problems import Refused
 from ._words import words_of
 

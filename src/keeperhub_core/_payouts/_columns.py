@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from .._addresses import is_address
-from .._chains import find_chain
+from .._values.addresses import is_address
+from .._values.chains import find_chain
 from ._problems import Problem
 from ._text import Record
 from ._words import NETWORKS, is_unit, vocabulary, words_of

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
-from .._amounts import parse_amount
+from .._values.amounts import parse_amount
 from ._problems import Refused
 
 _MAX_TEXT = 120

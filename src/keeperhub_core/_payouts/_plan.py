@@ -7,9 +7,10 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from .._amounts import plain, total
-from .._outcomes import Task
-from .._transfer import NATIVE, USDC, Transfer
+from .._values.amounts import format_amount, total
+from .._values.outcomes import Task
+from .._values.text import counted
+from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.account import DEFAULT_TRANSFER_CAP, Balance, DailyCap
 from ._read import PayoutRow
 
@@ -51,10 +52,6 @@ class Plan:
 
     def having(self, *states: RowState) -> list[PayoutRow]:
         return [planned.row for planned in self.rows if planned.state in states]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def make_plan(
@@ -117,7 +114,7 @@ def _missing(tasks: Sequence[Task], new: Sequence[PayoutRow]) -> Iterator[Cautio
     suspects, others = [], []
     for task in tasks:
         earlier = task.transfer
-        text = f"{task.task_id} is {task.state}: {plain(earlier.amount)} {earlier.asset}"
+        text = f"{task.task_id} is {task.state}: {format_amount(earlier.amount)} {earlier.asset}"
         if row := by_recipient.get(earlier.recipient):
             suspects.append(f"{text}. Line {row.line} would pay the same recipient again.")
         elif row := by_amount.get((earlier.token, earlier.amount)):
@@ -161,24 +158,25 @@ def _edited(rows: Iterable[PlannedRow]) -> Iterator[Caution]:
 
 def _beyond_means(totals: Iterable[Total], cap: DailyCap | None) -> Iterator[Caution]:
     for each in totals:
-        needed = f"The new rows need {plain(each.new)} {each.asset}"
+        needed = f"The new rows need {format_amount(each.new)} {each.asset}"
         if each.balance is not None and each.new > each.balance:
             yield Caution(
                 "insufficient_balance",
-                f"{needed}, and the wallet holds {plain(each.balance)}. "
+                f"{needed}, and the wallet holds {format_amount(each.balance)}. "
                 "Fund it first, or some will fail.",
             )
         if each.token == NATIVE and cap and cap.left is not None and each.new > cap.left:
             yield Caution(
                 "daily_cap",
-                f"{needed}, and KeeperHub's daily cap leaves {plain(cap.left)} today. Raise the "
+                f"{needed}, and KeeperHub's daily cap leaves {format_amount(cap.left)} today. "
+                "Raise the "
                 "cap, or the run will stop there and can go on after midnight UTC.",
             )
 
 
 def _over_transfer_cap(new: Iterable[PayoutRow]) -> Iterator[Caution]:
     details = tuple(
-        f"Line {row.line} pays {plain(row.transfer.amount)} {USDC}."
+        f"Line {row.line} pays {format_amount(row.transfer.amount)} {USDC}."
         for row in new
         if row.transfer.token == row.transfer.chain.usdc
         and row.transfer.amount > DEFAULT_TRANSFER_CAP

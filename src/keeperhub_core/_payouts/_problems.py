@@ -2,7 +2,8 @@
 
 import attrs
 
-from .._errors import KeeperHubError, shown
+from .._values.errors import KeeperHubError
+from .._values.text import quote_value
 
 _IN_MESSAGE = 20
 
@@ -20,7 +21,7 @@ class Problem:
 
     def __str__(self) -> str:
         where = "" if self.line is None else f"line {self.line}: "
-        what = f"{shown(self.value)}: " if self.value and self.value not in self.cause else ""
+        what = f"{quote_value(self.value)}: " if self.value and self.value not in self.cause else ""
         return f"{where}{what}{self.cause}; {self.cure}"
 
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import attrs
 
-from .._addresses import is_address, parse_address
-from .._chains import Chain
-from .._errors import InvalidTransfer
-from .._transfer import Transfer
+from .._values.addresses import is_address, parse_address
+from .._values.chains import Chain
+from .._values.errors import InvalidTransfer
+from .._values.transfer import Transfer
 from ._assets import Asset, asset_named, check_chain, check_unit, row_asset
 from ._columns import IGNORE_IT, Role
 from ._layout import Layout, read_layout

@@ -8,8 +8,9 @@ import re
 import unicodedata
 from typing import Literal
 
-from .._chains import Chain
-from .._errors import ConfigurationError, shown
+from .._values.chains import Chain
+from .._values.errors import ConfigurationError
+from .._values.text import quote_value
 from ._problems import Refused
 from ._text import INVISIBLE
 from ._words import MONTHS, vocabulary
@@ -40,7 +41,8 @@ def task_prefix(batch: str, chain: Chain, scheme: Scheme) -> str:
     """What every task id of this batch begins with, and no other batch's, chain's or scheme's."""
     if not _BATCH.fullmatch(batch):
         raise ConfigurationError(
-            f"batch: {shown(batch)} cannot name a batch; use up to 64 lower-case letters, digits, "
+            f"batch: {quote_value(batch)} cannot name a batch; use up to 64 lower-case "
+            "letters, digits, "
             "'.', '_' and '-', beginning with a letter or a digit, such as 'payroll-2025-12'"
         )
     return f"{batch}:{chain.id}:{'ref' if scheme == 'reference' else 'to'}:"

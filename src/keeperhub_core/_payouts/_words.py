@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from .._chains import CHAINS
+from .._values.chains import CHAINS
 
 
 def vocabulary(text: str) -> frozenset[str]:

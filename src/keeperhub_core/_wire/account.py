@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from .._amounts import MAX_DECIMALS, from_units
-from .._chains import Chain, find_chain
-from .._replies import NoReply, Reply
-from .._transfer import NATIVE, USDC
+from .._runtime.replies import NoReply, Reply
+from .._values.amounts import MAX_DECIMALS, from_units
+from .._values.chains import Chain, find_chain
+from .._values.transfer import NATIVE, USDC
 from .decoding import as_address, as_count, decode
-from .setbacks import Setback, read_setback
+from .request_errors import RequestError, read_request_error
 
 KEYS_PATH = "/api/keys"
 BALANCES_PATH = "/api/user/wallet/balances"
@@ -72,11 +72,11 @@ class _SpendCap:
     daily_used_wei: str
 
 
-def read_key_check(answer: Reply | NoReply) -> Setback | None:
+def read_key_check(answer: Reply | NoReply) -> RequestError | None:
     if isinstance(answer, Reply) and answer.status == 200:
         # Any web site answers 200, with a page.
-        return None if answer.body.lstrip().startswith((b"[", b"{")) else read_setback(answer)
-    return read_setback(answer)
+        return None if answer.body.lstrip().startswith((b"[", b"{")) else read_request_error(answer)
+    return read_request_error(answer)
 
 
 def _amount(raw: object, decimals: object, error: object) -> Decimal | None:
@@ -98,11 +98,11 @@ def _balances_of(held: _Holdings, chain: Chain) -> Iterator[Balance]:
             yield Balance(chain, address, USDC if address == chain.usdc else address, amount)
 
 
-def read_balances(answer: Reply | NoReply) -> tuple[Balance, ...] | Setback:
+def read_balances(answer: Reply | NoReply) -> tuple[Balance, ...] | RequestError:
     """The balances on the chains that this SDK can pay on."""
     body = decode(answer, _Balances) if isinstance(answer, Reply) and answer.status == 200 else None
     if not body:
-        return read_setback(answer)
+        return read_request_error(answer)
     return tuple(
         balance
         for held in body.balances
@@ -111,14 +111,14 @@ def read_balances(answer: Reply | NoReply) -> tuple[Balance, ...] | Setback:
     )
 
 
-def read_daily_cap(answer: Reply | NoReply) -> DailyCap | Setback:
+def read_daily_cap(answer: Reply | NoReply) -> DailyCap | RequestError:
     body = decode(answer, _SpendCap) if isinstance(answer, Reply) and answer.status == 200 else None
     if not body:
-        return read_setback(answer)
+        return read_request_error(answer)
     text = body.effective_daily_cap_wei
     limit, used = _NO_CAP if text is None else as_count(text), as_count(body.daily_used_wei)
     if limit is None or used is None:
-        return read_setback(answer)
+        return read_request_error(answer)
     if limit >= _NO_CAP:
         return DailyCap(None, from_units(used, _COIN_DECIMALS), None)
     return DailyCap(*(from_units(n, _COIN_DECIMALS) for n in (limit, used, max(limit - used, 0))))

@@ -11,9 +11,9 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, override
 
-from .._addresses import is_address
-from .._pacing import Allowance
-from .._replies import Reply
+from .._runtime.pacing import Allowance
+from .._runtime.replies import Reply
+from .._values.addresses import is_address
 
 T = TypeVar("T")
 

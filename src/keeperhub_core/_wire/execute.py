@@ -4,9 +4,9 @@ from typing import Any
 
 import attrs
 
-from .._reasons import Problem, Reason
-from .._record import Sighting
-from .._replies import NoReply, Reply
+from .._runtime.replies import NoReply, Reply
+from .._task.record import ExecutionSnapshot
+from .._values.reasons import Problem, Reason
 from .decoding import (
     as_address,
     as_count,
@@ -19,7 +19,7 @@ from .decoding import (
     request_id,
     server_time,
 )
-from .setbacks import Setback, is_transfer_cap, read_setback
+from .request_errors import RequestError, is_transfer_cap, read_request_error
 
 TRANSFER_CAP_MESSAGE = "The amount is over KeeperHub's limit for one stablecoin transfer."
 
@@ -50,20 +50,20 @@ class Passed:
 
 
 @attrs.frozen
-class SimulatorDown(Setback):
+class SimulatorDown(RequestError):
     """Also what a chain that the service lacks looks like, for ever."""
 
 
-def read_dry_run(answer: Reply | NoReply) -> Passed | Sighting | Setback:
-    """A ``Sighting`` is of the execution that the service made of it."""
+def read_dry_run(answer: Reply | NoReply) -> Passed | ExecutionSnapshot | RequestError:
+    """A ``ExecutionSnapshot`` is of the execution that the service made of it."""
     if isinstance(answer, NoReply) or not (body := decode(answer, _DryRun)):
-        return read_setback(answer)
+        return read_request_error(answer)
     if body.status != "simulated" and (execution_id := as_id(body.execution_id)):
-        return Sighting(execution_id, as_word(body.status))
+        return ExecutionSnapshot(execution_id, as_word(body.status))
     detail = as_detail(body.revert_reason or body.error)
 
-    def refused(reason: Reason, message: str) -> Setback:
-        return Setback(Problem(reason, message, detail, request_id(answer), "keeperhub"))
+    def refused(reason: Reason, message: str) -> RequestError:
+        return RequestError(Problem(reason, message, detail, request_id(answer), "keeperhub"))
 
     if answer.status == 200 and body.status == "simulated":
         if body.success is True and body.would_revert is False:
@@ -72,9 +72,11 @@ def read_dry_run(answer: Reply | NoReply) -> Passed | Sighting | Setback:
             return Passed(as_address(body.from_), as_count(body.gas_estimate))
     elif answer.status == 503 and body.failure_kind == "unavailable":
         problem = Problem(Reason.UNAVAILABLE, "KeeperHub's simulator is unavailable.", detail)
-        return SimulatorDown(problem, passing=True, retry_after=read_setback(answer).retry_after)
+        return SimulatorDown(
+            problem, retryable=True, retry_after=read_request_error(answer).retry_after
+        )
     if answer.status not in (200, 400):
-        return read_setback(answer)
+        return read_request_error(answer)
     if body.code in ("insufficient_balance", "insufficient_token_balance"):
         wallet = as_address(body.from_)
         return refused(
@@ -87,7 +89,7 @@ def read_dry_run(answer: Reply | NoReply) -> Passed | Sighting | Setback:
         return refused(Reason.INVALID_INPUT, "KeeperHub's simulation found the input invalid.")
     if body.would_revert is True:
         return refused(Reason.WOULD_REVERT, "The transfer would revert on the chain as it is now.")
-    return read_setback(answer)
+    return read_request_error(answer)
 
 
 @attrs.frozen
@@ -105,34 +107,34 @@ class _Sent:
 class Accepted:
     """The send has an execution. Its status word is frozen and proves nothing."""
 
-    seen: Sighting
+    seen: ExecutionSnapshot
     replay: bool
 
 
 @attrs.frozen
-class Busy(Setback):
+class Busy(RequestError):
     """Another request holds the key."""
 
     server_time: float | None = None
 
 
 @attrs.frozen
-class Bound(Setback):
+class Bound(RequestError):
     """The key is bound to another spelling of this work, whose fate is not told."""
 
 
-def read_send(answer: Reply | NoReply) -> Accepted | Setback:
+def read_send(answer: Reply | NoReply) -> Accepted | RequestError:
     if isinstance(answer, NoReply) or not (body := decode(answer, _Sent)):
-        return read_setback(answer)
+        return read_request_error(answer)
     if execution_id := as_id(body.execution_id):
-        seen = Sighting(
+        seen = ExecutionSnapshot(
             execution_id,
             as_word(body.status),
             as_hash(body.transaction_hash),
             as_link(body.transaction_link),
         )
         return Accepted(seen, replay=body.idempotent_replay is True)
-    setback = read_setback(answer)
+    setback = read_request_error(answer)
     if body.execution_id is not None:  # It names an execution, though none that can be read.
         return attrs.evolve(setback, unsent=False)
     if answer.status != 409:
@@ -140,9 +142,9 @@ def read_send(answer: Reply | NoReply) -> Accepted | Setback:
     if body.code != "idempotency_conflict":
         problem = Problem(Reason.IN_PROGRESS, "KeeperHub is still working on an earlier request.")
         wait = setback.retry_after
-        return Busy(problem, passing=True, retry_after=wait, server_time=server_time(answer))
+        return Busy(problem, retryable=True, retry_after=wait, server_time=server_time(answer))
     if original := as_id(body.original_execution_id):
-        return Accepted(Sighting(original, "replayed"), replay=True)
+        return Accepted(ExecutionSnapshot(original, "replayed"), replay=True)
     message = "Another client sent this task under the same key, and KeeperHub does not name it."
     # The reply's own text advises a new key, which pays twice, so it is not passed on.
     return Bound(Problem(Reason.KEY_CONFLICT, message, request_id=request_id(answer)))

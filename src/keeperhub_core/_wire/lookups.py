@@ -5,11 +5,11 @@ from urllib.parse import urlencode
 
 import attrs
 
-from .._outcomes import Candidate
-from .._replies import NoReply, Reply
-from .._time import as_datetime
+from .._runtime.replies import NoReply, Reply
+from .._values.outcomes import Candidate
+from .._values.time import as_datetime
 from .decoding import as_address, as_count, as_hash, as_id, as_time, as_word, decode
-from .setbacks import Setback, read_setback
+from .request_errors import RequestError, read_request_error
 from .status import chain_id_of
 
 USER_PATH = "/api/user"
@@ -21,10 +21,10 @@ class _User:
     wallet_address: str | None
 
 
-def read_wallet(answer: Reply | NoReply) -> str | Setback | None:
+def read_wallet(answer: Reply | NoReply) -> str | RequestError | None:
     if isinstance(answer, Reply) and answer.status == 200 and (user := decode(answer, _User)):
         return as_address(user.wallet_address)
-    return read_setback(answer)
+    return read_request_error(answer)
 
 
 @attrs.frozen
@@ -77,15 +77,15 @@ def runs_path(start: float, end: float, page: int) -> str:
     return "/api/analytics/runs?source=direct&" + urlencode(query)
 
 
-def read_runs(answer: Reply | NoReply) -> RunsPage | Setback:
+def read_runs(answer: Reply | NoReply) -> RunsPage | RequestError:
     body = decode(answer, _Runs) if isinstance(answer, Reply) and answer.status == 200 else None
     if not body:
-        return read_setback(answer)
+        return read_request_error(answer)
     runs = []
     for run in body.runs:
         started = as_time(run.started_at)
         if not as_id(run.id) or started is None:
-            return read_setback(answer)
+            return read_request_error(answer)
         listed = run.transaction_hashes if isinstance(run.transaction_hashes, list) else []
         hashes = (as_hash(each.get("hash")) for each in listed if isinstance(each, dict))
         candidate = Candidate(

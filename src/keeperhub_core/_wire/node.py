@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from .._replies import NoReply, Reply
+from .._runtime.replies import NoReply, Reply
 from .decoding import decode
 
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"

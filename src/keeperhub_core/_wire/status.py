@@ -4,11 +4,11 @@ from typing import Any
 
 import attrs
 
-from .._chains import find_chain
-from .._outcomes import Receipt
-from .._reasons import Problem, Reason
-from .._record import Sighting
-from .._replies import NoReply, Reply
+from .._runtime.replies import NoReply, Reply
+from .._task.record import ExecutionSnapshot
+from .._values.chains import find_chain
+from .._values.outcomes import Receipt
+from .._values.reasons import Problem, Reason
 from .decoding import (
     as_address,
     as_count,
@@ -21,7 +21,7 @@ from .decoding import (
     decode,
     request_id,
 )
-from .setbacks import Setback, read_setback
+from .request_errors import RequestError, read_request_error
 
 _OLD_NAMES = {"mainnet": 1, "ethereum": 1, "sepolia": 11155111, "base": 8453}
 _ECHOED = {"recipient", "amount", "symbol"}
@@ -62,7 +62,7 @@ class _Status:
 class Report:
     """KeeperHub's account of one execution."""
 
-    seen: Sighting
+    seen: ExecutionSnapshot
     kind: str | None = None
     chain_id: int | None = None
     sponsored: bool = False
@@ -98,27 +98,27 @@ def _receipt(fields: _Receipt) -> Receipt:
     )
 
 
-def read_status(answer: Reply | NoReply, execution_id: str) -> Report | Setback:
+def read_status(answer: Reply | NoReply, execution_id: str) -> Report | RequestError:
     if isinstance(answer, Reply) and answer.status == 404:
         message = f"KeeperHub does not show execution {execution_id} to this API key."
-        return Setback(Problem(Reason.NOT_FOUND, message, request_id=request_id(answer)))
+        return RequestError(Problem(Reason.NOT_FOUND, message, request_id=request_id(answer)))
     if isinstance(answer, NoReply) or answer.status != 200:
-        return read_setback(answer)
+        return read_request_error(answer)
     body = decode(answer, _Status)
     if not body or body.execution_id != execution_id:
-        return read_setback(answer)
+        return read_request_error(answer)
     receipts = body.receipts or []
     hashes = [receipt.hash for receipt in receipts] + list(filter(None, [body.transaction_hash]))
     chains = {as_count(receipt.chain_id) for receipt in receipts} | {chain_id_of(body.network)}
     chains.discard(None)
     if not all(map(as_hash, hashes)) or len(chains) > 1:
-        return read_setback(answer)
+        return read_request_error(answer)
 
     result = body.result if isinstance(body.result, dict) else {}
     call = traced if isinstance(traced := result.get("executedCall"), dict) else {}
     hint = answer.headers.get("x-poll-interval-hint", body.poll_interval_hint)
     return Report(
-        Sighting(
+        ExecutionSnapshot(
             execution_id,
             as_word(body.status),
             hashes[-1].lower() if hashes else None,

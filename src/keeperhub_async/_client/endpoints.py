@@ -1,0 +1,106 @@
+"""Where requests go, and the only place that holds secrets."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+import attrs
+
+from keeperhub_core import ConfigurationError, InvalidTransfer
+from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
+from keeperhub_core.parsing import parse_chain
+
+from .._transports import HttpRequest, is_loopback
+from .._version import __version__
+
+DEFAULT_BASE_URL = "https://app.keeperhub.com"
+
+# Cloudflare turns away the default User-Agents of scripts.
+_HEADERS = (("User-Agent", f"keeperhub-sdk/{__version__}"), ("Accept", "application/json"))
+_JSON = (("Content-Type", "application/json"),)
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def _split(url: object, name: str) -> SplitResult:
+    try:
+        if isinstance(url, str) and url.isascii() and url.strip().isprintable():
+            parts = urlsplit(url.strip())
+            plain = " " not in url.strip() and parts.port != 0
+            if plain and parts.scheme in _DEFAULT_PORTS and parts.hostname:
+                return parts
+    except ValueError:
+        pass
+    # Not shown: a URL can hold a secret, and a mistyped one can be a key.
+    raise ConfigurationError(f"{name} must be a URL that starts with https:// or http://")
+
+
+def parse_base_url(base_url: str | None) -> str:
+    """One spelling per service, since the journal is kept under it."""
+    if base_url is None:
+        base_url = os.environ.get("KEEPERHUB_BASE_URL", "").strip() or DEFAULT_BASE_URL
+    parts = _split(base_url, "base_url")
+    host = (parts.hostname or "").rstrip(".")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ConfigurationError("base_url cannot hold a user name, a query or a fragment")
+    if parts.scheme == "http" and not is_loopback(host):
+        raise ConfigurationError("base_url must be https: plain HTTP would expose the API key")
+    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
+    path = parts.path.rstrip("/").removesuffix("/api")
+    return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{port}{path}"
+
+
+def _parse_api_key(api_key: str | None) -> str:
+    if api_key is None:
+        names = ("KEEPERHUB_API_KEY", "KH_API_KEY")
+        api_key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+    if not isinstance(api_key, str) or not (api_key := api_key.strip()):
+        raise ConfigurationError("There is no API key: set KEEPERHUB_API_KEY, or pass api_key.")
+    if not (api_key.isascii() and api_key.isprintable()) or any(c in api_key for c in " '\""):
+        raise ConfigurationError("The API key holds a space, a quote or a stray character.")
+    if api_key.startswith("wfb_"):
+        raise ConfigurationError("That is a webhook key (wfb_); use an organisation key (kh_).")
+    return api_key
+
+
+def _parse_nodes(rpc_urls: Mapping[Any, str] | None) -> dict[int, str]:
+    if not isinstance(rpc_urls, Mapping | None):
+        raise ConfigurationError("rpc_urls maps chains to URLs, such as {'base-sepolia': url}")
+    nodes = {}
+    for name, url in (rpc_urls or {}).items():
+        try:
+            chain = parse_chain(name)
+        except InvalidTransfer:
+            raise ConfigurationError(
+                "each key of rpc_urls must be a supported chain's name or id, or a Chain"
+            ) from None
+        nodes[chain.id] = _split(url, f"the RPC URL of {chain.name}").geturl()
+    return nodes
+
+
+class Endpoints:
+    def __init__(
+        self, api_key: str | None, base_url: str | None, rpc_urls: Mapping[Any, str] | None
+    ) -> None:
+        self.api_key = _parse_api_key(api_key)
+        self.base_url = parse_base_url(base_url)
+        self.nodes = _parse_nodes(rpc_urls)
+        self._headers = (*_HEADERS, ("Authorization", f"Bearer {self.api_key}"))
+
+    def request(self, command: CallService | CallNode) -> HttpRequest:
+        if isinstance(command, CallNode):
+            url = self.nodes[command.chain_id]
+            return HttpRequest(method="POST", url=url, headers=_HEADERS + _JSON, body=command.body)
+        return HttpRequest(
+            method=command.method,
+            url=self.base_url + command.path,
+            headers=self._headers + command.headers + (_JSON if command.body else ()),
+            body=command.body,
+        )
+
+    def without_key(self, answer: Reply | NoReply) -> Reply | NoReply:
+        """An error page can echo the request, and its text goes into outcomes."""
+        key = self.api_key.encode()
+        if isinstance(answer, Reply) and key.startswith(b"kh_") and key in answer.body:
+            return attrs.evolve(answer, body=answer.body.replace(key, b"kh_hidden"))
+        return answer

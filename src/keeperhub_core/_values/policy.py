@@ -1,0 +1,76 @@
+"""How long to try, how often, and whose word to take."""
+
+import math
+from collections.abc import Iterable
+
+import attrs
+
+from .addresses import parse_address
+from .errors import ConfigurationError, InvalidTransfer
+from .text import quote_value
+
+
+def check_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 10**8:
+        raise ConfigurationError(
+            f"{name} must be a positive number of seconds, not {quote_value(value)}"
+        )
+    return float(value)
+
+
+def check_count(name: str, value: object) -> int:
+    if type(value) is not int or value < 1:
+        raise ConfigurationError(f"{name} must be a whole number from 1, not {quote_value(value)}")
+    return value
+
+
+@attrs.frozen(kw_only=True)
+class Policy:
+    """Times are in seconds. No setting can switch a safety rule off."""
+
+    deadline: float = 120
+    """Bounds a whole call."""
+    request_timeout: float = 30
+    """Bounds one exchange. A send that outlives it is recovered, not given up."""
+    backoff: float = 0.25
+    """The first pause after a setback. It doubles each time, with jitter."""
+    max_backoff: float = 8
+    sends_per_chain: int = 1
+    """KeeperHub queues a wallet's sends on a nonce lock, and fails those that wait too long."""
+
+    def __attrs_post_init__(self) -> None:
+        for name in ("deadline", "request_timeout", "backoff", "max_backoff"):
+            check_seconds(name, getattr(self, name))
+        check_count("sends_per_chain", self.sends_per_chain)
+
+
+def backoff_delay(policy: Policy, setbacks: int, jitter: float) -> float:
+    """The pause after so many earlier setbacks. ``jitter`` lies between 0 and 1."""
+    ceiling = min(policy.max_backoff, math.ldexp(policy.backoff, min(setbacks, 64)))
+    return ceiling * (1 + jitter) / 2
+
+
+def _accounts(values: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(values, str):
+        raise ConfigurationError("paying_accounts must be a list of addresses, not one string")
+    try:
+        return tuple(parse_address(value, "paying_accounts") for value in values)
+    except InvalidTransfer as error:
+        raise ConfigurationError(str(error)) from None
+
+
+@attrs.frozen(kw_only=True)
+class Verification:
+    """Where the chain itself is asked. The driver alone knows the nodes' URLs."""
+
+    chain_ids: frozenset[int] = frozenset()
+    confirmations: int = 1
+    require_chain: bool = False
+    paying_accounts: tuple[str, ...] = attrs.field(default=(), converter=_accounts)
+
+    def __attrs_post_init__(self) -> None:
+        check_count("confirmations", self.confirmations)
+        if not self.chain_ids and (self.require_chain or self.confirmations > 1):
+            raise ConfigurationError(
+                "confirmations and require_chain need a node to ask; give rpc_urls too"
+            )

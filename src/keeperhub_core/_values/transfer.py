@@ -1,0 +1,159 @@
+"""A transfer, valid once built, and the one canonical form behind its key and its body."""
+
+import hashlib
+import json
+import re
+from decimal import Decimal
+
+import attrs
+
+from .addresses import ZERO_ADDRESS, is_address, parse_address
+from .amounts import decimals_of, format_amount, parse_amount
+from .chains import CHAINS, Chain, parse_chain
+from .errors import InvalidTransfer
+from .text import quote_value
+
+NATIVE = "native"
+USDC = "USDC"
+MAX_TASK_ID = 255
+
+# What JavaScript's trim() removes. Python's strip() differs, and the key must match other clients'.
+_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_COIN_PLACEHOLDERS = (ZERO_ADDRESS, "0x" + "e" * 40)
+_USDC_HOMES = {chain.usdc: chain for chain in CHAINS if chain.usdc}
+
+
+@attrs.frozen(init=False)
+class Transfer:
+    """One piece of work: pay ``amount`` of ``token`` to ``recipient``, once per ``task_id``.
+
+    The fields hold the canonical form: a ``Chain``, lower-case addresses, a ``Decimal`` in whole
+    units, and a ``token`` that is a contract's address or ``"native"``.
+    """
+
+    task_id: str
+    chain: Chain
+    recipient: str
+    amount: Decimal
+    token: str
+
+    def __init__(
+        self,
+        *,
+        task_id: str,
+        chain: Chain | str | int,
+        recipient: str,
+        amount: Decimal | str | int,
+        token: str,
+    ) -> None:
+        chain = parse_chain(chain)
+        self.__attrs_init__(
+            parse_task_id(task_id),
+            chain,
+            parse_address(recipient, "recipient"),
+            parse_amount(amount),
+            parse_token(token, chain),
+        )
+        if self.recipient == self.token:
+            raise InvalidTransfer(
+                "recipient",
+                "it is the token's own contract, which cannot give the money back; "
+                "give the payee's address",
+            )
+        decimals = self.decimals
+        if decimals is not None and decimals_of(self.amount) > decimals:
+            raise InvalidTransfer(
+                "amount",
+                f"{format_amount(self.amount)} has too many decimals: {self.asset} has {decimals}; "
+                "round it first",
+            )
+
+    @property
+    def decimals(self) -> int | None:
+        """The asset's decimals, where they are known without asking anyone."""
+        if self.token == NATIVE:
+            return 18
+        return self.chain.usdc_decimals if self.token == self.chain.usdc else None
+
+    @property
+    def asset(self) -> str:
+        """The asset as people name it: a symbol where it is known, else the token's address."""
+        if self.token == NATIVE:
+            return self.chain.coin or NATIVE
+        return USDC if self.token == self.chain.usdc else self.token
+
+    @property
+    def idempotency_key(self) -> str:
+        """KeeperHub's own recipe, so that any client that follows it guards the same work."""
+        task = self.task_id.replace("%", "%25").replace("|", "%7C")
+        token = "" if self.token == NATIVE else self.token
+        text = f"{task}|{self.chain.id}|{self.recipient}|{format_amount(self.amount)}|{token}"
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def __str__(self) -> str:
+        return f"{format_amount(self.amount)} {self.asset} to {self.recipient} on {self.chain.name}"
+
+
+def body_of(transfer: Transfer, *, simulate: bool = False) -> str:
+    fields: dict[str, object] = {
+        "chainId": transfer.chain.id,
+        "recipientAddress": transfer.recipient,
+        "amount": format_amount(transfer.amount),
+    }
+    if transfer.token != NATIVE:
+        fields["tokenAddress"] = transfer.token
+    if simulate:
+        fields["simulate"] = True
+    return json.dumps(fields)
+
+
+def parse_task_id(value: object) -> str:
+    if not isinstance(value, str) or not (task_id := value.strip(_SPACE)):
+        raise InvalidTransfer(
+            "task_id",
+            f"give text that names this work, such as 'invoice-42', not {quote_value(value)}",
+        )
+    if len(task_id) > MAX_TASK_ID:
+        raise InvalidTransfer("task_id", f"it is over {MAX_TASK_ID} characters; shorten it")
+    if _UNPRINTABLE.search(task_id):
+        raise InvalidTransfer(
+            "task_id", f"{quote_value(value)} holds a control character; remove it"
+        )
+    return task_id
+
+
+def parse_token_name(value: object) -> str:
+    """``NATIVE``, ``USDC`` or an address, before any chain is known."""
+    text = value.strip() if isinstance(value, str) else ""
+    for name in (NATIVE, USDC):
+        if text.lower() == name.lower():
+            return name
+    if not is_address(text) or text.lower() in _COIN_PLACEHOLDERS:
+        raise InvalidTransfer(
+            "token",
+            f"{quote_value(value)} is not a token; give a contract's address, 'USDC', "
+            "or 'native' for the chain's own coin",
+        )
+    return parse_address(text, "token")
+
+
+def parse_token(value: object, chain: Chain) -> str:
+    token = parse_token_name(value)
+    if token == NATIVE and chain.coin is None:
+        raise InvalidTransfer("token", f"{chain.name} has no native coin; give a token's address")
+    if token == USDC:
+        if chain.usdc is None:
+            raise InvalidTransfer(
+                "token", f"KeeperHub lists no USDC on {chain.name}; give the token's address"
+            )
+        return chain.usdc
+    if token != chain.usdc and token in _USDC_HOMES and chain in CHAINS:
+        raise InvalidTransfer(
+            "token",
+            f"{token} is USDC on {_USDC_HOMES[token].name}, not on {chain.name}; "
+            "check the chain, or write 'USDC'",
+        )
+    return token

@@ -1,0 +1,44 @@
+import pytest
+
+import keeperhub_agentkit
+from tests.keeperhub_agentkit.support import run_python
+
+
+def test_the_registry_loads_no_agentkit():
+    code = """
+import sys
+from keeperhub_agentkit import Tool, ToolContext, build_tools, keeperhub_tools
+print("coinbase_agentkit" in sys.modules)
+"""
+    assert run_python(code) == "False\n"
+
+
+def test_a_missing_extra_is_named():
+    code = """
+import sys
+sys.modules["pydantic"] = sys.modules["coinbase_agentkit"] = None
+import keeperhub_agentkit, keeperhub_core
+for name in keeperhub_agentkit.__all__:
+    try:
+        getattr(keeperhub_agentkit, name)
+    except ImportError as error:
+        assert isinstance(error, keeperhub_core.KeeperHubError)
+        print(error)
+"""
+    output = run_python(code)
+    for extra, names in {
+        "tools": ["Tool", "ToolContext", "build_tools", "keeperhub_tools"],
+        "agentkit": [
+            "KeylessWalletProvider",
+            "keeperhub_action_provider",
+            "tool_action_provider",
+            "to_agentkit_action",
+        ],
+    }.items():
+        for name in names:
+            assert f'.{name} needs the extra "{extra}": pip install "keeperhub-sdk[' in output
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="Tools"):
+        _ = keeperhub_agentkit.Tools

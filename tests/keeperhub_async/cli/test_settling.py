@@ -1,0 +1,86 @@
+import pytest
+
+from keeperhub_async import KeeperHub
+from keeperhub_async._cli._invocation import Invocation
+from keeperhub_async._cli._terminal import Terminal
+from keeperhub_async.testing import Fault
+from keeperhub_core import JournalError
+from tests.keeperhub_async.cli.running import PAY, leave_unanswered
+from tests.support import sends
+
+
+def test_list_and_show_need_no_key(cli, sandbox, monkeypatch):
+    cli(PAY.replace("inv-1", "inv-0"))
+    leave_unanswered(cli, sandbox)
+    monkeypatch.delenv("KEEPERHUB_API_KEY")
+    rows = [line.split() for line in cli("list").out.splitlines()[1:]]
+    assert [(row[0], row[-1]) for row in rows] == [("paid", "inv-0"), ("unresolved", "inv-1")]
+    assert [task["task_id"] for task in cli("list --state paid --json").json["tasks"]] == ["inv-0"]
+    assert "keeperhub status --task-id inv-1" in cli("show inv-1").out
+    assert cli("show inv-0 --json").json["history"][-1]["kind"] == "paid"
+    assert cli("show inv-2").code == 2
+    assert "namespace 'other'" in cli("list --namespace other").out
+
+
+def test_reconcile_never_sends_and_resume_only_once_confirmed(cli, sandbox):
+    leave_unanswered(cli, sandbox, fault=Fault.REQUEST_LOST)
+    before = len(sends(sandbox))
+    reconciled = cli("reconcile --json")
+    (command,) = reconciled.json["outcomes"][0]["next_commands"]
+    unasked, declined = cli(command), cli(command, typed="n\n")
+    assert (reconciled.code, unasked.code, declined.code) == (3, 2, 2)
+    assert "--yes" in unasked.err
+    assert "inv-1" in declined.out
+    assert len(sends(sandbox)) == before
+    assert cli("resume", typed="y\n").code == 0
+    assert len(sandbox.payments) == 1
+    assert cli("reconcile --json").json == {"outcome": "succeeded", "outcomes": []}
+
+
+def test_an_error_while_resuming_is_unknown(cli, sandbox, monkeypatch):
+    def fail(*_):
+        raise JournalError("The disk is full.")
+
+    leave_unanswered(cli, sandbox)
+    monkeypatch.setattr(KeeperHub, "resume", fail)
+    result = cli("resume --yes --json")
+    assert result.code == 3
+    assert result.json["next_commands"][0].startswith("keeperhub resume --journal")
+
+
+def test_a_person_attaches_a_candidate(cli, sandbox):
+    leave_unanswered(cli, sandbox)
+    sandbox.advance(2 * 86_400)
+    attach, paid, unpaid = cli("status --task-id inv-1 --json").json["next_commands"]
+    assert f"--execution-id {sandbox.payments[0].execution_id}" in attach
+    assert ("--declare paid" in paid, "--declare unpaid" in unpaid) == (True, True)
+    assert cli(attach).code == 2  # A script cannot stumble into a decision: it has no note.
+    assert cli(attach, typed="seen in the explorer\n").code == 0
+    assert "seen in the explorer" in cli("show inv-1").out
+
+
+def test_unpaid_is_refused_while_the_send_is_young(cli, sandbox):
+    leave_unanswered(cli, sandbox, fault=Fault.REQUEST_LOST)
+    line = "resolve inv-1 --declare unpaid --note looked --json"
+    assert cli(line).json["error"]["kind"] == "resolution_refused"
+    sandbox.advance(3600)
+    declared = cli(line)
+    assert (declared.code, declared.json["reason"]) == (1, "declared_unpaid")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:s3cret@127.0.0.1:9/db",
+        "postgresql://me@127.0.0.1:9/db?password=s3cret",
+        "postgresql://me@127.0.0.1:9/db?pass%77ord=s3cret&sslpassword=s3cret",
+    ],
+)
+def test_a_command_names_the_database_without_its_password(url, monkeypatch):
+    pytest.importorskip("psycopg")
+    given = Invocation(Terminal(json=False), "keeperhub", journal=url)
+    assert "--journal postgresql://me@127.0.0.1:9/db " in given.command("list")
+    assert given.left_out
+    monkeypatch.setenv("KEEPERHUB_JOURNAL", url)
+    inherited = Invocation(Terminal(json=False), "keeperhub")
+    assert '--journal "$KEEPERHUB_JOURNAL" ' in inherited.command("list")

@@ -1,0 +1,192 @@
+"""What a release stored opens, whole, in every later one.
+
+If a test here fails, the code must change, or migrate: users hold journals like ``format_1``.
+"""
+
+import contextlib
+import json
+import sqlite3
+import time
+from decimal import Decimal
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+import attrs
+import pytest
+
+from keeperhub_async import KeeperHub, MemoryJournal, PostgresJournal, SQLiteJournal
+from keeperhub_async.testing import Sandbox
+from keeperhub_core import JournalTimeout, Limits, Succeeded, TaskConflict, Transfer
+from keeperhub_core._task.codec import decode, encode
+from keeperhub_core._task.record import Record
+from tests.keeperhub_async.journals.freeze import SERVICE
+from tests.keeperhub_async.journals.support import (
+    PATIENCE,
+    invoice,
+    page,
+    pay_sync,
+    put,
+    sends,
+    settings,
+    use,
+)
+
+FOLDER = Path(__file__).parent / "format_1"
+
+
+def sql(*names):
+    return "".join((FOLDER / f"{name}.sql").read_text("utf-8") for name in names)
+
+
+def frozen(query):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(sql("sqlite", "rows"))
+        return database.execute(query).fetchall()
+
+
+DOCUMENTS = [document for (document,) in frozen("SELECT document FROM keeperhub_tasks")]
+# Each task's id starts with its state.
+TASK_IDS = sorted({json.loads(document)["transfer"]["task_id"] for document in DOCUMENTS})
+LAST_SEND = json.loads(DOCUMENTS[-1])["sends"][0]["at"]
+
+
+@pytest.fixture
+def sandbox(monkeypatch):
+    """With every clock turned back to when the journal was made."""
+    real = time.time
+    since = real() - LAST_SEND["wall"] - 5
+    monkeypatch.setattr(time, "time", lambda: real() - since)
+    with Sandbox(rate_limit=None, poll_interval=0.01) as sandbox:
+        sandbox.advance(LAST_SEND["server"] - LAST_SEND["wall"])
+        yield sandbox
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def journal(request, tmp_path, sandbox):
+    script = sql(request.param, "rows").replace(SERVICE, sandbox.url)
+    if request.param == "sqlite":
+        with contextlib.closing(sqlite3.connect(tmp_path / "journal.db")) as file:
+            file.executescript(f"PRAGMA synchronous = OFF; {script}")
+        journal = SQLiteJournal(tmp_path / "journal.db")
+    else:
+        postgres = request.getfixturevalue("postgres")
+        postgres.run(script, url := postgres.new_url())
+        journal = PostgresJournal(url)
+    with contextlib.closing(journal):
+        yield journal
+
+
+@pytest.fixture
+def hub(sandbox, journal):
+    with KeeperHub(**settings(sandbox, journal)) as hub:
+        yield hub
+
+
+def test_every_task_execution_and_pin_is_found(hub, journal, sandbox):
+    assert [task.task_id for task in hub.list()] == TASK_IDS
+    for state, count in {"paid": 6, "failed": 7, "unresolved": 7}.items():
+        found = [(task.task_id.split("-")[0], task.state) for task in hub.list(state)]
+        assert found == [(state, state)] * count
+    owners = {each: task.task_id for task in hub.list() for each in task.execution_ids}
+    assert use(journal, scope=sandbox.url, execution_ids=tuple(owners)).owners == owners != {}
+    for scope, value in {sandbox.url: "reference", f"{sandbox.url} team": "recipient"}.items():
+        assert journal.pin(scope, "payout:january:84532", "other", timeout=PATIENCE) == value
+
+
+def test_paid_tasks_answer_with_no_request(hub, journal, sandbox):
+    outcomes = {}
+    for task in hub.list("paid"):
+        again = Transfer(**attrs.asdict(task.transfer, recurse=False))
+        outcomes[task.task_id] = hub.transfer(again)
+    outcomes["team"] = pay_sync(sandbox, journal, invoice("paid", amount="2"), namespace="team")
+    assert [each.paid_earlier for each in outcomes.values()] == [True] * 7
+    assert outcomes["paid"].vouched_by == outcomes["paid"].receipts[0].source == "keeperhub"
+    assert outcomes["paid-by-decision"].vouched_by == "person"
+    assert outcomes["paid-less-a-fee"].vouched_by == "chain"
+    assert outcomes["paid-less-a-fee"].received == Decimal("0.99")
+    with pytest.raises(TaskConflict):
+        hub.transfer(invoice("paid", amount="2"))
+    assert sandbox.requests == []
+
+
+@pytest.mark.parametrize("arrived", [True, False])
+def test_an_open_send_is_recovered(hub, sandbox, arrived):
+    transfer = invoice("unresolved-reply-lost")
+    if arrived:
+        pay_sync(sandbox, MemoryJournal(), transfer).raise_for_outcome()
+    before = len(sandbox.requests)
+    assert isinstance(hub.transfer(transfer), Succeeded)
+    assert "simulate" not in [request.kind for request in sandbox.requests[before:]]
+    assert [each.idempotency_key for each in sandbox.payments] == [json.loads(DOCUMENTS[-1])["key"]]
+    history = [entry.kind for entry in hub.show(transfer.task_id).history]
+    assert history == ["sent", "unanswered", "resent", "answered", "paid"]
+
+
+def test_an_open_send_that_may_not_be_repeated_is_not(hub, sandbox):
+    assert hub.transfer(invoice("unresolved-blocked")).reason == "key_conflict"
+    sandbox.advance(86_400)
+    assert hub.transfer(invoice("unresolved-reply-lost")).reason == "key_expired"
+    assert sends(sandbox) == []
+
+
+def test_a_failed_task_is_paid_within_what_the_others_left_of_the_budget(hub, sandbox):
+    assert hub.status(task_id="failed-reverted").reason == "reverted"
+    transfer, spent = invoice("failed-reverted"), 5 + 7
+    refused = hub.transfer(transfer, limits=Limits(daily_budget={"USDC": spent}))
+    assert refused.reason == "over_budget"
+    hub.transfer(transfer, limits=Limits(daily_budget={"USDC": spent + 1})).raise_for_outcome()
+    assert len(sandbox.payments) == 1
+
+
+def test_decoding_and_encoding_lose_nothing():
+    rows = frozen("SELECT * FROM keeperhub_tasks")
+    assert len(rows) == 21
+    for _, *summary, amount, document in rows:
+        row = encode(decode(document))
+        assert json.loads(row.document) == json.loads(document)
+        assert attrs.astuple(row.summary) == (*summary, Decimal(amount))
+
+
+def stored_fields(kind=Record):
+    if not attrs.has(kind):
+        return {field for each in get_args(kind) for field in stored_fields(each)}
+    hints = get_type_hints(kind)
+    own = {(kind, field.name) for field in attrs.fields(kind)}
+    return own.union(*(stored_fields(hints[name]) for _, name in own))
+
+
+def fields_in_use(value, stored):
+    if isinstance(value, tuple):
+        for pair in zip(value, stored, strict=True):
+            yield from fields_in_use(*pair)
+    elif attrs.has(type(value)):
+        for name in stored.keys() - {"format"}:
+            yield type(value), name
+            yield from fields_in_use(getattr(value, name), stored[name])
+
+
+def test_every_field_is_in_use():
+    # After a release a new field needs a new format, since that release would drop it. See freeze.
+    used = {field for each in DOCUMENTS for field in fields_in_use(decode(each), json.loads(each))}
+    assert used == stored_fields()
+
+
+def test_a_field_that_was_left_out_means_what_it_meant():
+    defaults = {
+        f"{kind.__name__}.{name}": default
+        for kind, name in stored_fields()
+        if (default := attrs.fields_dict(kind)[name].default) and default is not attrs.NOTHING
+        if kind.__name__ != "Chain"  # Stored whole.
+    }
+    assert defaults == {"Receipt.source": "keeperhub"}
+
+
+@pytest.mark.parametrize("lock", [5736712755121533801, 5768755250114180668], ids=["scope", "task"])
+def test_it_waits_for_the_locks_that_an_older_release_takes(postgres, lock):
+    with contextlib.closing(PostgresJournal(postgres.new_url())) as journal:
+        page(journal)
+        with postgres.connect() as older, older.transaction():
+            older.execute(f"SELECT pg_advisory_xact_lock({lock})")
+            with pytest.raises(JournalTimeout):
+                put(journal, "a", timeout=0.05)
+        put(journal, "a")

@@ -1,0 +1,240 @@
+"""Which of KeeperHub's runs are looked at before an old send is repeated, and what they mean."""
+
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from attrs import evolve
+
+from keeperhub_core._lifecycle.protection import Clearance, _windows, is_young, protection_left
+from keeperhub_core._task.record import Send, new_record
+from keeperhub_core._values.time import Stamp, as_datetime
+from keeperhub_core.testing import Fault
+from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, MINUTE, asks, reply, why
+from tests.support import invoice
+
+CRASHED, RUNNING = (
+    ("unknown", "crash_suspected", "resolve"),
+    ("unknown", "crash_suspected", "retry"),
+)
+CLEAR = ("unknown", "no_answer", "retry")
+
+
+def iso(seconds):
+    return as_datetime(seconds).isoformat()
+
+
+class Runs:
+    """Scripts the list and its statuses. Times count from the task's lost send."""
+
+    def __init__(self, scenario):
+        self.scenario, self.listed, self.reports, self.read = scenario, [], {}, []
+        self.origin = scenario.record.sends[0].at.server
+        scenario.intercept = self
+
+    def add(self, id, listed, started=0, *, status=None, ended=None, **fields):
+        self.listed.append({"id": id, "status": listed, "startedAt": iso(self.origin + started)})
+        ending = {"completedAt": None if ended is None else iso(self.origin + ended)}
+        self.reports[id] = {"executionId": id, "status": status or listed, **ending, **fields}
+
+    def __call__(self, command):
+        if asks(command, "runs"):
+            return reply({"runs": self.listed})
+        if asks(command, "/status"):
+            self.read.append(command.path.split("/")[-2])
+            return reply(self.reports[self.read[-1]])
+        return None
+
+
+def lost(scenario, age=20 * MINUTE):
+    scenario.abandon(Fault.REQUEST_LOST)
+    scenario.advance(age)
+    return Runs(scenario)
+
+
+def locked(scenario, age=20 * MINUTE):
+    """The key was still locked 100 s after the lost send, which rounds up to 101."""
+    scenario.abandon(Fault.REQUEST_LOST)
+    scenario.advance(100)
+    date = f"{as_datetime(scenario.now.wall):%a, %d %b %Y %H:%M:%S} GMT"
+    busy = reply({"code": "idempotency_in_progress"}, 409, date=date)
+    scenario.intercept = lambda command: busy if asks(command, "transfer") else None
+    scenario.die_at("no_answer")
+    scenario.advance(age)
+    return Runs(scenario)
+
+
+def ids(outcome):
+    return [candidate.execution_id for candidate in outcome.candidates]
+
+
+def test_ended_runs_are_not_read_unless_the_key_was_seen_locked(scenario):
+    runs = lost(scenario)
+    runs.add("a", "success")
+    runs.add("b", "error")
+    runs.add("c", "running", status="unconfirmed")
+    assert (why(scenario.status()), runs.read) == (CLEAR, ["c"])
+
+
+def test_a_harmless_run_does_not_hide_a_later_one(scenario):
+    runs = lost(scenario)
+    runs.add("ended", "success")
+    runs.add("unpaid", "running", status="failed", result={"broadcastAttempted": False})
+    runs.add("alive", "running")
+    outcome = scenario.status()
+    assert (why(outcome), ids(outcome)) == (RUNNING, ["ended", "unpaid", "alive"])
+
+
+@pytest.mark.parametrize(("age", "expected"), [(HOUR - 1, RUNNING), (HOUR, CRASHED)])
+def test_a_run_is_waited_for_for_an_hour_by_the_servers_clock(scenario, age, expected):
+    runs = lost(scenario, age)
+    scenario.wall_offset = 10 * MINUTE
+    runs.add("young", "running", 300)
+    runs.add("old", "running")
+    outcome = scenario.status()
+    assert (why(outcome), ids(outcome)) == (expected, ["young", "old"])
+
+
+def test_a_running_candidate_is_watched_until_it_ends(scenario):
+    runs = lost(scenario)
+    runs.add("a", "running")
+    assert (why(scenario.status(wait=True, deadline=60)), len(runs.read) > 5) == (RUNNING, True)
+
+
+@pytest.mark.parametrize(
+    ("started", "ended", "expected"),
+    [(0, 100, CRASHED), (0, 101, CLEAR), (100, None, CRASHED), (101, 50, CLEAR)],
+)
+def test_a_run_that_ended_while_the_key_was_locked_is_suspect(scenario, started, ended, expected):
+    runs = locked(scenario)
+    runs.add("later", "success", 200, status="completed", ended=201)
+    runs.add("a", "success", started, status="completed", ended=ended)
+    outcome = scenario.status()
+    assert (why(outcome), runs.read) == (expected, ["a"] * (started < 101))
+    if expected == CRASHED:
+        assert (ids(outcome), scenario.record.suspects) == (["later", "a"], ("a",))
+
+
+def test_a_run_that_began_after_the_lock_was_seen_is_no_suspect(scenario):
+    locked(scenario).add("a", "running", 101, status="completed", ended=50)
+    assert why(scenario.status()) == CLEAR
+
+
+def test_a_candidate_that_cannot_be_read_stops_the_resend(scenario):
+    runs = lost(scenario)
+    runs.add("a", "running", executionId="another")
+    outcome = scenario.pay(deadline=5)
+    assert (why(outcome), ids(outcome)) == (("unknown", "runs_unreadable", "retry"), ["a"])
+    assert "cannot be read whole. KeeperHub" in outcome.message
+
+
+@pytest.mark.parametrize(
+    ("started", "found"), [(-61, False), (-60, True), (690, True), (691, False)]
+)
+def test_a_candidate_started_within_the_sends_window(scenario, started, found):
+    lost(scenario, DAY).add("a", "success", started)
+    assert ids(scenario.status()) == ["a"] * found
+
+
+def test_runs_of_another_kind_are_no_candidates(scenario):
+    runs = lost(scenario, DAY)
+    for kind in ("transfer", "contract-call"):
+        runs.add(kind, "success")
+        runs.listed[-1]["directType"] = kind
+    assert ids(scenario.status()) == ["transfer"]
+    assert scenario.steps("candidates")[-1].message.startswith("1 of")
+
+
+def test_the_candidates_of_every_open_send_are_listed(scenario):
+    scenario.abandon(Fault.REQUEST_LOST)
+    scenario.advance(HOUR)
+    runs = lost(scenario, DAY)
+    runs.add("first", "success")
+    runs.add("between", "success", HOUR / 2)
+    runs.add("second", "success", HOUR)
+    assert ids(scenario.status()) == ["first", "second"]
+
+
+def test_a_blocked_task_lists_its_candidates(scenario):
+    scenario.inject(Fault.CONFLICT)
+    outcome = scenario.pay()
+    assert why(outcome) == ("unknown", "key_conflict", "resolve")
+    assert ids(outcome) == [scenario.service.payments[0].execution_id]
+
+
+@pytest.mark.parametrize(
+    ("page", "read", "whole"),
+    [
+        (lambda n: {"id": n, "nextCursor": "more" if n < 50 else None}, 50, True),
+        (lambda n: {"id": n, "nextCursor": "more"}, 50, False),
+        (lambda n: {"id": min(n, 2), "nextCursor": "more"}, 3, False),
+        (lambda n: {"id": n, "total": 3 if n == 1 else 0}, 3, True),
+        (lambda n: {"id": n, "total": 2 * n}, 2, True),
+    ],
+)
+def test_the_list_is_read_to_its_end_or_not_trusted(scenario, page, read, whole):
+    origin, numbers = lost(scenario).origin, []
+
+    def answer(command):
+        if not asks(command, "runs"):
+            return None
+        numbers.append(int(parse_qs(urlsplit(command.path).query)["page"][0]))
+        fields = page(numbers[-1])
+        run = {"id": f"r{fields['id']}", "status": "success", "startedAt": iso(origin)}
+        return reply({"runs": [run]} | fields)
+
+    scenario.intercept = answer
+    outcome = scenario.status()
+    assert numbers == list(range(1, read + 1))
+    assert why(outcome) == (CLEAR if whole else ("unknown", "runs_unreadable", "resolve"))
+    assert outcome.message.endswith("The list is incomplete.") != whole
+
+
+def stamp(wall, server=None):
+    return Stamp(wall, wall, "ours", server)
+
+
+def with_sends(*sends, **fields):
+    opened = tuple(Send(f"s{n}", at, timeout) for n, (at, timeout) in enumerate(sends))
+    return evolve(new_record(invoice()), sends=opened, **fields)
+
+
+@pytest.mark.parametrize(
+    ("sends", "now", "windows"),
+    [
+        ([(stamp(1000), 30)], stamp(5000), [(940, 1690)]),
+        ([(stamp(1000), 30)], stamp(5000, 5500), [(1440, 2190)]),
+        ([(stamp(1000, 2000), 30)], stamp(5000, 5500), [(1940, 2690)]),
+        ([(stamp(1750), 30), (stamp(1000), 30)], stamp(5000), [(940, 2440)]),
+        ([(stamp(1000), 30), (stamp(1751), 30)], stamp(5000), [(940, 1690), (1691, 2441)]),
+        ([(stamp(1000), 300), (stamp(1010), 5)], stamp(5000), [(940, 1960)]),
+        (
+            [(stamp(1000), 30), (stamp(3000), 30), (stamp(5000), 30), (stamp(5010), 30)],
+            stamp(9000),
+            [(940, 1690), (2940, 3690), (4940, 5700)],
+        ),
+    ],
+)
+def test_the_windows_of_open_sends(sends, now, windows):
+    assert _windows(with_sends(*sends), now) == windows
+
+
+def test_a_strangers_run_may_be_ten_minutes_older():
+    assert _windows(with_sends((stamp(1000), 30), shared_key=True), stamp(5000)) == [(340, 1690)]
+
+
+def test_a_listing_covers_only_the_sends_and_the_lock_that_it_saw():
+    record, now = with_sends((stamp(0), 30), busy_at=7), stamp(HOUR)
+    listed = Clearance(stamp(HOUR - 40), frozenset({"s0"}), 7)
+    assert protection_left(record, listed, now) == 500
+    for stale in (evolve(listed, busy_at=None), evolve(listed, send_ids=frozenset())):
+        assert protection_left(record, stale, now) == 540 - HOUR
+    assert protection_left(evolve(record, blocked=object()), listed, now) == 0
+
+
+def test_a_resend_needs_a_second_to_spare(scenario):
+    record = with_sends((stamp(0), 30))
+    assert (is_young(record, stamp(538.5)), is_young(record, stamp(539))) == (True, False)
+    lost(scenario, 23 * HOUR - 1.5)
+    assert why(scenario.status()) == CLEAR
+    scenario.advance(0.5)
+    assert why(scenario.status()) == ("unknown", "key_expired", "resolve")

@@ -1,0 +1,7 @@
+"""The folders that tests read from."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+"""Recorded replies and sample files. Tests that read them skip where the folder is absent."""
