@@ -7,8 +7,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ._lifecycle import operations, resolve
 from ._lifecycle.transitions import Mode
-from ._runtime.commands import Command, Event, Finish, Flow, Notify, UseJournal
+from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import UNSAID, CallContext, Shared
+from ._runtime.journal import UseJournal
 from ._runtime.pacing import Traffic
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits

@@ -2,19 +2,15 @@
 
 from ._machine import Core, Machine
 from ._runtime.batches import CONCURRENCY, Batch
-from ._runtime.commands import (
-    Approve,
-    CallNode,
-    CallService,
-    Command,
-    Event,
-    Finish,
-    Notify,
+from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
+from ._runtime.journal import (
     Row,
+    SpendingQuery,
+    SpendingTotal,
     Stored,
     Summary,
     UseJournal,
-    Wait,
+    totals_of,
 )
 from ._runtime.replies import NoReply, Reply
 from ._task.codec import read_task
@@ -39,10 +35,13 @@ __all__ = [
     "Notify",
     "Reply",
     "Row",
+    "SpendingQuery",
+    "SpendingTotal",
     "Stored",
     "Summary",
     "UseJournal",
     "Verification",
     "Wait",
     "read_task",
+    "totals_of",
 ]

@@ -4,8 +4,9 @@ from typing import NoReturn
 
 from attrs import evolve
 
-from .._runtime.commands import Flow, Stored
+from .._runtime.commands import Flow
 from .._runtime.context import CallContext
+from .._runtime.journal import Stored
 from .._runtime.task_view import Decision, TaskView
 from .._task import record as facts
 from .._task.record import Execution, Payment, Record

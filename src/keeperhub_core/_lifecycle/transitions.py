@@ -18,8 +18,9 @@ from collections.abc import Callable
 
 from attrs import evolve
 
-from .._runtime.commands import CallService, Flow, Phase, Stored
+from .._runtime.commands import CallService, Flow, Phase
 from .._runtime.context import CallContext, OutOfTime
+from .._runtime.journal import Stored
 from .._runtime.pacing import Priority
 from .._runtime.replies import NoReply, Reply
 from .._runtime.task_view import TaskView

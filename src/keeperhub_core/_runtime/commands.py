@@ -1,16 +1,16 @@
 """What the machine asks of a driver, and what the driver answers."""
 
 import enum
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import attrs
 
 from .._values.errors import JournalError
-from .._values.outcomes import Outcome, Simulation, TaskState
+from .._values.outcomes import Outcome, Simulation
 from .._values.transfer import Transfer
+from .journal import Stored, UseJournal
 from .replies import NoReply, Reply
 
 T = TypeVar("T")
@@ -38,57 +38,6 @@ class Step:
     execution_id: str | None = None
     outcome: Outcome | None = None
     """Set on the last step of a call that has one."""
-
-
-@attrs.frozen(kw_only=True)
-class Summary:
-    """What a journal indexes of a task."""
-
-    task_id: str
-    state: TaskState
-    at: float
-    """When it was paid, else when it last changed, in epoch seconds."""
-    chain_id: int
-    recipient: str
-    token: str
-    asset: str
-    amount: Decimal
-
-
-@attrs.frozen(kw_only=True)
-class Row:
-    """A task, ready to store."""
-
-    summary: Summary
-    document: str
-    execution_ids: tuple[str, ...]
-
-
-@attrs.frozen(kw_only=True)
-class Stored:
-    """One atomic look at a journal."""
-
-    document: str | None = None
-    spending: tuple[Summary, ...] = ()
-    owners: Mapping[str, str] = attrs.field(factory=dict)
-    """Task ids by execution id."""
-
-
-@attrs.frozen(kw_only=True)
-class UseJournal:
-    """In one transaction, read what is asked for and durably store what ``change`` makes of it.
-
-    Answer with the ``Stored`` that results, or with the ``JournalError``.
-    """
-
-    task_id: str | None
-    timeout: float
-    change: Callable[[Stored], Row | None] | None = None
-    """Pure, and safe to run again. It gives None to store nothing."""
-    spending_since: float | None = None
-    """Also read every task that is unresolved, or was paid since this time."""
-    execution_ids: tuple[str, ...] = ()
-    """Also read which tasks these executions belong to."""
 
 
 @attrs.frozen(kw_only=True)

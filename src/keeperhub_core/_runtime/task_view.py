@@ -7,8 +7,9 @@ from collections.abc import Callable
 from .._task.codec import decode, encode
 from .._task.record import Fact, Record
 from .._values.errors import JournalError
-from .commands import Flow, Row, Stored, UseJournal
+from .commands import Flow
 from .context import CallContext
+from .journal import Row, Stored, UseJournal
 
 _BRIEF = 5.0
 _LEAST = 0.05

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import cattrs
 
-from .._runtime.commands import Row, Summary
+from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
 from .._values.chains import Chain
 from .._values.errors import JournalError, KeeperHubError

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .._runtime.commands import Summary
+from .._runtime.journal import Summary
 from .addresses import parse_address
 from .amounts import format_amount, parse_amount, total
 from .chains import Chain, find_chain, parse_chain

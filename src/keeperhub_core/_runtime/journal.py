@@ -1,0 +1,145 @@
+"""The command that reads and writes a journal, and the answer to it."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+import attrs
+
+from .._values.amounts import total
+from .._values.chains import find_chain
+from .._values.outcomes import TaskState
+from .._values.transfer import USDC
+
+
+@attrs.frozen(kw_only=True)
+class Summary:
+    """The fields of a task that a journal indexes, so that limits need not read its document."""
+
+    task_id: str
+    state: TaskState
+    at: float
+    """When the task was paid, or else when it last changed, in epoch seconds."""
+    chain_id: int
+    recipient: str
+    token: str
+    asset: str
+    amount: Decimal
+    """What the task spends. It is 0 for a contract call that spends nothing."""
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    """A task that is ready to store: its summary, its JSON document and its executions."""
+
+    summary: Summary
+    document: str
+    execution_ids: tuple[str, ...]
+
+
+def token_names(chain_id: int, token: str, asset: str) -> set[str]:
+    """Return every name by which a limit can refer to a token. Arc's native coin is also USDC."""
+    chain = find_chain(str(chain_id))
+    return {token, USDC} if asset == USDC or (chain and chain.usdc == token) else {token}
+
+
+@attrs.frozen(kw_only=True)
+class SpendingQuery:
+    """Selects the tasks that are unresolved, however old, or were paid after ``since``.
+
+    Each other field narrows the selection, unless it is left at its default.
+    """
+
+    since: float
+    """A time in epoch seconds."""
+    token: str | None = None
+    """The token as a limit names it: ``"USDC"``, ``"native"`` or an address."""
+    recipient: str | None = None
+    chain_id: int | None = None
+    amount: Decimal | None = None
+    paid_only: bool = False
+    """Whether to leave out the unresolved tasks."""
+
+    def matches(self, task: Summary) -> bool:
+        """Return whether the query selects this task."""
+        paid = task.state == "paid" and task.at > self.since
+        return (
+            (paid or (task.state == "unresolved" and not self.paid_only))
+            and self.recipient in (None, task.recipient)
+            and self.amount in (None, task.amount)
+            and self.matches_token(task.chain_id, task.token, task.asset)
+        )
+
+    def matches_token(self, chain_id: int, token: str, asset: str) -> bool:
+        """Return whether the ``chain_id`` and ``token`` filters allow this token."""
+        return self.chain_id in (None, chain_id) and (
+            self.token is None or self.token in token_names(chain_id, token, asset)
+        )
+
+
+@attrs.frozen(kw_only=True)
+class SpendingTotal:
+    """The answer to one ``SpendingQuery``."""
+
+    amount: Decimal = Decimal(0)
+    """The exact sum of the selected tasks' amounts."""
+    count: int = 0
+    example: Summary | None = None
+    """Any one of the selected tasks. It is set only if the query has an ``amount``."""
+
+
+@attrs.frozen(kw_only=True)
+class Stored:
+    """What one transaction read from a journal."""
+
+    document: str | None = None
+    """The task's document, after any change. It is None if the journal has no such task."""
+    spending: tuple[Summary, ...] = ()
+    """The answer to ``spending_since``. A journal that answers ``totals`` leaves it empty."""
+    owners: Mapping[str, str] = attrs.field(factory=dict)
+    """The id of the task that each of the requested executions belongs to, if any."""
+    totals: tuple[SpendingTotal, ...] | None = None
+    """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
+    pause: str | None = None
+    """The document that was stored when sending was paused, or None if it is not paused."""
+
+
+@attrs.frozen(kw_only=True)
+class UseJournal:
+    """In one transaction, read what is requested and durably store what ``change`` returns.
+
+    A driver answers with the resulting ``Stored``, or with the ``JournalError``.
+    """
+
+    task_id: str | None
+    timeout: float
+    change: Callable[[Stored], Row | None] | None = None
+    """Returns the row to store, or None. It is pure, so a journal may call it more than once."""
+    spending_since: float | None = None
+    """Also read every task that is unresolved, or was paid after this time."""
+    execution_ids: tuple[str, ...] = ()
+    """Also read which tasks these executions belong to."""
+    spending_queries: tuple[SpendingQuery, ...] = ()
+    """Also total the tasks, other than ``task_id``, that each query selects.
+
+    A journal may ignore the queries, since ``spending_since`` is set to cover them all.
+    """
+    read_pause: bool = False
+    """Also read whether sending is paused."""
+
+
+def totals_of(command: UseJournal, stored: Stored) -> tuple[SpendingTotal, ...]:
+    """Return the journal's totals, or compute them from ``stored.spending`` if it gave none."""
+    if stored.totals is not None:
+        return stored.totals
+    others = [task for task in stored.spending if task.task_id != command.task_id]
+    totals = []
+    for query in command.spending_queries:
+        tasks = [task for task in others if query.matches(task)]
+        totals.append(
+            SpendingTotal(
+                amount=total(task.amount for task in tasks),
+                count=len(tasks),
+                example=tasks[0] if tasks and query.amount is not None else None,
+            )
+        )
+    return tuple(totals)
