@@ -1,5 +1,13 @@
 """The values of keeperhub-sdk. Its lifecycle, free of I/O, is ``keeperhub_core.machine``."""
 
+from ._account.values import (
+    DEFAULT_TRANSFER_CAP,
+    Account,
+    Balance,
+    DailyCap,
+    LookupFailed,
+    SupportedToken,
+)
 from ._runtime.commands import Phase, Step
 from ._values.chains import Chain
 from ._values.errors import (
@@ -33,10 +41,14 @@ from ._values.reasons import Reason
 from ._values.transfer import Transfer
 
 __all__ = [
+    "DEFAULT_TRANSFER_CAP",
+    "Account",
+    "Balance",
     "BatchStopped",
     "Candidate",
     "Chain",
     "ConfigurationError",
+    "DailyCap",
     "Failed",
     "HistoryEntry",
     "InvalidTransfer",
@@ -44,6 +56,7 @@ __all__ = [
     "JournalTimeout",
     "KeeperHubError",
     "Limits",
+    "LookupFailed",
     "NextStep",
     "Outcome",
     "Phase",
@@ -54,6 +67,7 @@ __all__ = [
     "Simulation",
     "Step",
     "Succeeded",
+    "SupportedToken",
     "Task",
     "TaskConflict",
     "TaskState",

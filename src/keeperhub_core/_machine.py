@@ -5,12 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
+from ._account import flows as account
+from ._account.values import Account, Balance, DailyCap, SupportedToken
 from ._lifecycle import operations, resolve
 from ._lifecycle.transitions import Mode
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import UNSAID, CallContext, Shared
 from ._runtime.journal import UseJournal
 from ._runtime.pacing import Traffic
+from ._values.chains import Chain, parse_chain
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.outcomes import Outcome, Simulation
@@ -77,7 +80,8 @@ class Core:
     """What the calls of one client share: its policy, its limits and its pace.
 
     ``seed`` must be random and new for each ``Core``: it names sends and makes the jitter. Of
-    ``api_key`` only a fingerprint is kept. Neither a core nor its machines are thread-safe.
+    ``api_key`` only a fingerprint is kept, and the prefix that KeeperHub lists it under. Neither a
+    core nor its machines are thread-safe.
     """
 
     def __init__(
@@ -98,6 +102,7 @@ class Core:
             seed,
             Traffic(policy.sends_per_chain),
         )
+        self._key_prefix = api_key[:8]
         self._calls = 0
 
     def transfer(
@@ -168,6 +173,40 @@ class Core:
             raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
         run = partial(operations.resolve, task_id=parse_task_id(task_id), decide=decide)
         return self._machine(run, deadline)
+
+    def account(self, *, deadline: float | None = None) -> Machine[Account]:
+        """Start ``KeeperHub.account``."""
+        return self._machine(partial(account.account, key_prefix=self._key_prefix), deadline)
+
+    def balances(
+        self, chain: Chain | str | int | None = None, *, deadline: float | None = None
+    ) -> Machine[tuple[Balance, ...]]:
+        """Start ``KeeperHub.balances``."""
+        only = None if chain is None else parse_chain(chain)
+        return self._machine(partial(account.balances, only=only), deadline)
+
+    def daily_cap(self, *, deadline: float | None = None) -> Machine[DailyCap]:
+        """Start ``KeeperHub.daily_cap``."""
+        return self._machine(account.daily_cap, deadline)
+
+    def supported_tokens(
+        self, chain: Chain | str | int, *, deadline: float | None = None
+    ) -> Machine[tuple[SupportedToken, ...]]:
+        """Start ``KeeperHub.supported_tokens``."""
+        return self._machine(partial(account.supported_tokens, chain=parse_chain(chain)), deadline)
+
+    def has_direct_runs(self, *, deadline: float | None = None) -> Machine[bool]:
+        """Start ``KeeperHub.has_direct_runs``."""
+        return self._machine(account.has_direct_runs, deadline)
+
+    def node_chain_id(
+        self, chain: Chain | str | int, *, deadline: float | None = None
+    ) -> Machine[int]:
+        """Start ``KeeperHub.node_chain_id``."""
+        chain = parse_chain(chain)
+        if chain.id not in self._shared.verification.chain_ids:
+            raise ConfigurationError(f"rpc_urls lacks {chain.name}")
+        return self._machine(partial(account.node_chain_id, chain=chain), deadline)
 
     def take_woken(self) -> list[Machine[Any]]:
         """The machines whose turn may have come. End their ``Wait`` early."""
