@@ -10,7 +10,7 @@ from ._account.values import Account, Balance, DailyCap, SupportedToken
 from ._lifecycle import operations, resolve
 from ._lifecycle.transitions import Mode
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
-from ._runtime.context import UNSAID, CallContext, Shared
+from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
 from ._runtime.pacing import Traffic
 from ._values.chains import Chain, parse_chain
@@ -40,6 +40,7 @@ class Machine(Generic[T]):
         self._flow = run(self._call)
         self._started = False
         self._stopping = False
+        self._muted = False
 
     def advance(self, event: Event, now: Instant) -> Command | Finish[T]:
         """Take the answer to the last command (None at first), and give the next command.
@@ -51,20 +52,23 @@ class Machine(Generic[T]):
             self._call.begin(now)
         self._call.now = now
         if self._stopping:
-            self._call.hurry()
+            self._call.expire()
         try:
             command = self._flow.send(event)
-            while command is UNSAID:
+            while self._is_muted(command):
                 command = next(self._flow)
         except StopIteration as end:
             return Finish(result=end.value)
         if not isinstance(command, (Notify, UseJournal)):
-            self._call.moves += 1
+            self._call.io_count += 1
         return command
 
     def mute(self) -> None:
         """Nobody listens, so give no ``Notify`` but the one warning, ``journal_failed``."""
-        self._call.muted = True
+        self._muted = True
+
+    def _is_muted(self, command: Command) -> bool:
+        return self._muted and isinstance(command, Notify) and command.step.kind != "journal_failed"
 
     def stop(self) -> None:
         """Bring the deadline forward to now, so that the call ends and starts nothing more."""
@@ -94,7 +98,7 @@ class Core:
         verification: Verification | None = None,
     ) -> None:
         policy = _checked("policy", policy or Policy(), Policy)
-        self._shared = Shared(
+        self._client = ClientState(
             policy,
             () if limits is None else (_checked("limits", limits, Limits),),
             verification or Verification(),
@@ -115,7 +119,7 @@ class Core:
     ) -> Machine[Outcome]:
         """``limits`` add to the core's. If ``queued``, waiting for a turn costs no deadline."""
         chain = _checked("transfer", transfer, Transfer).chain
-        settings = self._shared.verification
+        settings = self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
             raise ConfigurationError(f"require_chain is set, but rpc_urls lacks {chain.name}")
         run = partial(operations.pay, transfer=transfer, limits=self._limits(limits))
@@ -204,29 +208,29 @@ class Core:
     ) -> Machine[int]:
         """Start ``KeeperHub.node_chain_id``."""
         chain = parse_chain(chain)
-        if chain.id not in self._shared.verification.chain_ids:
+        if chain.id not in self._client.verification.chain_ids:
             raise ConfigurationError(f"rpc_urls lacks {chain.name}")
         return self._machine(partial(account.node_chain_id, chain=chain), deadline)
 
     def take_woken(self) -> list[Machine[Any]]:
         """The machines whose turn may have come. End their ``Wait`` early."""
-        woken = self._shared.traffic.woken
+        woken = self._client.traffic.woken
         machines = [machine for machine in woken if isinstance(machine, Machine)]
         woken.clear()
         return machines
 
     def _limits(self, more: Limits | None) -> tuple[Limits, ...]:
-        return self._shared.limits + (() if more is None else (_checked("limits", more, Limits),))
+        return self._client.limits + (() if more is None else (_checked("limits", more, Limits),))
 
     def _machine(
         self, run: Callable[[CallContext], Flow[T]], deadline: float | None, queued: bool = False
     ) -> Machine[T]:
-        shared = self._shared
-        seconds = shared.policy.deadline if deadline is None else deadline
+        client = self._client
+        seconds = client.policy.deadline if deadline is None else deadline
         check_seconds("deadline", seconds)
         self._calls += 1
-        name = f"{shared.seed}.{self._calls}"
-        return Machine(lambda machine: CallContext(shared, machine, name, seconds, queued), run)
+        name = f"{client.seed}.{self._calls}"
+        return Machine(lambda machine: CallContext(client, machine, name, seconds, queued), run)
 
 
 def _checked(name: str, value: T, kind: type) -> T:

@@ -52,7 +52,7 @@ def fails_without_a_look(lifecycle, send, answer):
 
 
 def waits_for_ever(call, at_least=None):
-    yield call.say("waiting", "But not for any time.")
+    yield call.notify("waiting", "But not for any time.")
 
 
 REFUSAL_CLOSES_ALL = (_record, "send_closed", refusal_closes_every_send)
@@ -99,7 +99,7 @@ BUGS = {
         "failed means unpaid: it was paid",
     ),
     "time-outs ignore the deadline": (
-        (CallContext, "time_for", lambda call, most: most),
+        (CallContext, "timeout", lambda call, most: most),
         {"simulate": [Fault.HANG]},
         "deadline: the call is",
     ),
@@ -144,7 +144,7 @@ def test_a_status_call_that_sends_is_caught(monkeypatch):
 
 
 def test_a_call_that_spins_is_caught(monkeypatch):
-    monkeypatch.setattr(CallContext, "pause", waits_for_ever)
+    monkeypatch.setattr(CallContext, "back_off", waits_for_ever)
     world = World(send_time=0, rate_limit=None)
     world.run_faults.append(Fault.UNCONFIRMED)
     with pytest.raises(Violation, match="without ever waiting"):

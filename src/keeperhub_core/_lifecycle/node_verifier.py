@@ -75,7 +75,7 @@ class NodeVerifier:
 
     def _ask(self, method: str, *params: object) -> Flow[Reply | NoReply]:
         # A node that hangs must leave time to answer on KeeperHub's word.
-        timeout = min(_TIMEOUT, self._call.shared.policy.request_timeout, self._call.left / 3)
+        timeout = min(_TIMEOUT, self._call.client.policy.request_timeout, self._call.time_left / 3)
         if timeout <= 0:
             raise node.Unreadable
         body = node.request(method, *params)
@@ -103,7 +103,7 @@ class NodeVerifier:
             gas_used=mined.gas_used,
         )
         depth = max(head - mined.block_number + 1, 1)
-        needed = self._call.shared.verification.confirmations
+        needed = self._call.client.verification.confirmations
         if depth < needed:
             finding = Finding(Found.SHALLOW, f"It has {depth} of {needed} confirmations.")
         elif not mined.succeeded:
@@ -129,7 +129,7 @@ class NodeVerifier:
 
     def _token(self, mined: node.Mined, record: Record) -> Flow[Finding]:
         transfer = record.transfer
-        payers = {record.wallet, *self._call.shared.verification.paying_accounts}
+        payers = {record.wallet, *self._call.client.verification.paying_accounts}
         if mined.sender == record.wallet and mined.target != transfer.token:
             payers.add(mined.target)  # The Safe that the wallet called.
         moves = [move for move in mined.movements if move.token == transfer.token]

@@ -33,7 +33,7 @@ def _reported(
         outcome = verdicts.unknown(call.task_id, transfer, Undecided(problem, "retry"))
     call.close()
     call.phase = Phase.DONE
-    yield call.say("finished", outcome.message, outcome.execution_id, outcome)
+    yield call.notify("finished", outcome.message, outcome.execution_id, outcome)
     return outcome
 
 
@@ -41,7 +41,7 @@ def pay(call: CallContext, transfer: Transfer, limits: tuple[Limits, ...]) -> Fl
     def flow() -> Flow[Outcome]:
         book, work = TaskView(call), new_record(transfer)
         book.record = work
-        yield call.say("started", f"Asked to pay {transfer}.")
+        yield call.notify("started", f"Asked to pay {transfer}.")
         yield from book.open(spending_since(limits, call.now.wall))
         return (yield from Lifecycle(call, book, work, Mode.PAY, limits).run())
 
@@ -51,7 +51,7 @@ def pay(call: CallContext, transfer: Transfer, limits: tuple[Limits, ...]) -> Fl
 
 def _follow(call: CallContext, task_id: str, reach: Mode) -> Flow[Outcome]:
     call.task_id, book = task_id, TaskView(call)
-    yield call.say("started", "Asked what became of the task.")
+    yield call.notify("started", "Asked what became of the task.")
     if (yield from book.open()):
         return (yield from Lifecycle(call, book, book.record, reach, ()).run())
     # Not Failed: a mistyped id or another journal would then read as leave to pay again.
@@ -73,7 +73,7 @@ def follow_execution(call: CallContext, execution_id: str, reach: Mode) -> Flow[
         # One failed execution must not read as an unpaid task, if a later one paid.
         if task_id := book.stored.owners.get(execution_id):
             return (yield from _follow(call, task_id, reach))
-        yield call.say("started", "Asked what became of the execution.", execution_id)
+        yield call.notify("started", "Asked what became of the execution.", execution_id)
         return (yield from _stranger(call, execution_id, reach))
 
     return _reported(call, flow())
@@ -85,7 +85,7 @@ def _stranger(call: CallContext, execution_id: str, reach: Mode) -> Flow[Outcome
     doubt = Undecided(_TOO_LATE, "wait")
     try:
         while True:
-            yield call.say("verifying", "Reading the execution's status.", execution_id)
+            yield call.notify("verifying", "Reading the execution's status.", execution_id)
             verdict = yield from verifier.examine(execution_id, None)
             if isinstance(verdict, Paid):
                 return verdicts.succeeded(None, verdict.payment, earlier=True)
@@ -94,7 +94,7 @@ def _stranger(call: CallContext, execution_id: str, reach: Mode) -> Flow[Outcome
             doubt = verdict
             if not patience.goes_on(doubt):
                 break
-            yield from call.pause(doubt.wait)
+            yield from call.back_off(doubt.wait)
     except OutOfTime:
         pass
     return evolve(verdicts.unknown(None, None, doubt), execution_id=execution_id)
@@ -118,7 +118,7 @@ def preview(call: CallContext, transfer: Transfer, limits: tuple[Limits, ...]) -
     try:
         return gate.preview_of(transfer, (yield from gate.simulate(call, book, work)))
     except OutOfTime:
-        return gate.preview_of(transfer, call.trouble or _TOO_LATE)
+        return gate.preview_of(transfer, call.last_problem or _TOO_LATE)
 
 
 def resolve(

@@ -57,10 +57,10 @@ def is_young(record: Record, now: Stamp) -> bool:
 
 def sync_server_clock(call: CallContext) -> Flow[RequestError | None]:
     """Any reply carries the server's time, which another machine's clock cannot falsify."""
-    if call.heard_server:
+    if call.server_clock_synced:
         return None
-    answer = yield from call.ask(USER_PATH)
-    return None if call.heard_server else read_request_error(answer)
+    answer = yield from call.request(USER_PATH)
+    return None if call.server_clock_synced else read_request_error(answer)
 
 
 def clear_resend(call: CallContext, book: TaskView) -> Flow[Clearance | Undecided]:
@@ -181,7 +181,7 @@ def list_candidates(
     if found:
         yield from book.look(tuple(candidate.execution_id for candidate in found))
     candidates = tuple(each for each in found if each.execution_id not in book.stored.owners)
-    yield call.say("candidates", f"{len(candidates)} of KeeperHub's runs may be the lost send.")
+    yield call.notify("candidates", f"{len(candidates)} of KeeperHub's runs may be the lost send.")
     return candidates
 
 
@@ -189,7 +189,7 @@ def _list_runs(call: CallContext, start: float, end: float) -> Flow[list[Run] | 
     runs: dict[str, Run] = {}
     total = None
     for number in range(1, _MOST_PAGES + 1):
-        page = read_runs((yield from call.ask(runs_path(start, end, number))))
+        page = read_runs((yield from call.request(runs_path(start, end, number))))
         if isinstance(page, RequestError):
             return page
         total = (page.total or 0) if total is None else total

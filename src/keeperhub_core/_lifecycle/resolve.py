@@ -51,7 +51,7 @@ def declare_paid(call: CallContext, book: TaskView, note: str) -> Flow[None]:
         seen = record.unsettled[-1].seen if record.unsettled else None
         record = facts.noted(record, now, "resolved", f"Declared paid: {note}")
         record = facts.task_paid(record, Payment("person", seen), True, now)
-        return facts.key_confirmed(record, record.wallet, call.shared.fingerprint)
+        return facts.key_confirmed(record, record.wallet, call.client.key_fingerprint)
 
     yield from _commit(book, decision)
 
@@ -65,12 +65,12 @@ def attach(call: CallContext, book: TaskView, execution_id: str, note: str) -> F
     # Before it is stored, since no other task can have it afterwards.
     checked = book.record
     verdict = yield from Verifier(call).check(judge(report), report, checked)
-    has_node = checked.transfer.chain.id in call.shared.verification.chain_ids
+    has_node = checked.transfer.chain.id in call.client.verification.chain_ids
     objection, now = against_attaching(report, verdict, checked, has_node), call.stamp()
     # Any key may declare a task paid, so a key that the record knows proves no wallet.
     proven = False
     if checked.payment and isinstance(verdict, Paid):
-        proven = checked.wallet in (None, read_wallet((yield from call.ask(USER_PATH))))
+        proven = checked.wallet in (None, read_wallet((yield from call.request(USER_PATH))))
     # If it failed, so did the sends that it stands for. It can stand only for those that are no
     # longer on their way, and only if no other run can be theirs.
     lost = {s.id for s in book.record.sends if not s.execution_id and least_age(s.at, now) >= LOCK}
@@ -96,7 +96,7 @@ def attach(call: CallContext, book: TaskView, execution_id: str, note: str) -> F
         executions = (*record.executions, Execution(report.seen, now))
         record = evolve(record, sends=sends, executions=executions)
         # A task with no wallet to check goes by the key that could read its execution.
-        record = facts.key_confirmed(record, None, call.shared.fingerprint)
+        record = facts.key_confirmed(record, None, call.client.key_fingerprint)
         return facts.noted(record, now, "resolved", f"Attached: {note}", execution_id)
 
     yield from _commit(book, decision, (execution_id,))

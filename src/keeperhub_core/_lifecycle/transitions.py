@@ -131,7 +131,7 @@ class Lifecycle:
             if self._reach >= Mode.RESEND:
                 check_same_work(record, self._work)
             paid_by_hand = record.payment and not record.wallet
-            if self._call.shared.fingerprint not in record.fingerprints and not paid_by_hand:
+            if self._call.client.key_fingerprint not in record.fingerprints and not paid_by_hand:
                 return (yield from self._confirm_wallet(record))
         if record.payment:
             earlier = not self._may_have_paid
@@ -167,7 +167,7 @@ class Lifecycle:
     def is_ours(self) -> Flow[bool]:
         """Whether this API key pays from the task's wallet, where the task has one."""
         while (record := self._book.record).wallet:
-            if self._call.shared.fingerprint in record.fingerprints:
+            if self._call.client.key_fingerprint in record.fingerprints:
                 break
             if (yield from self._confirm_wallet(record)) is not None:
                 return False
@@ -175,12 +175,12 @@ class Lifecycle:
 
     def _confirm_wallet(self, record: Record) -> Turn:
         """Keys are per organisation: under another one, a resend would be a new payment."""
-        call, fingerprint = self._call, self._call.shared.fingerprint
+        call, fingerprint = self._call, self._call.client.key_fingerprint
         message = "The task was begun under another API key, whose wallet cannot be matched."
         doubt = Undecided(Problem(Reason.WALLET_UNCONFIRMED, message), "review")
         if self._late or record.wallet is None:
             return self._unknown(doubt)
-        wallet = read_wallet((yield from call.ask(USER_PATH)))
+        wallet = read_wallet((yield from call.request(USER_PATH)))
         if isinstance(wallet, RequestError):
             problem = evolve(doubt.problem, message=f"{message} {wallet.problem.message}")
             return (yield from self._bear(evolve(doubt_of(wallet, "retry"), problem=problem)))
@@ -199,7 +199,7 @@ class Lifecycle:
     # Simulate
 
     def _simulation_left(self, now: Instant) -> float:
-        if not self._simulated or not self._call.heard_server:
+        if not self._simulated or not self._call.server_clock_synced:
             return 0
         return _SIMULATION_LIFE - elapsed(self._simulated[0], now)
 
@@ -208,14 +208,14 @@ class Lifecycle:
         if problem := breach(self._limits, transfer, self._book.stored.spending, call.now.wall):
             return (yield from self._refuse(problem))
         if self._simulation_left(call.now) <= 0:
-            call.leave_lane()
+            call.release_send_turn()
             call.phase = Phase.SIMULATE
             result = yield from gate.simulate(call, self._book, self._work)
             if isinstance(result, Problem):
                 if result.execution_id:
                     self._sent = self._may_have_paid = True
                 return (yield from self._refuse(result))
-            self._simulated, call.trouble = (call.asked_at, result), None
+            self._simulated, call.last_problem = (call.last_request_at, result), None
             yield from sync_server_clock(call)
             if not self._approved:
                 if problem := (yield from gate.approve(call, self._limits, transfer, result)):
@@ -243,8 +243,8 @@ class Lifecycle:
     def _execute(self) -> Turn:
         call, work = self._call, self._work
         call.phase = Phase.EXECUTE
-        yield from call.take_lane(work.transfer.chain.id, Priority.SEND)
-        yield from call.take_slot(Priority.SEND)
+        yield from call.acquire_send_turn(work.transfer.chain.id, Priority.SEND)
+        yield from call.acquire_rate_slot(Priority.SEND)
         assert self._simulated
         wallet, wall = self._simulated[1].wallet, call.now.wall
 
@@ -253,7 +253,7 @@ class Lifecycle:
                 return None  # Another caller got here first.
             if breach(self._limits, work.transfer, stored.spending, wall):
                 return None  # The next turn sees the same spending, and says why.
-            return facts.attempt_began(record, work, wallet, call.shared.fingerprint)
+            return facts.attempt_began(record, work, wallet, call.client.key_fingerprint)
 
         since = spending_since(self._limits, wall)
         return (yield from self._send(admit, lambda _: self._simulation_left(call.now), since))
@@ -268,7 +268,7 @@ class Lifecycle:
         call, book = self._call, self._book
         started = call.now
         send = Send(
-            call.new_send_id(), call.stamp(), call.time_for(call.shared.policy.request_timeout)
+            call.new_send_id(), call.stamp(), call.timeout(call.client.policy.request_timeout)
         )
         offered = withdrawn = False
 
@@ -281,25 +281,25 @@ class Lifecycle:
             return facts.send_began(admitted, send) if admitted else record
 
         if safe_for(book.record) <= 0:
-            call.give_slot_back()
+            call.release_rate_slot()
             return None
         if not (yield from book.decide(begin, spending_since=spending_since)):
             withdrawn = True
             return (yield from self._not_written(send, offered))
         record = book.record
         if not record.send(send.id):
-            call.give_slot_back()
+            call.release_rate_slot()
             return None
 
         resend = len(record.sends) > 1
-        yield call.say(
+        yield call.notify(
             "resending" if resend else "sending",
             "Repeating the send under the same key." if resend else f"Sending {record.transfer}.",
         )
-        timeout = min(send.timeout - elapsed(started, call.now), call.left)
+        timeout = min(send.timeout - elapsed(started, call.now), call.time_left)
         write_within = min(timeout, safe_for(record))
         if write_within <= 0:
-            call.give_slot_back()
+            call.release_rate_slot()
             yield from self._note(facts.send_closed, send, _NEVER_LEFT)
             return None
         self._sent = True
@@ -317,15 +317,15 @@ class Lifecycle:
 
     def _not_written(self, send: Send, in_doubt: bool) -> Turn:
         call, book, error = self._call, self._book, self._book.error
-        call.give_slot_back()
+        call.release_rate_slot()
         if in_doubt:  # It may yet be committed, and only another write waits to see that.
             book.error = None  # So that it is tried even past the deadline.
             yield from self._note(facts.send_closed, send, _NEVER_LEFT)
         book.error = error
         self._raise_if_unusable()
         message = f"Nothing more was sent, since the journal could not record it: {error}"
-        call.trouble = Problem(Reason.JOURNAL_UNAVAILABLE, message)
-        self._doubt = Undecided(call.trouble, "retry")
+        call.last_problem = Problem(Reason.JOURNAL_UNAVAILABLE, message)
+        self._doubt = Undecided(call.last_problem, "retry")
         raise OutOfTime
 
     def _note(
@@ -340,7 +340,7 @@ class Lifecycle:
             yield from self._accepted(send, result)
             return None
 
-        problem = call.trouble = result.problem
+        problem = call.last_problem = result.problem
         if isinstance(result, Bound):
             yield from self._note(facts.resends_blocked, send, problem)
             return None
@@ -352,7 +352,7 @@ class Lifecycle:
         else:
             self._may_have_paid = True
             yield from self._note(facts.send_unanswered, send, problem)
-        yield call.say("refused" if result.unsent else "no_answer", problem.message)
+        yield call.notify("refused" if result.unsent else "no_answer", problem.message)
 
         if book.record.payment or book.record.unsettled:
             return None
@@ -362,19 +362,19 @@ class Lifecycle:
                 problem = evolve(problem, message=f"{_LOST.message} {problem.message}")
             return (yield from self._bear(doubt_of(evolve(result, problem=problem), "retry")))
         if result.retryable:
-            yield from call.pause(result.retry_after)
+            yield from call.back_off(result.retry_after)
         else:
             self._refusal = problem
         return None
 
     def _accepted(self, send: Send, accepted: Accepted) -> Flow[None]:
         call, seen, now = self._call, accepted.seen, self._call.stamp()
-        call.leave_lane()
-        call.trouble = self._doubt = None
+        call.release_send_turn()
+        call.last_problem = self._doubt = None
         self._may_have_paid |= not accepted.replay
         yield from self._book.note(lambda record: facts.execution_named(record, send.id, seen, now))
         how = "replayed the answer of" if accepted.replay else "answered with"
-        yield call.say("answered", f"KeeperHub {how} execution {seen.id}.", seen.id)
+        yield call.notify("answered", f"KeeperHub {how} execution {seen.id}.", seen.id)
 
         earlier = self._book.record.execution(seen.id)
         if earlier and seen.id in self._failed_before:
@@ -398,27 +398,29 @@ class Lifecycle:
             message = "An execution of this task failed, but another send of it is still open."
             return self._unknown(Undecided(evolve(_LOST, message=message), "retry"))
         if self._reach >= Mode.RESEND:
-            yield from call.take_lane(record.transfer.chain.id, Priority.SETTLE)
+            yield from call.acquire_send_turn(record.transfer.chain.id, Priority.SETTLE)
         clearance = yield from clear_resend(call, book)
         if book.record.sends != record.sends or book.record.unsettled:
             return None
         if isinstance(clearance, Undecided):
             if not is_young(record, call.stamp()):
-                call.leave_lane()
+                call.release_send_turn()
             return (yield from self._bear(clearance))
         if self._reach < Mode.RESEND:
             return (yield from self._bear(Undecided(_LOST, "retry")))
-        yield from call.take_slot(Priority.SETTLE)
+        yield from call.acquire_rate_slot(Priority.SETTLE)
         now = call.stamp()
 
         def admit(latest: Record, _: Stored) -> Record | None:
             still_open = latest.sends and not latest.unsettled and not self._new_failure(latest)
-            ours = latest.key == record.key and call.shared.fingerprint in latest.fingerprints
+            ours = latest.key == record.key and call.client.key_fingerprint in latest.fingerprints
             safe = protection_left(latest, clearance, now) > 0
             return latest if still_open and ours and safe else None
 
         def safe_for(latest: Record) -> float:
-            return protection_left(latest, clearance, call.stamp()) if call.heard_server else 0
+            return (
+                protection_left(latest, clearance, call.stamp()) if call.server_clock_synced else 0
+            )
 
         return (yield from self._send(admit, safe_for))
 
@@ -426,10 +428,10 @@ class Lifecycle:
 
     def _verify(self, record: Record) -> Turn:
         call, doubts = self._call, []
-        call.leave_lane()
+        call.release_send_turn()
         call.phase = Phase.VERIFY
         for execution in record.unsettled:
-            yield call.say("verifying", "Reading the execution's status.", execution.seen.id)
+            yield call.notify("verifying", "Reading the execution's status.", execution.seen.id)
             verdict = yield from self._verifier.examine(execution.seen.id, record)
             yield from note_verdict(call, self._book, verdict)
             if isinstance(verdict, Paid):
@@ -457,11 +459,11 @@ class Lifecycle:
         """Wait and look again if that can help, else answer Unknown."""
         call = self._call
         self._doubt = doubt
-        if doubt.problem is not call.trouble:
-            yield call.say("unsettled", doubt.problem.message)
+        if doubt.problem is not call.last_problem:
+            yield call.notify("unsettled", doubt.problem.message)
         if not self._patience.goes_on(doubt):
             return self._unknown(doubt)
-        yield from call.pause(doubt.wait)
+        yield from call.back_off(doubt.wait)
         yield from self._book.look()
         return None
 
@@ -469,7 +471,9 @@ class Lifecycle:
         call, book = self._call, self._book
         self._late = True
         call.close()
-        problem = call.trouble or Problem(Reason.DEADLINE, "The deadline came before the send.")
+        problem = call.last_problem or Problem(
+            Reason.DEADLINE, "The deadline came before the send."
+        )
         unended = self._reach is Mode.PAY and not (self._refusal or self._defeat)
         self._refusal = self._refusal or problem
         if unended and book.record.state == "failed" and not book.error:

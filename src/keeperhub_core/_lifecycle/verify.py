@@ -31,7 +31,7 @@ MEMPOOL_LIFE = DAY
 
 
 def fetch_report(call: CallContext, execution_id: str) -> Flow[Report | RequestError]:
-    answer = yield from call.ask(status_path(execution_id), Priority.SETTLE)
+    answer = yield from call.request(status_path(execution_id), Priority.SETTLE)
     return read_status(answer, execution_id)
 
 
@@ -77,7 +77,7 @@ class Verifier:
     def _ask_node(
         self, word: Verdict, report: Report, record: Record | None, known: Execution | None
     ) -> Flow[tuple[Verdict, Found]]:
-        seen, settings = report.seen, self._call.shared.verification
+        seen, settings = report.seen, self._call.client.verification
         if not seen.hash:
             return word, Found.SILENT
         disputed = bool(known and known.disputed)

@@ -1,4 +1,4 @@
-"""One call's time, turns and requests."""
+"""The context of one call to a client's method: its deadline, its turns and its requests."""
 
 import zlib
 from collections.abc import Hashable
@@ -16,13 +16,14 @@ from .commands import CallService, Flow, Notify, Phase, Step, Wait
 from .pacing import RECHECK, Priority, Slot, Traffic
 from .replies import NoReply, Reply
 
-_RESERVE = 0.15  # Kept back from the deadline, for the last look at the journal.
-_DRIFT = 5.0
-_PROMPT = 10.0  # A slower reply may have lain unread, so its Date is not the present.
-_TICK = 1e-3
-
-UNSAID = Notify(step=Step(phase=Phase.DONE, kind="", message="", at=as_datetime(0)))
-"""Stands for any step of a muted call. The machine passes over it."""
+# These four are in seconds.
+_RESERVE = 0.15
+"""How much of the deadline is kept for the last read of the journal."""
+_MAX_CLOCK_DRIFT = 5.0
+"""If the wall and monotonic clocks drift further apart, the machine slept or its clock was set."""
+_MAX_REPLY_TIME = 10.0
+"""A slower reply may have waited in a buffer, so its ``Date`` header is not the current time."""
+_MIN_WAIT = 1e-3
 
 
 class OutOfTime(Exception):
@@ -30,98 +31,83 @@ class OutOfTime(Exception):
 
 
 @attrs.define
-class Shared:
-    """What is the same for every call of one client."""
+class ClientState:
+    """The settings and state that all the calls of one client share."""
 
     policy: Policy
     limits: tuple[Limits, ...]
     verification: Verification
-    fingerprint: str
+    key_fingerprint: str
+    """A hash that identifies the API key without revealing it."""
     seed: str
     traffic: Traffic
-    executes_dry_runs: bool = False
+    server_executes_dry_runs: bool = False
+    """The server once took a dry run for a real send, so this client makes no more of them."""
 
 
 class CallContext:
+    """The lifecycle makes its requests and waits through this, which enforces the deadline.
+
+    Methods that need time raise ``OutOfTime`` when none is left.
+    """
+
     now: Instant
-    asked_at: Instant
-    """When the latest request to the service was made."""
+    """The driver's clocks, updated each time that it advances the machine."""
+    last_request_at: Instant
 
     def __init__(
-        self, shared: Shared, who: Hashable, name: str, deadline: float, queued: bool
+        self, client: ClientState, owner: Hashable, name: str, deadline: float, queued: bool
     ) -> None:
-        self.shared = shared
+        self.client = client
         self.task_id: str | None = None
         self.phase = Phase.VALIDATE
-        self.trouble: Problem | None = None
-        """The latest setback, to explain a call that runs out of time."""
-        self.moves = 0
-        """Counts the commands during which others may have changed the journal."""
-        self.end = 0.0
-        self.muted = False
-        self._who = who
+        self.last_problem: Problem | None = None
+        """The latest thing that went wrong. It explains a call that runs out of time."""
+        self.io_count = 0
+        """Counts requests and waits. Another caller may change the journal during any of them."""
+        self.ends_at = 0.0
+        """The deadline, on the monotonic clock."""
+        self._owner = owner
         self._name = name
         self._deadline = deadline
         self._reserve = min(_RESERVE, deadline / 5)
         self._queued = queued
-        self._setbacks = 0
+        self._backoffs = 0
         self._sends = 0
         self._slot: Slot | None = None
-        self._heard: tuple[Instant, float | None] | None = None
+        self._server_clock: tuple[Instant, float | None] | None = None
+        """When the last quick reply arrived, and the time in its ``Date`` header."""
 
     def begin(self, now: Instant) -> None:
         self.now = now
-        self.end = now.monotonic + self._deadline
+        self.ends_at = now.monotonic + self._deadline
 
-    def hurry(self) -> None:
+    def expire(self) -> None:
+        """Bring the deadline forward to now, leaving only the time to read the journal."""
         self._queued = False
-        self.end = min(self.end, self.now.monotonic + self._reserve)
+        self.ends_at = min(self.ends_at, self.now.monotonic + self._reserve)
 
     def close(self) -> None:
-        traffic = self.shared.traffic
+        """Leave every queue, and release every turn that this call holds."""
+        traffic = self.client.traffic
         if self._slot:
             traffic.pacer.used(self._slot, None, self._slot.frees_at)
             self._slot = None
-        traffic.pacer.leave(self._who)
-        self.leave_lane()
-
-    @property
-    def left(self) -> float:
-        """Seconds that remain for requests and waits."""
-        return self.end - self._reserve - self.now.monotonic
-
-    def time_for(self, most: float) -> float:
-        if self.left <= _TICK:
-            raise OutOfTime
-        return min(most, self.left)
-
-    @property
-    def heard_server(self) -> bool:
-        """Whether a prompt reply has come since the machine last slept or its clock jumped."""
-        if not self._heard:
-            return False
-        then = self._heard[0]
-        return abs(self.now.wall - then.wall - self.now.monotonic + then.monotonic) < _DRIFT
-
-    def stamp(self) -> Stamp:
-        server = None
-        if self._heard and self._heard[1] is not None and self.heard_server:
-            server = self._heard[1] + self.now.monotonic - self._heard[0].monotonic
-        return Stamp(self.now.wall, self.now.monotonic, self.shared.seed, server)
+        traffic.pacer.leave(self._owner)
+        self.release_send_turn()
 
     def new_send_id(self) -> str:
         self._sends += 1
         return f"{self._name}.{self._sends}"
 
-    def say(
+    def notify(
         self,
         kind: str,
         message: str,
         execution_id: str | None = None,
         outcome: Outcome | None = None,
     ) -> Notify:
-        if self.muted and kind != "journal_failed":
-            return UNSAID
+        """Build the command that reports one step to the log and the ``on_step`` hook."""
         step = Step(
             phase=self.phase,
             kind=kind,
@@ -133,72 +119,126 @@ class CallContext:
         )
         return Notify(step=step)
 
-    def pause(self, at_least: float | None = None) -> Flow[None]:
-        """Wait as long as the service asked, else back off. A wait in vain ends the call."""
-        policy = self.shared.policy
-        jitter = zlib.crc32(f"{self._name}/{self.moves}".encode()) / 2**32
-        if at_least:
-            seconds = max(at_least, policy.backoff) + policy.backoff * jitter
-        else:
-            seconds = min(backoff_delay(policy, self._setbacks, jitter), self.left / 2)
-            self._setbacks += 1
-        if self.left <= max(seconds, min(policy.backoff, self._reserve)):
+    # Time
+
+    @property
+    def time_left(self) -> float:
+        """The seconds that remain for requests and waits."""
+        return self.ends_at - self._reserve - self.now.monotonic
+
+    def check_deadline(self) -> None:
+        if self.time_left <= _MIN_WAIT:
             raise OutOfTime
-        yield self.say("waiting", f"Asking again in {seconds:.1f} s.")
+
+    def timeout(self, longest: float) -> float:
+        """Return ``longest``, or the time that is left if that is shorter."""
+        self.check_deadline()
+        return min(longest, self.time_left)
+
+    @property
+    def server_clock_synced(self) -> bool:
+        """Whether a quick reply has arrived since this machine last slept or had its clock set."""
+        if not self._server_clock:
+            return False
+        then = self._server_clock[0]
+        drift = (self.now.wall - then.wall) - (self.now.monotonic - then.monotonic)
+        return abs(drift) < _MAX_CLOCK_DRIFT
+
+    def stamp(self) -> Stamp:
+        """Return the current time on the local clocks and, if it is known, on the server's."""
+        server = None
+        if self._server_clock and self.server_clock_synced:
+            then, date = self._server_clock
+            server = None if date is None else date + self.now.monotonic - then.monotonic
+        return Stamp(self.now.wall, self.now.monotonic, self.client.seed, server)
+
+    def back_off(self, retry_after: float | None = None) -> Flow[None]:
+        """Wait before a retry: as long as the server asked, or else with exponential backoff.
+
+        If no time would be left for the retry, this raises ``OutOfTime`` without waiting.
+        """
+        policy = self.client.policy
+        jitter = zlib.crc32(f"{self._name}/{self.io_count}".encode()) / 2**32
+        if retry_after:
+            seconds = max(retry_after, policy.backoff) + policy.backoff * jitter
+        else:
+            seconds = min(backoff_delay(policy, self._backoffs, jitter), self.time_left / 2)
+            self._backoffs += 1
+        if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
+            raise OutOfTime
+        yield self.notify("waiting", f"Asking again in {seconds:.1f} s.")
         until = self.now.monotonic + seconds
         while (rest := until - self.now.monotonic) > 0:
-            yield Wait(seconds=self.time_for(max(rest, _TICK)))
+            yield Wait(seconds=self.timeout(max(rest, _MIN_WAIT)))
 
-    def _queue(self, seconds: float, problem: Problem) -> Flow[None]:
-        before, earlier, self.trouble = self.now.monotonic, self.trouble, problem
-        longest = self.time_for(seconds)
-        yield Wait(seconds=max(seconds if self._queued else longest, _TICK))
-        if self._queued:
-            self.end += self.now.monotonic - before
-        self.time_for(0)
-        self.trouble = earlier
+    # Turns
 
-    def take_lane(self, chain_id: int, priority: Priority) -> Flow[None]:
-        lane = self.shared.traffic.lane(chain_id)
-        while not lane.enter(self._who, priority):
+    def acquire_send_turn(self, chain_id: int, priority: Priority) -> Flow[None]:
+        """Wait until fewer than ``sends_per_chain`` other calls are sending on this chain."""
+        lane = self.client.traffic.lane(chain_id)
+        while not lane.enter(self._owner, priority):
             problem = Problem(Reason.DEADLINE, "Other sends on this chain took up the time.")
-            yield from self._queue(RECHECK, problem)
+            yield from self._wait_in_queue(RECHECK, problem)
 
-    def leave_lane(self) -> None:
-        self.shared.traffic.leave_lanes(self._who)
+    def release_send_turn(self) -> None:
+        self.client.traffic.leave_lanes(self._owner)
 
-    def take_slot(self, priority: Priority) -> Flow[None]:
-        """Wait for room under the rate limit. The next ``exchange`` uses it."""
-        pacer, told = self.shared.traffic.pacer, False
-        self.time_for(0)
-        while not isinstance(turn := pacer.take(self._who, priority, self.now.monotonic), Slot):
-            if turn > RECHECK and not told:
-                told = True
-                yield self.say("waiting", "Waiting for room under KeeperHub's rate limit.")
+    def acquire_rate_slot(self, priority: Priority) -> Flow[None]:
+        """Wait for room under the rate limit. The next ``exchange`` uses the slot."""
+        pacer, announced = self.client.traffic.pacer, False
+        self.check_deadline()
+        while not isinstance(turn := pacer.take(self._owner, priority, self.now.monotonic), Slot):
+            if turn > RECHECK and not announced:
+                announced = True
+                yield self.notify("waiting", "Waiting for room under KeeperHub's rate limit.")
                 continue
             problem = Problem(Reason.RATE_LIMITED, "KeeperHub's rate limit left no room in time.")
-            yield from self._queue(turn, problem)
+            yield from self._wait_in_queue(turn, problem)
         self._slot = turn
 
-    def give_slot_back(self) -> None:
+    def release_rate_slot(self) -> None:
+        """Give back a slot whose request the server did not count."""
         if self._slot:
-            self.shared.traffic.pacer.give_back(self._slot)
+            self.client.traffic.pacer.give_back(self._slot)
             self._slot = None
 
-    def exchange(self, request: CallService) -> Flow[Reply | NoReply]:
-        asked = self.asked_at = self.now
-        answer: Reply | NoReply = yield request
-        pacer, now = self.shared.traffic.pacer, self.now.monotonic
+    def _wait_in_queue(self, seconds: float, if_out_of_time: Problem) -> Flow[None]:
+        """Wait for a turn. For a call in a batch, the wait does not count against the deadline."""
+        started, earlier_problem = self.now.monotonic, self.last_problem
+        self.last_problem = if_out_of_time
+        within_deadline = self.timeout(seconds)
+        yield Wait(seconds=max(seconds if self._queued else within_deadline, _MIN_WAIT))
+        if self._queued:
+            self.ends_at += self.now.monotonic - started
+        self.check_deadline()
+        self.last_problem = earlier_problem
+
+    # Requests
+
+    def request(
+        self, path: str, priority: Priority | None = None, body: bytes = b""
+    ) -> Flow[Reply | NoReply]:
+        """Make a request that moves no money. Give a ``priority`` if the route is rate limited."""
+        if priority is not None:
+            yield from self.acquire_rate_slot(priority)
+        timeout = self.timeout(self.client.policy.request_timeout)
+        method = "POST" if body else "GET"
+        command = CallService(method=method, path=path, body=body, timeout=timeout)
+        return (yield from self.exchange(command))
+
+    def exchange(self, command: CallService) -> Flow[Reply | NoReply]:
+        """Make a request, and learn the server's time and rate limit from the reply's headers."""
+        self.last_request_at = self.now
+        answer: Reply | NoReply = yield command
+        pacer, now = self.client.traffic.pacer, self.now.monotonic
         allowance = None
         if isinstance(answer, NoReply):
             if not answer.sent:
-                self.give_slot_back()
+                self.release_rate_slot()
         else:
-            date = decoding.server_time(answer)
-            if elapsed(asked, self.now) < _PROMPT and (date is not None or not self.heard_server):
-                self._heard = (self.now, date)
+            self._read_server_clock(answer)
             if is_rate_limit(answer):
-                self.give_slot_back()
+                self.release_rate_slot()
                 pacer.close(decoding.retry_after(answer) or 0, now)
             elif answer.status != 429:
                 allowance = decoding.allowance(answer)
@@ -207,14 +247,8 @@ class CallContext:
             self._slot = None
         return answer
 
-    def ask(
-        self, path: str, priority: Priority | None = None, body: bytes = b""
-    ) -> Flow[Reply | NoReply]:
-        """A request that moves no money. With a priority, it counts against the rate limit."""
-        if priority is not None:
-            yield from self.take_slot(priority)
-        timeout = self.time_for(self.shared.policy.request_timeout)
-        request = CallService(
-            method="POST" if body else "GET", path=path, body=body, timeout=timeout
-        )
-        return (yield from self.exchange(request))
+    def _read_server_clock(self, reply: Reply) -> None:
+        date = decoding.server_time(reply)
+        was_quick = elapsed(self.last_request_at, self.now) < _MAX_REPLY_TIME
+        if was_quick and (date is not None or not self.server_clock_synced):
+            self._server_clock = (self.now, date)

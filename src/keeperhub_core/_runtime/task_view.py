@@ -39,7 +39,7 @@ class TaskView:
     @property
     def is_current(self) -> bool:
         """The record is the journal's own, and nothing has been waited for since it was read."""
-        return not self._unsaved and self._looked_at == self._call.moves
+        return not self._unsaved and self._looked_at == self._call.io_count
 
     def open(
         self, spending_since: float | None = None, execution_ids: tuple[str, ...] = ()
@@ -58,7 +58,9 @@ class TaskView:
         self._unsaved += (fact,)
         if not (yield from self.save()):
             self.record = fact(self.record)
-            yield self._call.say("journal_failed", f"The journal did not record it: {self.error}")
+            yield self._call.notify(
+                "journal_failed", f"The journal did not record it: {self.error}"
+            )
 
     def save(self) -> Flow[bool]:
         if not self._unsaved:
@@ -88,13 +90,13 @@ class TaskView:
         execution_ids: tuple[str, ...],
     ) -> Flow[bool]:
         call, facts = self._call, self._unsaved
-        rest = call.end - call.now.monotonic
+        rest = call.ends_at - call.now.monotonic
         if self.error and rest <= 0:
             return False
         if patient:
-            rest = call.left
-        elif call.left > 0:  # A stuck journal must leave time to read the outcome.
-            rest = min(_BRIEF, max(rest / 2, rest - call.left))
+            rest = call.time_left
+        elif call.time_left > 0:  # A stuck journal must leave time to read the outcome.
+            rest = min(_BRIEF, max(rest / 2, rest - call.time_left))
 
         def change(stored: Stored) -> Row | None:
             assert decision
@@ -124,7 +126,7 @@ class TaskView:
             return False
         if decision:
             self._unsaved = ()
-        self.stored, self.error, self._looked_at = answer, None, call.moves
+        self.stored, self.error, self._looked_at = answer, None, call.io_count
         return True
 
 

@@ -1,7 +1,7 @@
 """A bare call, and its clock."""
 
 from keeperhub_core import Policy
-from keeperhub_core._runtime.context import CallContext, Shared
+from keeperhub_core._runtime.context import CallContext, ClientState
 from keeperhub_core._runtime.pacing import Traffic
 from keeperhub_core.machine import Instant, Verification
 
@@ -9,8 +9,8 @@ START = 1000.0
 
 
 def new_call(deadline=100.0, *, queued=False, like=None, name="call", **policy):
-    shared = Shared(Policy(**policy), (), Verification(), "key", "seed", Traffic(1))
-    call = CallContext(like.shared if like else shared, object(), name, deadline, queued)
+    shared = ClientState(Policy(**policy), (), Verification(), "key", "seed", Traffic(1))
+    call = CallContext(like.client if like else shared, object(), name, deadline, queued)
     call.begin(Instant(wall=START, monotonic=START))
     return call
 

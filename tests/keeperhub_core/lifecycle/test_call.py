@@ -24,7 +24,7 @@ def waits(call, flow, most=float("inf")):
 
 
 def hear(call, answer=None, *, takes=0.0, priority=None):
-    flow = call.ask("/api/user", priority)
+    flow = call.request("/api/user", priority)
     assert isinstance(next(flow), CallService)
     tick(call, takes)
     with pytest.raises(StopIteration):
@@ -41,7 +41,7 @@ def limited(limit, remaining, status=200):
 
 
 def turn(call):
-    pacer = call.shared.traffic.pacer
+    pacer = call.client.traffic.pacer
     answer = pacer.take(call, Priority.SIMULATE, call.now.monotonic)
     pacer.leave(call)
     if isinstance(answer, Slot):
@@ -53,32 +53,32 @@ def turn(call):
 @pytest.mark.parametrize(("deadline", "left"), [(100, 99.85), (0.5, 0.4)])
 def test_a_little_of_the_deadline_is_kept_back(deadline, left):
     call = new_call(deadline)
-    assert (call.time_for(0.01), call.time_for(1000)) == (0.01, pytest.approx(left))
+    assert (call.timeout(0.01), call.timeout(1000)) == (0.01, pytest.approx(left))
     tick(call, left - 0.0005)
     with pytest.raises(OutOfTime):
-        call.time_for(1)
+        call.timeout(1)
 
 
 def test_a_hurried_call_keeps_only_its_reserve_and_never_gains_time():
     call = new_call()
-    call.hurry()
-    assert call.end == START + 0.15
+    call.expire()
+    assert call.ends_at == START + 0.15
     tick(call, 0.1)
-    call.hurry()
-    assert call.end == START + 0.15
+    call.expire()
+    assert call.ends_at == START + 0.15
 
 
 def test_a_pause_that_was_asked_for_adds_up_to_one_backoff():
     calls = [new_call(name=f"call-{number}", backoff=2) for number in range(200)]
     for at_least, least in [(10, 10), (0.5, 2)]:
-        pauses = [sum(waits(call, call.pause(at_least))) for call in calls]
+        pauses = [sum(waits(call, call.back_off(at_least))) for call in calls]
         assert least <= min(pauses) < least + 0.1
         assert least + 1.9 < max(pauses) < least + 2
 
 
 def test_a_backoff_takes_half_of_the_time_left_at_most():
     call = new_call(1.15, backoff=8)
-    assert waits(call, call.pause()) == [pytest.approx(0.5)]
+    assert waits(call, call.back_off()) == [pytest.approx(0.5)]
 
 
 @pytest.mark.parametrize(
@@ -87,24 +87,24 @@ def test_a_backoff_takes_half_of_the_time_left_at_most():
 )
 def test_a_pause_in_vain_ends_the_call_at_once(left, backoff, at_least, pauses):
     call = new_call(backoff=backoff)
-    tick(call, call.left - left)
+    tick(call, call.time_left - left)
     if pauses:
-        assert waits(call, call.pause(at_least))
+        assert waits(call, call.back_off(at_least))
     else:
         with pytest.raises(OutOfTime):
-            next(call.pause(at_least))
+            next(call.back_off(at_least))
 
 
 def test_no_pause_is_begun_with_only_the_reserve_left():
     call = new_call(0.625)
     tick(call, 0.375)
     with pytest.raises(OutOfTime):
-        next(call.pause())
+        next(call.back_off())
 
 
 def test_a_pause_that_is_woken_early_goes_on():
     call = new_call()
-    seconds = waits(call, call.pause(3), most=1)
+    seconds = waits(call, call.back_off(3), most=1)
     assert seconds == pytest.approx([seconds[0] - number for number in range(4)])
 
 
@@ -116,35 +116,38 @@ def test_the_node_is_not_asked_with_no_time_left():
 
 def test_a_queued_call_keeps_its_time_and_its_trouble():
     holder = new_call()
-    waits(holder, holder.take_lane(1, Priority.SEND))
+    waits(holder, holder.acquire_send_turn(1, Priority.SEND))
     call = new_call(1, queued=True, like=holder)
-    call.trouble = earlier = object()
-    flow = call.take_lane(1, Priority.SEND)
+    call.last_problem = earlier = object()
+    flow = call.acquire_send_turn(1, Priority.SEND)
     assert next(flow) == Wait(seconds=5)
     tick(call, 4)
     holder.close()
-    assert (list(flow), call.left, call.trouble) == ([], pytest.approx(0.85), earlier)
+    assert (list(flow), call.time_left, call.last_problem) == ([], pytest.approx(0.85), earlier)
 
 
 @pytest.mark.parametrize("queued", [False, True])
 def test_a_call_that_runs_out_in_line_says_why(queued):
     holder = new_call()
-    waits(holder, holder.take_lane(1, Priority.SEND))
+    waits(holder, holder.acquire_send_turn(1, Priority.SEND))
     call = new_call(1, queued=queued, like=holder)
-    flow = call.take_lane(1, Priority.SEND)
+    flow = call.acquire_send_turn(1, Priority.SEND)
     assert next(flow).seconds == pytest.approx(5 if queued else 0.85)
     tick(call, 0.85)
-    call.hurry()
+    call.expire()
     with pytest.raises(OutOfTime):
         next(flow)
-    assert (call.trouble.reason, "Other sends" in call.trouble.message) == ("deadline", True)
+    assert (call.last_problem.reason, "Other sends" in call.last_problem.message) == (
+        "deadline",
+        True,
+    )
 
 
 @pytest.mark.parametrize(("closed", "told"), [(5, 0), (6, 1), (30, 1)])
 def test_a_long_wait_for_the_rate_limit_is_told_once(closed, told):
     call, steps = new_call(), []
-    call.shared.traffic.pacer.close(closed, START)
-    for command in call.take_slot(Priority.SEND):
+    call.client.traffic.pacer.close(closed, START)
+    for command in call.acquire_rate_slot(Priority.SEND):
         if isinstance(command, Wait):
             tick(call, 1)
         else:
@@ -157,7 +160,7 @@ def test_a_call_out_of_time_takes_no_slot():
     call = new_call(1)
     tick(call, 1)
     with pytest.raises(OutOfTime):
-        next(call.take_slot(Priority.SEND))
+        next(call.acquire_rate_slot(Priority.SEND))
 
 
 def with_one_slot_left():
@@ -181,18 +184,18 @@ def with_one_slot_left():
 def test_only_a_request_that_may_have_been_counted_keeps_its_slot(answer, wait):
     call = with_one_slot_left()
     hear(call, answer, priority=Priority.SEND)
-    call.give_slot_back()
+    call.release_rate_slot()
     call.close()
     assert turn(call) == pytest.approx(wait)
 
 
 def test_a_cancelled_request_keeps_its_slot_for_the_whole_window():
     call = with_one_slot_left()
-    pacer = call.shared.traffic.pacer
-    waits(call, call.take_slot(Priority.SEND))
+    pacer = call.client.traffic.pacer
+    waits(call, call.acquire_rate_slot(Priority.SEND))
     call.close()
     call.close()
-    call.give_slot_back()
+    call.release_rate_slot()
     assert turn(call) == pytest.approx(50.05)
     tick(call, 51)
     slot = pacer.take(call, Priority.SEND, call.now.monotonic)
@@ -201,9 +204,9 @@ def test_a_cancelled_request_keeps_its_slot_for_the_whole_window():
 
 def test_a_closed_call_leaves_the_line():
     call = new_call()
-    pacer = call.shared.traffic.pacer
+    pacer = call.client.traffic.pacer
     pacer.close(1, START)
-    next(call.take_slot(Priority.SETTLE))
+    next(call.acquire_rate_slot(Priority.SETTLE))
     call.close()
     tick(call, 1)
     assert turn(call) == 0
@@ -211,7 +214,7 @@ def test_a_closed_call_leaves_the_line():
 
 def test_the_servers_time_runs_on_by_the_monotonic_clock():
     call = new_call()
-    assert (call.heard_server, call.stamp().server) == (False, None)
+    assert (call.server_clock_synced, call.stamp().server) == (False, None)
     hear(call)
     tick(call, 7)
     assert call.stamp().server == SERVER + 7
@@ -226,27 +229,30 @@ def test_the_servers_time_is_forgotten_when_the_clock_jumps(jump, trusted):
     call = new_call()
     hear(call)
     tick(call, 1, wall=jump)
-    assert (call.heard_server, call.stamp().server is not None) == (trusted, trusted)
+    assert (call.server_clock_synced, call.stamp().server is not None) == (trusted, trusted)
 
 
 @pytest.mark.parametrize(("takes", "trusted"), [(9.5, True), (10, False)])
 def test_only_a_prompt_reply_tells_the_time(takes, trusted):
     call = new_call()
     hear(call, takes=takes)
-    assert call.heard_server == trusted
+    assert call.server_clock_synced == trusted
 
 
 def test_a_call_that_the_rate_limit_keeps_out_says_why():
     call = new_call(1)
-    call.shared.traffic.pacer.close(3, START)
+    call.client.traffic.pacer.close(3, START)
     with pytest.raises(OutOfTime):
-        waits(call, call.take_slot(Priority.SEND))
-    assert (call.trouble.reason, "rate limit" in call.trouble.message) == ("rate_limited", True)
+        waits(call, call.acquire_rate_slot(Priority.SEND))
+    assert (call.last_problem.reason, "rate limit" in call.last_problem.message) == (
+        "rate_limited",
+        True,
+    )
 
 
 def test_a_millisecond_is_no_time():
     call = new_call(0.00125)
     call.begin(Instant(wall=START, monotonic=0))
-    assert call.left == 0.001
+    assert call.time_left == 0.001
     with pytest.raises(OutOfTime):
-        call.time_for(1)
+        call.timeout(1)

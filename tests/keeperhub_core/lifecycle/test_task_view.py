@@ -84,7 +84,7 @@ def test_our_own_write_is_not_decoded_again():
 @pytest.mark.parametrize("moves", [0, 1, 2])
 def test_a_record_is_current_only_after_a_use_that_worked(moves):
     scheduler = Scheduler()
-    scheduler.call.moves = moves
+    scheduler.call.io_count = moves
     assert not TaskView(scheduler.call).is_current
     assert (
         scheduler.run(scheduler.book.look(), JournalError("full")),
