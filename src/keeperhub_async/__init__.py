@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._client.journal_client import JournalClient, UnreadableTask
 from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
 from ._journals.memory import MemoryJournal
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncKeeperHub",
     "Journal",
+    "JournalClient",
     "KeeperHub",
     "MemoryJournal",
     "PostgresJournal",
     "SQLiteJournal",
+    "UnreadableTask",
     "__version__",
 ]
 

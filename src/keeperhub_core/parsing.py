@@ -4,6 +4,7 @@ from ._values.addresses import parse_address
 from ._values.amounts import parse_amount
 from ._values.chains import CHAINS, find_chain, parse_chain
 from ._values.policy import check_count, check_seconds
+from ._values.quotes import check_unquoted
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
 
@@ -14,6 +15,7 @@ __all__ = [
     "as_execution_id",
     "check_count",
     "check_seconds",
+    "check_unquoted",
     "find_chain",
     "parse_address",
     "parse_amount",

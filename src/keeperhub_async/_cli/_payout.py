@@ -69,7 +69,7 @@ def payout(
     terminal, chain = invocation.terminal, parse_chain(chain_name)
     payouts = _read(file, batch, chain, token)
     with invocation.hub() as hub, contextlib.ExitStack() as stack:
-        journal_client = hub._journal_client
+        journal_client = hub.journal
         if invocation.require_chain and chain not in invocation.nodes:
             raise ConfigurationError(f"--require-chain is set, but --rpc-url lacks {chain.name}")
         if out:

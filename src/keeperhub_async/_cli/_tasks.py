@@ -62,7 +62,7 @@ def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
 def show(invocation: Invocation, task_id: str) -> Exit:
     """Show one task and its history. It needs no API key."""
     with invocation.journal_client() as journal_client:
-        task = journal_client.task(task_id)
+        task = journal_client.show(task_id)
     if task is None:
         raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(invocation)}.")
     page = invocation.terminal.out

@@ -99,11 +99,13 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None
     ) -> builtins.list[Task]:
         """The journal's tasks, in the order of their ids."""
-        return await anyio.to_thread.run_sync(self._list, state, after, limit)
+        return await anyio.to_thread.run_sync(
+            partial(self.journal.list, state, after=after, limit=limit)
+        )
 
     async def show(self, task_id: str) -> Task | None:
         """One task with its history, from the journal alone."""
-        return await anyio.to_thread.run_sync(self._journal_client.task, task_id)
+        return await anyio.to_thread.run_sync(self.journal.show, task_id)
 
     async def reconcile(self, *, deadline: float | None = None) -> builtins.list[Outcome]:
         """Read the status of every unresolved task. It never sends."""
@@ -141,7 +143,7 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
             for task in tasks:
                 await task.ended.wait()
             await self._transport.aclose()
-            await anyio.to_thread.run_sync(self._journal_client.close)
+            await anyio.to_thread.run_sync(self.journal.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -183,10 +185,10 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
             scheduler.close(machine)
 
     async def _use_journal(self, command: UseJournal) -> Stored | JournalError:
-        if not self._journal_client.journal.blocks:
+        if not self.journal.journal.blocks:
             await anyio.lowlevel.checkpoint()
-            return self._journal_client.use(command)
-        use = partial(self._journal_client.use, command)
+            return self.journal.use(command)
+        use = partial(self.journal.use, command)
         answer = await in_thread(use, command.timeout + _THREAD_GRACE)
         return answer or JournalTimeout("The journal did not answer in time.")
 
@@ -201,9 +203,10 @@ class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
     async def _settle(
         self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
     ) -> builtins.list[Outcome]:
-        task_ids = await anyio.to_thread.run_sync(self._unresolved, task_ids)
+        task_ids, unreadable = await anyio.to_thread.run_sync(self.journal.to_settle, task_ids)
         batch = Batch(CONCURRENCY, stoppable=False)
-        return [outcome async for outcome in self._each(task_ids, make, batch)]
+        outcomes = [outcome async for outcome in self._each(task_ids, make, batch)]
+        return [*outcomes, *(task.as_outcome() for task in unreadable)]
 
     async def _each(
         self,

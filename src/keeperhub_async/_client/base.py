@@ -7,10 +7,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
-from keeperhub_core import ConfigurationError, Limits, Policy, Step, Task, TaskState
+from keeperhub_core import ConfigurationError, Limits, Policy, Step
 from keeperhub_core.machine import (
     Command,
     Core,
@@ -21,10 +20,10 @@ from keeperhub_core.machine import (
     Verification,
     Wait,
 )
-from keeperhub_core.parsing import check_count
 
+from .._journals.location import JournalSetting
 from .endpoints import Endpoints
-from .journal_client import JournalClient, JournalSetting
+from .journal_client import JournalClient
 
 T = TypeVar("T")
 HttpClient = TypeVar("HttpClient")
@@ -106,7 +105,8 @@ class Client(abc.ABC, Generic[HttpClient, S]):
             raise ConfigurationError("on_step must be a plain function that takes a Step")
         self._on_step = on_step
         self._endpoints = endpoints = Endpoints(api_key, base_url, rpc_urls)
-        self._journal_client = JournalClient(journal, endpoints.base_url, namespace)
+        self.journal = JournalClient(journal, endpoints.base_url, namespace)
+        """The client's journal. Its methods block, in the async client too."""
         self._policy, self._limits = policy, limits
         self._verification = Verification(
             chain_ids=frozenset(endpoints.nodes),
@@ -151,15 +151,3 @@ class Client(abc.ABC, Generic[HttpClient, S]):
                 self._on_step(step)
             except Exception:
                 log.exception("The on_step hook raised; the call goes on.")
-
-    def _list(self, state: TaskState | None, after: str, limit: int | None) -> list[Task]:
-        if limit is not None:
-            check_count("limit", limit)
-        return list(islice(self._journal_client.tasks(state, after), limit))
-
-    def _unresolved(self, task_ids: Iterable[str] | None) -> list[str]:
-        if isinstance(task_ids, str):
-            return [task_ids]
-        if task_ids is not None:
-            return list(task_ids)
-        return [task.task_id for task in self._journal_client.tasks("unresolved")]

@@ -9,7 +9,7 @@ import attrs
 
 from keeperhub_core import ConfigurationError, InvalidTransfer
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core.parsing import check_unquoted, parse_chain
 
 from .._transports import HttpRequest, is_loopback
 from .._version import __version__
@@ -22,7 +22,14 @@ _JSON = (("Content-Type", "application/json"),)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
+def _variable(name: str) -> str:
+    value = os.environ.get(name, "").strip()
+    check_unquoted(name, value)
+    return value
+
+
 def _split(url: object, name: str) -> SplitResult:
+    check_unquoted(name, url)
     try:
         if isinstance(url, str) and url.isascii() and url.strip().isprintable():
             parts = urlsplit(url.strip())
@@ -38,7 +45,7 @@ def _split(url: object, name: str) -> SplitResult:
 def parse_base_url(base_url: str | None) -> str:
     """One spelling per service, since the journal is kept under it."""
     if base_url is None:
-        base_url = os.environ.get("KEEPERHUB_BASE_URL", "").strip() or DEFAULT_BASE_URL
+        base_url = _variable("KEEPERHUB_BASE_URL") or DEFAULT_BASE_URL
     parts = _split(base_url, "base_url")
     host = (parts.hostname or "").rstrip(".")
     if "@" in parts.netloc or parts.query or parts.fragment:
@@ -53,7 +60,7 @@ def parse_base_url(base_url: str | None) -> str:
 def _parse_api_key(api_key: str | None) -> str:
     if api_key is None:
         names = ("KEEPERHUB_API_KEY", "KH_API_KEY")
-        api_key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+        api_key = next(filter(None, map(_variable, names)), "")
     if not isinstance(api_key, str) or not (api_key := api_key.strip()):
         raise ConfigurationError("There is no API key: set KEEPERHUB_API_KEY, or pass api_key.")
     if not (api_key.isascii() and api_key.isprintable()) or any(c in api_key for c in " '\""):

@@ -1,71 +1,218 @@
-"""One service's tasks in one journal."""
+"""Reads and maintains a journal, without an API key and without contacting KeeperHub."""
 
+import builtins
+import contextlib
+import json
+import logging
 import os
-import sys
-from collections.abc import Iterator
-from typing import TypeAlias, get_args
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, Self, get_args
 
-from keeperhub_core import ConfigurationError, JournalError, Task, TaskState
+import attrs
+
+from keeperhub_core import ConfigurationError, JournalError, Task, TaskState, Unknown
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.machine import Stored, UseJournal, read_task
-from keeperhub_core.parsing import parse_task_id
+from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 
-from .._journals.base import Journal
-from .._journals.memory import MemoryJournal
+from .._journals.base import Entry, Journal
+from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal
 from .._journals.sqlite import SQLiteJournal
-
-JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
+from .endpoints import parse_base_url
 
 TIMEOUT = 30.0
-_PAGE = 500
+_PAGE_SIZE = 500
+
+log = logging.getLogger("keeperhub")
 
 
-def _default_path() -> str:
-    if sys.platform == "win32":
-        folder = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        folder = "~/Library/Application Support"
-    else:
-        folder = os.environ.get("XDG_STATE_HOME", "")
-        folder = folder if os.path.isabs(folder) else "~/.local/state"
-    return os.path.join(folder, "keeperhub-sdk", "journal.db")
+@attrs.frozen(kw_only=True)
+class UnreadableTask:
+    """A task whose document is corrupt, or was written by a newer release.
+
+    Nothing is sent for it until it can be read again, and it still counts against budgets.
+    """
+
+    task_id: str | None
+    """It is None only if a custom journal's document is too damaged to show the id."""
+    state: str | None
+    """The state in the journal's index, if the journal reports one."""
+    problem: str
+
+    def __str__(self) -> str:
+        name = "A task" if self.task_id is None else f"Task {quote_value(self.task_id)}"
+        return f"{name} cannot be read, so nothing is sent for it. {self.problem}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON types."""
+        return attrs.asdict(self)
+
+    def as_outcome(self) -> Unknown:
+        """Return the outcome that ``reconcile`` and ``resume`` give for this task."""
+        return Unknown(
+            task_id=self.task_id,
+            reason="journal_unavailable",
+            next_step="review",
+            message=str(self),
+        )
 
 
-def _open(setting: str | os.PathLike[str] | None) -> Journal:
-    if setting is None:
-        setting = os.environ.get("KEEPERHUB_JOURNAL", "").strip() or _default_path()
-    if isinstance(setting, os.PathLike):
-        return SQLiteJournal(setting)
-    if not isinstance(setting, str) or not setting.strip() or "\0" in setting:
-        raise ConfigurationError("journal must be a path, a postgresql:// URL or a Journal")
-    if setting == ":memory:":
-        return MemoryJournal()
-    if setting.startswith(("postgresql://", "postgres://")):
-        from .._journals.postgres.journal import PostgresJournal
-
-        return PostgresJournal(setting)
-    path = setting.removeprefix("sqlite:///")
-    if "://" in path or not path:  # Not shown: it may hold a password.
-        raise ConfigurationError("a journal's URL must start with postgresql:// or sqlite:///")
-    return SQLiteJournal(path)
+def _log_unreadable(task: UnreadableTask) -> None:
+    log.warning("%s", task)
 
 
 class JournalClient:
-    """Every method blocks."""
+    """The tasks that one journal holds for one service and namespace.
 
-    def __init__(self, journal: JournalSetting, base_url: str, namespace: str | None) -> None:
+    It needs no API key. Every method blocks, and raises ``JournalError`` if the journal cannot be
+    used. Use it as a context manager, or call ``close``.
+
+    Args:
+        journal: A file's path, a ``postgresql://`` URL, ``":memory:"`` or a ``Journal``. The
+            default is ``KEEPERHUB_JOURNAL``, or else a file in the user's state folder.
+        base_url: The service that the tasks were paid through. The default is
+            ``KEEPERHUB_BASE_URL``, or else KeeperHub itself.
+        namespace: The namespace that the paying client was given, if any.
+
+    Raises:
+        ConfigurationError: If a setting cannot be used.
+    """
+
+    def __init__(
+        self,
+        journal: JournalSetting = None,
+        base_url: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
         if namespace is not None and not (isinstance(namespace, str) and namespace.isprintable()):
             raise ConfigurationError(
                 f"namespace must be printable text, not {quote_value(namespace)}"
             )
-        self._owned = not isinstance(journal, Journal)
-        self.journal = journal if isinstance(journal, Journal) else _open(journal)
-        # Never the API key: rotating one must forget nothing.
-        self.scope = f"{base_url} {(namespace or '').strip()}".strip()
+        check_unquoted(
+            "namespace",
+            namespace,
+            "Tasks paid so far are stored under the quoted name. Move them as "
+            "docs/reference/journal.md describes, and only then remove the quotes.",
+        )
+        self.base_url = parse_base_url(base_url)
+        self.namespace = (namespace or "").strip() or None
+        # The API key is not part of the scope, so that rotating a key forgets nothing.
+        self.scope = f"{self.base_url} {self.namespace or ''}".strip()
+
+        from_environment = os.environ.get(VARIABLE, "").strip() if journal is None else ""
+        self._is_from_environment = bool(from_environment)
+        self._owns_journal = not isinstance(journal, Journal)
+        if not isinstance(journal, Journal):
+            with self._naming_variable():
+                journal = open_journal(
+                    (from_environment or default_path()) if journal is None else journal
+                )
+        self.journal = journal
+
+    def __repr__(self) -> str:
+        return f"<JournalClient for {self.name}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def name(self) -> str:
+        """The journal's path, its URL without credentials, or ``":memory:"``. Safe to print."""
+        return self.journal.location
+
+    @property
+    def path(self) -> str | None:
+        """The journal's absolute path if it is a SQLite file, and otherwise None."""
+        return self.journal.path if isinstance(self.journal, SQLiteJournal) else None
+
+    def show(self, task_id: str) -> Task | None:
+        """Return one task with its history, or None if the journal has no such task.
+
+        Raises ``JournalError`` if the task's document cannot be read.
+        """
+        document = self._document(task_id)
+        return None if document is None else read_task(document)
+
+    def list(
+        self,
+        state: TaskState | None = None,
+        *,
+        after: str = "",
+        limit: int | None = None,
+        on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
+    ) -> builtins.list[Task]:
+        """Return at most ``limit`` tasks. The other arguments are those of ``tasks``."""
+        if limit is not None:
+            check_count("limit", limit)
+        return list(islice(self.tasks(state, after, on_unreadable=on_unreadable), limit))
+
+    def tasks(
+        self,
+        state: TaskState | None = None,
+        after: str = "",
+        *,
+        on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
+    ) -> Iterator[Task]:
+        """Yield tasks in the order of their ids, reading one page at a time.
+
+        Args:
+            state: Yield only the tasks in this state.
+            after: Start after this task id.
+            on_unreadable: Called for each task that cannot be read, in place of yielding it. The
+                default logs a warning.
+        """
+        if state not in (None, *get_args(TaskState)):
+            raise ConfigurationError(
+                f"state is one of {get_args(TaskState)}, not {quote_value(state)}"
+            )
+        # A journal that gives only documents has no id for an unreadable one. The next page then
+        # starts at the last known id, and leaves out the entries that were already reported.
+        reported = 0
+        while entries := self._entries(state, after, _PAGE_SIZE + reported)[reported:]:
+            for entry in entries:
+                task = _read(entry)
+                known_id = entry.task_id or (task.task_id if isinstance(task, Task) else None)
+                after, reported = (known_id, 0) if known_id else (after, reported + 1)
+                if isinstance(task, Task):
+                    yield task
+                else:
+                    on_unreadable(task)
+
+    def to_settle(
+        self, task_ids: Iterable[str] | None = None
+    ) -> tuple[builtins.list[str], builtins.list[UnreadableTask]]:
+        """Split these tasks, or all unresolved ones, into ids to work on and unreadable tasks."""
+        unreadable: builtins.list[UnreadableTask] = []
+        if task_ids is None:
+            tasks = self.tasks("unresolved", on_unreadable=unreadable.append)
+            return [task.task_id for task in tasks], unreadable
+        readable = []
+        for task_id in [task_ids] if isinstance(task_ids, str) else task_ids:
+            document = self._document(task_id)
+            task = None if document is None else _read(Entry(task_id=task_id, document=document))
+            if isinstance(task, UnreadableTask):
+                unreadable.append(task)
+            else:
+                readable.append(task_id)
+        return readable, unreadable
+
+    def pin(self, name: str, value: str | None = None) -> str | None:
+        """Store ``value`` under ``name`` unless one is stored already, and return the stored one.
+
+        With no ``value``, it only reads, and returns None if nothing is stored.
+        """
+        with self._naming_variable():
+            return self.journal.pin(self.scope, name, value, timeout=TIMEOUT)
 
     def use(self, command: UseJournal) -> Stored | JournalError:
+        """Answer a ``UseJournal`` command for a driver. An error is returned, not raised."""
         try:
-            return self.journal.use(self.scope, command)
+            with self._naming_variable():
+                return self.journal.use(self.scope, command)
         except JournalError as error:
             return error
         except Exception as error:  # After a send, even a journal's bug must not hide the outcome.
@@ -73,26 +220,38 @@ class JournalClient:
             failure.__cause__ = error
             return failure
 
-    def task(self, task_id: str) -> Task | None:
-        command = UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)
-        document = self.journal.use(self.scope, command).document
-        return None if document is None else read_task(document)
-
-    def tasks(self, state: TaskState | None = None, after: str = "") -> Iterator[Task]:
-        if state not in (None, *get_args(TaskState)):
-            raise ConfigurationError(
-                f"state is one of {get_args(TaskState)}, not {quote_value(state)}"
-            )
-        while page := self.journal.page(
-            self.scope, state=state, after=after, limit=_PAGE, timeout=TIMEOUT
-        ):
-            for task in map(read_task, page):
-                after = task.task_id
-                yield task
-
-    def pin(self, name: str, value: str | None = None) -> str | None:
-        return self.journal.pin(self.scope, name, value, timeout=TIMEOUT)
-
     def close(self) -> None:
-        if self._owned:
+        """Close the journal, unless the caller passed in the object. Later calls reopen it."""
+        if self._owns_journal:
             self.journal.close()
+
+    def _document(self, task_id: str) -> str | None:
+        command = UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)
+        with self._naming_variable():
+            return self.journal.use(self.scope, command).document
+
+    def _entries(self, state: TaskState | None, after: str, limit: int) -> builtins.list[Entry]:
+        with self._naming_variable():
+            return self.journal.entries(
+                self.scope, state=state, after=after, limit=limit, timeout=TIMEOUT
+            )
+
+    @contextlib.contextmanager
+    def _naming_variable(self) -> Iterator[None]:
+        """Make errors name the environment variable, if that is what chose the journal."""
+        try:
+            yield
+        except (ConfigurationError, JournalError) as error:
+            if self._is_from_environment:
+                error.args = (f"{error} The journal is set by {VARIABLE}.",)
+            raise
+
+
+def _read(entry: Entry) -> Task | UnreadableTask:
+    try:
+        return read_task(entry.document)
+    except JournalError as error:
+        task_id = entry.task_id
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            task_id = task_id or str(json.loads(entry.document)["transfer"]["task_id"])
+        return UnreadableTask(task_id=task_id, state=entry.state, problem=str(error))

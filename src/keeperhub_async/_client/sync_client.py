@@ -96,20 +96,17 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None
     ) -> builtins.list[Task]:
         """The journal's tasks, in the order of their ids."""
-        return self._list(state, after, limit)
+        return self.journal.list(state, after=after, limit=limit)
 
     def show(self, task_id: str) -> Task | None:
         """One task with its history, from the journal alone."""
-        return self._journal_client.task(task_id)
+        return self.journal.show(task_id)
 
     def reconcile(self, *, deadline: float | None = None) -> builtins.list[Outcome]:
         """Read the status of every unresolved task. It never sends."""
-        outcomes = self._each(
-            self._unresolved(None),
-            lambda core, task_id: core.status(task_id=task_id, deadline=deadline, queued=True),
-            Batch(CONCURRENCY, stoppable=False),
+        return self._settle(
+            None, lambda core, task_id: core.status(task_id=task_id, deadline=deadline, queued=True)
         )
-        return list(outcomes)
 
     def resume(
         self, task_ids: Iterable[str] | None = None, *, deadline: float | None = None
@@ -118,9 +115,7 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
 
         An open send is repeated, so this can pay. A task that failed is not tried again.
         """
-        make = partial(Core.resume, deadline=deadline, queued=True)
-        batch = Batch(CONCURRENCY, stoppable=False)
-        return list(self._each(self._unresolved(task_ids), make, batch))
+        return self._settle(task_ids, partial(Core.resume, deadline=deadline, queued=True))
 
     def resolve(
         self,
@@ -145,7 +140,7 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
         for machine in tuple(self._in_batches):  # Of a batch that was left part-way.
             self._scheduler.stop(machine)
         self._transport.close()
-        self._journal_client.close()
+        self.journal.close()
 
     def __enter__(self) -> Self:
         return self
@@ -173,7 +168,7 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
                     case Notify():
                         self._notify(command.step)
                     case UseJournal():
-                        event = self._journal_client.use(command)
+                        event = self.journal.use(command)
                     case CallService() | CallNode():
                         event = self._exchange(command)
                     case Wait():
@@ -192,6 +187,13 @@ class KeeperHub(Client["httpx.Client", threading.Event]):
             write_within=command.write_within if isinstance(command, CallService) else None,
         )
         return self._endpoints.without_key(answer)
+
+    def _settle(
+        self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
+    ) -> builtins.list[Outcome]:
+        task_ids, unreadable = self.journal.to_settle(task_ids)
+        outcomes = self._each(task_ids, make, Batch(CONCURRENCY, stoppable=False))
+        return [*outcomes, *(task.as_outcome() for task in unreadable)]
 
     def _each(
         self, items: Iterable[T], make: Callable[[Core, T], Machine[Outcome]], batch: Batch

@@ -1,34 +1,71 @@
-"""What every journal does."""
+"""The interface that every journal implements."""
 
 import abc
 from typing import ClassVar
 
+import attrs
+
+from keeperhub_core import JournalError
 from keeperhub_core.machine import Stored, UseJournal
+
+
+@attrs.frozen(kw_only=True)
+class Entry:
+    """A task's document, with the id and state that the journal stores beside it, if any."""
+
+    document: str
+    task_id: str | None = None
+    state: str | None = None
 
 
 class Journal(abc.ABC):
     """A store of tasks, which several clients and threads may share.
 
-    A ``scope`` keeps one service's and one namespace's tasks from another's. Each method answers
-    within its time-out, and raises only ``JournalError``, or what a ``change`` raised.
+    A subclass must implement ``use``, ``page`` and ``pin``. The other methods are optional.
+
+    Each method takes a ``scope``, which separates the tasks of one service and namespace from all
+    others. Each returns within its time-out, and raises only ``JournalError`` or the exception
+    that a command's ``change`` raised.
     """
 
     blocks: ClassVar[bool] = True
-    """Whether the async client must call it from a thread."""
+    """Whether the async client must call the journal from a worker thread."""
+
+    @property
+    def location(self) -> str:
+        """Where the journal is, in a form that is safe to print."""
+        return type(self).__name__
 
     @abc.abstractmethod
     def use(self, scope: str, command: UseJournal) -> Stored:
-        """Obey the command as one transaction, which is durable once this returns."""
+        """Run the command as one transaction, which is durable when this method returns."""
 
     @abc.abstractmethod
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
     ) -> list[str]:
-        """The documents of the tasks whose ids follow ``after``, in the order of their ids."""
+        """Return the documents of up to ``limit`` tasks whose ids follow ``after``, in id order.
+
+        If ``state`` is given, only the tasks in that state are returned.
+        """
 
     @abc.abstractmethod
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
-        """The first value ever given for this name. A ``value`` of None only reads."""
+        """Return the first value ever given for this name. A ``value`` of None only reads."""
+
+    def entries(
+        self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
+    ) -> list[Entry]:
+        """Return what ``page`` does, with ids and states, so an unreadable task can be named."""
+        documents = self.page(scope, state=state, after=after, limit=limit, timeout=timeout)
+        return [Entry(document=document, state=state) for document in documents]
+
+    def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
+        """Store the document that ``Stored.pause`` returns from now on. None ends the pause.
+
+        A transaction that read the earlier value must not commit after this method returns.
+        """
+        raise JournalError(f"The journal {self.location} cannot store a pause.")
 
     def close(self) -> None:  # noqa: B027
-        """Let go of files and connections. Using the journal again takes them up again."""
+        """Release files and connections. The journal reopens them if it is used again."""

@@ -22,6 +22,10 @@ class MemoryJournal(Journal, Guarded):
         self._pins: dict[tuple[str, str], str] = {}
         super().__init__()
 
+    @property
+    def location(self) -> str:
+        return ":memory:"
+
     @contextlib.contextmanager
     def _alone(self, timeout: float) -> Iterator[None]:
         if not self._lock.acquire(timeout=max(timeout, 0)):
@@ -45,6 +49,10 @@ class MemoryJournal(Journal, Guarded):
                 if row.summary.task_id > after and state in (None, row.summary.state)
             )
             return list(islice(documents, limit))
+
+    def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
+        with self._alone(timeout):
+            self._stores[scope].pause = document
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
         with self._alone(timeout):

@@ -14,7 +14,7 @@ from keeperhub_core import JournalError
 from keeperhub_core.formatting import format_amount, quote_value
 from keeperhub_core.machine import Row, Stored, Summary, UseJournal
 
-from .base import Journal
+from .base import Entry, Journal
 
 T = TypeVar("T")
 Query = Callable[[str, Sequence[object]], list[Any]]
@@ -99,15 +99,22 @@ class SQLJournal(Journal):
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
     ) -> list[str]:
+        entries = self.entries(scope, state=state, after=after, limit=limit, timeout=timeout)
+        return [entry.document for entry in entries]
+
+    def entries(
+        self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
+    ) -> list[Entry]:
         # Few tasks are unpaid, so the index of states finds them best. The paid are most of the
         # table, and `|| ''` keeps the planner on the order of ids instead of sorting them all.
         test = {None: "", "paid": "AND state || '' = ?"}.get(state, "AND state = ?")
         sql = (
-            f"SELECT document FROM keeperhub_tasks WHERE scope = ? {test} AND task_id > ? "
-            "ORDER BY task_id LIMIT ?"
+            "SELECT task_id, state, document FROM keeperhub_tasks "
+            f"WHERE scope = ? {test} AND task_id > ? ORDER BY task_id LIMIT ?"
         )
         values = (scope, *([state] if state else []), after, limit)
-        return [row[0] for row in self._run(lambda query: query(sql, values), None, timeout)]
+        rows = self._run(lambda query: query(sql, values), None, timeout)
+        return [Entry(task_id=id, state=state, document=document) for id, state, document in rows]
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
         def work(query: Query) -> str | None:

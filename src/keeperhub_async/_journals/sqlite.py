@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from keeperhub_core import ConfigurationError, JournalError, JournalTimeout
+from keeperhub_core.parsing import check_unquoted
 
 from .forks import Guarded
 from .sql import TABLES, VERSION, Query, SQLJournal, Writing, check_version
@@ -38,6 +39,16 @@ _DATABASE = re.compile(
 _opening = threading.Lock()
 
 
+def advice_for_quoted_path(path: str | os.PathLike[str]) -> str:
+    """Say how to correct a quoted setting that has so far selected the file at ``path``."""
+    each = "" if os.path.isabs(os.path.expanduser(path)) else " (one for each working directory)"
+    return (
+        f"So far it has meant the file {os.path.abspath(os.path.expanduser(path))}{each}. If that "
+        "file exists, it records what was paid: stop its programs and move it, with its -wal "
+        "file, to the intended path before you remove the quotes."
+    )
+
+
 class SQLiteJournal(SQLJournal, Guarded):
     """A file on a local disk, readable by its owner only. It is opened on first use."""
 
@@ -47,6 +58,7 @@ class SQLiteJournal(SQLJournal, Guarded):
                 "the journal's path looks like a database; give that as text, in the form "
                 "postgresql://user:password@host:5432/database"
             )
+        check_unquoted("journal", os.fspath(path), advice_for_quoted_path(path))
         self.path = os.path.abspath(os.path.expanduser(path))
         self._connection: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
@@ -54,6 +66,10 @@ class SQLiteJournal(SQLJournal, Guarded):
 
     def __repr__(self) -> str:
         return f"SQLiteJournal({self.path!r})"
+
+    @property
+    def location(self) -> str:
+        return self.path
 
     def close(self) -> None:
         with self._lock:

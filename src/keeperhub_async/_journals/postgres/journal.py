@@ -68,6 +68,10 @@ class PostgresJournal(SQLJournal):
     def __repr__(self) -> str:
         return f"<PostgresJournal at {self._name}>"
 
+    @property
+    def location(self) -> str:
+        return self._name
+
     def close(self) -> None:
         self._pool.close()
 

@@ -1,0 +1,48 @@
+"""Turns the ``journal`` setting, or the environment, into a journal."""
+
+import os
+import sys
+from typing import TypeAlias
+
+from keeperhub_core import ConfigurationError
+from keeperhub_core.parsing import check_unquoted
+
+from .base import Journal
+from .memory import MemoryJournal
+from .sqlite import SQLiteJournal, advice_for_quoted_path
+
+JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
+
+VARIABLE = "KEEPERHUB_JOURNAL"
+_DEFAULT_FILE = os.path.join("keeperhub-sdk", "journal.db")
+
+
+def default_path() -> str:
+    """Return the path of the journal in this platform's folder for application state."""
+    if sys.platform == "win32":
+        return os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", _DEFAULT_FILE)
+    if sys.platform == "darwin":
+        return os.path.join("~/Library/Application Support", _DEFAULT_FILE)
+    folder = os.environ.get("XDG_STATE_HOME", "")
+    path, fallback = (os.path.join(each, _DEFAULT_FILE) for each in (folder, "~/.local/state"))
+    check_unquoted("XDG_STATE_HOME", folder, advice_for_quoted_path(fallback))
+    return path if os.path.isabs(folder) else fallback
+
+
+def open_journal(setting: str | os.PathLike[str]) -> Journal:
+    """Return the journal for a path, a URL or ``":memory:"``, without connecting to it."""
+    if isinstance(setting, os.PathLike):
+        return SQLiteJournal(setting)
+    if not isinstance(setting, str) or not setting.strip() or "\0" in setting:
+        raise ConfigurationError("journal must be a path, a postgresql:// URL or a Journal.")
+    if setting == ":memory:":
+        return MemoryJournal()
+    if setting.startswith(("postgresql://", "postgres://")):
+        from .postgres.journal import PostgresJournal
+
+        return PostgresJournal(setting)
+    path = setting.removeprefix("sqlite:///")
+    if "://" in path or not path:  # The errors do not show the URL, which may hold a password.
+        check_unquoted("journal", path)
+        raise ConfigurationError("A journal's URL must start with postgresql:// or sqlite:///.")
+    return SQLiteJournal(path)
