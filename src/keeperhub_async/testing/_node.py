@@ -4,8 +4,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from keeperhub_core.testing._chains import NATIVE, NETWORKS
-from keeperhub_core.testing._ledger import (
+from keeperhub_core.testing import (
+    NATIVE,
+    NETWORKS,
     Asset,
     Failure,
     LedgerDown,
@@ -97,10 +98,12 @@ class NodeLedger:
             gas = int(self._rpc("eth_estimateGas", call, "latest"), 16)
         except Refused as refusal:
             return Trial(revert=str(refusal))
+        if order.asset.address == NATIVE:
+            return Trial(gas, None if returned == "0x" else returned)
         return Trial(gas, None if returned == "0x" else int(returned, 16) != 0)
 
-    def broadcast(self, order: Order, *, failure: Failure | None, late: bool) -> str:
-        """The node decides when to mine, so ``late`` means only that the service looks late."""
+    def broadcast(self, order: Order, *, failure: Failure | None, delay: float) -> str:
+        """The node decides when to mine, so ``delay`` means only that the service looks late."""
         sender, (to, value, data) = order.wallet, _inner_call(order)
         if self._safe:
             if failure == "safe_inner_failure":

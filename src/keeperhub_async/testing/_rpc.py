@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from Crypto.Hash import keccak
 
-from keeperhub_core.testing._ledger import LedgerDown
+from keeperhub_core.testing import LedgerDown
 
 
 class Refused(LedgerDown):

@@ -5,9 +5,7 @@ import time
 from decimal import Decimal
 from typing import Self, TypedDict, Unpack
 
-from keeperhub_core.testing import Fault, Payment, Request, Service
-from keeperhub_core.testing._faults import Kind
-from keeperhub_core.testing._service import Amount
+from keeperhub_core.testing import Amount, Fault, Kind, Payment, Request, Service
 
 from ._live import LiveService
 from ._node import NodeLedger
@@ -74,7 +72,7 @@ class Sandbox:
             options.setdefault("sponsored", relay is not None)
         elif relay or safe:
             raise ValueError("relay and safe are contracts on a node: give node_url too")
-        service = Service(now=time.time(), _ledger=node, **options)
+        service = Service(now=time.time(), ledger=node, **options)
         self.api_key = service.api_key
         """The key that it accepts."""
         self.wallet = service.wallet
@@ -147,11 +145,34 @@ class Sandbox:
             service.clear_faults()
 
     def add_key(
-        self, key: str | None = None, *, wallet: str | None = None, read_only: bool = False
+        self,
+        key: str | None = None,
+        *,
+        wallet: str | None = None,
+        read_only: bool = False,
+        has_creator: bool = True,
     ) -> str:
         """Accept one more API key, and return it. Another ``wallet`` is another organisation."""
         with self._live.current() as service:
-            return service.add_key(key, wallet=wallet, read_only=read_only)
+            return service.add_key(key, wallet=wallet, read_only=read_only, has_creator=has_creator)
+
+    def add_safe(self, chain: int | str, address: str | None = None, *, active: bool = True) -> str:
+        """Give the organisation an empty Safe on a chain, and return its address.
+
+        An ``active`` Safe pays for every send on its chain, while dry runs still try the wallet.
+        """
+        with self._live.current() as service:
+            return service.add_safe(chain, address, active=active)
+
+    def add_recipient(self, chain: int | str, address: str, *, returns: bytes) -> None:
+        """Make ``address`` a contract that accepts the native coin and returns these bytes."""
+        with self._live.current() as service:
+            service.add_recipient(chain, address, returns=returns)
+
+    def fail_balance_reads(self, chain: int | str, token: str) -> None:
+        """Make the balances route fail to read a token, or with ``"native"`` the whole chain."""
+        with self._live.current() as service:
+            service.fail_balance_reads(chain, token)
 
     def add_token(
         self,
@@ -162,11 +183,20 @@ class Sandbox:
         decimals: int = 18,
         balance: Amount = 1000,
         returns: bool | None = True,
+        stablecoin: bool = False,
+        listed: bool = True,
     ) -> None:
         """Put a token on a chain, and some in the wallet; see ``Service.add_token``."""
         with self._live.current() as service:
             service.add_token(
-                chain, address, symbol=symbol, decimals=decimals, balance=balance, returns=returns
+                chain,
+                address,
+                symbol=symbol,
+                decimals=decimals,
+                balance=balance,
+                returns=returns,
+                stablecoin=stablecoin,
+                listed=listed,
             )
 
     def balance(self, chain: int | str, token: str, *, wallet: str | None = None) -> Decimal:

@@ -4,9 +4,29 @@ It shares no code with the client, so that the two cannot agree on a mistake. To
 over HTTP, use ``keeperhub_async.testing.Sandbox``.
 """
 
-from ._faults import Fault
+from ._chains import NATIVE, NETWORKS
+from ._faults import Fault, Kind
 from ._http import Delivery, Request
-from ._ledger import Payment
-from ._service import Service
+from ._ledger import Asset, Failure, Ledger, LedgerDown, Mined, Order, Payment, Trial
+from ._service import Amount, Service
+from ._state import Execution
 
-__all__ = ["Delivery", "Fault", "Payment", "Request", "Service"]
+__all__ = [
+    "NATIVE",
+    "NETWORKS",
+    "Amount",
+    "Asset",
+    "Delivery",
+    "Execution",
+    "Failure",
+    "Fault",
+    "Kind",
+    "Ledger",
+    "LedgerDown",
+    "Mined",
+    "Order",
+    "Payment",
+    "Request",
+    "Service",
+    "Trial",
+]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from . import _refusals as refusals
 from ._chains import NATIVE, SOLANA, find_network
-from ._formats import checksummed, is_address, to_text, to_units
+from ._formats import checksummed, is_address, to_fixed, to_units
 from ._http import Answer
 from ._ledger import Asset, LedgerDown, Order, Trial
 from ._state import World
@@ -16,6 +16,8 @@ class Obstacle(NamedTuple):
     kind: str
     reason: str
     facts: dict[str, str] | None = None
+    send_reason: str | None = None
+    """What a send says, where that differs from what a dry run says."""
 
 
 def chain_of(body: dict[str, Any]) -> object:
@@ -54,19 +56,22 @@ def _prepare(world: World, wallet: str, body: dict[str, Any]) -> tuple[Order, Tr
     asset: Asset | None = Asset(NATIVE, network.symbol, 18)
     if "tokenAddress" in body:
         if not is_address(body["tokenAddress"]):
-            return Obstacle("validation", "Invalid token address")
+            return Obstacle("validation", f"Invalid token address: {body['tokenAddress']}")
         asset = world.ledger.token(network.id, body["tokenAddress"].lower())
     if asset is None:
         return Obstacle("validation", "There is no ERC-20 token at that address")
     units = to_units(body["amount"], asset.decimals)
+    listed = world.listed_tokens(network).get(asset.address)
+    stablecoin = listed is not None and listed.stablecoin
     if units is None:
-        return Obstacle("validation", f"Invalid amount for {asset.decimals} decimals")
+        text = f"Invalid {asset.symbol} amount: {body['amount']}" if stablecoin else None
+        return Obstacle("validation", f"Invalid amount for {asset.decimals} decimals", None, text)
     cap = world.stablecoin_cap
-    if cap is not None and asset.address == network.usdc and units * 10**12 > cap:
+    if cap is not None and stablecoin and units * 10**18 > cap * 10**asset.decimals:
         return Obstacle(
             "validation",
-            f"Stablecoin transfer of {body['amount']} {asset.symbol} exceeds the "
-            f"{to_text(cap, 18)} USD per-transaction limit",
+            f"Stablecoin transfer of {to_fixed(units, asset.decimals, 2)} {asset.symbol} "
+            f"exceeds the {to_fixed(cap, 18, 2)} USD per-transaction limit",
         )
     order = Order(network.id, wallet, asset, body["recipientAddress"].lower(), units)
     trial = world.ledger.try_out(order)
@@ -80,11 +85,11 @@ def _explain(world: World, order: Order, revert: str) -> Obstacle:
         return Obstacle("revert", f"Simulation reverted: {revert}")
     if asset.address != NATIVE:
         reason = "Error(ERC20: transfer amount exceeds balance)"
-        return Obstacle("revert", reason, {"code": "insufficient_token_balance"})
+        shortfall = refusals.token_shortfall(asset, have, order.units)
+        return Obstacle("revert", reason, {"code": "insufficient_token_balance"}, shortfall)
     return Obstacle(
         "validation",
-        f"Insufficient {asset.symbol} balance. "
-        f"Have: {to_text(have, 18)}, Need: {to_text(order.units, 18)}.",
+        refusals.gas_shortfall(asset.symbol, have, order.units, order.wallet),
         {
             "code": "insufficient_balance",
             "balanceWei": str(have),

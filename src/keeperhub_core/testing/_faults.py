@@ -63,6 +63,9 @@ class Fault(enum.StrEnum):
     CONFLICT_WITH_ID = enum.auto()
     """The same, but answered after the twin has ended: with its id, if it completed."""
 
+    RUNS_MISCOUNTED = enum.auto()
+    """The list of runs has a ``total`` that counts one run more than its rows."""
+
     # The next execution that really starts. These combine with the faults above.
     REVERT = enum.auto()
     """Mined and reverted. Not paid; the key is released."""
@@ -94,11 +97,36 @@ class Fault(enum.StrEnum):
     """Paid. A 502; running for ever; the key's lock lapses after 10 minutes."""
     CRASH_BEFORE_KEY_STORED = enum.auto()
     """Paid and completed. A 502; the key's lock lapses after 10 minutes."""
+    GAS_SHORTFALL = enum.auto()
+    """Not paid: the wallet has no gas. It fails as not broadcast, and the key is released."""
+    FALLBACK_GAS_SHORTFALL = enum.auto()
+    """Paid by the gas sponsor, yet reported exactly as ``GAS_SHORTFALL`` is."""
+    FALLBACK_TOKEN_SHORTFALL = enum.auto()
+    """Paid by the gas sponsor, yet reported as not broadcast for lack of the token."""
+    FALLBACK_LANDS_LATE = enum.auto()
+    """Reported as ``GAS_SHORTFALL`` is, and paid by the gas sponsor five minutes later."""
+    SAFE_INNER_FAILURE_BUT_PAID = enum.auto()
+    """Paid, yet reported as ``SAFE_INNER_FAILURE`` is, because the recipient emitted that log."""
+    LANDS_AFTER_A_DAY = enum.auto()
+    """Unconfirmed with a hash for 26 hours, and then paid and completed."""
+    UNCONFIRMED_NO_ECHO = enum.auto()
+    """Like ``UNCONFIRMED``, but the completed status does not say what was paid, or to whom."""
+    BILLING_REFUSED = enum.auto()
+    """Not paid: pay-as-you-go billing answers 403, and leaves a failed execution behind."""
+
+    @property
+    def affects_execution(self) -> bool:
+        """Whether the fault happens to an execution, rather than to one HTTP request."""
+        return self in _OF_EXECUTIONS
 
 
 _ALL = list(Fault)
 _OF_EXECUTIONS = frozenset(_ALL[_ALL.index(Fault.REVERT) :])
-_USUAL_KIND: dict[Fault, Kind] = {Fault.SIMULATOR_DOWN: "simulate", Fault.NOT_FOUND: "status"}
+_USUAL_KIND: dict[Fault, Kind] = {
+    Fault.SIMULATOR_DOWN: "simulate",
+    Fault.NOT_FOUND: "status",
+    Fault.RUNS_MISCOUNTED: "runs",
+}
 
 
 class Faults:

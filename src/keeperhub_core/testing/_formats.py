@@ -42,6 +42,17 @@ def to_text(units: int, decimals: int) -> str:
     return f"{whole}.{fraction:0{decimals}}".rstrip("0").rstrip(".")
 
 
+def to_fixed(units: int, decimals: int, places: int) -> str:
+    """Format an amount with exactly ``places`` decimal places."""
+    return f"{Decimal(to_text(units, decimals)):.{places}f}"
+
+
+def to_ethers_text(units: int, decimals: int) -> str:
+    """Format an amount as the ethers library does, with at least one decimal place."""
+    text = to_text(units, decimals)
+    return text if "." in text else f"{text}.0"
+
+
 def setting_to_units(amount: str | int | Decimal, decimals: int) -> int:
     units = to_units(amount if isinstance(amount, str) else f"{Decimal(amount):f}", decimals)
     if units is None:

@@ -10,7 +10,6 @@ from ._clock import Clock
 from ._formats import made_up, to_text
 
 Failure = Literal["reverted", "safe_inner_failure"]
-_LATE = 60
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +34,9 @@ class Asset(NamedTuple):
     decimals: int
     returns: bool | None = None
     """What its ``transfer`` returns; a token that returns False moves nothing."""
+    stablecoin: bool = False
+    listed: bool = True
+    """Whether the service lists it among its supported tokens."""
 
 
 class Order(NamedTuple):
@@ -65,7 +67,7 @@ class Trial(NamedTuple):
     """What a transfer would do."""
 
     gas: int = 0
-    returned: bool | None = None
+    returned: bool | str | None = None
     revert: str | None = None
 
 
@@ -93,7 +95,7 @@ class Ledger(Protocol):
 
     def try_out(self, order: Order) -> Trial: ...
 
-    def broadcast(self, order: Order, *, failure: Failure | None, late: bool) -> str:
+    def broadcast(self, order: Order, *, failure: Failure | None, delay: float) -> str:
         """Send the transaction, made to fail if so asked, and give its hash."""
 
     def receipt(self, tx_hash: str) -> Mined | None: ...
@@ -106,6 +108,7 @@ class MemoryLedger:
         self.payments: list[Payment] = []
         self.wallets: set[str] = set()
         self.tokens: dict[tuple[int, str], Asset] = {}
+        self.recipients: dict[tuple[int, str], str] = {}
         self._clock = clock
         self._balances: dict[tuple[int, str, str], int] = {}
         self._receipts: dict[str, Mined] = {}
@@ -130,17 +133,19 @@ class MemoryLedger:
             order.chain_id, order.asset, order.wallet
         ):
             return Trial(revert="transfer amount exceeds balance")
+        if order.asset.address == NATIVE:
+            return Trial(_gas(order), self.recipients.get((order.chain_id, order.recipient)))
         return Trial(_gas(order), order.asset.returns)
 
-    def broadcast(self, order: Order, *, failure: Failure | None, late: bool) -> str:
+    def broadcast(self, order: Order, *, failure: Failure | None, delay: float) -> str:
         tx_hash = "0x" + made_up("transaction", order.execution_id)
         moves = failure is None and order.asset.returns is not False
         if moves:
             # Transactions are mined in nonce order, so no later one can spend this money.
             self._add(order, order.wallet, -order.units)
         mined = Mined(failure != "reverted", 1_000_000 + len(self._receipts), _gas(order))
-        if late:
-            self._clock.at(self._clock.now + _LATE, self._mine, order, tx_hash, mined, moves)
+        if delay:
+            self._clock.at(self._clock.now + delay, self._mine, order, tx_hash, mined, moves)
         else:
             self._mine(order, tx_hash, mined, moves)
         return tx_hash

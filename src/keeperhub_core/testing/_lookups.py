@@ -1,14 +1,14 @@
 """The routes that only read."""
 
+import math
 from bisect import bisect_left
 from typing import Any
-from urllib.parse import parse_qsl
 
 from ._chains import NATIVE, NETWORKS, SOLANA, Network
-from ._formats import iso_time, milliseconds, parse_milliseconds, to_text
+from ._formats import iso_time, milliseconds, parse_milliseconds, to_fixed
 from ._http import Answer
 from ._ledger import Asset, LedgerDown
-from ._state import DAY, Execution, Organisation, World
+from ._state import DAY, ApiKey, Execution, Organisation, World
 
 _GAS_PRICE = 6_000_000
 _RANGES = {"1h": 3600, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
@@ -19,7 +19,7 @@ _UNCAPPED = 2**256 - 1
 
 def status(world: World, row: Execution) -> Answer:
     hint = world.poll_interval if row.completed_at is None else 0
-    price = 1 if world.sponsored else _GAS_PRICE  # A sponsored send reports units as wei.
+    price = 1 if row.sponsored else _GAS_PRICE  # A sponsored send reports units as wei.
     body = {
         "executionId": row.id,
         "status": row.status,
@@ -27,7 +27,7 @@ def status(world: World, row: Execution) -> Answer:
         "network": row.network_text,
         "transactionHash": row.hash,
         "transactionLink": row.link,
-        "sponsored": world.sponsored,
+        "sponsored": row.sponsored,
         "receipts": [_receipt(row)] if row.receipt_status else [],
         "result": row.result,
         "error": row.error,
@@ -59,12 +59,11 @@ def _receipt(row: Execution) -> dict[str, Any]:
     return receipt
 
 
-def runs(world: World, org: Organisation, query_text: str) -> Answer:
-    query = dict(parse_qsl(query_text))
+def runs(world: World, org: Organisation, query: dict[str, str], miscounted: bool) -> Answer:
     try:
         rows = _matching(world.clock.now, org.runs, query)
         size = min(max(int(query.get("limit", 50)), 1), 100)
-        number = max(int(query.get("page", 1)), 1)
+        number = min(max(int(query.get("page", 1)), 1), 200)
         end = len(rows) - (number - 1) * size
         if "cursor" in query:
             # The cursor is a time, so it skips the rest of the runs of that millisecond.
@@ -73,9 +72,10 @@ def runs(world: World, org: Organisation, query_text: str) -> Answer:
         return Answer(400, {"error": "Invalid query"})
     shown = [_run(row) for row in reversed(rows[max(end - size, 0) : max(end, 0)])]
     cursor = shown[-1]["startedAt"] if end > size else None
+    total = len(rows) + miscounted
     return Answer(
         200,
-        {"runs": shown, "nextCursor": cursor, "total": len(rows), "page": number, "pageSize": size},
+        {"runs": shown, "nextCursor": cursor, "total": total, "page": number, "pageSize": size},
     )
 
 
@@ -113,7 +113,7 @@ def _run(row: Execution) -> dict[str, Any]:
     }
 
 
-def chains() -> Answer:
+def chains(world: World) -> Answer:
     listed = [
         {
             "id": network.slug,
@@ -130,51 +130,104 @@ def chains() -> Answer:
     return Answer(200, listed)
 
 
-def supported_tokens() -> Answer:
-    usdc = {"symbol": "USDC", "decimals": 6, "isStablecoin": True}
+def supported_tokens(world: World) -> Answer:
     listed = [
-        {"chainId": n.id, "tokenAddress": n.usdc, **usdc} for n in NETWORKS.values() if n.usdc
+        {"chainId": network.id, **_token(asset), "isStablecoin": asset.stablecoin}
+        for network in NETWORKS.values()
+        for asset in world.listed_tokens(network).values()
     ]
     return Answer(200, {"tokens": listed})
 
 
-def user(org: Organisation) -> Answer:
+def _token(asset: Asset) -> dict[str, Any]:
+    return {"tokenAddress": asset.address, "symbol": asset.symbol, "decimals": asset.decimals}
+
+
+def user(key: ApiKey) -> Answer:
+    if not key.has_creator:
+        return Answer(400, {"error": "API key has no associated user"})
     person = {"id": "sandbox", "name": "Sandbox", "email": "sandbox@example.com", "image": None}
-    account = {"isAnonymous": False, "providerId": "credential", "walletAddress": org.wallet}
-    return Answer(200, {**person, **account})
+    account = {"isAnonymous": False, "providerId": "credential"}
+    return Answer(200, {**person, **account, "walletAddress": key.organisation.wallet})
 
 
-def keys(world: World, org: Organisation) -> Answer:
-    """Clients call this only to learn whether their key is good."""
-    return Answer(200, [])
+def safes(world: World, org: Organisation, query: dict[str, str]) -> Answer:
+    listed = [
+        {
+            "id": safe.id,
+            "chainId": chain_id,
+            "safeAddress": safe.address,
+            "status": "deployed",
+            "isSigningActive": safe.active,
+        }
+        for chain_id, safe in org.safes.items()
+    ]
+    return Answer(200, {"safes": listed})
 
 
-def spend_cap(world: World, org: Organisation) -> Answer:
+def keys(world: World, org: Organisation, query: dict[str, str]) -> Answer:
+    try:
+        size = min(max(int(query.get("limit", 50)), 1), 200)
+        page = max(int(query.get("page", 1)), 1)
+    except ValueError:
+        size, page = 50, 1
+    items = [
+        {
+            "id": f"key-{number}",
+            "name": f"Key {number}",
+            "keyPrefix": key.prefix,
+            "scope": "mcp:read" if key.read_only else None,
+            "createdByName": "Sandbox" if key.has_creator else None,
+            "createdByEmail": "sandbox@example.com" if key.has_creator else None,
+        }
+        for number, key in enumerate(org.keys, 1)
+    ]
+    pages = math.ceil(len(items) / size)
+    meta = {"total": len(items), "page": page, "pageSize": size, "totalPages": pages}
+    return Answer(200, {"items": items[(page - 1) * size :][:size], "meta": meta, "_links": {}})
+
+
+def spend_cap(world: World, org: Organisation, query: dict[str, str]) -> Answer:
     cap = _UNCAPPED if world.daily_cap is None else world.daily_cap
     used = org.wei_by_day.get(int(world.clock.now // DAY), 0)
     return Answer(200, {"effectiveDailyCapWei": str(cap), "dailyUsedWei": str(used)})
 
 
-def balances(world: World, org: Organisation) -> Answer:
-    listed = [_holdings(world, n, org.wallet) for n in NETWORKS.values() if n.id not in SOLANA]
-    return Answer(200, {"walletAddress": org.wallet, "balances": listed})
+def balances(world: World, org: Organisation, query: dict[str, str]) -> Answer:
+    holder, networks = org.wallet, [n for n in NETWORKS.values() if n.id not in SOLANA]
+    if "safeId" in query:
+        chain_id = next((c for c, safe in org.safes.items() if safe.id == query["safeId"]), None)
+        if chain_id is None:
+            return Answer(404, {"error": "Safe not found"})
+        holder, networks = org.safes[chain_id].address, [NETWORKS[chain_id]]
+    listed = [_holdings(world, network, holder) for network in networks]
+    return Answer(200, {"walletAddress": holder, "balances": listed})
 
 
-def _holdings(world: World, network: Network, wallet: str) -> dict[str, Any]:
+def _holdings(world: World, network: Network, holder: str) -> dict[str, Any]:
     holdings: dict[str, Any] = {"chainId": network.id, "tokens": [], "supportedTokens": []}
-    try:
-        wei = world.ledger.balance(network.id, Asset(NATIVE, network.symbol, 18), wallet)
-        if network.usdc and (usdc := world.ledger.token(network.id, network.usdc)):
-            units = world.ledger.balance(network.id, usdc, wallet)
+    coin = _read_balance(world, network, Asset(NATIVE, network.symbol, 18), holder)
+    if coin is None:
+        holdings["error"] = f"Could not read balances on chain {network.id}"
+    else:
+        for asset in world.listed_tokens(network).values():
+            # A token that could not be read has no error, only a zero without decimal places.
+            text, raw = _read_balance(world, network, asset, holder) or ("0", "0")
             holdings["supportedTokens"].append(
-                {
-                    "tokenAddress": usdc.address,
-                    "symbol": usdc.symbol,
-                    "decimals": usdc.decimals,
-                    "balance": to_text(units, usdc.decimals),
-                    "balanceRaw": str(units),
-                }
+                {**_token(asset), "balance": text, "balanceRaw": raw}
             )
-    except LedgerDown as error:
-        wei, holdings["error"] = 0, str(error)
-    return {**holdings, "nativeBalance": to_text(wei, 18), "nativeBalanceRaw": str(wei)}
+    text, raw = coin or ("0", "0")
+    return {**holdings, "nativeBalance": text, "nativeBalanceRaw": raw}
+
+
+def _read_balance(
+    world: World, network: Network, asset: Asset, holder: str
+) -> tuple[str, str] | None:
+    """Return a balance as rounded text and in base units, or None if it cannot be read."""
+    if (network.id, asset.address) in world.unreadable:
+        return None
+    try:
+        units = world.ledger.balance(network.id, asset, holder)
+    except (LedgerDown, ValueError):
+        return None
+    return to_fixed(units, asset.decimals, 6), str(units)

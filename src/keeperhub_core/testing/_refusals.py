@@ -2,7 +2,9 @@
 
 import math
 
+from ._formats import to_ethers_text, to_text
 from ._http import Answer, page
+from ._ledger import Asset
 
 UNAUTHORIZED = Answer(401, {"error": "Unauthorized"})
 READ_ONLY = Answer(
@@ -15,6 +17,9 @@ READ_ONLY = Answer(
 )
 BLOCKED = page(403, "Attention Required! | Cloudflare")
 DAILY_CAP = Answer(403, {"error": "Daily spending cap exceeded"})
+BILLING_TEXT = (
+    "Daily pay-as-you-go spend limit reached. Raise your daily limit or wait until tomorrow."
+)
 NO_EXECUTION = Answer(404, {"error": "Execution not found"})
 NO_WALLET = Answer(422, {"error": "No wallet is configured", "code": "WALLET_NOT_CONFIGURED"})
 PLAN_LIMIT = Answer(429, {"error": "Monthly execution limit exceeded"})
@@ -39,6 +44,21 @@ IN_PROGRESS = Answer(
         "retryable": True,
     },
 )
+
+
+def gas_shortfall(symbol: str, have: int, need: int, holder: str) -> str:
+    return (
+        f"Insufficient {symbol} balance. Have: {to_ethers_text(have, 18)}, "
+        f"Need: {to_ethers_text(need, 18)}. Fund {holder} with at least "
+        f"{to_ethers_text(need - have, 18)} {symbol} on this chain and retry."
+    )
+
+
+def token_shortfall(asset: Asset, have: int, need: int) -> str:
+    return (
+        f"Insufficient {asset.symbol} balance. Have: {to_ethers_text(have, asset.decimals)}, "
+        f"Need: {to_text(need, asset.decimals)}"
+    )
 
 
 def conflict(execution_id: str | None) -> Answer:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from typing import Any
+from urllib.parse import parse_qsl
 
 from . import _lookups as lookups
 from . import _refusals as refusals
@@ -20,6 +21,7 @@ _PUBLIC = {"GET /api/chains": lookups.chains, "GET /api/supported-tokens": looku
 _ACCOUNT = {
     "GET /api/analytics/spend-cap": lookups.spend_cap,
     "GET /api/user/wallet/balances": lookups.balances,
+    "GET /api/user/safe": lookups.safes,
     "GET /api/keys": lookups.keys,
 }
 _REFUSALS: dict[Fault | None, Answer] = {
@@ -87,10 +89,11 @@ class Routes:
         request, world = exchange.request, self._world
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         key = self.keys.get(secret) if scheme == "Bearer" else None
-        path, _, query = request.target.partition("?")
+        path, _, query_text = request.target.partition("?")
+        query = dict(parse_qsl(query_text))
         route = f"{request.method} {path}"
         if route in _PUBLIC:
-            return _PUBLIC[route]()
+            return _PUBLIC[route](world)
         if request.kind == "other" and route not in _ACCOUNT:
             return refusals.no_route(request.method, path)
         if key is None:
@@ -101,11 +104,12 @@ class Routes:
             case "status":
                 return self._status(exchange, key, path)
             case "runs":
-                return lookups.runs(world, key.organisation, query)
+                miscounted = request.fault is Fault.RUNS_MISCOUNTED
+                return lookups.runs(world, key.organisation, query, miscounted)
             case "user":
-                return lookups.user(key.organisation)
+                return lookups.user(key)
             case "other":
-                return _ACCOUNT[route](world, key.organisation)
+                return _ACCOUNT[route](world, key.organisation, query)
 
     def _transfer(
         self, exchange: Exchange, key: ApiKey, fields: dict[str, Any] | None

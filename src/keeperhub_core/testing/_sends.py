@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from . import _refusals as refusals
-from ._chains import NATIVE, find_network
+from ._chains import NATIVE, NETWORKS, find_network
 from ._dry_run import Obstacle, chain_of, prepare
 from ._faults import Fault
 from ._formats import made_up, to_units
@@ -29,7 +29,21 @@ _FAILURES: dict[Fault | None, Failure] = {
     Fault.UNCONFIRMED_THEN_REVERT: "reverted",
     Fault.SAFE_INNER_FAILURE: "safe_inner_failure",
 }
-_MINED_LATE = {Fault.UNCONFIRMED, Fault.UNCONFIRMED_THEN_REVERT, Fault.UNCONFIRMED_NO_HASH}
+_MINED_LATE: dict[Fault | None, float] = {
+    Fault.UNCONFIRMED: 60,
+    Fault.UNCONFIRMED_THEN_REVERT: 60,
+    Fault.UNCONFIRMED_NO_HASH: 60,
+    Fault.UNCONFIRMED_NO_ECHO: 60,
+    Fault.FALLBACK_LANDS_LATE: 300,
+    Fault.LANDS_AFTER_A_DAY: DAY + 7200,
+}
+_FALLBACKS = {
+    Fault.FALLBACK_GAS_SHORTFALL,
+    Fault.FALLBACK_TOKEN_SHORTFALL,
+    Fault.FALLBACK_LANDS_LATE,
+}
+_INNER_FAILURES = {Fault.SAFE_INNER_FAILURE, Fault.SAFE_INNER_FAILURE_BUT_PAID}
+_LEAST_FEE = 231 * 10**9
 _CONFLICTS = {Fault.CONFLICT, Fault.CONFLICT_WITH_ID}
 
 
@@ -118,6 +132,7 @@ class Handler:
             network=network,
             network_text=network.slug if network and world.legacy else str(chain_of(body)),
             created_at=world.clock.now,
+            sponsored=world.sponsored and org.payer(network) == org.wallet,
         )
 
     def in_flight(self) -> bool:
@@ -140,16 +155,31 @@ class Handler:
             world.clock.at(end, self._die, refusals.SERVER_ERROR)
         else:
             self._fault = world.faults.take("execution")
+            if self._fault is Fault.BILLING_REFUSED:
+                self._refuse_billing()
+                return
             takes = _SLOW if self._fault is Fault.SLOW else world.send_time
             end = org.nonce_free_at[chain] = turn + takes
             world.clock.at(turn + takes / 2, self._broadcast)
             world.clock.at(end, self._finish)
         self._exchange.promise(end)
 
+    def _refuse_billing(self) -> None:
+        self._fail(refusals.BILLING_TEXT)
+        self._row.result = None
+        self._org.claims.pop(self._key or "", None)
+        self._end(Answer(403, {"error": refusals.BILLING_TEXT}))
+
+    def _shortfall(self, order: Order) -> str:
+        if self._fault is Fault.FALLBACK_TOKEN_SHORTFALL and order.asset.address != NATIVE:
+            return refusals.token_shortfall(order.asset, 0, order.units)
+        symbol = NETWORKS[order.chain_id].symbol
+        return refusals.gas_shortfall(symbol, 0, self._wei + _LEAST_FEE, order.wallet)
+
     def _prepare(self) -> None:
-        found = prepare(self._world, self._org.wallet, self._body)
+        found = prepare(self._world, self._org.payer(self._row.network), self._body)
         if isinstance(found, Obstacle):
-            self._obstacle = found.reason
+            self._obstacle = found.send_reason or found.reason
         else:
             self._obstacle = None
             self.order = found[0]._replace(execution_id=self._row.id, key=self._key)
@@ -159,16 +189,20 @@ class Handler:
         if self._world.clock.now > self._row.created_at or self._org.live_handlers > 1:
             self._prepare()  # A send ahead in the queue may have emptied the wallet.
         if fault is Fault.NOT_BROADCAST:
-            self._obstacle = "The RPC endpoint refused the gas estimate"
+            self._obstacle = "Failed to get wallet address: the database did not answer"
         if self.order is None or self._obstacle or fault is Fault.CRASH_BEFORE_BROADCAST:
             return
-        self._attempted = True
+        if fault is Fault.GAS_SHORTFALL or fault in _FALLBACKS:
+            self._obstacle, self._row.sponsored = self._shortfall(self.order), False
+        if fault is Fault.GAS_SHORTFALL:
+            return
+        self._attempted = fault not in _FALLBACKS
         if fault is Fault.DROPPED:
             self.tx_hash = "0x" + made_up("dropped", self._row.id)
             return
         try:
             self.tx_hash = self._world.ledger.broadcast(
-                self.order, failure=_FAILURES.get(fault), late=fault in _MINED_LATE
+                self.order, failure=_FAILURES.get(fault), delay=_MINED_LATE.get(fault, 0)
             )
         except LedgerDown as error:
             self._obstacle = str(error)
@@ -220,6 +254,8 @@ class Handler:
         row, fault, clock = self._row, self._fault, self._world.clock
         if self.tx_hash is None or fault is Fault.FAILED_NO_HASH_BUT_LANDED:
             self._fail(self._obstacle or "The relayer did not answer in time")
+        elif fault in _FALLBACKS:
+            self._fail(self._obstacle or "")
         elif fault is Fault.UNCONFIRMED_NO_HASH:
             row.status = "unconfirmed"
             clock.at(clock.now + _RECONCILE_EVERY, self._forget_if_settled)
@@ -239,7 +275,8 @@ class Handler:
     def _look_later(self) -> None:
         self._row.status, self._row.receipt_status = "unconfirmed", "not_found"
         # No look in between could find a dropped transaction.
-        wait = DAY if self._fault is Fault.DROPPED else _RECONCILE_EVERY
+        delay = DAY if self._fault is Fault.DROPPED else _MINED_LATE.get(self._fault, 0)
+        wait = max(delay, _RECONCILE_EVERY)
         self._world.clock.at(self._world.clock.now + wait, self._reconcile)
 
     def _reconcile(self) -> None:
@@ -251,8 +288,9 @@ class Handler:
                 self._look_later()
                 return
             self._fail("The transaction was not mined within 24 hours")
-        elif self._fault is Fault.SAFE_INNER_FAILURE or not row.mined.ok:
-            row.receipt_status = _FAILURES.get(self._fault, "reverted")
+        elif self._fault in _INNER_FAILURES or not row.mined.ok:
+            inner = self._fault in _INNER_FAILURES
+            row.receipt_status = "safe_inner_failure" if inner else "reverted"
             self._fail("The transaction failed on chain")
         else:
             self._complete()
@@ -264,7 +302,9 @@ class Handler:
         row.status, row.completed_at = "completed", self._world.clock.now
         row.receipt_status = None if self._fault is Fault.NO_RECEIPTS else "success"
         row.result = {"success": True, "transactionHash": row.hash, "transactionLink": row.link}
-        if asset.address != NATIVE:
+        if self._fault is Fault.UNCONFIRMED_NO_ECHO:
+            row.result = {"broadcastAttempted": True}
+        elif asset.address != NATIVE:
             row.result["amount"] = self._body["amount"]
             row.result["recipient"] = self._body["recipientAddress"]
             row.result["symbol"] = asset.symbol

@@ -7,11 +7,11 @@ from decimal import Decimal
 from ._chains import NATIVE, Network, find_network
 from ._clock import Clock
 from ._faults import Fault, Faults, Kind
-from ._formats import is_address, setting_to_units, to_text
+from ._formats import is_address, made_up, setting_to_units, to_text
 from ._http import Delivery, Exchange, Request
-from ._ledger import Asset, Ledger, MemoryLedger, Payment
+from ._ledger import Asset, Ledger, MemoryLedger, Mined, Payment
 from ._routes import Routes, classify
-from ._state import ApiKey, Organisation, World
+from ._state import ApiKey, Execution, Organisation, Safe, World
 
 Amount = str | int | Decimal
 
@@ -53,13 +53,13 @@ class Service:
         stablecoin_cap: Amount | None = 100,
         legacy: bool = False,
         sponsored: bool = False,
-        _ledger: Ledger | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self._clock = Clock(now)
         self._memory = MemoryLedger(self._clock)
         self._world = World(
             clock=self._clock,
-            ledger=_ledger or self._memory,
+            ledger=ledger or self._memory,
             faults=Faults(),
             send_time=_duration(send_time),
             poll_interval=_duration(poll_interval),
@@ -69,6 +69,7 @@ class Service:
             legacy=legacy,
             sponsored=sponsored,
             id_seed=now,
+            tokens=self._memory.tokens,
         )
         self._routes = Routes(self._world, _duration(retry_after))
         self._organisations: dict[str, Organisation] = {}
@@ -101,6 +102,15 @@ class Service:
         reconciler gives it up.
         """
         return self._routes.sends.in_flight()
+
+    @property
+    def executions(self) -> list[Execution]:
+        """The service's own records of ``wallet``'s executions, oldest first. They may be wrong."""
+        return list(self._organisations[self.wallet].runs)
+
+    def receipt(self, tx_hash: str) -> Mined | None:
+        """Return a transaction's receipt as the chain has it, or None if it is not mined."""
+        return self._world.ledger.receipt(tx_hash)
 
     def receive(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes = b""
@@ -142,9 +152,15 @@ class Service:
     def clear_faults(self) -> None:
         """Drop the faults still waiting. What earlier ones did stays done."""
         self._world.faults.clear()
+        self._world.unreadable.clear()
 
     def add_key(
-        self, key: str | None = None, *, wallet: str | None = None, read_only: bool = False
+        self,
+        key: str | None = None,
+        *,
+        wallet: str | None = None,
+        read_only: bool = False,
+        has_creator: bool = True,
     ) -> str:
         """Accept one more API key, and return it.
 
@@ -153,9 +169,29 @@ class Service:
         wallet = _address(wallet or self.wallet)
         self._memory.wallets.add(wallet)
         organisation = self._organisations.setdefault(wallet, Organisation(wallet))
-        key = key or f"kh_sandbox_{len(self._routes.keys) + 1}"
-        self._routes.keys[key] = ApiKey(organisation, read_only)
+        key = key or f"kh_{len(self._routes.keys) + 1:05}_sandbox"
+        self._routes.keys[key] = ApiKey(organisation, key[:8], read_only, has_creator)
+        organisation.keys.append(self._routes.keys[key])
         return key
+
+    def add_safe(self, chain: int | str, address: str | None = None, *, active: bool = True) -> str:
+        """Give the organisation an empty Safe on a chain, and return its address.
+
+        An ``active`` Safe pays for every send on its chain, while dry runs still try the wallet.
+        """
+        chain_id = _network(chain).id
+        address = _address(address or "0x" + made_up("safe", chain_id)[:40])
+        self._organisations[self.wallet].safes[chain_id] = Safe(f"safe-{chain_id}", address, active)
+        return address
+
+    def add_recipient(self, chain: int | str, address: str, *, returns: bytes) -> None:
+        """Make ``address`` a contract that accepts the native coin and returns these bytes."""
+        self._memory.recipients[_network(chain).id, _address(address)] = "0x" + returns.hex()
+
+    def fail_balance_reads(self, chain: int | str, token: str) -> None:
+        """Make the balances route fail to read a token, or with ``"native"`` the whole chain."""
+        chain_id, asset = self._asset(chain, token)
+        self._world.unreadable.add((chain_id, asset.address))
 
     def add_token(
         self,
@@ -166,6 +202,8 @@ class Service:
         decimals: int = 18,
         balance: Amount = 1000,
         returns: bool | None = True,
+        stablecoin: bool = False,
+        listed: bool = True,
     ) -> None:
         """Put a token on a chain, and ``balance`` of it in the wallet.
 
@@ -174,7 +212,7 @@ class Service:
         """
         if self._world.ledger is not self._memory:
             raise ValueError("a node's tokens are the contracts deployed on it")
-        asset = Asset(_address(address), symbol, decimals, returns)
+        asset = Asset(_address(address), symbol, decimals, returns, stablecoin, listed)
         self._memory.tokens[_network(chain).id, asset.address] = asset
         self.set_balance(chain, address, balance)
 

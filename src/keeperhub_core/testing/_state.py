@@ -9,7 +9,7 @@ import attrs
 from ._chains import Network
 from ._clock import Clock
 from ._faults import Faults
-from ._ledger import Ledger, Mined
+from ._ledger import Asset, Ledger, Mined
 
 DAY = 86_400
 MAX_OPEN_EXECUTIONS = 100
@@ -30,6 +30,7 @@ class Execution:
     mined: Mined | None = None
     result: dict[str, Any] | None = None
     error: str | None = None
+    sponsored: bool = False
 
     @property
     def link(self) -> str | None:
@@ -51,9 +52,18 @@ class Claim:
         return answer["executionId"] if answer and answer["status"] == "completed" else None
 
 
+@attrs.frozen
+class Safe:
+    id: str
+    address: str
+    active: bool
+
+
 @attrs.define
 class Organisation:
     wallet: str
+    safes: dict[int, Safe] = attrs.field(factory=dict)
+    keys: list["ApiKey"] = attrs.field(factory=list)
     claims: dict[str, Claim] = attrs.field(factory=dict)
     executions: dict[str, Execution] = attrs.field(factory=dict)
     runs: list[Execution] = attrs.field(factory=list)
@@ -62,11 +72,18 @@ class Organisation:
     nonce_free_at: dict[str, float] = attrs.field(factory=dict)
     wei_by_day: dict[int, int] = attrs.field(factory=dict)
 
+    def payer(self, network: Network | None) -> str:
+        """Return the account that money leaves: the chain's active Safe, or else the wallet."""
+        safe = self.safes.get(network.id) if network else None
+        return safe.address if safe and safe.active else self.wallet
+
 
 @attrs.define
 class ApiKey:
     organisation: Organisation
+    prefix: str
     read_only: bool = False
+    has_creator: bool = True
     recent: deque[float] = attrs.field(factory=deque)
     """When the requests that count against its rate limit arrived."""
 
@@ -88,3 +105,13 @@ class World:
     sponsored: bool
     id_seed: float
     executions_started: int = 0
+    tokens: dict[tuple[int, str], Asset] = attrs.field(factory=dict)
+    """The tokens that a test added, by chain id and address."""
+    unreadable: set[tuple[int, str]] = attrs.field(factory=set)
+    """The chain ids and tokens whose balances the service fails to read."""
+
+    def listed_tokens(self, network: Network) -> dict[str, Asset]:
+        """Return the chain's supported tokens by address."""
+        usdc = [Asset(network.usdc, "USDC", 6, True, stablecoin=True)] if network.usdc else []
+        added = [asset for (chain_id, _), asset in self.tokens.items() if chain_id == network.id]
+        return {asset.address: asset for asset in (*usdc, *added) if asset.listed}

@@ -29,6 +29,7 @@ REQUESTS = {
     Fault.IN_PROGRESS: ((409, b"idempotency_in_progress"), 1),
     Fault.CONFLICT: ((409, b'"originalExecutionId": null'), 1),
     Fault.CONFLICT_WITH_ID: ((409, b'"originalExecutionId": "'), 1),
+    Fault.BILLING_REFUSED: ((403, b"pay-as-you-go"), 0),
 }
 # The status at first; then, ten minutes on: the status, its receipt, whether it has a hash,
 # the payments made, and whether the same key executes again.
@@ -47,6 +48,13 @@ EXECUTIONS = {
     Fault.CRASH_BEFORE_BROADCAST: ("running", "running", None, False, 0, True),
     Fault.CRASH_AFTER_BROADCAST: ("running", "running", None, False, 1, True),
     Fault.CRASH_BEFORE_KEY_STORED: ("completed", "completed", "success", True, 1, True),
+    Fault.GAS_SHORTFALL: ("failed", "failed", None, False, 0, True),
+    Fault.FALLBACK_GAS_SHORTFALL: ("failed", "failed", None, False, 1, True),
+    Fault.FALLBACK_TOKEN_SHORTFALL: ("failed", "failed", None, False, 1, True),
+    Fault.FALLBACK_LANDS_LATE: ("failed", "failed", None, False, 1, True),
+    Fault.SAFE_INNER_FAILURE_BUT_PAID: ("failed", "failed", "safe_inner_failure", True, 1, True),
+    Fault.LANDS_AFTER_A_DAY: ("unconfirmed", "unconfirmed", "not_found", True, 0, False),
+    Fault.UNCONFIRMED_NO_ECHO: ("unconfirmed", "completed", "success", True, 1, False),
 }
 
 
@@ -62,7 +70,8 @@ def client(sandbox):
 
 
 def test_no_fault_is_left_out():
-    assert {*REQUESTS, *EXECUTIONS, Fault.HANG, Fault.DRIP, Fault.SLOW} == set(Fault)
+    tested_alone = {Fault.HANG, Fault.DRIP, Fault.SLOW, Fault.RUNS_MISCOUNTED}
+    assert {*REQUESTS, *EXECUTIONS, *tested_alone} == set(Fault)
 
 
 @pytest.mark.parametrize("fault", REQUESTS)
@@ -91,7 +100,7 @@ def test_execution_faults(sandbox, client, fault):
     sandbox.inject(fault)
     assert client.send().status == (502 if "CRASH" in fault.name else 202)
     assert client.latest()["status"] == first
-    assert bool(sandbox.in_flight) == (first == "unconfirmed")
+    assert bool(sandbox.in_flight) == (first == "unconfirmed" or fault is Fault.FALLBACK_LANDS_LATE)
     sandbox.advance(600)
     status = client.latest()
     assert (status["status"], bool(status["transactionHash"])) == (later, has_hash)
@@ -99,8 +108,10 @@ def test_execution_faults(sandbox, client, fault):
     receipts = [(r["receiptStatus"], r["verified"]) for r in status["receipts"]]
     assert receipts == ([(receipt, receipt == "success")] if receipt else [])
     if later == "failed":
-        assert status["result"]["broadcastAttempted"] == (fault is not Fault.NOT_BROADCAST)
-    assert (len(sandbox.payments), bool(sandbox.in_flight)) == (paid, fault is Fault.DROPPED)
+        attempted = has_hash or fault is Fault.FAILED_NO_HASH_BUT_LANDED
+        assert status["result"]["broadcastAttempted"] == attempted
+    pending = fault in (Fault.DROPPED, Fault.LANDS_AFTER_A_DAY)
+    assert (len(sandbox.payments), bool(sandbox.in_flight)) == (paid, pending)
     again = client.send().json
     assert again["status"] == ("completed" if executes_again else first)
     assert len(sandbox.payments) == paid + executes_again

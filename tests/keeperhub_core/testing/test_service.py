@@ -233,7 +233,10 @@ def test_look_ups(service, client):
     assert USDC in [t["tokenAddress"] for t in anyone.get("/api/supported-tokens").json["tokens"]]
     balances = client.get("/api/user/wallet/balances").json["balances"]
     [base] = [entry for entry in balances if entry["chainId"] == 84532]
-    assert (base["nativeBalance"], base["supportedTokens"][0]["balance"]) == ("10", "1000")
+    assert (base["nativeBalance"], base["supportedTokens"][0]["balance"]) == (
+        "10.000000",
+        "1000.000000",
+    )
 
 
 def test_an_older_server():
