@@ -1,6 +1,6 @@
 """Write values the way the SDK's own messages write them."""
 
 from ._values.amounts import format_amount
-from ._values.text import counted, quote_value
+from ._values.text import counted, quote_value, spreadsheet_cell
 
-__all__ = ["counted", "format_amount", "quote_value"]
+__all__ = ["counted", "format_amount", "quote_value", "spreadsheet_cell"]
