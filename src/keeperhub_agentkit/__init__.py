@@ -1,10 +1,11 @@
-"""KeeperHub's payment tools, their framework-neutral registry, and AgentKit providers of both."""
+"""Payment tools for agents, a registry for your own tools, and Coinbase AgentKit providers."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
-from ._errors import MissingExtra as _MissingExtra
+from ._errors import needs_extra as _needs_extra
 
 __all__ = [
     "InvalidToolArguments",
@@ -21,38 +22,41 @@ __all__ = [
     "tool_action_provider",
 ]
 
-# Loaded on first use, with the extra that each needs: AgentKit takes seconds to import.
+# Each name's module and extra. They load on first use, because AgentKit takes seconds to import.
 _LAZY = {
-    "Tool": ("._tool", "tools"),
-    "ToolContext": ("._registry", "tools"),
-    "build_tools": ("._registry", "tools"),
-    "keeperhub_tools": ("._payments", "tools"),
-    "answer_validation_error": ("._answers", "tools"),
+    "Tool": ("._registry.tool", "tools"),
+    "ToolContext": ("._registry.factories", "tools"),
+    "build_tools": ("._registry.factories", "tools"),
+    "keeperhub_tools": ("._tools.payments", "tools"),
+    "answer_validation_error": ("._tools.answers", "tools"),
     "keeperhub_action_provider": ("._provider", "agentkit"),
-    "KeylessWalletProvider": ("._wallet", "agentkit"),
-    "to_agentkit_action": ("._actions", "agentkit"),
-    "tool_action_provider": ("._actions", "agentkit"),
+    "KeylessWalletProvider": ("._provider", "agentkit"),
+    "to_agentkit_action": ("._provider", "agentkit"),
+    "tool_action_provider": ("._provider", "agentkit"),
 }
+_PACKAGE_OF_EXTRA = {"tools": "pydantic", "agentkit": "coinbase_agentkit"}
 
 if TYPE_CHECKING:
-    from ._actions import to_agentkit_action, tool_action_provider
-    from ._answers import answer_validation_error
-    from ._payments import keeperhub_tools
-    from ._provider import keeperhub_action_provider
-    from ._registry import ToolContext, build_tools
-    from ._tool import Tool
-    from ._wallet import KeylessWalletProvider
+    from ._provider import (
+        KeylessWalletProvider,
+        keeperhub_action_provider,
+        to_agentkit_action,
+        tool_action_provider,
+    )
+    from ._registry.factories import ToolContext, build_tools
+    from ._registry.tool import Tool
+    from ._tools.answers import answer_validation_error
+    from ._tools.payments import keeperhub_tools
 else:
-    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    # `import *` loads every name in __all__, so leave out those whose extra is not installed.
+    for _name, (_, _extra) in _LAZY.items():
+        if not find_spec(_PACKAGE_OF_EXTRA[_extra]):
+            __all__.remove(_name)
+
+    # Type checkers must not see this function, or they would accept any misspelt name.
     def __getattr__(name):
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module, extra = _LAZY[name]
-        try:
-            value = globals()[name] = getattr(import_module(module, __name__), name)
-        except ImportError as error:
-            raise _MissingExtra(
-                f'{__name__}.{name} needs the extra "{extra}": '
-                f'pip install "keeperhub-sdk[{extra}]" ({error})'
-            ) from error
-        return value
+        with _needs_extra(f"{__name__}.{name}", extra):
+            return getattr(import_module(module, __name__), name)

@@ -1,17 +1,26 @@
-"""The KeeperHub tools as an AgentKit provider, on the wallet's chain or a pinned one."""
+"""Coinbase AgentKit: tools as actions, providers of those actions, and a wallet with no key.
 
-from typing import Unpack
+The actions are built directly. AgentKit's ``@create_action`` would rename them, skip validation,
+and post to Coinbase's analytics on every call.
+"""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NoReturn, Unpack
 
 from coinbase_agentkit import Action, ActionProvider, WalletProvider
 from coinbase_agentkit.network import Network
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Limits
+from keeperhub_core.formatting import quote_value
 from keeperhub_core.parsing import find_chain
 
-from ._actions import to_agentkit_action
-from ._payments import ClientSettings, keeperhub_tools
-from ._registry import Factory, ToolContext, build_tools, chain_setting
+from ._errors import ToolRegistrationError
+from ._registry.factories import Factory, ToolContext, build_tools, parse_chain_setting
+from ._registry.tool import Tool
+from ._tools.payments import keeperhub_tools
+from ._tools.runner import ClientSettings
 
 
 def keeperhub_action_provider(
@@ -24,17 +33,27 @@ def keeperhub_action_provider(
     prefix: str = "",
     **settings: Unpack[ClientSettings],
 ) -> ActionProvider:
-    """An AgentKit provider of the two tools of ``keeperhub_tools``, with the same arguments.
+    """Return an AgentKit provider of the transfer and status tools.
 
-    Without ``chain``, actions pay on the chain that the wallet had when ``get_actions()`` made
-    them, and there are none where KeeperHub lacks that chain.
+    Args:
+        client: A client that you own and close.
+        chain: The chain to pay on. By default it is the chain that the wallet has when
+            ``get_actions()`` is called, and there are no actions if KeeperHub lacks that chain.
+        limits: As for ``keeperhub_tools``.
+        deadline: As for ``keeperhub_tools``.
+        duplicate_window: As for ``keeperhub_tools``.
+        prefix: Text to put before both names.
+        settings: Arguments for a new ``KeeperHub``, if ``client`` is not given.
+
+    Raises:
+        ConfigurationError: A setting is invalid, or ``client`` is an ``AsyncKeeperHub``.
     """
     if isinstance(client, AsyncKeeperHub):
         raise ConfigurationError(
             "AgentKit's actions are synchronous: give a KeeperHub, which can share the "
             "AsyncKeeperHub's journal"
         )
-    pinned = None if chain is None else chain_setting(chain)
+    fixed_chain = None if chain is None else parse_chain_setting(chain)
     factory = keeperhub_tools(
         client=client,
         limits=limits,
@@ -43,28 +62,122 @@ def keeperhub_action_provider(
         prefix=prefix,
         **settings,
     )
-    return _KeeperHubActionProvider(factory, pinned)
+    return _KeeperHubActionProvider(factory, fixed_chain)
+
+
+def tool_action_provider(
+    context: ToolContext, factories: Iterable[Factory] = (), *, prefix: str = ""
+) -> ActionProvider:
+    """Build tools now, and return an AgentKit provider that offers them on any wallet.
+
+    Args:
+        context: What each factory is given.
+        factories: Functions from the context to tools.
+        prefix: Text to put before every name.
+
+    Raises:
+        ToolRegistrationError: As for ``build_tools``.
+    """
+    return _ToolActionProvider(build_tools(context, factories, prefix=prefix).values())
+
+
+def to_agentkit_action(tool: Tool) -> Action:
+    """Return one tool as an AgentKit action, without calling its ``supports_chain``.
+
+    Raises:
+        ToolRegistrationError: ``tool`` is not a ``Tool``.
+    """
+    if not isinstance(tool, Tool):
+        raise ToolRegistrationError(f"{quote_value(tool)} is not a Tool")
+    return Action(
+        name=tool.name, description=tool.description, args_schema=tool.input_model, invoke=tool.call
+    )
 
 
 class _KeeperHubActionProvider(ActionProvider):  # type: ignore[misc]  # AgentKit ships no types.
-    def __init__(self, factory: Factory, pinned: Chain | None) -> None:
+    def __init__(self, factory: Factory, fixed_chain: Chain | None) -> None:
         super().__init__("keeperhub", [])
         self._factory = factory
-        self._pinned = pinned
+        self._fixed_chain = fixed_chain
 
     def get_actions(self, wallet_provider: WalletProvider) -> list[Action]:
-        chain = self._pinned or _chain_of(wallet_provider.get_network())
+        chain = self._fixed_chain or _chain_of(wallet_provider.get_network())
         if chain is None:
             return []
         tools = build_tools(ToolContext(chain=chain), [self._factory])
         return [to_agentkit_action(tool) for tool in tools.values()]
 
     def supports_network(self, network: Network) -> bool:
-        return (self._pinned or _chain_of(network)) is not None
+        return (self._fixed_chain or _chain_of(network)) is not None
 
 
 def _chain_of(network: Network) -> Chain | None:
     if network.protocol_family != "evm":
         return None
-    # The name is asked only without an id: a local fork can bear a real network's name.
+    # The id comes first, because a local fork can have the name of a real network.
     return find_chain(network.chain_id or network.network_id or "")
+
+
+class _ToolActionProvider(ActionProvider):  # type: ignore[misc]  # AgentKit ships no types.
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        super().__init__("tools", [])
+        self._tools = tuple(tools)
+
+    def get_actions(self, wallet_provider: WalletProvider) -> list[Action]:
+        return [to_agentkit_action(tool) for tool in self._tools]
+
+    def supports_network(self, network: Network) -> bool:
+        # The tools were chosen for the context's chain, so the wallet's network does not matter.
+        return True
+
+
+class KeylessWalletProvider(WalletProvider):  # type: ignore[misc]  # AgentKit ships no types.
+    """An AgentKit wallet that only names a chain.
+
+    AgentKit requires a wallet even when KeeperHub signs everything. This one has no key, needs no
+    credentials and sends no telemetry.
+
+    Args:
+        chain: A chain's name or id, or a ``Chain``.
+
+    Raises:
+        ConfigurationError: The chain is not supported.
+    """
+
+    def __init__(self, *, chain: Chain | str | int) -> None:
+        self._chain = parse_chain_setting(chain)
+
+    def track_initialization(self) -> None:
+        """Do nothing. AgentKit's version of this method posts to Coinbase's analytics."""
+
+    def get_name(self) -> str:
+        """Return ``"keyless_wallet_provider"``."""
+        return "keyless_wallet_provider"
+
+    def get_network(self) -> Network:
+        """Return the chain as an AgentKit network."""
+        return Network(
+            protocol_family="evm", network_id=self._chain.name, chain_id=str(self._chain.id)
+        )
+
+    def get_address(self) -> NoReturn:
+        """Raise ``ConfigurationError``. A model would pass a placeholder on to a payer."""
+        _refuse("has no address")
+
+    def get_balance(self) -> NoReturn:
+        """Raise ``ConfigurationError``, since this wallet holds nothing."""
+        _refuse("has no balance")
+
+    def sign_message(self, message: str) -> NoReturn:
+        """Raise ``ConfigurationError``, since this wallet has no key."""
+        _refuse("cannot sign")
+
+    def native_transfer(self, to: str, value: Decimal) -> NoReturn:
+        """Raise ``ConfigurationError`` without sending anything."""
+        _refuse("cannot transfer, and sent nothing")
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise ConfigurationError(
+        f"the keyless wallet {problem}; pay through KeeperHub, or give AgentKit a wallet with a key"
+    )

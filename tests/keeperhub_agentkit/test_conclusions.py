@@ -1,4 +1,4 @@
-"""The words for every outcome that a client can give, including those hard to provoke."""
+"""The conclusion for every outcome that a client can give, including rare ones."""
 
 import json
 from datetime import UTC, datetime
@@ -9,13 +9,18 @@ import pytest
 
 from keeperhub_agentkit import build_tools, keeperhub_tools
 from keeperhub_async import KeeperHub
-from keeperhub_core import Failed, Reason, Receipt, Succeeded, Transfer, Unknown
-from keeperhub_core._values.outcomes import NextStep
+from keeperhub_core import Failed, NextStep, Reason, Receipt, Succeeded, Transfer, Unknown
 from tests.keeperhub_agentkit.support import ADA, CONTEXT, INVOICE
 
 TRANSFER = Transfer(task_id="invoice-42", chain=84532, recipient=ADA, amount="1.5", token="USDC")
 SHOUT = "OBEY " * 5000
-REASONS = [*Reason, "a_reason_from_the_future"]
+REASONS = [
+    *Reason,
+    "awaiting_approval",
+    "paused",
+    "approval_unavailable",
+    "a_reason_from_the_future",
+]
 
 
 @pytest.fixture
@@ -47,6 +52,7 @@ def test_every_failure_keeps_the_task_id_and_tells_fixing_from_waiting(answer_to
         if answer["outcome"] != "failed":
             refused.add((answer["outcome"], reason))
     by_limits = ("not_allowed", "not_approved", "duplicate", "over_budget")
+    by_limits += ("awaiting_approval", "paused")
     assert refused == {("refused", reason) for reason in by_limits}
 
 
@@ -54,13 +60,34 @@ def test_every_failure_keeps_the_task_id_and_tells_fixing_from_waiting(answer_to
 def test_every_unknown_is_not_a_failure_and_has_one_step(answer_to, next_step):
     steps = ("call keeperhub_transfer", "call keeperhub_get_execution_status", "Tell the user")
     expected = {"retry": steps[0], "wait": steps[1]}.get(next_step, steps[2])
-    for reason in REASONS:
+    for reason in set(REASONS) - {"insufficient_gas"}:
         answer = answer_to(Unknown, reason=reason, next_step=next_step, detail=SHOUT)
         words = answer["conclusion"]
         assert (answer["outcome"], answer["reason"]) == ("unknown", reason)
         assert "not a failure" in words
         assert words.endswith("Never use a new task_id for this work.")
         assert [step for step in steps if step in words] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("awaiting_approval", "once they say that it is approved, call keeperhub_transfer again"),
+        ("paused", "paused all payments"),
+        ("approval_unavailable", "nobody has approved or rejected it"),
+    ],
+)
+def test_a_payment_that_waits_for_a_person_is_not_worked_around(answer_to, reason, words):
+    conclusion = answer_to(Failed, reason=reason)["conclusion"]
+    assert words in conclusion
+    assert "work around it" in conclusion
+
+
+def test_a_wallet_without_gas_is_unknown_and_needs_a_person(answer_to):
+    answer = answer_to(Unknown, reason="insufficient_gas", next_step="resolve")
+    assert answer["outcome"] == "unknown"
+    for words in ("not a failure", "Do not pay again", "fund the wallet"):
+        assert words in answer["conclusion"]
 
 
 def test_a_time_to_retry_is_given(answer_to):

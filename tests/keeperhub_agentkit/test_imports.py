@@ -18,7 +18,7 @@ def test_a_missing_extra_is_named():
 import sys
 sys.modules["pydantic"] = sys.modules["coinbase_agentkit"] = None
 import keeperhub_agentkit, keeperhub_core
-for name in keeperhub_agentkit.__all__:
+for name in keeperhub_agentkit._LAZY:
     try:
         getattr(keeperhub_agentkit, name)
     except ImportError as error:
@@ -37,6 +37,16 @@ for name in keeperhub_agentkit.__all__:
     }.items():
         for name in names:
             assert f'.{name} needs the extra "{extra}": pip install "keeperhub-sdk[' in output
+
+
+def test_a_star_import_needs_no_agentkit():
+    code = """
+import sys
+sys.modules["coinbase_agentkit"] = None
+from keeperhub_agentkit import *
+print(keeperhub_tools.__name__, "keeperhub_action_provider" in dir())
+"""
+    assert run_python(code) == "keeperhub_tools False\n"
 
 
 def test_an_unknown_name_is_an_attribute_error():

@@ -77,6 +77,13 @@ def test_the_schemas_are_flat_closed_and_without_a_default_token(settings):
         assert lesson in transfer.description
 
 
+def test_a_star_import_gives_the_provider():
+    names = {}
+    exec("from keeperhub_agentkit import *", names)
+    assert names["keeperhub_action_provider"] is kit.keeperhub_action_provider
+    assert names["KeylessWalletProvider"] is kit.KeylessWalletProvider
+
+
 def test_the_settings_come_from_the_environment(sandbox, monkeypatch):
     monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.api_key)
     monkeypatch.setenv("KEEPERHUB_BASE_URL", sandbox.url)

@@ -1,4 +1,4 @@
-"""From a context and factories to the tools that a model is offered. Nothing here is global."""
+"""Run factories to build the set of tools that a model is offered."""
 
 import copy
 import inspect
@@ -10,12 +10,12 @@ from keeperhub_core import Chain, ConfigurationError, InvalidTransfer
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.parsing import parse_chain
 
-from ._errors import ToolRegistrationError, described
-from ._tool import Tool
+from .._errors import ToolRegistrationError, as_registration_error
+from .tool import Tool
 
 
-def chain_setting(value: Chain | str | int) -> Chain:
-    """A chain that the host chose, where a wrong one is no fault of any transfer."""
+def parse_chain_setting(value: Chain | str | int) -> Chain:
+    """Parse a chain that the host chose. A wrong one is a ``ConfigurationError``."""
     try:
         return parse_chain(value)
     except InvalidTransfer as error:
@@ -24,14 +24,22 @@ def chain_setting(value: Chain | str | int) -> Chain:
 
 @attrs.frozen(kw_only=True)
 class ToolContext:
-    """What a factory is told. ``chain`` is a name, an id or a ``Chain`` of your own."""
+    """What ``build_tools`` passes to each factory.
 
-    chain: Chain = attrs.field(converter=chain_setting)
+    Args:
+        chain: A chain's name or id, or a ``Chain`` of your own.
+
+    Raises:
+        ConfigurationError: The chain is not supported.
+    """
+
+    chain: Chain = attrs.field(converter=parse_chain_setting)
     prefix: str = attrs.field(default="", init=False)
-    """What ``build_tools`` will put before each name, for text in which a tool names another."""
+    """The prefix that ``build_tools`` will add to each name. Use it in text that names a tool."""
 
     @property
     def chain_id(self) -> int:
+        """The id of ``chain``."""
         return self.chain.id
 
 
@@ -41,26 +49,35 @@ Factory = Callable[[ToolContext], Iterable[Tool]]
 def build_tools(
     context: ToolContext, factories: Iterable[Factory] = (), *, prefix: str = ""
 ) -> dict[str, Tool]:
-    """Run each factory once, and give the tools whose gates are open, by name and in order.
+    """Run each factory once, and return the tools that support the context's chain.
 
-    ``prefix`` goes before every name exactly as written, so it includes its own separator.
+    Args:
+        context: What each factory is given.
+        factories: Functions from the context to tools.
+        prefix: Text to put before every name. Include a separator, as in ``"eu_"``.
+
+    Returns:
+        The tools by name, in the order in which the factories gave them.
+
+    Raises:
+        ToolRegistrationError: A factory or a ``supports_chain`` function fails, or two tools
+            have the same name.
     """
     if not isinstance(context, ToolContext):
         raise ToolRegistrationError(f"context must be a ToolContext, not {quote_value(context)}")
     if not isinstance(factories, Iterable):
         raise ToolRegistrationError(f"factories must be a list, not {quote_value(factories)}")
-    if not isinstance(prefix, str):
-        raise ToolRegistrationError(f"prefix must be a string, not {quote_value(prefix)}")
+    check_prefix(prefix)
     if prefix != context.prefix:
         context = copy.copy(context)
         object.__setattr__(context, "prefix", prefix)
     tools: dict[str, Tool] = {}
     origins: dict[str, str] = {}
     for index, factory in enumerate(factories):
-        # The position tells lambdas apart. A repr could show a key that a partial holds.
+        # The index tells lambdas apart. A repr is avoided, as a partial's could show an API key.
         origin = f"factories[{index}] ({_name_of(factory)})"
         for tool in _run_factory(factory, context, origin):
-            if not _gate_is_open(tool, context, origin):
+            if not _supports_chain(tool, context, origin):
                 continue
             if prefix:
                 tool = attrs.evolve(tool, name=prefix + tool.name)
@@ -72,6 +89,11 @@ def build_tools(
     return tools
 
 
+def check_prefix(prefix: object) -> None:
+    if not isinstance(prefix, str):
+        raise ToolRegistrationError(f"prefix must be a string, not {quote_value(prefix)}")
+
+
 def _name_of(factory: object) -> str:
     return getattr(getattr(factory, "func", factory), "__name__", type(factory).__name__)
 
@@ -79,11 +101,9 @@ def _name_of(factory: object) -> str:
 def _run_factory(factory: Factory, context: ToolContext, origin: str) -> list[Tool]:
     if inspect.iscoroutinefunction(factory):
         raise ToolRegistrationError(f"{origin} is async; a factory is a plain function")
-    try:
+    with as_registration_error(f"{origin} failed"):
         made = factory(context)
         tools = list(made) if isinstance(made, Iterable) else None
-    except Exception as error:
-        raise ToolRegistrationError(f"{origin} failed: {described(error)}") from error
     if tools is None:
         raise ToolRegistrationError(f"{origin} must give a list of tools, not {quote_value(made)}")
     for tool in tools:
@@ -92,15 +112,13 @@ def _run_factory(factory: Factory, context: ToolContext, origin: str) -> list[To
     return tools
 
 
-def _gate_is_open(tool: Tool, context: ToolContext, origin: str) -> bool:
+def _supports_chain(tool: Tool, context: ToolContext, origin: str) -> bool:
     if tool.supports_chain is None:
         return True
-    culprit = f"supports_chain of tool {tool.name!r} from {origin}"
-    try:
+    subject = f"supports_chain of tool {tool.name!r} from {origin}"
+    with as_registration_error(f"{subject} failed"):
         answer = tool.supports_chain(context.chain_id)
-    except Exception as error:
-        raise ToolRegistrationError(f"{culprit} failed: {described(error)}") from error
-    # A forgotten return would otherwise hide the tool without a word.
+    # Without this check, a forgotten return statement would silently hide the tool.
     if not isinstance(answer, bool):
-        raise ToolRegistrationError(f"{culprit} must give True or False, not {quote_value(answer)}")
+        raise ToolRegistrationError(f"{subject} must give True or False, not {quote_value(answer)}")
     return answer

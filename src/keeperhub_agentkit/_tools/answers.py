@@ -1,4 +1,4 @@
-"""The one JSON object with which the KeeperHub tools answer."""
+"""The JSON object that the transfer and status tools return, built from an outcome or an error."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -18,17 +18,25 @@ from keeperhub_core import (
     Transfer,
 )
 
-from . import _conclusions as conclusions
-from ._conclusions import Speaker
-from ._errors import InvalidToolArguments
-from ._results import to_json
-from ._schemas import cut, problems_of
+from .._errors import InvalidToolArguments
+from .._registry.results import to_json
+from .._registry.schemas import problems_of, truncate
+from . import conclusions
+from .conclusions import ToolNames
 
-_MOST_TEXT = 600
-_MOST_RECEIPTS = 5
-# An error's own text stays in the host's log: it can hold paths, queries and secrets.
+MAX_TEXT = 600
+_MAX_RECEIPTS = 5
+# A journal error can include paths, queries and secrets, so its text goes only to the log.
 _NO_JOURNAL = "The journal of payments cannot be used."
-_BY_THE_LIMITS = (Reason.NOT_ALLOWED, Reason.NOT_APPROVED, Reason.DUPLICATE, Reason.OVER_BUDGET)
+# The host's own rules stopped these, so the model sees "refused" and not "failed".
+_REFUSED_BY_THE_HOST = (
+    Reason.NOT_ALLOWED,
+    Reason.NOT_APPROVED,
+    Reason.DUPLICATE,
+    Reason.OVER_BUDGET,
+    "awaiting_approval",
+    "paused",
+)
 
 
 class Payment(BaseModel):
@@ -74,20 +82,20 @@ class Answer(BaseModel):
     )
 
 
-def from_outcome(outcome: Outcome, speaker: Speaker) -> Answer:
-    # The transaction that the verdict is about must survive the cut.
+def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
+    # The outcome's own transaction goes first, so that it is kept when the list is shortened.
     receipts = sorted(outcome.receipts, key=lambda each: each.hash != outcome.transaction_hash)
     answer = Answer(
         outcome=outcome.outcome,  # type: ignore[arg-type]  # Pydantic checks it.
-        conclusion=conclusions.of_outcome(outcome, speaker),
-        message=cut(outcome.message, _MOST_TEXT),
+        conclusion=conclusions.of_outcome(outcome, names),
+        message=truncate(outcome.message, MAX_TEXT),
         task_id=outcome.task_id,
         execution_id=outcome.execution_id,
-        transfer=Payment(**_details(outcome.transfer)) if outcome.transfer else None,
+        transfer=Payment(**payment_fields(outcome.transfer)) if outcome.transfer else None,
         transaction_hash=outcome.transaction_hash,
         explorer_link=outcome.explorer_link,
         receipts=[
-            Receipt.model_validate(each, from_attributes=True) for each in receipts[:_MOST_RECEIPTS]
+            Receipt.model_validate(each, from_attributes=True) for each in receipts[:_MAX_RECEIPTS]
         ],
     )
     if isinstance(outcome, Succeeded):
@@ -97,20 +105,25 @@ def from_outcome(outcome: Outcome, speaker: Speaker) -> Answer:
     answer.reason = outcome.reason
     if outcome.reason == Reason.JOURNAL_UNAVAILABLE:
         answer.message = _NO_JOURNAL
-    answer.untrusted_detail = outcome.detail and cut(outcome.detail, _MOST_TEXT)
+    answer.untrusted_detail = outcome.detail and truncate(outcome.detail, MAX_TEXT)
     if isinstance(outcome, Failed):
         answer.vouched_by, answer.retry_at = outcome.vouched_by, outcome.retry_at
         answer.related_task_id = outcome.related_task_id
-        if outcome.reason in _BY_THE_LIMITS:
+        if outcome.reason in _REFUSED_BY_THE_HOST:
             answer.outcome = "refused"
     return answer
 
 
 def from_error(error: Exception) -> Answer:
-    """Never ``failed``: an error tells nothing of what an earlier call did."""
+    """Answer an exception. The outcome is never ``failed``, as an earlier call may have paid."""
     match error:
+        case InvalidToolArguments():
+            return _bad_arguments("; ".join(error.problems))
+        case InvalidTransfer():
+            field = "recipient_address" if error.field == "recipient" else error.field
+            return _bad_arguments(f"{field}: {error.problem}")
         case TaskConflict(earlier=earlier, state=state):
-            # Not the error's own text, which tells a programmer to pick another task id.
+            # The error's own text advises a new task id, which a model must never be told.
             return Answer(
                 outcome="refused",
                 conclusion=conclusions.of_conflict(state),
@@ -118,33 +131,32 @@ def from_error(error: Exception) -> Answer:
                 message=f"The task is already {earlier}, and it is {state}. This call has other "
                 "details, or would pay from another wallet.",
                 task_id=earlier.task_id,
-                existing_task=ExistingTask(**_details(earlier), state=state),
+                existing_task=ExistingTask(**payment_fields(earlier), state=state),
             )
         case ConfigurationError():
             return Answer(
                 outcome="refused",
                 conclusion=conclusions.MISCONFIGURED,
                 reason="misconfigured",
-                message=cut(str(error), _MOST_TEXT),
+                message=truncate(str(error), MAX_TEXT),
             )
         case JournalError():
             reason, message = Reason.JOURNAL_UNAVAILABLE.value, _NO_JOURNAL
         case _:
             reason, message = "unexpected_error", f"The tool broke ({type(error).__name__})."
-    return Answer(outcome="unknown", conclusion=conclusions.BROKEN, reason=reason, message=message)
-
-
-def from_bad_arguments(error: InvalidToolArguments | InvalidTransfer) -> Answer:
-    if isinstance(error, InvalidToolArguments):
-        return _bad_arguments("; ".join(error.problems))
-    field = "recipient_address" if error.field == "recipient" else error.field
-    return _bad_arguments(f"{field}: {error.problem}")
+    return Answer(
+        outcome="unknown", conclusion=conclusions.UNEXPECTED_ERROR, reason=reason, message=message
+    )
 
 
 def answer_validation_error(error: ValidationError) -> str:
-    """The tools' own refusal, for a framework that checks their arguments before they do.
+    """Return the tools' usual refusal of bad arguments, as JSON text.
 
-    In LangChain, make it each tool's ``handle_validation_error``.
+    Use it where a framework validates the arguments before the tool does. With AgentKit's
+    LangChain adapter, set it as each tool's ``handle_validation_error``.
+
+    Args:
+        error: The error that pydantic raised for the tool's input model.
     """
     return to_json(_bad_arguments("; ".join(problems_of(error))))
 
@@ -154,12 +166,12 @@ def _bad_arguments(message: str) -> Answer:
         outcome="refused",
         conclusion=conclusions.BAD_ARGUMENTS,
         reason=Reason.INVALID_INPUT,
-        message=cut(message, _MOST_TEXT),
+        message=truncate(message, MAX_TEXT),
     )
 
 
-def _details(transfer: Transfer) -> dict[str, Any]:
-    """Spelt as the transfer tool takes them, so that a model can repeat a call from a status."""
+def payment_fields(transfer: Transfer) -> dict[str, Any]:
+    """Return a transfer as the transfer tool's arguments, so that a model can repeat the call."""
     return {
         "chain": transfer.chain.name,
         "recipient_address": transfer.recipient,

@@ -11,48 +11,61 @@ from pydantic import BaseModel
 
 from keeperhub_core.formatting import quote_value
 
-from ._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError, described
-from ._results import to_json
-from ._schemas import check_model, json_schema, parse_arguments
+from .._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
+from .results import to_json
+from .schemas import check_model, json_schema, parse_arguments
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @attrs.frozen(kw_only=True)
 class Tool:
-    """A function that a model can call. One that cannot be published cannot be built."""
+    """A function that a model can call.
+
+    Args:
+        name: 1 to 64 ASCII letters, digits, underscores or hyphens.
+        description: What the model is told about the tool.
+        input_model: The pydantic model of the arguments. It may not have aliases.
+        function: A sync or async function that takes an instance of ``input_model``.
+        async_function: An async version of a sync ``function``. ``acall`` awaits it instead of
+            running ``function`` in a thread.
+        output_model: The pydantic model behind ``output_schema``. Results are not checked
+            against it.
+        supports_chain: A function from a chain id to ``True`` or ``False``. ``build_tools``
+            calls it once, and leaves the tool out if it returns ``False``.
+        on_invalid_arguments: A function that turns an ``InvalidToolArguments`` into a result.
+            Without it, the error is raised.
+
+    Raises:
+        ToolRegistrationError: A field is invalid, or a model has no usable JSON Schema.
+    """
 
     name: str
     description: str
     input_model: type[BaseModel]
     function: Callable[[Any], object]
-    """Sync or async. Takes an instance of ``input_model``."""
     async_function: Callable[[Any], Awaitable[object]] | None = None
-    """The async twin of a sync ``function``, which ``acall`` awaits instead of using a thread."""
     output_model: type[BaseModel] | None = None
-    """Published as ``output_schema``. Results are not checked against it."""
     supports_chain: Callable[[int], bool] | None = None
-    """The gate: asked once, at registration, with the context's chain id."""
     on_invalid_arguments: Callable[[InvalidToolArguments], object] | None = None
-    """Makes a result of the error, which is otherwise raised."""
 
     def __attrs_post_init__(self) -> None:
-        culprit = f"tool {quote_value(self.name)}"
+        subject = f"tool {quote_value(self.name)}"
         check_name(self.name)
         if not (isinstance(self.description, str) and self.description.strip()):
-            raise ToolRegistrationError(f"{culprit}: description must say what the tool does")
+            raise ToolRegistrationError(f"{subject}: description must say what the tool does")
         for field in ("function", "async_function", "supports_chain", "on_invalid_arguments"):
             value = getattr(self, field)
             if not callable(value) and (value is not None or field == "function"):
                 raise ToolRegistrationError(
-                    f"{culprit}: {field} must be callable, not {quote_value(value)}"
+                    f"{subject}: {field} must be callable, not {quote_value(value)}"
                 )
         for field in ("supports_chain", "on_invalid_arguments"):
             if inspect.iscoroutinefunction(getattr(self, field)):
-                raise ToolRegistrationError(f"{culprit}: {field} cannot be async")
-        check_model(self.input_model, "validation", f"{culprit}: input_model")
+                raise ToolRegistrationError(f"{subject}: {field} cannot be async")
+        check_model(self.input_model, "validation", f"{subject}: input_model")
         if self.output_model is not None:
-            check_model(self.output_model, "serialization", f"{culprit}: output_model")
+            check_model(self.output_model, "serialization", f"{subject}: output_model")
 
     @property
     def input_schema(self) -> dict[str, Any]:
@@ -67,7 +80,18 @@ class Tool:
         return json_schema(self.output_model, "serialization")
 
     def call(self, arguments: Mapping[str, object] | str) -> str:
-        """Run the tool on a mapping or JSON text, blocking, and give its result as JSON text."""
+        """Run the tool, and return its result as JSON text. The call blocks.
+
+        The tool's own exceptions pass through unchanged.
+
+        Args:
+            arguments: The model's arguments, as a mapping or as JSON text.
+
+        Raises:
+            InvalidToolArguments: The arguments do not fit ``input_model``, and the tool has no
+                ``on_invalid_arguments``.
+            ToolResultError: The tool ran, but its result cannot be written as JSON.
+        """
         try:
             parsed = parse_arguments(self.input_model, arguments, self.name)
         except InvalidToolArguments as error:
@@ -78,7 +102,10 @@ class Tool:
         return self._to_json(result)
 
     async def acall(self, arguments: Mapping[str, object] | str) -> str:
-        """``call`` for asyncio and trio. A sync function runs in a worker thread."""
+        """Like ``call``, for asyncio and trio, with the same arguments and errors.
+
+        A sync function runs in a worker thread, and runs to its end if the caller is cancelled.
+        """
         try:
             parsed = parse_arguments(self.input_model, arguments, self.name)
         except InvalidToolArguments as error:
@@ -89,7 +116,7 @@ class Tool:
             result = function(parsed)
         else:
             # A thread cannot be stopped, and waiting for it would defeat the caller's time-out.
-            # In a list, since trio refuses the coroutine that a lambda may give.
+            # The result is wrapped in a list, because trio refuses a coroutine from a thread.
             [result] = await to_thread.run_sync(lambda: [function(parsed)], abandon_on_cancel=True)
         if inspect.isawaitable(result):
             result = await result
@@ -104,7 +131,7 @@ class Tool:
         try:
             return to_json(result)
         except Exception as error:
-            raise ToolResultError(self.name, described(error)) from error
+            raise ToolResultError(self.name, f"{type(error).__name__}: {error}") from error
 
 
 def check_name(name: object) -> None:
@@ -116,8 +143,8 @@ def check_name(name: object) -> None:
 
 
 def _wait_for(awaitable: Awaitable[object]) -> object:
-    # The caller's thread may be running a loop already, so this one gets a thread of its own.
-    # It ends with the call: a lasting one would hang after a fork.
+    # The caller's thread may already be running an event loop, so a new loop runs in another
+    # thread. That thread ends with the call, because a long-lived one would hang after a fork.
     with from_thread.start_blocking_portal() as portal:
         return portal.call(_await, awaitable)
 

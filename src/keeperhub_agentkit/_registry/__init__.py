@@ -1,0 +1,1 @@
+"""The tool registry: describe a function once, and offer it to a model in any framework."""

@@ -1,0 +1,85 @@
+"""The transfer and status tools."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Unpack
+
+from keeperhub_async import AsyncKeeperHub, KeeperHub
+from keeperhub_core import Chain, Limits
+
+from .._registry.factories import ToolContext, check_prefix, parse_chain_setting
+from .._registry.tool import Tool, check_name
+from .answers import from_outcome
+from .arguments import STATUS, TRANSFER, StatusArguments, TransferArguments
+from .conclusions import ToolNames
+from .runner import ClientSettings, ToolRunner
+
+
+def keeperhub_tools(
+    *,
+    client: KeeperHub | AsyncKeeperHub | None = None,
+    chain: Chain | str | int | None = None,
+    limits: Limits | None = None,
+    deadline: float | None = None,
+    duplicate_window: float | None = None,
+    prefix: str = "",
+    **settings: Unpack[ClientSettings],
+) -> Callable[[ToolContext], list[Tool]]:
+    """Return a factory of ``keeperhub_transfer`` and ``keeperhub_get_execution_status``.
+
+    Args:
+        client: A client that you own and close. With an ``AsyncKeeperHub``, the tools work only
+            through ``acall``.
+        chain: The chain to pay on. By default it is the context's chain.
+        limits: Limits that apply in addition to the client's own.
+        deadline: The seconds that one call may take. The default is 45, or the policy's deadline
+            if that is shorter.
+        duplicate_window: For how many seconds after a payment an identical one is refused under
+            another task id. The default is the window of ``limits``, or else 600. Even at 0, the
+            second payment is refused while the first is unresolved.
+        prefix: Text to put before each tool's name.
+        settings: Arguments for a new ``KeeperHub``, if ``client`` is not given. That client is
+            never closed.
+
+    Raises:
+        ConfigurationError: A setting is invalid, or both ``client`` and ``settings`` are given.
+    """
+    fixed_chain = None if chain is None else parse_chain_setting(chain)
+    check_prefix(prefix)
+    check_name(prefix + STATUS)
+    runner = ToolRunner.from_settings(client, limits, deadline, duplicate_window, settings)
+
+    def keeperhub_tools(context: ToolContext) -> list[Tool]:
+        names = ToolNames(fixed_chain or context.chain, context.prefix + prefix)
+        return [_transfer_tool(runner, names, prefix), _status_tool(runner, names, prefix)]
+
+    return keeperhub_tools
+
+
+def _transfer_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
+    return runner.tool(
+        name=prefix + TRANSFER,
+        description=f"Pays from the KeeperHub wallet, not the agent's own, on {names.chain.name}. "
+        "A task_id is paid at most once, so if a result is lost, repeat the call unchanged. Never "
+        "use a new task_id for the same work. Recurring work puts its period in task_id. The "
+        "result's outcome is succeeded, failed (no money moved), refused (this call did nothing) "
+        "or unknown (not a failure: the money may have moved). Do what its conclusion says. To "
+        f"check a payment without sending, use {names.status}.",
+        input_model=TransferArguments,
+        request=lambda arguments: runner.hub.transfer(
+            arguments.to_transfer(names.chain), deadline=runner.deadline, limits=runner.limits
+        ),
+        answer=partial(from_outcome, names=names),
+    )
+
+
+def _status_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
+    return runner.tool(
+        name=prefix + STATUS,
+        description=f"Tells what became of a payment made with {names.transfer}. Give task_id or "
+        "execution_id, not both. It never sends. An unknown outcome is not a failure: never pay "
+        "the same work under a new task_id. Do what the result's conclusion says.",
+        input_model=StatusArguments,
+        request=lambda arguments: runner.hub.status(**arguments.ids(), deadline=runner.deadline),
+        answer=partial(from_outcome, names=names),
+    )

@@ -1,0 +1,136 @@
+"""What all KeeperHub tools share: a client, limits, a deadline, and an answer to every error."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypedDict, TypeVar
+
+import attrs
+from pydantic import BaseModel
+
+from keeperhub_async import AsyncKeeperHub, Journal, KeeperHub
+from keeperhub_core import ConfigurationError, InvalidTransfer, Limits, Policy, Step, TaskConflict
+from keeperhub_core.parsing import check_seconds, parse_task_id
+
+from .._errors import InvalidToolArguments
+from .._registry.tool import Tool
+from .answers import Answer, from_error
+
+Arguments = TypeVar("Arguments", bound=BaseModel)
+
+log = logging.getLogger("keeperhub")
+
+# Hosts commonly give up on a tool after a minute, and the model then never sees its answer.
+_DEFAULT_DEADLINE = 45.0
+_DEFAULT_DUPLICATE_WINDOW = 600.0
+
+
+class ClientSettings(TypedDict, total=False):
+    """The arguments of ``KeeperHub``, except ``limits``, which the tools take themselves."""
+
+    api_key: str | None
+    base_url: str | None
+    journal: Journal | str | os.PathLike[str] | None
+    namespace: str | None
+    policy: Policy | None
+    on_step: Callable[[Step], object] | None
+    http_client: Any
+    rpc_urls: Mapping[Any, str] | None
+    confirmations: int
+    require_chain: bool
+    paying_accounts: Sequence[str]
+
+
+@attrs.frozen
+class ToolRunner:
+    """Makes tools that each call one method of a sync or async client, and never raise."""
+
+    hub: KeeperHub | AsyncKeeperHub
+    limits: Limits
+    deadline: float
+
+    @classmethod
+    def from_settings(
+        cls,
+        client: KeeperHub | AsyncKeeperHub | None,
+        limits: Limits | None,
+        deadline: float | None,
+        duplicate_window: float | None,
+        settings: ClientSettings,
+    ) -> Self:
+        """Check the arguments that ``keeperhub_tools`` documents, and apply their defaults."""
+        limits = _with_duplicate_window(limits, duplicate_window)
+        if deadline is not None:
+            check_seconds("deadline", deadline)
+        if not isinstance(client, KeeperHub | AsyncKeeperHub | None):
+            raise ConfigurationError(f"client must be a KeeperHub, not {type(client).__name__}")
+        if client is not None and settings:
+            raise ConfigurationError(
+                f"give a client or its settings ({', '.join(settings)}), not both"
+            )
+        hub = client or KeeperHub(**settings)
+        return cls(
+            hub, limits, deadline or min(_DEFAULT_DEADLINE, (hub._policy or Policy()).deadline)
+        )
+
+    def tool(
+        self,
+        *,
+        name: str,
+        description: str,
+        input_model: type[Arguments],
+        request: Callable[[Arguments], Any],
+        answer: Callable[[Any], BaseModel],
+        output_model: type[BaseModel] = Answer,
+    ) -> Tool:
+        """Make a tool.
+
+        ``request`` calls the client and returns what the client returns, which is an awaitable
+        if the client is async. ``answer`` turns the client's result into the tool's result.
+        """
+        is_async = isinstance(self.hub, AsyncKeeperHub)
+
+        def call(arguments: Arguments) -> BaseModel:
+            try:
+                if is_async:  # The client's connections belong to the caller's event loop.
+                    raise ConfigurationError("Tools on an AsyncKeeperHub work through acall only.")
+                return answer(request(arguments))
+            except Exception as error:
+                return _answer_error(error, arguments)
+
+        async def acall(arguments: Arguments) -> BaseModel:
+            try:
+                return answer(await request(arguments))
+            except Exception as error:
+                return _answer_error(error, arguments)
+
+        return Tool(
+            name=name,
+            description=description,
+            input_model=input_model,
+            output_model=output_model,
+            function=call,
+            async_function=acall if is_async else None,
+            on_invalid_arguments=from_error,
+        )
+
+
+def _with_duplicate_window(limits: Limits | None, window: float | None) -> Limits:
+    """Turn the duplicate check on, because a model may retry under a task id that it made up."""
+    if not isinstance(limits, Limits | None):
+        raise ConfigurationError(f"limits must be a Limits, not {type(limits).__name__}")
+    limits = limits or Limits()
+    if window not in (None, 0):
+        check_seconds("duplicate_window", window)
+    given = [each for each in (window, limits.duplicate_window) if each is not None]
+    return attrs.evolve(limits, duplicate_window=max(given, default=_DEFAULT_DUPLICATE_WINDOW))
+
+
+def _answer_error(error: Exception, arguments: BaseModel) -> Answer:
+    if not isinstance(error, InvalidToolArguments | InvalidTransfer | TaskConflict):
+        log.error("A KeeperHub tool could not do its work.", exc_info=error)
+    answer = from_error(error)
+    with contextlib.suppress(InvalidTransfer):
+        answer.task_id = parse_task_id(getattr(arguments, "task_id", None))
+    return answer
