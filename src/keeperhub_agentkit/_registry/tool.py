@@ -35,6 +35,10 @@ class Tool:
             calls it once, and leaves the tool out if it returns ``False``.
         on_invalid_arguments: A function that turns an ``InvalidToolArguments`` into a result.
             Without it, the error is raised.
+        read_only: Whether the tool changes nothing. MCP clients are told so, and a read-only
+            server offers only such tools.
+        idempotent: Whether repeating a call with the same arguments has no further effect. MCP
+            clients are told so.
 
     Raises:
         ToolRegistrationError: A field is invalid, or a model has no usable JSON Schema.
@@ -48,6 +52,8 @@ class Tool:
     output_model: type[BaseModel] | None = None
     supports_chain: Callable[[int], bool] | None = None
     on_invalid_arguments: Callable[[InvalidToolArguments], object] | None = None
+    read_only: bool = False
+    idempotent: bool = False
 
     def __attrs_post_init__(self) -> None:
         subject = f"tool {quote_value(self.name)}"

@@ -57,7 +57,7 @@ def keeperhub_tools(
 
 
 def _transfer_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
-    return runner.tool(
+    return runner.paying_tool(
         name=prefix + TRANSFER,
         description=f"Pays from the KeeperHub wallet, not the agent's own, on {names.chain.name}. "
         "A task_id is paid at most once, so if a result is lost, repeat the call unchanged. Never "
@@ -66,15 +66,14 @@ def _transfer_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
         "or unknown (not a failure: the money may have moved). Do what its conclusion says. To "
         f"check a payment without sending, use {names.status}.",
         input_model=TransferArguments,
-        request=lambda arguments: runner.hub.transfer(
-            arguments.to_transfer(names.chain), deadline=runner.deadline, limits=runner.limits
-        ),
+        operation=lambda arguments: arguments.to_transfer(names.chain),
+        send=lambda transfer, **options: runner.hub.transfer(transfer, **options),
         answer=partial(from_outcome, names=names),
     )
 
 
 def _status_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
-    return runner.tool(
+    return runner.reading_tool(
         name=prefix + STATUS,
         description=f"Tells what became of a payment made with {names.transfer}. Give task_id or "
         "execution_id, not both. It never sends. An unknown outcome is not a failure: never pay "

@@ -10,7 +10,15 @@ import attrs
 from pydantic import BaseModel
 
 from keeperhub_async import AsyncKeeperHub, Journal, KeeperHub
-from keeperhub_core import ConfigurationError, InvalidTransfer, Limits, Policy, Step, TaskConflict
+from keeperhub_core import (
+    ConfigurationError,
+    InvalidTransfer,
+    Limits,
+    Outcome,
+    Policy,
+    Step,
+    TaskConflict,
+)
 from keeperhub_core.parsing import check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
@@ -74,7 +82,35 @@ class ToolRunner:
             hub, limits, deadline or min(_DEFAULT_DEADLINE, (hub._policy or Policy()).deadline)
         )
 
-    def tool(
+    def paying_tool(
+        self,
+        *,
+        name: str,
+        description: str,
+        input_model: type[Arguments],
+        operation: Callable[[Arguments], Any],
+        send: Callable[..., Any],
+        answer: Callable[[Outcome], BaseModel],
+        output_model: type[BaseModel] = Answer,
+    ) -> Tool:
+        """Make a tool that can send, within the limits and the deadline.
+
+        ``operation`` turns the model's arguments into a transfer or a contract call. ``send`` is
+        the client's method for that kind of operation.
+        """
+        tool = self.reading_tool(
+            name=name,
+            description=description,
+            input_model=input_model,
+            request=lambda arguments: send(
+                operation(arguments), deadline=self.deadline, limits=self.limits
+            ),
+            answer=answer,
+            output_model=output_model,
+        )
+        return attrs.evolve(tool, read_only=False)
+
+    def reading_tool(
         self,
         *,
         name: str,
@@ -84,7 +120,7 @@ class ToolRunner:
         answer: Callable[[Any], BaseModel],
         output_model: type[BaseModel] = Answer,
     ) -> Tool:
-        """Make a tool.
+        """Make a tool that never sends.
 
         ``request`` calls the client and returns what the client returns, which is an awaitable
         if the client is async. ``answer`` turns the client's result into the tool's result.
@@ -113,6 +149,8 @@ class ToolRunner:
             function=call,
             async_function=acall if is_async else None,
             on_invalid_arguments=from_error,
+            read_only=True,
+            idempotent=True,
         )
 
 
