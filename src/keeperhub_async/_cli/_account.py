@@ -2,11 +2,10 @@
 
 import time
 
-from keeperhub_core import Chain
-from keeperhub_core._wire import account, lookups, node
+from keeperhub_core._wire import account, lookups
 from keeperhub_core._wire.account import Balance, DailyCap
 from keeperhub_core._wire.request_errors import RequestError
-from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
+from keeperhub_core.machine import CallService, NoReply, Reply
 
 from .._client.sync_client import KeeperHub
 
@@ -27,9 +26,6 @@ class Account:
     def _get(self, path: str) -> Reply | NoReply:
         return self._hub._exchange(CallService(method="GET", path=path, timeout=self._timeout))
 
-    def check_key(self) -> RequestError | None:
-        return account.read_key_check(self._get(account.KEYS_PATH))
-
     def wallet(self) -> str | RequestError | None:
         return lookups.read_wallet(self._get(lookups.USER_PATH))
 
@@ -38,12 +34,3 @@ class Account:
 
     def daily_cap(self) -> DailyCap | RequestError:
         return account.read_daily_cap(self._get(account.SPEND_CAP_PATH))
-
-    def node_chain_id(self, chain: Chain) -> int | None:
-        request = CallNode(
-            chain_id=chain.id, body=node.request("eth_chainId"), timeout=self._timeout
-        )
-        try:
-            return node.read_number(self._hub._exchange(request))
-        except node.Unreadable:
-            return None

@@ -1,20 +1,24 @@
-"""``doctor``."""
+"""The ``doctor`` command, which checks the set-up without sending anything."""
 
-from decimal import Decimal
 from typing import Any, Literal
 
 import attrs
 import click
 
-from keeperhub_core import ConfigurationError, JournalError
-from keeperhub_core._wire.account import DEFAULT_TRANSFER_CAP, Balance, DailyCap
-from keeperhub_core._wire.request_errors import RequestError
-from keeperhub_core.formatting import counted, format_amount
-from keeperhub_core.machine import UseJournal
-from keeperhub_core.parsing import NATIVE, USDC
+from keeperhub_async import KeeperHub
+from keeperhub_core import (
+    DEFAULT_TRANSFER_CAP,
+    Account,
+    Balance,
+    ConfigurationError,
+    DailyCap,
+    JournalError,
+    LookupFailed,
+)
+from keeperhub_core.formatting import counted
+from keeperhub_core.parsing import find_chain
 
-from .._client.endpoints import parse_base_url
-from ._account import Account
+from ._balances import cap_in_words, show_balances
 from ._errors import explain
 from ._invocation import Invocation, connection_options
 from ._outcomes import Exit
@@ -22,147 +26,147 @@ from ._terminal import Tone
 
 _Status = Literal["ok", "warning", "problem"]
 _TONES: dict[_Status, Tone] = {"ok": "good", "warning": "warning", "problem": "bad"}
-
-
-def as_text(amount: Decimal | None) -> str | None:
-    return None if amount is None else format_amount(amount)
-
-
-def cap_as_json(cap: DailyCap | None) -> dict[str, str | None] | None:
-    return {name: as_text(value) for name, value in attrs.asdict(cap).items()} if cap else None
-
-
-def cap_in_words(cap: DailyCap) -> str:
-    if cap.limit is None:
-        return "No daily cap on native coin."
-    left, limit = as_text(cap.left), format_amount(cap.limit)
-    return f"{left} of {limit} native coin left today, over all chains."
+_MAX_JOURNAL_PROBLEMS = 10
 
 
 @attrs.define
-class _Examination:
+class _Report:
+    """Runs the checks, prints each result as it comes, and keeps them for ``--json``."""
+
     invocation: Invocation
     checks: list[dict[str, Any]] = attrs.Factory(list)
-    wallet: str | None = None
+    account: Account | None = None
     balances: tuple[Balance, ...] = ()
     cap: DailyCap | None = None
 
-    def note(self, name: str, status: _Status, message: str) -> None:
+    def add(self, name: str, status: _Status, message: str) -> None:
         self.checks.append({"name": name, "status": status, "message": message})
         label = f"{status:<9}{name.capitalize():<10}"
         self.invocation.terminal.out.prose(message, _TONES[status], label=label)
 
     def check_journal(self) -> None:
-        with self.invocation.journal_client() as journal_client:
-            # It takes the lock that a write needs, and stores nothing.
-            probe = UseJournal(task_id=None, timeout=5, change=lambda _: None)
+        with self.invocation.journal_client() as journal:
             try:
-                journal_client.journal.use(journal_client.scope, probe)
-                unresolved = sum(1 for _ in journal_client.tasks("unresolved"))
+                problems: list[str] = []
+                unresolved, _ = journal.to_settle()
             except JournalError as error:
-                return self.note("journal", "problem", str(error))
-        name = self.invocation.journal_name
-        if name == ":memory:":
-            self.note("journal", "warning", "It is in memory, and forgets what was paid.")
+                return self.add("journal", "problem", str(error))
+        if problems:
+            for problem in problems[:_MAX_JOURNAL_PROBLEMS]:
+                self.add("journal", "problem", problem)
+            advice = "Pay nothing from it until you have dealt with them."
+            count = counted(len(problems), "problem")
+            self.add("journal", "problem", f"{journal.name} has {count}. {advice}")
+        elif journal.name == ":memory:":
+            self.add("journal", "warning", "It is in memory, so it forgets what was paid.")
         elif unresolved:
-            tasks = counted(unresolved, "unresolved task")
-            self.note("journal", "warning", f'{name} has {tasks}; see "keeperhub reconcile".')
+            tasks = counted(len(unresolved), "unresolved task")
+            self.add("journal", "warning", f"{journal.name} has {tasks}. Check them with:")
+            self.invocation.terminal.out.line(f"  {self.invocation.command('reconcile')}")
         else:
-            self.note("journal", "ok", name)
+            self.add("journal", "ok", journal.name)
 
-    def check_service(self, account: Account) -> None:
-        if setback := account.check_key():
-            return self.note("key", "problem", setback.problem.message)
-        self.note("key", "ok", f"Accepted by {parse_base_url(self.invocation.base_url)}")
-        wallet = account.wallet()
-        if isinstance(wallet, RequestError):
-            self.note("wallet", "problem", wallet.problem.message)
-        elif wallet is None:
-            self.note("wallet", "problem", "The organisation has none; create one in KeeperHub.")
+    def check_service(self, hub: KeeperHub) -> None:
+        try:
+            self.account = account = hub.account()
+        except LookupFailed as error:
+            return self.add(error.subject, "problem", str(error))
+        accepted = f"Accepted by {hub.journal.base_url}"
+        if account.can_pay:
+            self.add("key", "ok", accepted)
+        elif account.can_pay is None:
+            self.add("key", "warning", f"{accepted}, which does not say whether the key may pay.")
         else:
-            self.wallet = wallet
-            self.note("wallet", "ok", f"{wallet} is the one to fund.")
-            self._check_balances(account)
-        cap = account.daily_cap()
-        if isinstance(cap, RequestError):
-            self.note("caps", "warning", f"They cannot be read. {cap.problem.message}")
+            advice = "Create a key with write scope in KeeperHub."
+            self.add("key", "problem", f"The key is read-only, so it cannot pay. {advice}")
+        if account.wallet:
+            self._describe_paying_accounts(account)
+            self._check_balances(hub)
         else:
-            self.cap = cap
-            stable = f"By default, {DEFAULT_TRANSFER_CAP} USD for one stablecoin transfer."
-            self.note("caps", "warning" if cap.left == 0 else "ok", f"{cap_in_words(cap)} {stable}")
+            self.add("wallet", "problem", "The organisation has none. Create one in KeeperHub.")
+        self._check_caps(hub)
 
-    def _check_balances(self, account: Account) -> None:
-        balances = account.balances()
-        if isinstance(balances, RequestError):
-            message = f"They cannot be read. {balances.problem.message}"
-            return self.note("balances", "warning", message)
-        self.balances = balances
-        if funded := {balance.chain for balance in balances if balance.amount}:
-            self.note("balances", "ok", f"Funds on {counted(len(funded), 'chain')}.")
-        else:
-            self.note("balances", "warning", "KeeperHub shows no funds in the wallet.")
+    def _describe_paying_accounts(self, account: Account) -> None:
+        unless = ", except where a Safe pays" if account.safes else ""
+        self.add("wallet", "ok", f"{account.wallet} is the one to fund{unless}.")
+        for chain_id, safe in account.safes.items():
+            chain = find_chain(str(chain_id))
+            message = (
+                f"{safe} pays on {chain.name if chain else f'chain {chain_id}'}, so fund it. The "
+                "wallet needs funds there too: it pays the gas, and KeeperHub simulates each "
+                "payment from the wallet."
+            )
+            self.add("safe", "ok", message)
 
-    def check_nodes(self, account: Account) -> None:
+    def _check_balances(self, hub: KeeperHub) -> None:
+        try:
+            self.balances = hub.balances()
+        except LookupFailed as error:
+            return self.add("balances", "warning", f"They cannot be read. {error}")
+        funded = counted(len({each.chain for each in self.balances if each.amount}), "chain")
+        if unread := sorted({each.chain.name for each in self.balances if each.amount is None}):
+            message = f"KeeperHub could not read every balance on {', '.join(unread)}."
+            self.add("balances", "warning", message)
+        elif any(each.amount for each in self.balances):
+            self.add("balances", "ok", f"Funds on {funded}.")
+        else:
+            self.add("balances", "warning", "KeeperHub shows no funds to pay from.")
+
+    def _check_caps(self, hub: KeeperHub) -> None:
+        try:
+            self.cap = cap = hub.daily_cap()
+        except LookupFailed as error:
+            return self.add("caps", "warning", f"They cannot be read. {error}")
+        stable = f"One stablecoin transfer can move up to {DEFAULT_TRANSFER_CAP} USD by default."
+        self.add("caps", "warning" if cap.left == 0 else "ok", f"{cap_in_words(cap)} {stable}")
+
+    def check_nodes(self, hub: KeeperHub) -> None:
         for chain in self.invocation.nodes:
-            found = account.node_chain_id(chain)
-            if found == chain.id:
-                self.note("node", "ok", f"The node for {chain.name} answers.")
+            try:
+                served = hub.node_chain_id(chain)
+            except LookupFailed as error:
+                self.add("node", "problem", f"{error} Check its URL.")
+                continue
+            if served == chain.id:
+                self.add("node", "ok", f"The node for {chain.name} answers.")
             else:
-                fault = "gives no usable answer" if found is None else f"serves chain {found}"
-                self.note("node", "problem", f"The node for {chain.name} {fault}.")
+                message = f"The node for {chain.name} serves chain {served}. Check its URL."
+                self.add("node", "problem", message)
 
-    def show_balances(self) -> None:
-        by_chain: dict[str, list[str]] = {}
-        for each in self.balances:
-            if each.amount:
-                amount = format_amount(each.amount)
-                twin = " (native)" if (each.token, each.asset) == (NATIVE, USDC) else ""
-                by_chain.setdefault(each.chain.name, []).append(f"{amount} {each.asset}{twin}")
-        unread = sorted({each.chain.name for each in self.balances if each.amount is None})
-        page = self.invocation.terminal.out
-        if by_chain:
-            page.line()
-            page.line("Balances", "strong")
-            page.table((name, ", ".join(held)) for name, held in sorted(by_chain.items()))
-        if unread:
-            page.line()
-            page.prose(f"KeeperHub could not read every balance on {', '.join(unread)}.")
+    def to_dict(self) -> dict[str, Any]:
+        safes = self.account.safes if self.account else {}
+        return {
+            "checks": self.checks,
+            "wallet": self.account and self.account.wallet,
+            "safes": [{"chain_id": id, "address": address} for id, address in safes.items()],
+            "balances": [each.to_dict() for each in self.balances],
+            "daily_cap": self.cap and self.cap.to_dict(),
+        }
 
 
 @click.command()
 @connection_options
 @click.pass_obj
 def doctor(invocation: Invocation) -> Exit:
-    """Check the set-up, and show the wallet to fund.
+    """Check the set-up, and show the account to fund.
 
-    It checks the journal, the API key and any nodes, and reads the wallet's balances and
+    It checks the journal for damage, tests the API key and any nodes, and reads the balances and
     KeeperHub's caps. It sends nothing.
     """
-    found = _Examination(invocation)
-    found.check_journal()
+    report, page = _Report(invocation), invocation.terminal.out
+    report.check_journal()
     try:
         hub = invocation.hub()
     except ConfigurationError as error:
-        found.note("settings", "problem", explain(invocation, error)[1])
+        report.add("settings", "problem", explain(invocation, error)[1])
         code = Exit.USAGE
     else:
         with hub:
-            account = Account(hub, invocation.deadline)
-            found.check_service(account)
-            found.check_nodes(account)
-        found.show_balances()
-        troubled = any(check["status"] == "problem" for check in found.checks)
-        code = Exit.FAILED if troubled else Exit.SUCCEEDED
-    balances = [
-        {"chain": b.chain.name, "token": b.token, "asset": b.asset, "amount": as_text(b.amount)}
-        for b in found.balances
-    ]
-    invocation.terminal.document(
-        {
-            "checks": found.checks,
-            "wallet": found.wallet,
-            "balances": balances,
-            "daily_cap": cap_as_json(found.cap),
-        }
-    )
+            report.check_service(hub)
+            report.check_nodes(hub)
+        page.line()
+        show_balances(page, report.balances)
+        has_problem = any(check["status"] == "problem" for check in report.checks)
+        code = Exit.FAILED if has_problem else Exit.SUCCEEDED
+    invocation.terminal.document(report.to_dict())
     return code

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from .._version import __version__
+from ._balances import balances
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
@@ -25,7 +26,7 @@ from ._terminal import Terminal
 from ._transfer import status, transfer
 
 _COMMANDS = (
-    *(demo, sandbox, doctor, transfer, payout),
+    *(demo, sandbox, doctor, balances, transfer, payout),
     *(status, list_tasks, show, reconcile, resume, resolve),
 )
 _STOPS = ("SIGINT", "SIGTERM", "SIGHUP")

@@ -16,7 +16,7 @@ from keeperhub_core.parsing import NATIVE
 
 from .._client.journal_client import JournalClient
 from ._account import Account
-from ._doctor import as_text, cap_as_json, cap_in_words
+from ._balances import cap_in_words
 from ._outcomes import amount_of
 from ._terminal import Page
 
@@ -53,7 +53,7 @@ class Proposal:
                 "asset": each.asset,
                 "new": format_amount(each.new),
                 "unresolved": format_amount(each.unresolved),
-                "balance": as_text(each.balance),
+                "balance": None if each.balance is None else format_amount(each.balance),
             }
             for each in self.plan.totals
         ]
@@ -62,7 +62,7 @@ class Proposal:
             "wallet": self.wallet,
             "rows": rows,
             "totals": totals,
-            "daily_cap": cap_as_json(self.cap),
+            "daily_cap": self.cap and self.cap.to_dict(),
             "warnings": [attrs.asdict(warning) for warning in self.plan.warnings],
         }
 

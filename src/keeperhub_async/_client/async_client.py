@@ -43,6 +43,7 @@ from keeperhub_core.machine import (
 from .._threads import in_thread
 from .._transports import open_async_transport
 from . import approval as _approval
+from .account import AsyncAccountMethods
 from .background import Background
 from .base import Client, Scheduler
 
@@ -54,7 +55,7 @@ T = TypeVar("T")
 _THREAD_GRACE = 0.02  # So that a journal's own time-out, which knows the cause, comes first.
 
 
-class AsyncKeeperHub(Client["httpx.AsyncClient", anyio.Event]):
+class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Event]):
     """``KeeperHub`` for asyncio and trio: the same arguments and methods, with ``await``."""
 
     async def transfer(

@@ -30,6 +30,7 @@ from keeperhub_core.machine import (
 
 from .._transports import open_transport
 from . import approval as _approval
+from .account import AccountMethods
 from .base import Client, Scheduler
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class KeeperHub(Client["httpx.Client", threading.Event]):
+class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
     """Pays through KeeperHub, once per task.
 
     It needs no event loop, can be shared between threads, and works after a fork. Every argument

@@ -32,13 +32,13 @@ def _get(
     problem = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
     try:
         for attempt in count(1):
-            result = read((yield from call.ask(path)))
+            result = read((yield from call.request(path)))
             if not isinstance(result, RequestError):
                 return result
             problem = result.problem
             if not result.retryable or attempt == _ATTEMPTS:
                 break
-            yield from call.pause(result.retry_after)
+            yield from call.back_off(result.retry_after)
     except OutOfTime:
         pass
     raise LookupFailed(problem.message, subject=subject, reason=problem.reason)
@@ -111,7 +111,7 @@ def has_direct_runs(call: CallContext) -> Flow[bool]:
 
 def node_chain_id(call: CallContext, chain: Chain) -> Flow[int]:
     try:
-        timeout = call.time_for(call.shared.policy.request_timeout)
+        timeout = call.timeout(call.client.policy.request_timeout)
         request = CallNode(chain_id=chain.id, body=node.request("eth_chainId"), timeout=timeout)
         return node.read_number((yield request))
     except (node.Unreadable, OutOfTime):

@@ -1,14 +1,9 @@
 """``demo`` and ``doctor``."""
 
-import json
-
 import pytest
 
-from keeperhub_async._cli import _account
+from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
-from keeperhub_core._wire.account import DailyCap, read_balances, read_daily_cap
-from keeperhub_core._wire.request_errors import RequestError
-from keeperhub_core.machine import Reply
 from tests.keeperhub_async.cli.running import leave_unanswered
 
 
@@ -53,43 +48,45 @@ def test_doctor_reports_every_problem(cli, sandbox, monkeypatch, tmp_path):
 
 
 def test_doctor_takes_no_web_page_for_keeperhub(cli, sandbox):
-    sandbox.inject(Fault.HTML_PAGE, on="other")
+    sandbox.inject(Fault.HTML_PAGE, on="other", times=None)
     assert statuses(cli("doctor --json"))["key"] == "problem"
 
 
 def test_doctor_checks_each_nodes_chain(cli, sandbox, monkeypatch):
-    monkeypatch.setattr(_account.node, "read_number", lambda _: 84532)
+    monkeypatch.setattr(KeeperHub, "node_chain_id", lambda *_: 84532)
     monkeypatch.setenv("KEEPERHUB_RPC_URLS", f"84532={sandbox.url}/a,b,1={sandbox.url}")
     words = cli("doctor").out
     assert "base-sepolia answers" in words
     assert "ethereum-mainnet serves chain 84532" in words
 
 
-def reply(body):
-    return Reply(status=200, body=json.dumps(body).encode())
+def test_doctor_refuses_a_read_only_key(cli, sandbox, monkeypatch):
+    monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.add_key(read_only=True))
+    result = cli("doctor --json")
+    assert (result.code, statuses(result)["key"]) == (1, "problem")
+    assert "read-only" in cli("doctor").out
 
 
-def test_a_balance_that_was_not_read_is_not_zero_and_no_symbol_is_trusted():
-    fake = {"address": "0x" + "ab" * 20, "symbol": "USDC", "decimals": 2, "balanceRaw": "150"}
-    listed = [
-        {"chainId": 8453, "nativeBalanceRaw": "0", "error": "RPC down"},
-        {"chainId": 1, "nativeBalanceRaw": "5", "tokens": [fake], "supportedTokens": [fake]},
-        {"chainId": 101, "nativeBalanceRaw": "7"},
-    ]
-    found = [
-        (b.asset, b.amount and str(b.amount)) for b in read_balances(reply({"balances": listed}))
-    ]
-    assert found == [("ETH", None), ("ETH", "5E-18"), (fake["address"], "1.5")]
+def test_doctor_passes_an_old_key_that_has_no_creator(cli, sandbox, monkeypatch):
+    monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.add_key(has_creator=False))
+    result = cli("doctor --json")
+    assert (result.code, result.json["wallet"]) == (0, sandbox.wallet)
 
 
-@pytest.mark.parametrize("body", [[], {}, {"balances": [1], "dailyUsedWei": "x"}])
-def test_an_unreadable_account_is_a_setback(body):
-    assert isinstance(read_balances(reply(body)), RequestError)
-    assert isinstance(read_daily_cap(reply(body)), RequestError)
+def on_base_sepolia(result):
+    listed = result.json["balances"]
+    return {each["asset"]: each["amount"] for each in listed if each["chain"] == "base-sepolia"}
 
 
-def test_a_cap_may_be_absent_or_overdrawn():
-    absent = {"effectiveDailyCapWei": None, "dailyUsedWei": "0"}
-    overdrawn = {"effectiveDailyCapWei": str(10**18), "dailyUsedWei": str(2 * 10**18)}
-    assert read_daily_cap(reply(absent)) == DailyCap(None, 0, None)
-    assert read_daily_cap(reply(overdrawn)) == DailyCap(1, 2, 0)
+def test_doctor_names_the_safe_that_pays_and_shows_its_balance(cli, sandbox):
+    safe = sandbox.add_safe("base-sepolia")
+    sandbox.set_balance("base-sepolia", "USDC", "7", wallet=safe)
+    assert on_base_sepolia(cli("doctor --json")) == {"ETH": "0", "USDC": "7"}
+    assert f"{safe} pays on base-sepolia" in cli("doctor").out
+
+
+@pytest.mark.parametrize("command", ["doctor", "balances", "balances --chain base-sepolia"])
+def test_a_balance_that_was_not_read_is_shown_as_unknown(cli, sandbox, command):
+    sandbox.fail_balance_reads("base-sepolia", "USDC")
+    assert on_base_sepolia(cli(command, "--json")) == {"ETH": "10", "USDC": None}
+    assert "10 ETH, unknown USDC" in cli(command).out
