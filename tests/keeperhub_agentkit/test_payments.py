@@ -43,7 +43,7 @@ def assert_never_reads_as_unpaid(answer):
         (INVOICE | {"simulate": False}, "simulate"),
         (INVOICE | {"amount": 1.5}, "amount"),
         (INVOICE | {"amount": "1,5"}, "amount"),
-        (INVOICE | {"token": "ETH"}, "token"),
+        (INVOICE | {"token": "POL"}, "token"),
         (INVOICE | {"token": None}, "token"),
         (INVOICE | {"recipient_address": "ada.eth"}, "recipient_address"),
         (INVOICE | {"task_id": " "}, "task_id"),
@@ -160,7 +160,7 @@ def test_a_status_takes_either_id_and_a_blank_for_the_other(agent, absent):
     "ids",
     [{"task_id": None}, {"task_id": "a", "execution_id": "b"}, {"execution_id": "../x"}, {"id": 1}],
 )
-def test_a_status_needs_exactly_one_sound_id(sandbox, agent, ids):
+def test_a_status_needs_one_valid_id(sandbox, agent, ids):
     answer = agent.status(**ids)
     assert verdict(answer) == ("refused", "invalid_input")
     assert_never_reads_as_unpaid(answer)

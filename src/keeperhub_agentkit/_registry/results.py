@@ -18,7 +18,7 @@ from pydantic import AnyUrl, BaseModel, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 # A double cannot hold every integer from this one up. In wei, it is only 0.009 ETH.
-_FIRST_UNSAFE_INTEGER = 2**53
+FIRST_UNSAFE_INTEGER = 2**53
 # These are written with str(), which gives a secret's mask and not its value.
 _AS_TEXT = (UUID, PurePath, Fraction, AnyUrl, SecretStr, SecretBytes)
 
@@ -40,7 +40,7 @@ def _to_jsonable(value: Any, path: str, parents: tuple[int, ...]) -> Any:
             return value
         case int():
             # str() refuses very long integers, so they are converted to Decimal first.
-            return value if abs(value) < _FIRST_UNSAFE_INTEGER else str(Decimal(value))
+            return value if abs(value) < FIRST_UNSAFE_INTEGER else str(Decimal(value))
         case float():
             return value if math.isfinite(value) else json.dumps(value)
         case Decimal():

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from keeperhub_core.formatting import quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
+from .gemini import to_gemini_schema
 from .results import to_json
 from .schemas import check_model, json_schema, parse_arguments
 
@@ -77,6 +78,15 @@ class Tool:
     def input_schema(self) -> dict[str, Any]:
         """The arguments' JSON Schema, as a new dict that a framework may change."""
         return json_schema(self.input_model, "validation")
+
+    @property
+    def gemini_schema(self) -> dict[str, Any]:
+        """``input_schema`` without the keywords that Gemini refuses.
+
+        Raises:
+            ToolRegistrationError: The input model contains itself.
+        """
+        return to_gemini_schema(self.input_schema)
 
     @property
     def output_schema(self) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ A model follows a conclusion as an instruction, so these rules apply to all of t
 
 import attrs
 
-from keeperhub_core import Chain, Failed, Outcome, Reason, Succeeded, Unknown
+from keeperhub_core import Chain, Failed, Outcome, Reason, Succeeded, Transfer, Unknown
 
 from .arguments import STATUS, TRANSFER
 
@@ -20,6 +20,22 @@ _NOTHING_DONE = "This call did nothing, but an earlier call for the same work ma
 _UNPAID = "No money moved for this task."
 _NO_WORKAROUND = "Do not retry as is, split the amount or work around it. Tell the user."
 
+# An amount in base units is far too large, so it is refused for one of these reasons.
+_TOO_MUCH = (
+    Reason.INSUFFICIENT_BALANCE,
+    Reason.WOULD_REVERT,
+    Reason.TRANSFER_CAP,
+    Reason.DAILY_CAP,
+    Reason.NOT_ALLOWED,
+    Reason.OVER_BUDGET,
+)
+_ONE_CENT_IN_BASE_UNITS = 10_000  # This is for USDC. Other assets have more decimals.
+
+BASE_UNITS = (
+    'The amount looks like base units, but `amount` is in whole units: 25 USDC is "25", not '
+    '"25000000". If you converted it, call again with the amount in whole units and the same '
+    "task_id. If the user did ask for this amount, do not change it: tell the user."
+)
 BAD_ARGUMENTS = (
     f"{_NOTHING_DONE} An argument is wrong: fix what `message` names; do not retry as is. "
     f"{_SAME_ID}"
@@ -75,6 +91,11 @@ def of_conflict(state: str) -> str:
     )
 
 
+def looks_like_base_units(transfer: Transfer, reason: str | None) -> bool:
+    amount = transfer.amount
+    return reason in _TOO_MUCH and amount >= _ONE_CENT_IN_BASE_UNITS and amount == int(amount)
+
+
 def _succeeded(outcome: Succeeded) -> str:
     transfer = outcome.transfer
     if transfer is None:
@@ -96,6 +117,8 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
             "That execution moved no money, but its task is not on record here, so another "
             "attempt may have paid for the same work. Do not pay it. Tell the user."
         )
+    if looks_like_base_units(outcome.transfer, outcome.reason):
+        return f"{_UNPAID} {BASE_UNITS}"
     match outcome.reason:
         case Reason.DUPLICATE:
             return (

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import Chain, Limits
+from keeperhub_core import Chain, Limits, Task
+from keeperhub_core.parsing import as_execution_id
 
+from .._errors import InvalidToolArguments
 from .._registry.factories import ToolContext, check_prefix, parse_chain_setting
 from .._registry.tool import Tool, check_name
 from .answers import from_outcome
 from .arguments import STATUS, TRANSFER, StatusArguments, TransferArguments
 from .conclusions import ToolNames
-from .runner import ClientSettings, ToolRunner
+from .runner import ClientSettings, ToolRunner, then
 
 
 def keeperhub_tools(
@@ -79,6 +81,27 @@ def _status_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
         "execution_id, not both. It never sends. An unknown outcome is not a failure: never pay "
         "the same work under a new task_id. Do what the result's conclusion says.",
         input_model=StatusArguments,
-        request=lambda arguments: runner.hub.status(**arguments.ids(), deadline=runner.deadline),
+        request=partial(_read_status, runner),
         answer=partial(from_outcome, names=names),
     )
+
+
+def _read_status(runner: ToolRunner, arguments: StatusArguments) -> Any:
+    task_id, execution_id = arguments.task_id, arguments.execution_id
+    status = partial(runner.hub.status, deadline=runner.deadline)
+    if execution_id is None:
+        if task_id is None:
+            raise InvalidToolArguments(STATUS, ("give task_id or execution_id",))
+        return status(task_id=task_id)
+    if not as_execution_id(execution_id.strip()):
+        raise InvalidToolArguments(STATUS, ("execution_id: copy it from an earlier result",))
+    if task_id is None:
+        return status(execution_id=execution_id)
+
+    def status_if_ids_agree(task: Task | None) -> Any:
+        if task is None or execution_id.strip() not in task.execution_ids:
+            problem = "execution_id is not on record for that task_id; give only one of them"
+            raise InvalidToolArguments(STATUS, (problem,))
+        return status(task_id=task_id)
+
+    return then(runner.hub.show(task_id), status_if_ids_agree)

@@ -1,6 +1,7 @@
 """What all KeeperHub tools share: a client, limits, a deadline, and an answer to every error."""
 
 import contextlib
+import inspect
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -152,6 +153,21 @@ class ToolRunner:
             read_only=True,
             idempotent=True,
         )
+
+
+def then(result: Any, next_step: Callable[[Any], Any]) -> Any:
+    """Pass a client's result to ``next_step``, which may call the client again.
+
+    An async client returns awaitables, and in that case this function returns one too.
+    """
+    if not inspect.isawaitable(result):
+        return next_step(result)
+
+    async def run() -> Any:
+        following = next_step(await result)
+        return await following if inspect.isawaitable(following) else following
+
+    return run()
 
 
 def _with_duplicate_window(limits: Limits | None, window: float | None) -> Limits:
