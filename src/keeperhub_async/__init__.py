@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._client.endpoints import DEFAULT_BASE_URL
 from ._client.journal_client import JournalClient, UnreadableTask
 from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from ._journals.postgres.journal import PostgresJournal
 
 __all__ = [
+    "DEFAULT_BASE_URL",
     "AsyncKeeperHub",
     "Journal",
     "JournalClient",

@@ -1,7 +1,9 @@
 """The ``keeperhub`` command.
 
-One rule shapes it: scripts pay again on "failed", so exit code 1 is only ever a verdict. Whatever
-cuts a command short ends as "unknown".
+Scripts may pay again after exit code 1, so a command that can pay returns 1 only when it is
+certain that no money moved. An interruption or a crash returns 3, which means "unknown".
+
+The commands use only the public API of ``keeperhub_async`` and ``keeperhub_core``.
 """
 
 from ._main import main

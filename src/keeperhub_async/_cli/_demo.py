@@ -1,12 +1,11 @@
-"""``demo``."""
+"""The ``demo`` command, which shows a payment recovering from a lost reply."""
 
 import click
 
+from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_core import Step, Transfer
 from keeperhub_core.formatting import counted, format_amount
 
-from .._client.sync_client import KeeperHub
-from .._journals.memory import MemoryJournal
 from ._invocation import Invocation, json_option
 from ._outcomes import TONES, Exit, exit_code, show_step
 
@@ -18,7 +17,8 @@ _MARGIN = " " * 12
 @click.pass_obj
 def demo(invocation: Invocation) -> Exit:
     """Watch a payment survive a lost reply. It needs no account."""
-    from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
+    # The sandbox is slow to import, and the commands that pay do not need it.
+    from keeperhub_async.testing import Fault, Sandbox
 
     page = invocation.terminal.out
     invoice = Transfer(
@@ -40,11 +40,13 @@ def demo(invocation: Invocation) -> Exit:
         elif step.kind not in ("simulating", "waiting"):
             show_step(page, step)
         if step.kind == "no_answer":
-            aside = "Did the money move? Call this a failure, and a retry pays twice."
+            aside = (
+                "The money may have moved. A client that took this for a failure would pay twice."
+            )
             page.prose(aside, "warning", label=_MARGIN)
 
-    page.prose("The real client, against a stand-in for KeeperHub. No account, no real money.")
-    # Every setting is given, so that none of the user's own is read.
+    page.prose("This runs the real client against a local model of KeeperHub, with play money.")
+    # Every setting is passed explicitly, so that the user's key and journal are never used.
     with (
         Sandbox() as sandbox,
         KeeperHub(
@@ -72,7 +74,8 @@ def demo(invocation: Invocation) -> Exit:
         f"The wallet went from {format_amount(before)} to {format_amount(after)} USDC.", label="  "
     )
     page.line()
-    page.line(f"To try your own payments with play money: {invocation.program} sandbox")
+    page.line("To try your own payments with play money, run:")
+    page.line(f"  {invocation.program} sandbox", "strong")
     invocation.terminal.document(
         {"outcomes": [first.to_dict(), second.to_dict()], "payments": payments}
     )

@@ -1,4 +1,4 @@
-"""How a command ends when it has no outcome to give."""
+"""Reports an error that ends a command, and says what to do next."""
 
 import re
 import traceback
@@ -12,6 +12,7 @@ from keeperhub_core import (
     InvalidTransfer,
     JournalError,
     KeeperHubError,
+    LookupFailed,
     ResolutionRefused,
     TaskConflict,
 )
@@ -28,8 +29,17 @@ _KINDS = {
     TaskConflict: "task_conflict",
     JournalError: "journal",
     ResolutionRefused: "resolution_refused",
+    LookupFailed: "lookup_failed",
 }
-# The library names its arguments, which are flags here.
+_NEXT_STEPS = {
+    "task_conflict": (
+        "A different payment needs a task id of its own. To see those in use:",
+        "list",
+    ),
+    "not_found": ("To see the tasks that this journal holds:", "list"),
+    "lookup_failed": ("Try again, or check the set-up:", "doctor"),
+}
+# The library's messages name its arguments. These patterns replace them with the matching flags.
 _FLAGS = {
     r"^task_id:": "--task-id:",
     r"^recipient:": "--to:",
@@ -48,7 +58,7 @@ _ANY_SECRET = re.compile(rf"\S*://\S+|[\w-]+=\S*/\S*|{_KEY}")
 
 
 class Refusal(KeeperHubError):
-    """The command line's own reason to do nothing. ``more`` joins the JSON document."""
+    """A command refuses to act. With ``--json``, ``more`` is printed beside the error."""
 
     def __init__(self, kind: str, message: str, **more: object) -> None:
         super().__init__(message)
@@ -57,6 +67,7 @@ class Refusal(KeeperHubError):
 
 
 def confirm(invocation: Invocation, question: str, **more: object) -> None:
+    """Ask a yes-or-no question, and raise ``Refusal`` unless a person answers yes."""
     if not invocation.terminal.can_ask:
         why = "there is no terminal to confirm at. To go ahead without being asked, add --yes."
     elif invocation.terminal.ask(f"{question} [y/N]").lower() not in ("y", "yes"):
@@ -67,12 +78,12 @@ def confirm(invocation: Invocation, question: str, **more: object) -> None:
 
 
 def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
-    """The error's kind and its words. A bug's traceback is printed here."""
+    """Return an error's kind and message, with secrets hidden. For a bug, print its traceback."""
     if isinstance(error, KeyboardInterrupt):
         if invocation.terminal.err.is_terminal:
-            invocation.terminal.err.line()  # After the echoed ^C.
+            invocation.terminal.err.line()  # End the line on which the terminal echoed ^C.
         return "interrupted", "The command was interrupted."
-    if isinstance(error, BrokenPipeError):  # From click's own output, such as --help.
+    if isinstance(error, BrokenPipeError):  # Only click's own output, such as --help, raises it.
         return "interrupted", "The output was closed."
     if isinstance(error, click.ClickException):
         return "usage", _ANY_SECRET.sub("(hidden)", error.format_message())
@@ -106,12 +117,16 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
     page.prose(message, "bad", label="" if kind == "not_confirmed" else "Error: ", hang=False)
     if isinstance(error, click.UsageError) and error.ctx:
         page.line(f"Try: {error.ctx.command_path} --help")
+    elif kind in _NEXT_STEPS and not invocation.way_back:
+        advice, command = _NEXT_STEPS[kind]
+        page.prose(advice)
+        page.line(f"  {invocation.command(command, online=False)}", "strong")
 
     more = error.more if isinstance(error, Refusal) else {}
     if invocation.way_back:
-        page.prose("Money may have moved. This takes the work up again, and cannot pay twice:")
+        page.prose("Money may have moved. This command continues the work, and cannot pay twice:")
         show_commands(invocation, page, [invocation.way_back])
         more = {"next_commands": [invocation.way_back]}
     terminal.document({"error": fields, **more})
-    mistake = isinstance(error, click.ClickException | KeeperHubError)
-    return Exit.USAGE if mistake and not invocation.way_back else Exit.UNKNOWN
+    sent_nothing = isinstance(error, click.ClickException | KeeperHubError)
+    return Exit.USAGE if sent_nothing and not invocation.way_back else Exit.UNKNOWN

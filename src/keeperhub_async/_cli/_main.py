@@ -1,4 +1,4 @@
-"""The commands, and how a run of one ends."""
+"""The entry point: it runs one command, and turns every way of ending into an exit code."""
 
 import contextlib
 import os
@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from .._version import __version__
+from keeperhub_async import __version__
+
 from ._balances import balances
 from ._demo import demo
 from ._doctor import doctor
@@ -29,17 +30,19 @@ _COMMANDS = (
     *(demo, sandbox, doctor, balances, transfer, payout),
     *(status, list_tasks, show, reconcile, resume, resolve),
 )
-_STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
-_GRACE = 3.0
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+_REPEATED_SIGNAL_SECONDS = 3.0
 
 
-class _InOrderOfUse(click.Group):
+class _OrderedGroup(click.Group):
+    """Lists the commands in the order in which a new user meets them."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
 @click.group(
-    cls=_InOrderOfUse,
+    cls=_OrderedGroup,
     commands=_COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 succeeded, 1 failed, 2 bad usage or input, 3 unknown. After 3 the money "
@@ -49,45 +52,47 @@ class _InOrderOfUse(click.Group):
 def keeperhub() -> None:
     """Onchain payments through KeeperHub that never pay twice.
 
-    New here? Try "keeperhub demo", which needs no account. To pay, set KEEPERHUB_API_KEY.
+    \b
+    New here? Try "keeperhub demo", which needs no account.
+    To pay, set KEEPERHUB_API_KEY and run "keeperhub doctor".
     """
 
 
-def _program() -> str:
-    """How to run this program again, where it is not on the PATH."""
+def _program_name() -> str:
+    """Return the words that start this program again, even if it is not on the PATH."""
     if os.path.basename(sys.argv[0]) == "__main__.py":
         return shlex.join([sys.executable, "-m", "keeperhub_async"])
     return "keeperhub" if shutil.which("keeperhub") == sys.argv[0] else shlex.quote(sys.argv[0])
 
 
 @contextlib.contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """Being told to stop is treated as Ctrl-C, so that the report is still made."""
-    deaf_until = 0.0
+def _interrupt_on_stop_signals() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that the command still reports what it did."""
+    ignore_until = 0.0
 
     def interrupt(*_: object) -> None:
-        nonlocal deaf_until
+        nonlocal ignore_until
         # A double press, or a wrapper that forwards the signal, must not cut the report short.
-        if time.monotonic() >= deaf_until:
-            deaf_until = time.monotonic() + _GRACE
+        if time.monotonic() >= ignore_until:
+            ignore_until = time.monotonic() + _REPEATED_SIGNAL_SECONDS
             raise KeyboardInterrupt
 
     in_main_thread = threading.current_thread() is threading.main_thread()
     with contextlib.ExitStack() as stack:
         for number in signal.Signals if in_main_thread else ():
-            if number.name in _STOPS and signal.getsignal(number) != signal.SIG_IGN:
+            if number.name in _STOP_SIGNALS and signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, interrupt))
         yield
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and give its exit code."""
+    """Run one command and return its exit code."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    # Known before parsing, so that a usage error is JSON too.
+    # --json is noticed before parsing, so that a usage error is reported as JSON too.
     terminal = Terminal(json="--json" in words)
-    invocation = Invocation(terminal, _program() if arguments is None else "keeperhub")
-    with _signals_interrupt():
-        # Not click's own main(), which exits 1 on Ctrl-C and on a closed pipe.
+    invocation = Invocation(terminal, _program_name() if arguments is None else "keeperhub")
+    with _interrupt_on_stop_signals():
+        # click's own main() is avoided, because it exits with 1 on Ctrl-C and on a closed pipe.
         try:
             with keeperhub.make_context("keeperhub", words, obj=invocation) as context:
                 return int(keeperhub.invoke(context))

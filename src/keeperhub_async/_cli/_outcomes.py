@@ -1,4 +1,4 @@
-"""An outcome as words, as JSON and as an exit code, and the command that follows an Unknown."""
+"""Presents an outcome as text, JSON and an exit code, with the commands to run next."""
 
 import enum
 from collections.abc import Iterable, Sequence
@@ -22,20 +22,20 @@ class Exit(enum.IntEnum):
 TONES: dict[str, Tone] = {"succeeded": "good", "failed": "bad", "unknown": "warning"}
 
 _ADVICE = {
-    "retry": "This takes it up again, and cannot pay twice:",
-    "wait": "This waits for the verdict:",
+    "retry": "This command continues the task, and cannot pay twice:",
+    "wait": "This command waits for the result:",
     "resolve": "Look at KeeperHub's dashboard and at the wallet's history in an explorer, then "
     "record what you found with one of these:",
-    "review": "Look into it, then go on with this:",
+    "review": "Put right what the message names, and then run:",
 }
 
 
 def exit_code(outcomes: Iterable[Outcome]) -> Exit:
-    """Unknown outranks failed."""
+    """Return the worst outcome's code. Unknown is worse than failed."""
     return max((Exit[outcome.outcome.upper()] for outcome in outcomes), default=Exit.SUCCEEDED)
 
 
-def _when(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
@@ -49,7 +49,10 @@ def transfer_fields(transfer: Transfer) -> dict[str, object]:
 
 
 def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = None) -> list[str]:
-    """``again`` repeats the command that met it. Several commands are a choice for a person."""
+    """Return the command that settles an Unknown, or several for a person to choose from.
+
+    ``again`` is the command that gave this outcome, if running it again is safe.
+    """
     task_id, step = unknown.task_id, unknown.next_step
     if task_id is None:
         return [invocation.command("status", "--wait", about=[unknown.execution_id or ""])]
@@ -77,7 +80,7 @@ def as_json(invocation: Invocation, outcome: Outcome, again: str | None = None) 
 def show_commands(invocation: Invocation, page: Page, commands: Sequence[str]) -> None:
     for command in commands:
         page.line(f"  {command}", "strong")
-    if reminder := invocation.left_out:
+    if reminder := invocation.omitted_secrets:
         page.prose(reminder)
 
 
@@ -105,12 +108,12 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
         if outcome.paid_earlier and again:
             page.prose("Nothing was paid this time.")
     elif isinstance(outcome, Failed):
-        later = f"after {_when(outcome.retry_at)}" if outcome.retry_at else "later"
-        cure = f"The same transfer may work {later}."
-        page.prose(f"No money moved. {'Fix this first.' if outcome.next_step == 'fix' else cure}")
+        later = f"after {format_time(outcome.retry_at)}" if outcome.retry_at else "later"
+        when = "once you have fixed the cause" if outcome.next_step == "fix" else later
+        page.prose(f"No money moved. Try again with the same task id {when}.")
     else:
         page.table(
-            ("Candidate", each.execution_id, each.status, _when(each.started_at))
+            ("Candidate", each.execution_id, each.status, format_time(each.started_at))
             for each in outcome.candidates
         )
         warning = "The money may have moved: never pay it under a new task id."

@@ -1,4 +1,4 @@
-"""``sandbox``."""
+"""The ``sandbox`` command, which serves a model of KeeperHub on loopback."""
 
 import contextlib
 import os
@@ -18,29 +18,34 @@ from ._invocation import Invocation, json_option
 from ._outcomes import Exit
 
 if TYPE_CHECKING:
-    from ..testing import Payment
+    from keeperhub_async.testing import Payment
 
 
 @click.command()
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The default is any free port.",
 )
 @click.option(
     "--fault",
     "faults",
     multiple=True,
     metavar="NAME",
-    help="Make the next send go wrong, as with reply_lost; repeat it for the sends after.",
+    help="Make one send go wrong, for example with reply_lost. Repeat it for later sends.",
 )
 @json_option
 @click.pass_obj
 def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
-    """Serve a stand-in for KeeperHub, with play money.
+    """Serve a local model of KeeperHub, with play money.
 
     It listens on this machine only, until Ctrl-C, and prints the settings that point other
     commands and programs at it.
     """
-    from ..testing import Fault, Sandbox  # Slow to import, and paying does not need it.
+    # The sandbox is slow to import, and the commands that pay do not need it.
+    from keeperhub_async.testing import Fault, Sandbox
 
     terminal, server = invocation.terminal, Sandbox(port=port)
     for name in faults:
@@ -55,7 +60,7 @@ def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
         except OSError as error:
             why = os.strerror(error.errno or 0)
             raise ConfigurationError(f"--port: {port} cannot be used ({why}).") from None
-        # The sandbox forgets its payments when it stops, so its journal must too.
+        # The sandbox forgets its payments when it stops, so its journal is deleted then too.
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="keeperhub-sandbox-", ignore_cleanup_errors=True)
         )
@@ -66,24 +71,27 @@ def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
         }
         seen = 0
         with contextlib.suppress(KeyboardInterrupt):
-            _welcome(invocation, settings)
+            _print_settings(invocation, settings)
             while True:
                 for payment in server.payments[seen:]:
                     seen += 1
-                    terminal.err.prose(_in_words(payment), "good", label=f"Payment {seen}: ")
+                    terminal.err.prose(
+                        _describe_payment(payment), "good", label=f"Payment {seen}: "
+                    )
                 time.sleep(0.2)
         terminal.err.line()
         terminal.err.line(f"The sandbox made {counted(len(server.payments), 'payment')}.")
     return Exit.SUCCEEDED
 
 
-def _welcome(invocation: Invocation, settings: dict[str, str]) -> None:
+def _print_settings(invocation: Invocation, settings: dict[str, str]) -> None:
     out, err = invocation.terminal.out, invocation.terminal.err
     err.prose("The sandbox is running. Paste this into another terminal:")
     err.line()
     for name, value in settings.items():
         out.line(f"export KEEPERHUB_{name.upper()}={shlex.quote(value)}", "strong")
-    out.line("unset KEEPERHUB_RPC_URLS", "strong")  # A real node knows nothing of play payments.
+    # A real node would never find the sandbox's transactions.
+    out.line("unset KEEPERHUB_RPC_URLS", "strong")
     invocation.terminal.document(settings)
     err.line()
     err.prose(
@@ -92,7 +100,7 @@ def _welcome(invocation: Invocation, settings: dict[str, str]) -> None:
     )
 
 
-def _in_words(payment: "Payment") -> str:
+def _describe_payment(payment: "Payment") -> str:
     chain = find_chain(str(payment.chain_id))
     names = {NATIVE: chain.coin, chain.usdc: USDC} if chain else {}
     asset, place = names.get(payment.token) or payment.token, chain.name if chain else "its chain"

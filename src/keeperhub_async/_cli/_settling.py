@@ -1,4 +1,4 @@
-"""``reconcile``, ``resume`` and ``resolve``."""
+"""The commands that settle unresolved tasks: ``reconcile``, ``resume`` and ``resolve``."""
 
 import threading
 from collections import Counter
@@ -7,20 +7,21 @@ from typing import Literal
 
 import click
 
+from keeperhub_async import KeeperHub
 from keeperhub_core import Outcome, Step
 from keeperhub_core.formatting import counted
 
-from .._client.sync_client import KeeperHub
 from ._errors import confirm
 from ._invocation import Invocation, client_options
 from ._outcomes import Exit, as_json, exit_code, report, show_outcome
-from ._tasks import show_tasks, whereabouts
-from ._transfer import not_a_key
+from ._tasks import describe_journal, show_tasks
+from ._transfer import refuse_api_key
 
 
 def _settle(
     invocation: Invocation, total: int, run: Callable[[KeeperHub], Sequence[Outcome]]
 ) -> Exit:
+    """Call ``run`` on ``total`` tasks with a progress bar, and report the outcomes, worst last."""
     terminal, lock = invocation.terminal, threading.Lock()
     with terminal.progress(total) as advance:
 
@@ -40,7 +41,7 @@ def _settle(
         counts = ", ".join(f"{count:,} {word}" for word, count in tally.items())
         terminal.out.line(f"{counted(len(outcomes), 'task')}: {counts}.", "strong")
     else:
-        terminal.out.prose(f"Nothing is unresolved {whereabouts(invocation)}.")
+        terminal.out.prose(f"Nothing is unresolved {describe_journal(invocation)}.")
     code = exit_code(outcomes)
     documents = [as_json(invocation, outcome) for outcome in outcomes]
     terminal.document({"outcome": code.name.lower(), "outcomes": documents})
@@ -52,8 +53,8 @@ def _settle(
 @click.pass_obj
 def reconcile(invocation: Invocation) -> Exit:
     """Check every unresolved task. It never sends."""
-    with invocation.hub() as hub:
-        total = len(hub.list("unresolved"))
+    with invocation.journal_client() as journal:
+        total = len(journal.to_settle()[0])
     return _settle(invocation, total, KeeperHub.reconcile)
 
 
@@ -65,12 +66,13 @@ def reconcile(invocation: Invocation) -> Exit:
 def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     """Finish unresolved tasks, repeating a send where that is safe.
 
-    It takes up these tasks, or all that are unresolved. One whose send never arrived is paid
-    now; none is paid twice, and one that failed is not tried again.
+    It works on the tasks that you name, or else on all unresolved tasks. A task whose request
+    never reached KeeperHub is paid now. No task is paid twice, and a failed task is not retried.
     """
     task_ids = list(dict.fromkeys(task_ids))
     with invocation.hub() as hub:
-        tasks = map(hub.show, task_ids) if task_ids else hub.list("unresolved")
+        readable, unreadable = hub.journal.to_settle(task_ids or None)
+        tasks = map(hub.show, readable)
         unresolved = [task for task in tasks if task and task.state == "unresolved"]
     if unresolved:
         page = invocation.terminal.before_asking(yes)
@@ -79,8 +81,8 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
             question = f"Resume {counted(len(unresolved), 'task')}? Any not yet paid may be paid."
             confirm(invocation, question, tasks=[task.to_dict() for task in unresolved])
         page.line()
-    # Only what was shown: others may have become unresolved while the question stood.
-    chosen = task_ids or [task.task_id for task in unresolved]
+    # Tasks that became unresolved during the question were not confirmed, so they are left out.
+    chosen = task_ids or [task.task_id for task in (*unresolved, *unreadable) if task.task_id]
     if chosen:
         invocation.way_back = invocation.command("resume", about=task_ids)
     return _settle(invocation, len(chosen), lambda hub: hub.resume(chosen))
@@ -89,10 +91,13 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
 @click.command()
 @click.argument("task_id")
 @click.option(
-    "--execution-id", metavar="ID", callback=not_a_key, help="The execution that its send became."
+    "--execution-id",
+    metavar="ID",
+    callback=refuse_api_key,
+    help="The execution that made this task's payment.",
 )
 @click.option("--declare", type=click.Choice(["paid", "unpaid"]), help="What you found.")
-@click.option("--note", help="How you know. Asked for at a terminal.")
+@click.option("--note", help="How you know. At a terminal, you are asked for it.")
 @client_options
 @click.pass_obj
 def resolve(
@@ -102,7 +107,7 @@ def resolve(
     declare: Literal["paid", "unpaid"] | None,
     note: str | None,
 ) -> Exit:
-    """Record your own decision on a task that nothing can settle.
+    """Record your own decision on a task whose outcome is unknown.
 
     After "--declare unpaid" the next transfer or payout pays the task, so look at the wallet's
     history first. The exit code is the task's outcome: 1 once it is declared unpaid.

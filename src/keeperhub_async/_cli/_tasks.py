@@ -1,26 +1,37 @@
-"""``list`` and ``show``, which read the journal alone."""
+"""The ``list`` and ``show`` commands, which read only the journal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import get_args
 
 import click
 
+from keeperhub_async import UnreadableTask
 from keeperhub_core import Task, TaskState
 from keeperhub_core.formatting import quote_value
 
-from .._client.endpoints import parse_base_url
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, amount_of, show_commands, transfer_fields
 from ._terminal import Page
 
 
-def whereabouts(invocation: Invocation) -> str:
-    """An empty answer most often means the wrong journal, service or namespace."""
-    namespace = f", namespace {quote_value(invocation.namespace)}" if invocation.namespace else ""
-    base_url = parse_base_url(invocation.base_url)
-    return f"in the journal {invocation.journal_name} for {base_url}{namespace}"
+def describe_journal(invocation: Invocation) -> str:
+    """Say where a command looked, because an empty result usually means the wrong place."""
+    journal = invocation.journal_client()
+    namespace = f", namespace {quote_value(journal.namespace)}" if journal.namespace else ""
+    return f"in the journal {journal.name} for {journal.base_url}{namespace}"
+
+
+def report_unreadable(invocation: Invocation, unreadable: Sequence[UnreadableTask]) -> Exit:
+    """Warn about each task that a listing had to leave out, and return the exit code."""
+    page = invocation.terminal.err
+    for task in unreadable:
+        page.prose(str(task), "warning", label="Warning: ", hang=False)
+    if unreadable:
+        page.prose("To check the whole journal:")
+        page.line(f"  {invocation.command('doctor', online=False)}", "strong")
+    return Exit.UNKNOWN if unreadable else Exit.SUCCEEDED
 
 
 def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
@@ -44,15 +55,19 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
 def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
     """List the journal's tasks. It needs no API key."""
     terminal = invocation.terminal
-    with invocation.journal_client() as journal_client:
-        tasks = journal_client.tasks(state)
-        if terminal.json:
-            terminal.document({"tasks": [task.to_dict() for task in tasks]})
-        elif found := list(tasks):
-            show_tasks(terminal.out, found)
-        else:
-            terminal.out.prose(f"No {f'{state} ' if state else ''}tasks {whereabouts(invocation)}.")
-    return Exit.SUCCEEDED
+    unreadable: list[UnreadableTask] = []
+    with invocation.journal_client() as journal:
+        tasks = journal.list(state, on_unreadable=unreadable.append)
+    if terminal.json:
+        found = {"tasks": tasks, "unreadable": unreadable}
+        terminal.document({name: [t.to_dict() for t in each] for name, each in found.items()})
+    elif tasks:
+        show_tasks(terminal.out, tasks)
+    elif not unreadable:
+        terminal.out.prose(
+            f"No {f'{state} ' if state else ''}tasks {describe_journal(invocation)}."
+        )
+    return report_unreadable(invocation, unreadable)
 
 
 @click.command()
@@ -61,10 +76,10 @@ def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
 @click.pass_obj
 def show(invocation: Invocation, task_id: str) -> Exit:
     """Show one task and its history. It needs no API key."""
-    with invocation.journal_client() as journal_client:
-        task = journal_client.show(task_id)
+    with invocation.journal_client() as journal:
+        task = journal.show(task_id)
     if task is None:
-        raise Refusal("not_found", f"There is no task {task_id!r} {whereabouts(invocation)}.")
+        raise Refusal("not_found", f"There is no task {task_id!r} {describe_journal(invocation)}.")
     page = invocation.terminal.out
     page.line(f"{task.task_id} is {task.state}.", "strong")
     page.fields(
@@ -81,7 +96,7 @@ def show(invocation: Invocation, task_id: str) -> Exit:
             page.prose(entry.message, "faint", label=f"  {entry.at:%H:%M:%S}  {entry.kind:<11}")
     if task.state == "unresolved":
         page.line()
-        page.prose("The money may have moved. This finds out, and never sends:")
+        page.prose("The money may have moved. This command finds out, and never sends:")
         show_commands(invocation, page, [invocation.command("status", "--task-id", task.task_id)])
     invocation.terminal.document(task.to_dict())
     return Exit.SUCCEEDED

@@ -1,8 +1,9 @@
-"""All that the commands print or ask. No text is ever read as markup."""
+"""Everything that the commands print or ask. No text is ever interpreted as markup."""
 
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -20,11 +21,13 @@ _STYLES: Mapping[Tone, Mapping[str, Any]] = {
     "strong": {"bold": True},
     "faint": {"dim": True},
 }
-_WIDEST = 100
+_MAX_WIDTH = 100
+_QUOTED_COMMAND = re.compile(r'"keeperhub [^"]*"')
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 
 
 def printable(text: str) -> str:
-    """Others' text must not move the cursor, or forge a line."""
+    """Escape control characters, so that untrusted text cannot move the cursor or add a line."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -35,7 +38,10 @@ def _is_terminal(stream: TextIO | None) -> bool:
 
 
 class Page:
-    """A stream, or None for silence. A reader that goes away changes no payment or exit code."""
+    """Writes text to one stream, or discards it if the stream is None.
+
+    A closed pipe is ignored, so that it changes neither a payment nor the exit code.
+    """
 
     def __init__(self, stream: TextIO | None) -> None:
         self.is_terminal = _is_terminal(stream)
@@ -53,33 +59,37 @@ class Page:
             stream.flush()
         except OSError:
             self._stream = None
-            # Python flushes again as it exits, and would then change the exit code.
+            # Python flushes the stream again at exit, and an error there changes the exit code.
             with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), stream.fileno())
 
     def line(self, text: str = "", tone: Tone = None) -> None:
-        """Text that is never wrapped, such as a command."""
+        """Print text that must never be wrapped, such as a command."""
         self.write(self._styled(printable(text), tone) + "\n")
 
     def prose(self, text: str, tone: Tone = None, *, label: str = "", hang: bool = True) -> None:
-        """Sentences, wrapped between words at a terminal. A label takes the tone, if given."""
+        """Print sentences. At a terminal they wrap between words, but not inside a quoted command.
+
+        ``tone`` styles the label if there is one, and otherwise the text. With ``hang``, later
+        lines are indented to the end of the label.
+        """
         text, label = printable(text), printable(label)
         lines = [label + text]
         if self.is_terminal and text.strip():
             lines = textwrap.wrap(
-                text,
-                min(shutil.get_terminal_size().columns, _WIDEST) - 1,
+                _QUOTED_COMMAND.sub(lambda match: match[0].replace(" ", _NO_BREAK_SPACE), text),
+                min(shutil.get_terminal_size().columns, _MAX_WIDTH) - 1,
                 initial_indent=label,
                 subsequent_indent=" " * len(label) * hang,
                 break_long_words=False,
                 break_on_hyphens=False,
             )
-        whole = "\n".join(lines)
+        whole = "\n".join(lines).replace(_NO_BREAK_SPACE, " ")
         end = len(label) if label.strip() else len(whole)
         self.write(self._styled(whole[:end], tone) + whole[end:] + "\n")
 
     def table(self, rows: Iterable[Iterable[object]], indent: str = "  ") -> None:
-        """Aligned columns, of which none is cut or wrapped."""
+        """Print aligned columns. No cell is cut or wrapped."""
         cells = [[printable(str(cell)) for cell in row] for row in rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for row in cells:
@@ -93,7 +103,11 @@ class Page:
 
 
 class Terminal:
-    """``out`` has the result in words, unless it is wanted as JSON; ``err`` has the rest."""
+    """A command's input and output.
+
+    The result goes to ``out`` in words, or with ``--json`` to ``document``. Progress, questions
+    and errors go to ``err``.
+    """
 
     def __init__(self, *, json: bool) -> None:
         self.json = json
@@ -111,18 +125,19 @@ class Terminal:
         return _is_terminal(sys.stdin) and self.err.is_terminal
 
     def before_asking(self, yes: bool) -> Page:
-        """Where to show what a person is about to confirm, so that they see it."""
+        """Return the page on which a person will see what they are about to confirm."""
         unseen = self.json or (not yes and self.can_ask and not self._stdout.is_terminal)
         return self.err if unseen else self._stdout
 
     def document(self, fields: Mapping[str, object]) -> None:
+        """With ``--json``, print the result. Only the first call prints anything."""
         if self.json and not self._documented:
             text = json.dumps(fields, indent=2)
             self._documented = True
             self._stdout.write(text + "\n")
 
     def ask(self, question: str) -> str:
-        """The answer, which is empty after Ctrl-C or Ctrl-D."""
+        """Ask a question and return the answer, which is empty after Ctrl-C or Ctrl-D."""
         answer = ""
         with contextlib.suppress(KeyboardInterrupt, UnicodeError):
             self.err.write(f"\n{question} ")
@@ -134,7 +149,10 @@ class Terminal:
 
     @contextlib.contextmanager
     def progress(self, total: int) -> Iterator[Callable[[str, str], None]]:
-        """Gives a function to call with each task's id and outcome: a bar, or a line for logs."""
+        """Yield a function to call with each finished task's id and outcome.
+
+        At a terminal it moves a progress bar. Otherwise it prints one line for each task.
+        """
         tally: dict[str, int] = {}
         show_bar = self.err.is_terminal and total > 0
         with _bar(total) if show_bar else contextlib.nullcontext() as bar:
@@ -150,14 +168,14 @@ class Terminal:
             yield advance
 
     def waiting(self, why: str) -> None:
-        """The rate limit can hold a bar still for most of a minute."""
+        """Say why the progress bar has stopped: the rate limit can stall it for a minute."""
         if self._bar:
             self._bar(0, why)
 
 
 @contextlib.contextmanager
 def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
-    from rich import console, progress  # Slow to import, and most commands draw no bar.
+    from rich import console, progress  # It is slow to import, and rarely needed.
 
     bar = progress.Progress(
         progress.SpinnerColumn(),

@@ -1,4 +1,4 @@
-"""``transfer`` and ``status``."""
+"""The ``transfer`` and ``status`` commands."""
 
 from functools import partial
 
@@ -14,12 +14,16 @@ from ._outcomes import Exit, report, show_commands, show_step
 
 
 @click.command()
-@click.option("--task-id", required=True, metavar="ID", help="Names this payment for ever.")
-@click.option("--chain", required=True, metavar="CHAIN", help="A name, as base-sepolia, or an id.")
+@click.option(
+    "--task-id", required=True, metavar="ID", help="A name for this payment. It is paid only once."
+)
+@click.option(
+    "--chain", required=True, metavar="CHAIN", help="A chain id, or a name such as base-sepolia."
+)
 @click.option("--to", required=True, metavar="ADDRESS", help="The recipient.")
-@click.option("--amount", required=True, metavar="N", help="In whole units, as 1.5.")
-@click.option("--token", required=True, metavar="TOKEN", help="USDC, native, or an address.")
-@click.option("--dry-run", is_flag=True, help="Only simulate.")
+@click.option("--amount", required=True, metavar="N", help="In whole units, such as 1.5.")
+@click.option("--token", required=True, metavar="TOKEN", help="USDC, native, or a token's address.")
+@click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @client_options
 @click.pass_obj
 def transfer(
@@ -31,29 +35,29 @@ def transfer(
     token: str,
     dry_run: bool,
 ) -> Exit:
-    """Pay once, and learn the outcome.
+    """Make one payment, and report its outcome.
 
     Running it again with the same task id is always safe: it finishes or reports the same
     payment, and never makes a second.
     """
-    work = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
+    payment = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
     with invocation.hub(None if dry_run else partial(show_step, invocation.terminal.err)) as hub:
         if dry_run:
-            return _report_simulation(invocation, hub.simulate(work))
+            return _report_simulation(invocation, hub.simulate(payment))
         again = invocation.command(
-            *("transfer", "--task-id", work.task_id, "--chain", work.chain.name),
-            *("--to", work.recipient, "--amount", format_amount(work.amount)),
+            *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
+            *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
             *("--token", parse_token_name(token)),
         )
         try:
-            outcome = hub.transfer(work)
-        except KeeperHubError:  # Raised only before anything is sent.
+            outcome = hub.transfer(payment)
+        except KeeperHubError:  # The library raises these only before it sends anything.
             raise
         except BaseException as error:
             reason, message = explain(invocation, error)
             outcome = Unknown(
-                task_id=work.task_id,
-                transfer=work,
+                task_id=payment.task_id,
+                transfer=payment,
                 message=message,
                 reason=reason,
                 next_step="retry",
@@ -67,7 +71,7 @@ def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
     if simulation.passed:
         page.prose(simulation.message, "good")
         page.fields({"Wallet": simulation.wallet, "Gas": simulation.gas_estimate})
-        page.prose("Nothing was sent. A dry run checks neither gas money nor the daily cap.")
+        page.prose("Nothing was sent. A dry run checks neither the gas balance nor the daily cap.")
         code = Exit.SUCCEEDED
     elif simulation.reason == Reason.ALREADY_PAID:
         page.prose(simulation.message, "good", label="Already paid. ", hang=False)
@@ -81,29 +85,29 @@ def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
     else:
         page.prose(simulation.message, "bad", label="Did not pass. ", hang=False)
         page.fields({"Reason": simulation.reason, "Detail": simulation.detail})
-        page.prose("Nothing was sent.")
+        page.prose("Nothing was sent. Fix the cause, and run the command again.")
         code = Exit.FAILED
     invocation.terminal.document(fields)
     return code
 
 
-def not_a_key(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
-    """An API key has the shape of an execution id, and would be printed as one."""
+def refuse_api_key(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """Refuse an API key given as an execution id, because ids are printed."""
     if value and value.strip().startswith(("kh_", "wfb_")):
         raise click.BadParameter("that is an API key, which belongs in KEEPERHUB_API_KEY.")
     return value
 
 
 @click.command()
-@click.argument("execution_id", required=False, callback=not_a_key)
+@click.argument("execution_id", required=False, callback=refuse_api_key)
 @click.option("--task-id", metavar="ID", help="Ask about a task, not an execution.")
-@click.option("--wait", is_flag=True, help="Keep asking until it settles, or the deadline.")
+@click.option("--wait", is_flag=True, help="Keep asking until it settles or the deadline passes.")
 @client_options
 @click.pass_obj
 def status(
     invocation: Invocation, execution_id: str | None, task_id: str | None, wait: bool
 ) -> Exit:
-    """Learn what became of a payment. It never sends."""
+    """Find out whether a payment went through. It never sends."""
     if (execution_id is None) == (task_id is None):
         raise click.UsageError("Give either an EXECUTION_ID or --task-id.")
     with invocation.hub(partial(show_step, invocation.terminal.err) if wait else None) as hub:

@@ -1,3 +1,7 @@
+import contextlib
+import os
+import sqlite3
+
 import pytest
 
 from keeperhub_async import KeeperHub
@@ -80,7 +84,34 @@ def test_a_command_names_the_database_without_its_password(url, monkeypatch):
     pytest.importorskip("psycopg")
     given = Invocation(Terminal(json=False), "keeperhub", journal=url)
     assert "--journal postgresql://me@127.0.0.1:9/db " in given.command("list")
-    assert given.left_out
+    assert given.omitted_secrets
     monkeypatch.setenv("KEEPERHUB_JOURNAL", url)
     inherited = Invocation(Terminal(json=False), "keeperhub")
     assert '--journal "$KEEPERHUB_JOURNAL" ' in inherited.command("list")
+
+
+def test_an_unreadable_task_is_reported_and_the_others_are_served(cli, sandbox):
+    leave_unanswered(cli, sandbox, PAY.replace("inv-1", "inv-0"))
+    leave_unanswered(cli, sandbox)
+    with contextlib.closing(sqlite3.connect(os.environ["KEEPERHUB_JOURNAL"])) as db, db:
+        db.execute("UPDATE keeperhub_tasks SET document = '{' WHERE task_id = 'inv-0'")
+    listed = cli("list --json")
+    assert [task["task_id"] for task in listed.json["tasks"]] == ["inv-1"]
+    assert [task["task_id"] for task in listed.json["unreadable"]] == ["inv-0"]
+    assert (listed.code, "'inv-0' cannot be read" in listed.err) == (3, True)
+    assert len(cli("reconcile --json").json["outcomes"]) == 2
+    outcomes = cli("resume --yes --json").json["outcomes"]
+    assert {o["task_id"]: o["outcome"] for o in outcomes} == {
+        "inv-0": "unknown",
+        "inv-1": "succeeded",
+    }
+    assert len(sandbox.payments) == 2
+
+
+@pytest.mark.parametrize("name", ["KEEPERHUB_JOURNAL", "KEEPERHUB_RPC_URLS"])
+def test_a_quoted_variable_is_refused_by_name(cli, sandbox, monkeypatch, name):
+    monkeypatch.setenv(name, "'value'")
+    result = cli(PAY)
+    assert (result.code, sandbox.requests) == (2, [])
+    assert name in result.err
+    assert "quote" in result.err
