@@ -1,20 +1,15 @@
-"""The driver for asyncio and trio."""
+"""The public methods of the client for asyncio and trio."""
 
 from __future__ import annotations
 
 import builtins
-from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-import anyio
-import anyio.lowlevel
 import anyio.to_thread
 
 from keeperhub_core import (
-    JournalError,
-    JournalTimeout,
     Limits,
     Outcome,
     Simulation,
@@ -24,50 +19,48 @@ from keeperhub_core import (
 )
 from keeperhub_core.machine import (
     CONCURRENCY,
-    Approve,
     Batch,
-    CallNode,
-    CallService,
     Core,
-    Event,
-    Finish,
     Machine,
-    NoReply,
-    Notify,
-    Reply,
-    Stored,
-    UseJournal,
-    Wait,
 )
 
-from .._threads import in_thread
-from .._transports import open_async_transport
-from . import approval as _approval
 from .account import AsyncAccountMethods
-from .background import Background
-from .base import Client, Scheduler
+from .async_batch import run_batch
+from .async_driver import AsyncDriver
+from .base import BaseClient
+from .scheduler import MakeMachine
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx  # noqa: F401
 
 T = TypeVar("T")
 
-_THREAD_GRACE = 0.02  # So that a journal's own time-out, which knows the cause, comes first.
 
+class AsyncKeeperHub(AsyncAccountMethods, BaseClient["httpx.AsyncClient", AsyncDriver]):
+    """The client for asyncio and trio.
 
-class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Event]):
-    """``KeeperHub`` for asyncio and trio: the same arguments and methods, with ``await``."""
+    It has the same arguments, methods and errors as ``KeeperHub``, which documents them. Use it
+    from one event loop at a time.
+    """
+
+    _driver_class = AsyncDriver
 
     async def transfer(
         self, transfer: Transfer, *, deadline: float | None = None, limits: Limits | None = None
     ) -> Outcome:
-        """Pay, unless the task is paid already. Calling again is always safe."""
+        """Pay a transfer, unless its task is already paid. It is always safe to call again.
+
+        See ``KeeperHub.transfer``.
+        """
         return await self._call(
             lambda core: core.transfer(transfer, deadline=deadline, limits=limits)
         )
 
     async def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Simulation:
-        """Preview a transfer. It sends nothing."""
+        """Preview a transfer with a dry run, which moves no money.
+
+        See ``KeeperHub.simulate``.
+        """
         return await self._call(lambda core: core.simulate(transfer, deadline=deadline))
 
     async def status(
@@ -78,7 +71,10 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
         wait: bool = False,
         deadline: float | None = None,
     ) -> Outcome:
-        """What is known now or, with ``wait``, once it settles. It never sends."""
+        """Read the outcome of a task or of an execution. It never sends.
+
+        See ``KeeperHub.status``.
+        """
         return await self._call(
             lambda core: core.status(
                 execution_id=execution_id, task_id=task_id, wait=wait, deadline=deadline
@@ -92,24 +88,36 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
         deadline: float | None = None,
         concurrency: int = CONCURRENCY,
     ) -> AsyncGenerator[Outcome, None]:
-        """Use it with ``async for``. See ``KeeperHub.transfer_many``."""
+        """Pay each transfer, and yield the outcomes in the order that they finish.
+
+        See ``KeeperHub.transfer_many``.
+        """
         make = partial(Core.transfer, deadline=deadline, queued=True)
-        return self._each(transfers, make, Batch(concurrency, stoppable=True))
+        return run_batch(self._driver, transfers, make, Batch(concurrency, stoppable=True))
 
     async def list(
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None
     ) -> builtins.list[Task]:
-        """The journal's tasks, in the order of their ids."""
+        """Return the journal's tasks, in the order of their ids.
+
+        See ``KeeperHub.list``.
+        """
         return await anyio.to_thread.run_sync(
             partial(self.journal.list, state, after=after, limit=limit)
         )
 
     async def show(self, task_id: str) -> Task | None:
-        """One task with its history, from the journal alone."""
+        """Return one task with its history, or None if the journal has no such task.
+
+        See ``KeeperHub.show``.
+        """
         return await anyio.to_thread.run_sync(self.journal.show, task_id)
 
     async def reconcile(self, *, deadline: float | None = None) -> builtins.list[Outcome]:
-        """Read the status of every unresolved task. It never sends."""
+        """Read the status of every unresolved task, and record it. It never sends.
+
+        See ``KeeperHub.reconcile``.
+        """
         return await self._settle(
             None, lambda core, task_id: core.status(task_id=task_id, deadline=deadline, queued=True)
         )
@@ -117,7 +125,10 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
     async def resume(
         self, task_ids: Iterable[str] | None = None, *, deadline: float | None = None
     ) -> builtins.list[Outcome]:
-        """Recover these tasks, or all that are unresolved. This can pay."""
+        """Recover unresolved tasks by repeating their open sends. This can pay.
+
+        See ``KeeperHub.resume``.
+        """
         return await self._settle(task_ids, partial(Core.resume, deadline=deadline, queued=True))
 
     async def resolve(
@@ -129,7 +140,10 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
         declare: Literal["paid", "unpaid"] | None = None,
         deadline: float | None = None,
     ) -> Outcome:
-        """Record a person's decision. See ``KeeperHub.resolve``."""
+        """Record a person's decision about a task that evidence has not settled.
+
+        See ``KeeperHub.resolve``.
+        """
         return await self._call(
             lambda core: core.resolve(
                 task_id, note=note, execution_id=execution_id, declare=declare, deadline=deadline
@@ -137,14 +151,11 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
         )
 
     async def aclose(self) -> None:
-        with anyio.CancelScope(shield=True):
-            tasks = tuple(self._background)  # Of a batch that was left part-way.
-            for task in tasks:
-                task.cancel()
-            for task in tasks:
-                await task.ended.wait()
-            await self._transport.aclose()
-            await anyio.to_thread.run_sync(self.journal.close)
+        """Stop the calls under way, and close the connections and the journal.
+
+        See ``KeeperHub.close``.
+        """
+        await self._driver.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -152,113 +163,12 @@ class AsyncKeeperHub(AsyncAccountMethods, Client["httpx.AsyncClient", anyio.Even
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _connect(self, http_client: httpx.AsyncClient | None, urls: builtins.list[str]) -> None:
-        self._transport = open_async_transport(http_client, urls)
-        self._background: set[Background] = set()
-
-    def _new_signal(self) -> anyio.Event:
-        return anyio.Event()
-
-    async def _call(self, make: Callable[[Core], Machine[T]]) -> T:
-        scheduler = self._scheduler
-        return await self._drive(scheduler, scheduler.open(make))
-
-    async def _drive(self, scheduler: Scheduler[anyio.Event], machine: Machine[T]) -> T:
-        event: Event = None
-        try:
-            while True:
-                command, event = scheduler.advance(machine, event), None
-                match command:
-                    case Notify():
-                        self._notify(command.step)
-                    case UseJournal():
-                        event = await self._use_journal(command)
-                    case CallService() | CallNode():
-                        event = await self._exchange(command)
-                    case Wait():
-                        with anyio.move_on_after(command.seconds):
-                            await scheduler.signals[machine].wait()
-                    case Approve():
-                        event = await _approval.ask_async(command)
-                    case Finish():
-                        return command.result
-        finally:
-            scheduler.close(machine)
-
-    async def _use_journal(self, command: UseJournal) -> Stored | JournalError:
-        if not self.journal.journal.blocks:
-            await anyio.lowlevel.checkpoint()
-            return self.journal.use(command)
-        use = partial(self.journal.use, command)
-        answer = await in_thread(use, command.timeout + _THREAD_GRACE)
-        return answer or JournalTimeout("The journal did not answer in time.")
-
-    async def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
-        answer = await self._transport.exchange(
-            self._endpoints.request(command),
-            timeout=command.timeout,
-            write_within=command.write_within if isinstance(command, CallService) else None,
-        )
-        return self._endpoints.without_key(answer)
+    async def _call(self, make: MakeMachine[T]) -> T:
+        return await self._driver.run(self._driver.open(make))
 
     async def _settle(
         self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
     ) -> builtins.list[Outcome]:
         task_ids, unreadable = await anyio.to_thread.run_sync(self.journal.to_settle, task_ids)
-        batch = Batch(CONCURRENCY, stoppable=False)
-        outcomes = [outcome async for outcome in self._each(task_ids, make, batch)]
-        return [*outcomes, *(task.as_outcome() for task in unreadable)]
-
-    async def _each(
-        self,
-        items: Iterable[T] | AsyncIterable[T],
-        make: Callable[[Core, T], Machine[Outcome]],
-        batch: Batch,
-    ) -> AsyncGenerator[Outcome, None]:
-        scheduler = self._scheduler
-        source = aiter(items) if isinstance(items, AsyncIterable) else _one_by_one(items)
-        running: set[Machine[Outcome]] = set()
-        done: deque[tuple[T, Outcome | BaseException]] = deque()
-        ready = anyio.Semaphore(0)
-
-        def start(item: T) -> None:
-            machine = scheduler.open(lambda core: make(core, item))
-
-            async def work() -> None:
-                result: Outcome | BaseException = RuntimeError("The client was closed.")
-                try:
-                    result = await self._drive(scheduler, machine)
-                except Exception as error:
-                    result = error
-                finally:
-                    running.remove(machine)
-                    done.append((item, result))
-                    ready.release()
-
-            running.add(machine)
-            Background(work, self._background)
-            batch.started()
-
-        try:
-            while True:
-                try:
-                    while batch.wants_more and not done:
-                        start(await anext(source))
-                except StopAsyncIteration:
-                    batch.stop_feeding()
-                except Exception as error:
-                    batch.stop_feeding(error)
-                if not batch.running:
-                    break
-                await ready.acquire()
-                if (outcome := batch.finished(*done.popleft())) is not None:
-                    yield outcome
-            batch.conclude()
-        finally:
-            for machine in running:
-                scheduler.stop(machine)
-
-
-async def _one_by_one(items: Iterable[T]) -> AsyncGenerator[T, None]:
-    for item in items:
-        yield item
+        outcomes = run_batch(self._driver, task_ids, make, Batch(CONCURRENCY, stoppable=False))
+        return [outcome async for outcome in outcomes] + [task.as_outcome() for task in unreadable]

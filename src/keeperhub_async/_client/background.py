@@ -1,42 +1,48 @@
-"""Tasks that outlive the frame that starts them.
+"""Tasks that outlive the function that starts them.
 
-A task group cannot be held open across an async generator's ``yield``, and a batch's calls must
-go on while its consumer handles an outcome.
+A batch's calls must continue while its consumer handles an outcome, and a task group cannot stay
+open across an async generator's ``yield``. anyio has no other way to start a task, so this module
+uses asyncio and trio directly.
 """
 
+import asyncio
 import contextvars
-import sys
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 import anyio
 
-from .._loops import asyncio_loop
 
+class BackgroundTasks:
+    def __init__(self) -> None:
+        self._running: dict[anyio.CancelScope, anyio.Event] = {}
+        self._asyncio_tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references.
 
-class Background:
-    """One task, which must not raise. It is in ``tasks`` for as long as it runs."""
+    def start(self, work: Callable[..., Awaitable[None]], *args: object) -> anyio.CancelScope:
+        """Start ``work``, which must not raise. Cancelling the returned scope cancels it."""
+        scope = anyio.CancelScope()
+        self._running[scope] = anyio.Event()
 
-    def __init__(
-        self, work: Callable[[], Coroutine[Any, Any, None]], tasks: "set[Background]"
-    ) -> None:
-        self._tasks = tasks
-        tasks.add(self)
-        self.ended = anyio.Event()
-        self._scope = anyio.CancelScope()
-        if loop := asyncio_loop():
-            self._task = loop.create_task(self._run(work))  # The loop keeps it only weakly.
+        async def run() -> None:
+            try:
+                with scope:
+                    await work(*args)
+            finally:
+                self._running.pop(scope).set()
+
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            task = asyncio.create_task(run())
+            self._asyncio_tasks.add(task)
+            task.add_done_callback(self._asyncio_tasks.discard)
         else:
-            spawn = sys.modules["trio"].lowlevel.spawn_system_task
-            spawn(self._run, work, context=contextvars.copy_context())
+            import trio
 
-    async def _run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        try:
-            with self._scope:
-                await work()
-        finally:
-            self._tasks.remove(self)
-            self.ended.set()
+            trio.lowlevel.spawn_system_task(run, context=contextvars.copy_context())
+        return scope
 
-    def cancel(self) -> None:
-        self._scope.cancel()
+    async def cancel(self) -> None:
+        """Cancel the tasks that are running now, and wait for them to end."""
+        running = self._running.copy()
+        for scope in running:
+            scope.cancel()
+        for ended in running.values():
+            await ended.wait()

@@ -1,90 +1,25 @@
-"""What the two clients share: their settings, and the core that their calls take turns at."""
+"""The settings that the sync and async clients share."""
 
-import abc
 import inspect
-import logging
 import os
-import threading
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from keeperhub_core import ConfigurationError, Limits, Policy, Step
-from keeperhub_core.machine import (
-    Command,
-    Core,
-    Event,
-    Finish,
-    Instant,
-    Machine,
-    Verification,
-    Wait,
-)
+from keeperhub_core.machine import Core, Verification
 
 from .._journals.location import JournalSetting
+from .driver import Driver
 from .endpoints import Endpoints
 from .journal_client import JournalClient
 
-T = TypeVar("T")
 HttpClient = TypeVar("HttpClient")
-
-log = logging.getLogger("keeperhub")
-log.addHandler(logging.NullHandler())
+D = TypeVar("D", bound=Driver)
 
 
-class Signal(Protocol):
-    def set(self) -> None: ...
+class BaseClient(Generic[HttpClient, D]):
+    _driver_class: type[D]
 
-
-S = TypeVar("S", bound=Signal)
-
-
-class Scheduler(Generic[S]):
-    """Lets one call at a time at the core, and wakes those whose turn has come."""
-
-    def __init__(self, core: Core, new_signal: Callable[[], S], hooked: bool) -> None:
-        self.pid = os.getpid()
-        self._core = core
-        self._new_signal = new_signal
-        self._hooked = hooked
-        self._lock = threading.Lock()
-        self.signals: dict[Machine[Any], S] = {}
-        """Set when the machine's latest ``Wait`` should end early."""
-
-    def open(self, make: Callable[[Core], Machine[T]]) -> Machine[T]:
-        with self._lock:
-            machine = make(self._core)
-        if not (self._hooked or log.isEnabledFor(logging.INFO)):
-            machine.mute()
-        return machine
-
-    def advance(self, machine: Machine[T], event: Event) -> Command | Finish[T]:
-        with self._lock:
-            now = Instant(wall=time.time(), monotonic=time.monotonic())
-            command = machine.advance(event, now)
-            if isinstance(command, Wait):
-                self.signals[machine] = self._new_signal()
-            self._wake(self._core.take_woken())
-            return command
-
-    def stop(self, machine: Machine[Any]) -> None:
-        with self._lock:
-            machine.stop()
-            self._wake([machine])
-
-    def close(self, machine: Machine[Any]) -> None:
-        with self._lock:
-            machine.close()
-            self.signals.pop(machine, None)
-            self._wake(self._core.take_woken())
-
-    def _wake(self, machines: Iterable[Machine[Any]]) -> None:
-        for machine in machines:
-            if (signal := self.signals.get(machine)) is not None:
-                signal.set()
-
-
-class Client(abc.ABC, Generic[HttpClient, S]):
     def __init__(
         self,
         *,
@@ -101,53 +36,55 @@ class Client(abc.ABC, Generic[HttpClient, S]):
         require_chain: bool = False,
         paying_accounts: Sequence[str] = (),
     ) -> None:
+        """Check the settings. No request is made until the first call.
+
+        Args:
+            api_key: An organisation key. The default is ``KEEPERHUB_API_KEY``, or ``KH_API_KEY``.
+            base_url: KeeperHub's address. The default is ``KEEPERHUB_BASE_URL``, or the public
+                service. Plain HTTP is allowed only on loopback.
+            journal: Where tasks are recorded: a path, a ``postgresql://`` URL or a ``Journal``.
+                The default is ``KEEPERHUB_JOURNAL``, or a SQLite file in the user's state folder.
+            namespace: Separates the tasks of several organisations in one journal.
+            policy: Deadlines, back-off and concurrency.
+            limits: What this client may pay.
+            on_step: A plain function that receives each ``Step`` of each call.
+            http_client: An httpx client to make the requests with. It remains yours to close.
+            rpc_urls: Your own node's URL for each chain, to check KeeperHub's results against.
+            confirmations: How many confirmations the node must report for a payment.
+            require_chain: Whether a payment succeeds only once the node has confirmed it.
+            paying_accounts: Addresses besides the wallet that payments may come from.
+
+        Raises:
+            ConfigurationError: A setting is missing or invalid.
+        """
         if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
             raise ConfigurationError("on_step must be a plain function that takes a Step")
-        self._on_step = on_step
-        self._endpoints = endpoints = Endpoints(api_key, base_url, rpc_urls)
+        endpoints = Endpoints(api_key, base_url, rpc_urls)
         self.journal = JournalClient(journal, endpoints.base_url, namespace)
-        """The client's journal. Its methods block, in the async client too."""
-        self._policy, self._limits = policy, limits
-        self._verification = Verification(
+        """The client's journal. Its methods block, even in the async client."""
+        self._policy = policy or Policy()
+        verification = Verification(
             chain_ids=frozenset(endpoints.nodes),
             confirmations=confirmations,
             require_chain=require_chain,
             paying_accounts=paying_accounts,
         )
-        self._current_scheduler = self._new_scheduler()
-        self._connect(http_client, [endpoints.base_url, *endpoints.nodes.values()])
+
+        def new_core() -> Core:
+            return Core(
+                api_key=endpoints.api_key,
+                seed=os.urandom(8).hex(),
+                policy=policy,
+                limits=limits,
+                verification=verification,
+            )
+
+        self._driver = self._driver_class(new_core, endpoints, self.journal, on_step, http_client)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} for {self._endpoints.base_url}>"
-
-    @abc.abstractmethod
-    def _connect(self, http_client: HttpClient | None, urls: list[str]) -> None: ...
-
-    @abc.abstractmethod
-    def _new_signal(self) -> S: ...
-
-    def _new_scheduler(self) -> Scheduler[S]:
-        core = Core(
-            api_key=self._endpoints.api_key,
-            seed=os.urandom(8).hex(),
-            policy=self._policy,
-            limits=self._limits,
-            verification=self._verification,
-        )
-        return Scheduler(core, self._new_signal, hooked=self._on_step is not None)
+        return f"<{type(self).__name__} for {self.journal.base_url}>"
 
     @property
-    def _scheduler(self) -> Scheduler[S]:
-        # A forked child must neither wait for its parent's calls nor reuse its send ids.
-        if self._current_scheduler.pid != os.getpid():
-            self._current_scheduler = self._new_scheduler()
-        return self._current_scheduler
-
-    def _notify(self, step: Step) -> None:
-        level = logging.WARNING if step.kind == "journal_failed" else logging.INFO
-        log.log(level, "%s %s: %s", step.task_id or step.execution_id, step.phase, step.message)
-        if self._on_step:
-            try:
-                self._on_step(step)
-            except Exception:
-                log.exception("The on_step hook raised; the call goes on.")
+    def policy(self) -> Policy:
+        """The policy that the client was given, or the default one."""
+        return self._policy

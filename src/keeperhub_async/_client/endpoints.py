@@ -1,4 +1,4 @@
-"""Where requests go, and the only place that holds secrets."""
+"""Checks the API key and the URLs, and builds the HTTP request for each command of the core."""
 
 import os
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 import attrs
 
 from keeperhub_core import ConfigurationError, InvalidTransfer
+from keeperhub_core.formatting import hide_secrets
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 from keeperhub_core.parsing import check_unquoted, parse_chain
 
@@ -16,7 +17,7 @@ from .._version import __version__
 
 DEFAULT_BASE_URL = "https://app.keeperhub.com"
 
-# Cloudflare turns away the default User-Agents of scripts.
+# KeeperHub is behind Cloudflare, which blocks the default User-Agent of HTTP libraries.
 _HEADERS = (("User-Agent", f"keeperhub-sdk/{__version__}"), ("Accept", "application/json"))
 _JSON = (("Content-Type", "application/json"),)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -38,12 +39,12 @@ def _split(url: object, name: str) -> SplitResult:
                 return parts
     except ValueError:
         pass
-    # Not shown: a URL can hold a secret, and a mistyped one can be a key.
+    # The value is not shown, because it may hold a secret or be an API key in the wrong place.
     raise ConfigurationError(f"{name} must be a URL that starts with https:// or http://")
 
 
 def parse_base_url(base_url: str | None) -> str:
-    """One spelling per service, since the journal is kept under it."""
+    """Normalise the URL, so that every spelling of one service finds the same tasks."""
     if base_url is None:
         base_url = _variable("KEEPERHUB_BASE_URL") or DEFAULT_BASE_URL
     parts = _split(base_url, "base_url")
@@ -86,12 +87,15 @@ def _parse_nodes(rpc_urls: Mapping[Any, str] | None) -> dict[int, str]:
 
 
 class Endpoints:
+    """Holds the API key and the nodes' URLs, which the core never sees."""
+
     def __init__(
         self, api_key: str | None, base_url: str | None, rpc_urls: Mapping[Any, str] | None
     ) -> None:
         self.api_key = _parse_api_key(api_key)
         self.base_url = parse_base_url(base_url)
         self.nodes = _parse_nodes(rpc_urls)
+        self.urls = [self.base_url, *self.nodes.values()]
         self._headers = (*_HEADERS, ("Authorization", f"Bearer {self.api_key}"))
 
     def request(self, command: CallService | CallNode) -> HttpRequest:
@@ -106,8 +110,9 @@ class Endpoints:
         )
 
     def without_key(self, answer: Reply | NoReply) -> Reply | NoReply:
-        """An error page can echo the request, and its text goes into outcomes."""
-        key = self.api_key.encode()
-        if isinstance(answer, Reply) and key.startswith(b"kh_") and key in answer.body:
-            return attrs.evolve(answer, body=answer.body.replace(key, b"kh_hidden"))
-        return answer
+        """Hide the API key in a reply, since an error page can echo it into an outcome."""
+        if isinstance(answer, NoReply):
+            return answer
+        # Latin-1 maps each byte to one character, so the rest of the body is unchanged.
+        text = hide_secrets(answer.body.decode("latin-1"), api_key=self.api_key)
+        return attrs.evolve(answer, body=text.encode("latin-1"))

@@ -1,11 +1,8 @@
-"""The blocking driver."""
+"""The public methods of the blocking client."""
 
 from __future__ import annotations
 
 import builtins
-import contextvars
-import queue
-import threading
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
@@ -13,50 +10,67 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 from keeperhub_core import Limits, Outcome, Simulation, Task, TaskState, Transfer
 from keeperhub_core.machine import (
     CONCURRENCY,
-    Approve,
     Batch,
     CallNode,
     CallService,
     Core,
-    Event,
-    Finish,
     Machine,
     NoReply,
-    Notify,
     Reply,
-    UseJournal,
-    Wait,
 )
 
-from .._transports import open_transport
-from . import approval as _approval
 from .account import AccountMethods
-from .base import Client, Scheduler
+from .base import BaseClient
+from .scheduler import MakeMachine
+from .sync_batch import run_batch
+from .sync_driver import SyncDriver
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx  # noqa: F401
 
 T = TypeVar("T")
 
 
-class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
-    """Pays through KeeperHub, once per task.
+class KeeperHub(AccountMethods, BaseClient["httpx.Client", SyncDriver]):
+    """The blocking client, which pays each task through KeeperHub at most once.
 
-    It needs no event loop, can be shared between threads, and works after a fork. Every argument
-    is optional; docs/reference/configuration.md lists them.
+    It needs no event loop, can be shared between threads, and works after a fork. Share one client
+    in each process, because its calls take turns at KeeperHub's rate limit.
     """
+
+    _driver_class = SyncDriver
 
     def transfer(
         self, transfer: Transfer, *, deadline: float | None = None, limits: Limits | None = None
     ) -> Outcome:
-        """Pay, unless the task is paid already. Calling again is always safe.
+        """Pay a transfer, unless its task is already paid. It is always safe to call again.
 
-        ``limits`` apply on top of the client's own.
+        Args:
+            transfer: What to pay, and the task id that identifies the payment.
+            deadline: Seconds for the whole call. The default is the policy's.
+            limits: Limits that apply in addition to the client's own.
+
+        Returns:
+            ``Succeeded``, ``Failed`` (no money moved) or ``Unknown`` (money may have moved).
+
+        Raises:
+            TaskConflict: The task id already names different work that is paid or may be.
+            JournalError: The journal cannot be used. This call sent nothing.
+            ConfigurationError: An argument is invalid.
         """
         return self._call(lambda core: core.transfer(transfer, deadline=deadline, limits=limits))
 
     def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Simulation:
-        """Preview a transfer. It sends nothing."""
+        """Preview a transfer with a dry run, which moves no money.
+
+        Args:
+            transfer: What to preview.
+            deadline: Seconds for the whole call. The default is the policy's.
+
+        Raises:
+            JournalError: The limits need the journal, and it cannot be used.
+            ConfigurationError: An argument is invalid.
+        """
         return self._call(lambda core: core.simulate(transfer, deadline=deadline))
 
     def status(
@@ -67,7 +81,18 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
         wait: bool = False,
         deadline: float | None = None,
     ) -> Outcome:
-        """What is known now or, with ``wait``, once it settles. It never sends."""
+        """Read the outcome of a task or of an execution. It never sends.
+
+        Args:
+            execution_id: KeeperHub's id for an execution. Give either this or ``task_id``.
+            task_id: A task in the journal.
+            wait: Whether to keep polling until the outcome is final or the deadline passes.
+            deadline: Seconds for the whole call. The default is the policy's.
+
+        Raises:
+            JournalError: The journal cannot be used.
+            ConfigurationError: Both ids or neither were given, or an argument is invalid.
+        """
         return self._call(
             partial(
                 Core.status,
@@ -85,26 +110,61 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
         deadline: float | None = None,
         concurrency: int = CONCURRENCY,
     ) -> Generator[Outcome, None, None]:
-        """Pay each, as the result is iterated, and give the outcomes as they finish.
+        """Pay each transfer, and yield the outcomes in the order that they finish.
 
-        ``deadline`` is each transfer's own, and waiting for a turn does not use it up. A refusal
-        that would hit every transfer raises ``BatchStopped``, after the outcomes under way.
+        Nothing is paid until you iterate over the result. To stop early, close the generator.
+
+        Args:
+            transfers: What to pay. It is read only as fast as the transfers finish.
+            deadline: Seconds for each transfer, not counting the wait for its turn.
+            concurrency: How many transfers may be under way at once.
+
+        Raises:
+            BatchStopped: KeeperHub gave a refusal that would apply to every remaining transfer.
+            JournalError: The journal cannot be used.
+            ConfigurationError: An argument or an item is invalid.
+
+        An error is raised only after the outcomes of the transfers under way have been yielded.
         """
         make = partial(Core.transfer, deadline=deadline, queued=True)
-        return self._each(transfers, make, Batch(concurrency, stoppable=True))
+        return run_batch(self._driver, transfers, make, Batch(concurrency, stoppable=True))
 
     def list(
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None
     ) -> builtins.list[Task]:
-        """The journal's tasks, in the order of their ids."""
+        """Return the journal's tasks, in the order of their ids.
+
+        Args:
+            state: Return only the tasks that are ``"paid"``, ``"failed"`` or ``"unresolved"``.
+            after: Start after this task id.
+            limit: Return at most this many.
+
+        Raises:
+            JournalError: The journal cannot be used.
+            ConfigurationError: An argument is invalid.
+        """
         return self.journal.list(state, after=after, limit=limit)
 
     def show(self, task_id: str) -> Task | None:
-        """One task with its history, from the journal alone."""
+        """Return one task with its history, or None if the journal has no such task.
+
+        Args:
+            task_id: The task to look up. KeeperHub is not asked.
+
+        Raises:
+            JournalError: The journal cannot be used, or the task cannot be read.
+        """
         return self.journal.show(task_id)
 
     def reconcile(self, *, deadline: float | None = None) -> builtins.list[Outcome]:
-        """Read the status of every unresolved task. It never sends."""
+        """Read the status of every unresolved task, and record it. It never sends.
+
+        Args:
+            deadline: Seconds for each task, not counting the wait for its turn.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
         return self._settle(
             None, lambda core, task_id: core.status(task_id=task_id, deadline=deadline, queued=True)
         )
@@ -112,9 +172,16 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
     def resume(
         self, task_ids: Iterable[str] | None = None, *, deadline: float | None = None
     ) -> builtins.list[Outcome]:
-        """Recover these tasks, or all that are unresolved.
+        """Recover unresolved tasks by repeating their open sends. This can pay.
 
-        An open send is repeated, so this can pay. A task that failed is not tried again.
+        A task that has failed is not tried again.
+
+        Args:
+            task_ids: The tasks to recover. The default is every unresolved task.
+            deadline: Seconds for each task, not counting the wait for its turn.
+
+        Raises:
+            JournalError: The journal cannot be used.
         """
         return self._settle(task_ids, partial(Core.resume, deadline=deadline, queued=True))
 
@@ -127,9 +194,19 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
         declare: Literal["paid", "unpaid"] | None = None,
         deadline: float | None = None,
     ) -> Outcome:
-        """Record a person's decision: the task's execution, or that it is paid or unpaid.
+        """Record a person's decision about a task that evidence has not settled.
 
-        Raises ``ResolutionRefused`` where the decision could lead to a second payment.
+        Args:
+            task_id: The unresolved task.
+            note: The reason for the decision, which is kept in the task's history.
+            execution_id: The execution that the task's send became. Its result settles the task.
+            declare: ``"paid"`` or ``"unpaid"``. Give either this or ``execution_id``.
+            deadline: Seconds for the whole call. The default is the policy's.
+
+        Raises:
+            ResolutionRefused: The decision could lead to a second payment.
+            JournalError: The journal cannot be used.
+            ConfigurationError: An argument is invalid.
         """
         return self._call(
             lambda core: core.resolve(
@@ -138,10 +215,11 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
         )
 
     def close(self) -> None:
-        for machine in tuple(self._in_batches):  # Of a batch that was left part-way.
-            self._scheduler.stop(machine)
-        self._transport.close()
-        self.journal.close()
+        """Stop the calls under way, and close the connections and the journal.
+
+        A later call reopens what it needs.
+        """
+        self._driver.close()
 
     def __enter__(self) -> Self:
         return self
@@ -149,91 +227,15 @@ class KeeperHub(AccountMethods, Client["httpx.Client", threading.Event]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self, http_client: httpx.Client | None, urls: builtins.list[str]) -> None:
-        self._transport = open_transport(http_client, urls)
-        self._in_batches: set[Machine[Outcome]] = set()
-
-    def _new_signal(self) -> threading.Event:
-        return threading.Event()
-
-    def _call(self, make: Callable[[Core], Machine[T]]) -> T:
-        scheduler = self._scheduler
-        return self._drive(scheduler, scheduler.open(make))
-
-    def _drive(self, scheduler: Scheduler[threading.Event], machine: Machine[T]) -> T:
-        event: Event = None
-        try:
-            while True:
-                command, event = scheduler.advance(machine, event), None
-                match command:
-                    case Notify():
-                        self._notify(command.step)
-                    case UseJournal():
-                        event = self.journal.use(command)
-                    case CallService() | CallNode():
-                        event = self._exchange(command)
-                    case Wait():
-                        scheduler.signals[machine].wait(command.seconds)
-                    case Approve():
-                        event = _approval.ask(command)
-                    case Finish():
-                        return command.result
-        finally:
-            scheduler.close(machine)
-
-    def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
-        answer = self._transport.exchange(
-            self._endpoints.request(command),
-            timeout=command.timeout,
-            write_within=command.write_within if isinstance(command, CallService) else None,
-        )
-        return self._endpoints.without_key(answer)
+    def _call(self, make: MakeMachine[T]) -> T:
+        return self._driver.run(self._driver.open(make))
 
     def _settle(
         self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
     ) -> builtins.list[Outcome]:
         task_ids, unreadable = self.journal.to_settle(task_ids)
-        outcomes = self._each(task_ids, make, Batch(CONCURRENCY, stoppable=False))
+        outcomes = run_batch(self._driver, task_ids, make, Batch(CONCURRENCY, stoppable=False))
         return [*outcomes, *(task.as_outcome() for task in unreadable)]
 
-    def _each(
-        self, items: Iterable[T], make: Callable[[Core, T], Machine[Outcome]], batch: Batch
-    ) -> Generator[Outcome, None, None]:
-        scheduler, source = self._scheduler, iter(items)
-        running: dict[Machine[Outcome], T] = {}
-        done: queue.SimpleQueue[tuple[Machine[Outcome], Outcome | BaseException]]
-        done = queue.SimpleQueue()
-
-        def work(machine: Machine[Outcome]) -> None:
-            try:
-                done.put((machine, self._drive(scheduler, machine)))
-            except BaseException as error:
-                done.put((machine, error))
-            finally:
-                self._in_batches.discard(machine)
-
-        def start(item: T) -> None:
-            machine = scheduler.open(lambda core: make(core, item))
-            running[machine] = item
-            self._in_batches.add(machine)
-            run = contextvars.copy_context().run
-            threading.Thread(target=run, args=(work, machine), daemon=True).start()
-            batch.started()
-
-        try:
-            while True:
-                try:
-                    while batch.wants_more and done.empty():
-                        start(next(source))
-                except StopIteration:
-                    batch.stop_feeding()
-                except Exception as error:
-                    batch.stop_feeding(error)
-                if not batch.running:
-                    return batch.conclude()
-                machine, result = done.get()
-                if (outcome := batch.finished(running.pop(machine), result)) is not None:
-                    yield outcome
-        finally:
-            for machine in running:
-                scheduler.stop(machine)
+    def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
+        return self._driver._exchange(command)

@@ -1,0 +1,127 @@
+"""The blocking driver: a loop that carries out one call's commands on the caller's thread."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import inspect
+import queue
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from keeperhub_core.machine import (
+    Approve,
+    CallNode,
+    CallService,
+    Event,
+    Finish,
+    NoReply,
+    Notify,
+    Reply,
+    UseJournal,
+    Wait,
+)
+
+from .._transports import open_transport
+from .driver import Driver, approval_failed
+from .scheduler import Call, MakeMachine, Scheduler
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+
+
+class SyncCall(Call[T]):
+    def __init__(self, scheduler: Scheduler, make: MakeMachine[T]) -> None:
+        # Unlike Event.set, SimpleQueue.put is safe in a signal handler and in a finaliser.
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        super().__init__(scheduler, make)
+
+    def wake(self) -> None:
+        if self._wakeups.empty():
+            self._wakeups.put(None)
+
+    def sleep(self, seconds: float) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._wakeups.get(timeout=seconds)
+
+
+class SyncDriver(Driver):
+    def _set_up(self, http_client: httpx.Client | None) -> None:
+        self._transport = open_transport(http_client, self._endpoints.urls)
+
+    def open(self, make: MakeMachine[T]) -> SyncCall[T]:
+        """Create a call, which the caller must pass to ``run``."""
+        return SyncCall(self._scheduler, make)
+
+    def run(self, call: SyncCall[T]) -> T:
+        event: Event = None
+        try:
+            while True:
+                command, event = call.advance(event), None
+                match command:
+                    case Notify():
+                        self._notify(command.step)
+                    case UseJournal():
+                        event = self._journal.use(command)
+                    case CallService() | CallNode():
+                        event = self._exchange(command)
+                    case Wait():
+                        call.sleep(command.seconds)
+                    case Approve():
+                        event = _ask_approval(call, command)
+                    case Finish():
+                        return command.result
+        finally:
+            call.close()
+
+    def close(self) -> None:
+        for call in self._scheduler.calls.copy().values():
+            call.stop()
+        self._transport.close()
+        self._journal.close()
+
+    def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
+        answer = self._transport.exchange(
+            self._endpoints.request(command),
+            timeout=command.timeout,
+            write_within=command.write_within if isinstance(command, CallService) else None,
+        )
+        return self._endpoints.without_key(answer)
+
+
+def start_thread(work: Callable[..., object], *args: object) -> None:
+    """Run ``work`` with the caller's context variables, on a thread that can be abandoned."""
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(work, *args), name="keeperhub", daemon=True).start()
+
+
+def _ask_approval(call: SyncCall[Any], command: Approve) -> bool | Exception:
+    """Run the callback on another thread, so that the deadline holds if it never returns."""
+    answers: list[bool | Exception] = []
+
+    def ask() -> None:
+        try:
+            answer = command.approve(command.transfer, command.simulation)
+            answers.append((_run_async(answer) if inspect.isawaitable(answer) else answer) is True)
+        except Exception as error:
+            answers.append(approval_failed(error))
+        call.wake()
+
+    start_thread(ask)
+    until = time.monotonic() + command.timeout
+    while not (answers or call.is_stopped) and (left := until - time.monotonic()) > 0:
+        call.sleep(left)
+    return answers[0] if answers else False
+
+
+def _run_async(awaitable: Awaitable[T]) -> T:
+    import anyio  # Imported late, so that a script with no async callback starts faster.
+
+    async def wait() -> T:
+        return await awaitable
+
+    return anyio.run(wait)
