@@ -97,7 +97,7 @@ class Finish(Generic[T]):
 
 
 Command: TypeAlias = UseJournal | CallService | CallNode | Wait | Approve | Notify
-Event: TypeAlias = Stored | JournalError | Reply | NoReply | bool | None
+Event: TypeAlias = Stored | JournalError | Reply | NoReply | bool | Exception | None
 
 # A piece of the lifecycle: it yields commands, is sent their events, and returns a result.
 Flow: TypeAlias = Generator[Command, Any, T]
