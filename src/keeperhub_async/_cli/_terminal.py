@@ -22,7 +22,8 @@ _STYLES: Mapping[Tone, Mapping[str, Any]] = {
     "faint": {"dim": True},
 }
 _MAX_WIDTH = 100
-_QUOTED_COMMAND = re.compile(r'"keeperhub [^"]*"')
+# Text that a person may copy: a quoted command, or a flag with the word or quoted value after it.
+_UNBREAKABLE = re.compile(r"""["`]keeperhub [^"`]*["`]|--[a-z-]+ (?:[^\s"']*(["']).*?\1|\S+)""")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 
 
@@ -68,7 +69,7 @@ class Page:
         self.write(self._styled(printable(text), tone) + "\n")
 
     def prose(self, text: str, tone: Tone = None, *, label: str = "", hang: bool = True) -> None:
-        """Print sentences. At a terminal they wrap between words, but not inside a quoted command.
+        """Print sentences. At a terminal they wrap between words, but not inside a command.
 
         ``tone`` styles the label if there is one, and otherwise the text. With ``hang``, later
         lines are indented to the end of the label.
@@ -77,7 +78,7 @@ class Page:
         lines = [label + text]
         if self.is_terminal and text.strip():
             lines = textwrap.wrap(
-                _QUOTED_COMMAND.sub(lambda match: match[0].replace(" ", _NO_BREAK_SPACE), text),
+                _UNBREAKABLE.sub(lambda match: match[0].replace(" ", _NO_BREAK_SPACE), text),
                 min(shutil.get_terminal_size().columns, _MAX_WIDTH) - 1,
                 initial_indent=label,
                 subsequent_indent=" " * len(label) * hang,
