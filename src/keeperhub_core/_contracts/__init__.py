@@ -1,0 +1,1 @@
+"""Contract calls and reads: ABIs, argument values, and what a contract answers."""

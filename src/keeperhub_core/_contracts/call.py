@@ -1,0 +1,206 @@
+"""A contract call, which is checked when it is built."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import attrs
+
+from .._values.addresses import parse_address
+from .._values.amounts import decimals_of, format_amount, parse_amount
+from .._values.chains import Chain, parse_chain
+from .._values.transfer import NATIVE, parse_task_id, parse_token
+from .abi import Abi, ContractFunction, as_function, restore_function
+from .encoding import load_eth_abi
+from .errors import InvalidCall, as_invalid_call
+from .parameters import as_tuple, with_positional_names
+
+Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+NATIVE_DECIMALS = 18
+MAX_CALLDATA = 128 * 1024
+"""Nodes refuse a larger transaction."""
+
+TOKEN_FUNCTIONS = {
+    "transfer(address,uint256)",
+    "transferFrom(address,address,uint256)",
+    "approve(address,uint256)",
+    "increaseAllowance(address,uint256)",
+}
+"""The ERC-20 functions that spend. The last two arguments of each are who gains, and how much."""
+
+_ZERO = re.compile(r"\s*(0+\.?0*|\.0+)\s*")
+_MAX_SHOWN = 200
+
+
+@attrs.frozen(init=False, repr=False)
+class ContractCall:
+    """One piece of work: call ``function`` on ``contract``, once per ``task_id``.
+
+    Two calls are equal when they make the same transaction for the same task, however their
+    signatures, ABIs and arguments were spelled.
+
+    Args:
+        task_id: Your name for this work. Transfers and calls share one set of task ids.
+        chain: A chain's name or id.
+        contract: The contract's address, or ``"USDC"`` for the chain's USDC.
+        function: A signature, such as ``"deposit(uint256 assets) returns (uint256)"``. With
+            ``abi``, the name is enough unless the function is overloaded.
+        args: Python values in the contract's own units, as a list or as a mapping by name.
+        value: The native coin to send to a ``payable`` function, in whole units.
+        abi: A compiler's JSON ABI or build artifact, parsed or as text, or a list of signatures.
+            Its errors name reverts, and its events decode logs.
+
+    Raises:
+        InvalidCall: A field is wrong, or KeeperHub could not send this call.
+        ConfigurationError: The ``contracts`` extra is not installed.
+    """
+
+    task_id: str
+    chain: Chain
+    contract: str
+    function: ContractFunction = attrs.field(eq=str)
+    args: tuple[Any, ...]
+    value: Decimal
+
+    def __init__(
+        self,
+        *,
+        task_id: str,
+        chain: Chain | str | int,
+        contract: str,
+        function: str | ContractFunction,
+        args: Arguments = (),
+        value: Decimal | str | int = 0,
+        abi: Abi | None = None,
+    ) -> None:
+        function = as_function(function, abi)
+        if function.read_only:
+            raise InvalidCall(
+                "function", f"{function.name} is declared view or pure; use read() for it"
+            )
+        with as_invalid_call():
+            chain = parse_chain(chain)
+            self.__attrs_init__(
+                parse_task_id(task_id),
+                chain,
+                parse_contract(contract, chain),
+                function,
+                check_arguments(function, args),
+                _parse_value(value, function, chain),
+            )
+
+    @property
+    def calldata(self) -> bytes:
+        """The selector and the encoded arguments, as the transaction carries them."""
+        return _encode(self.function, self.args)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The SHA-256 of ``taskId|chainId|contract|signature|value|arguments``."""
+        task = self.task_id.replace("%", "%25").replace("|", "%7C")
+        fields = (task, self.chain.id, self.contract, self.function, format_amount(self.value))
+        text = "|".join(map(str, (*fields, arguments_text(self.function, self.args))))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The call as JSON types. Integers and the value are strings, and bytes are 0x hex."""
+        pairs = zip(self.function.inputs, self.args, strict=True)
+        return {
+            "task_id": self.task_id,
+            "chain": self.chain.name,
+            "chain_id": self.chain.id,
+            "contract": self.contract,
+            "function": self.function.signature,
+            "args": [parameter.to_json(argument) for parameter, argument in pairs],
+            "value": format_amount(self.value),
+        }
+
+    def describe(self, *, whole: bool = True) -> str:
+        """The call on one line of printable text. Long arguments are cut unless ``whole``."""
+        pairs = zip(self.function.inputs, self.args, strict=True)
+        arguments = ", ".join(
+            f"{parameter.name}={_show(argument)}" if parameter.name else _show(argument)
+            for parameter, argument in pairs
+        )
+        if not whole and len(arguments) > _MAX_SHOWN:
+            arguments = arguments[:_MAX_SHOWN] + "..."
+        value = f" with {format_amount(self.value)} {self.chain.coin}" if self.value else ""
+        return f"{self.function.name}({arguments}){value} at {self.contract} on {self.chain.name}"
+
+    def __str__(self) -> str:
+        return self.describe(whole=False)
+
+    def __repr__(self) -> str:
+        return f"<ContractCall {self.task_id!r}: {self}>"
+
+
+def _show(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_show, value))}]"
+    return "0x" + value.hex() if isinstance(value, bytes) else repr(value)
+
+
+def restore_call(
+    task_id: str, chain: Chain, contract: str, abi: Any, args: Any, value: Decimal
+) -> ContractCall:
+    """Rebuild a call that was checked before it was stored. This needs no eth-abi."""
+    call, function = ContractCall.__new__(ContractCall), restore_function(abi)
+    arguments = as_tuple(function.inputs).restore(args)
+    call.__attrs_init__(task_id, chain, contract, function, arguments, value)
+    return call
+
+
+def parse_contract(value: object, chain: Chain) -> str:
+    if isinstance(value, str) and value.strip().upper() == "USDC":
+        if chain.usdc is None:
+            raise InvalidCall("contract", f"KeeperHub lists no USDC on {chain.name}")
+        return chain.usdc
+    address = parse_address(value, "contract")
+    # This also refuses another chain's USDC, where a dry run would pass for want of any code.
+    with as_invalid_call("contract"):
+        return parse_token(address, chain)
+
+
+def check_arguments(function: ContractFunction, args: object) -> tuple[Any, ...]:
+    arguments: tuple[Any, ...] = as_tuple(function.inputs).check(args, "args")
+    if arguments and arguments[-1] == "":
+        raise InvalidCall(
+            "args", "KeeperHub drops a last argument that is an empty string, and then fails"
+        )
+    if len(_encode(function, arguments)) > MAX_CALLDATA:
+        raise InvalidCall("args", f"they encode to more than {MAX_CALLDATA:,} bytes")
+    return arguments
+
+
+def arguments_text(function: ContractFunction, args: Sequence[Any]) -> str:
+    """The one spelling of these arguments: a JSON array, with tuples as objects by position."""
+    pairs = zip(with_positional_names(function.inputs), args, strict=True)
+    return json.dumps([each.to_json(argument) for each, argument in pairs], separators=(",", ":"))
+
+
+def _encode(function: ContractFunction, args: Sequence[Any]) -> bytes:
+    types = [parameter.canonical_type for parameter in function.inputs]
+    return function.entry.signature_hash[:4] + bytes(load_eth_abi().encode(types, args))
+
+
+def _parse_value(value: object, function: ContractFunction, chain: Chain) -> Decimal:
+    if isinstance(value, str) and _ZERO.fullmatch(value):
+        return Decimal(0)
+    if (type(value) is int and value == 0) or (isinstance(value, Decimal) and value.is_zero()):
+        return Decimal(0)
+    amount = parse_amount(value, "value")
+    if chain.coin is None:
+        problem = f"{chain.name} has no {NATIVE} coin"
+    elif not function.payable:
+        problem = f"{function.name} is not payable; if it is, add 'payable' to its signature"
+    elif function.signature in TOKEN_FUNCTIONS:
+        problem = f"a token's {function.name} takes no {chain.coin}"
+    elif decimals_of(amount) > NATIVE_DECIMALS:
+        problem = f"it has more than {NATIVE_DECIMALS} decimals; round it first"
+    else:
+        return amount
+    raise InvalidCall("value", problem)
