@@ -6,7 +6,7 @@ from pathlib import Path
 
 import atheris
 
-TARGETS = ("replies", "transfers", "events")
+TARGETS = ("replies", "transfers", "signatures", "events")
 
 
 def main():

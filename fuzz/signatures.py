@@ -37,7 +37,9 @@ def _check_accepted(function):
     states = {
         "no inputs": not function.inputs,
         "array": "[" in signature,
-        "nested tuple": any(part.components for each in function.inputs for part in each.components),
+        "nested tuple": any(
+            part.components for each in function.inputs for part in each.components
+        ),
         "outputs": function.outputs,
         "payable": function.payable,
     }

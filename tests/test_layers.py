@@ -12,7 +12,8 @@ PACKAGES = ["keeperhub_core", "keeperhub_async", "keeperhub_agentkit"]
 # A list of what is allowed, so that a new way to do I/O is refused without being foreseen.
 PURE = """
     __future__ abc attrs base64 bisect cattrs collections contextlib copy Crypto.Hash csv
-    dataclasses datetime decimal difflib enum fractions functools h11 hashlib heapq io.StringIO
+    dataclasses datetime decimal difflib enum eth_abi fractions functools h11 hashlib heapq
+    io.StringIO
     ipaddress itertools json keeperhub_core math operator re string typing unicodedata
     urllib.parse zlib
 """.split()  # noqa: SIM905

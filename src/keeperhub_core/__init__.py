@@ -8,6 +8,12 @@ from ._account.values import (
     LookupFailed,
     SupportedToken,
 )
+from ._contracts.abi import Abi, ContractFunction
+from ._contracts.allowed import AllowedCall
+from ._contracts.call import Arguments, ContractCall
+from ._contracts.errors import InvalidCall, ReadFailed, ReadReverted
+from ._contracts.events import ContractEvent
+from ._contracts.parameters import Parameter
 from ._runtime.commands import Phase, Step
 from ._values.chains import Chain
 from ._values.errors import (
@@ -42,15 +48,22 @@ from ._values.transfer import Transfer
 
 __all__ = [
     "DEFAULT_TRANSFER_CAP",
+    "Abi",
     "Account",
+    "AllowedCall",
+    "Arguments",
     "Balance",
     "BatchStopped",
     "Candidate",
     "Chain",
     "ConfigurationError",
+    "ContractCall",
+    "ContractEvent",
+    "ContractFunction",
     "DailyCap",
     "Failed",
     "HistoryEntry",
+    "InvalidCall",
     "InvalidTransfer",
     "JournalError",
     "JournalTimeout",
@@ -59,8 +72,11 @@ __all__ = [
     "LookupFailed",
     "NextStep",
     "Outcome",
+    "Parameter",
     "Phase",
     "Policy",
+    "ReadFailed",
+    "ReadReverted",
     "Reason",
     "Receipt",
     "ResolutionRefused",

@@ -7,6 +7,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ._account import flows as account
 from ._account.values import Account, Balance, DailyCap, SupportedToken
+from ._contracts.abi import Abi, ContractFunction
+from ._contracts.call import Arguments
+from ._contracts.read import parse_read, read_contract
 from ._lifecycle import operations, resolve
 from ._lifecycle.transitions import Mode
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
@@ -177,6 +180,20 @@ class Core:
             raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
         run = partial(operations.resolve, task_id=parse_task_id(task_id), decide=decide)
         return self._machine(run, deadline)
+
+    def read(
+        self,
+        *,
+        chain: Chain | str | int,
+        contract: str,
+        function: str | ContractFunction,
+        args: Arguments = (),
+        abi: Abi | None = None,
+        deadline: float | None = None,
+    ) -> Machine[Any]:
+        """Start ``KeeperHub.read``."""
+        read = parse_read(chain, contract, function, args, abi)
+        return self._machine(partial(read_contract, read=read), deadline)
 
     def account(self, *, deadline: float | None = None) -> Machine[Account]:
         """Start ``KeeperHub.account``."""

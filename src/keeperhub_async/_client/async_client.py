@@ -28,6 +28,7 @@ from .account import AsyncAccountMethods
 from .async_batch import run_batch
 from .async_driver import AsyncDriver
 from .base import BaseClient
+from .contracts import AsyncContractMethods
 from .scheduler import MakeMachine
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class AsyncKeeperHub(AsyncAccountMethods, BaseClient["httpx.AsyncClient", AsyncDriver]):
+class AsyncKeeperHub(
+    AsyncAccountMethods, AsyncContractMethods, BaseClient["httpx.AsyncClient", AsyncDriver]
+):
     """The client for asyncio and trio.
 
     It has the same arguments, methods and errors as ``KeeperHub``, which documents them. Use it

@@ -21,6 +21,7 @@ from keeperhub_core.machine import (
 
 from .account import AccountMethods
 from .base import BaseClient
+from .contracts import ContractMethods
 from .scheduler import MakeMachine
 from .sync_batch import run_batch
 from .sync_driver import SyncDriver
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class KeeperHub(AccountMethods, BaseClient["httpx.Client", SyncDriver]):
+class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", SyncDriver]):
     """The blocking client, which pays each task through KeeperHub at most once.
 
     It needs no event loop, can be shared between threads, and works after a fork. Share one client

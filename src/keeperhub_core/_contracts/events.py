@@ -16,7 +16,10 @@ def _token_event(name: str, first: str, second: str) -> AbiEntry:
 
 
 # Most calls move tokens, whose events are in the token's ABI and not in the contract's.
-_TOKEN_EVENTS = (_token_event("Transfer", "from", "to"), _token_event("Approval", "owner", "spender"))
+_TOKEN_EVENTS = (
+    _token_event("Transfer", "from", "to"),
+    _token_event("Approval", "owner", "spender"),
+)
 
 
 @attrs.frozen(kw_only=True)

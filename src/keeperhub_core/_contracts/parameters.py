@@ -170,7 +170,8 @@ def _check_scalar(abi_type: str, value: object, field: str) -> object:
             return value.encode().decode()  # Also turns a subclass, such as an enum, into a str.
         except UnicodeEncodeError:
             raise InvalidCall(field, "the text is not valid Unicode") from None
-    if not load_eth_abi().is_encodable(abi_type, value):
+    # eth-abi would quote a huge number in an error of its own, which Python refuses to do.
+    if value.bit_length() > 256 or not load_eth_abi().is_encodable(abi_type, value):
         raise InvalidCall(field, f"{quote_value(value)} is out of range for {abi_type}")
     return expected(value)
 

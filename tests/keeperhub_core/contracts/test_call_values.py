@@ -66,7 +66,7 @@ def test_two_spellings_are_the_same_work(spelling):
     "change",
     [
         {"task_id": "u"},
-        {"chain": "sepolia"},
+        {"chain": 1},
         {"contract": "0x" + "a2" * 20},
         {"args": [6, OWNER]},
         {"function": "deposit(uint128,address)"},
@@ -80,7 +80,9 @@ def test_other_work_has_another_key(change):
 
 def test_the_key_never_changes():
     # From sha256sum, over: t|84532|<vault>|deposit(uint256,address)|0|["5","<owner>"]
-    assert call().idempotency_key == "727027eb26ceebfac01acce7739dac10709c973a3e338a6f8352dd04a5122d5e"
+    assert (
+        call().idempotency_key == "727027eb26ceebfac01acce7739dac10709c973a3e338a6f8352dd04a5122d5e"
+    )
 
 
 def test_calldata_matches_the_example_in_the_abi_specification():
@@ -175,7 +177,7 @@ def test_the_zero_address_and_an_inner_empty_string_are_arguments():
         ({"function": "deposit(uint256,address) payable", "value": "-1"}, "value"),
         ({"function": "deposit(uint256,address) payable", "value": "0." + "1" * 19}, "decimals"),
         ({"function": "approve(address,uint) payable", "args": [OWNER, 1], "value": 1}, "takes no"),
-        ({"contract": "0x833589fcd6edb6e08f4c7c32d4f71b54bda02913"}, "contract: .* USDC on base,"),
+        ({"contract": "0x833589fcd6edb6e08f4c7c32d4f71b54bda02913"}, "contract: .* USDC on base-"),
         ({"chain": "nowhere"}, "chain"),
     ],
 )
@@ -221,7 +223,10 @@ def word(value):
 def test_a_token_event_is_decoded_without_an_abi():
     topics = (TRANSFER, word(OWNER), word(VAULT))
     event = decode_event(ContractFunction("f()"), VAULT, topics, word(7))
-    assert (event.name, event.args) == ("Transfer", {"from": OWNER.lower(), "to": VAULT, "value": 7})
+    assert (event.name, event.args) == (
+        "Transfer",
+        {"from": OWNER.lower(), "to": VAULT, "value": 7},
+    )
     assert event.to_dict()["args"]["value"] == "7"
 
 

@@ -70,7 +70,10 @@ def test_a_read_cannot_broadcast_whatever_the_abi_claims(mutability):
         ("TooSmall(1, 2)", "TooSmall(1, 2)"),
         ("EnforcedPause", "EnforcedPause"),
         ("Error(a\n\x1b[2Jb)", "Error(a [2Jb)"),
-        ('execution reverted (unknown custom error) (data="0x9ad8bb47")', "Custom error 0x9ad8bb47"),
+        (
+            'execution reverted (unknown custom error) (data="0x9ad8bb47")',
+            "Custom error 0x9ad8bb47",
+        ),
         ('missing revert data (action="call", data=null)', "It gave no reason"),
     ],
 )
