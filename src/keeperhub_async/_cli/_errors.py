@@ -17,7 +17,7 @@ from keeperhub_core import (
     TaskConflict,
 )
 from keeperhub_core._payouts import InvalidPayouts
-from keeperhub_core.formatting import counted
+from keeperhub_core.formatting import counted, hide_secrets
 
 from ._invocation import Invocation
 from ._outcomes import Exit, show_commands
@@ -51,10 +51,6 @@ _FLAGS = {
     r"(?<= )rpc_urls(?= )": "--rpc-url",
     r", or pass api_key\.": '. To try without an account, run "keeperhub sandbox".',
 }
-_KEY = r"\b(kh|wfb)_[\w-]+"
-# A secret in the wrong place is quoted back as the bad value. The library's own URLs are bare.
-_QUOTED_SECRET = re.compile(rf"""(?<!\w)(['"])\S*://\S+|{_KEY}""")
-_ANY_SECRET = re.compile(rf"\S*://\S+|[\w-]+=\S*/\S*|{_KEY}")
 
 
 class Refusal(KeeperHubError):
@@ -86,16 +82,16 @@ def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
     if isinstance(error, BrokenPipeError):  # Only click's own output, such as --help, raises it.
         return "interrupted", "The output was closed."
     if isinstance(error, click.ClickException):
-        return "usage", _ANY_SECRET.sub("(hidden)", error.format_message())
+        return "usage", hide_secrets(error.format_message(), urls=True)
     if isinstance(error, KeeperHubError):
-        message = _QUOTED_SECRET.sub("(hidden)", str(error))
+        message = hide_secrets(str(error), urls=False)
         if isinstance(error, ConfigurationError | InvalidTransfer):
             for pattern, flag in _FLAGS.items():
                 message = re.sub(pattern, flag, message)
         kinds = (kind for cls, kind in _KINDS.items() if isinstance(error, cls))
         return error.kind if isinstance(error, Refusal) else next(kinds, "error"), message
     for line in "".join(traceback.format_exception(error)).splitlines():
-        invocation.terminal.err.line(_ANY_SECRET.sub("(hidden)", line))
+        invocation.terminal.err.line(hide_secrets(line, urls=True))
     return "crashed", f"The command crashed ({type(error).__name__}), which is a bug."
 
 

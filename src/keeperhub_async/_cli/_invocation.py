@@ -11,6 +11,7 @@ import click
 
 from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Policy, Step
+from keeperhub_core.formatting import redact_url
 from keeperhub_core.parsing import check_unquoted, find_chain
 
 from ._terminal import Terminal
@@ -25,13 +26,6 @@ def _shell_quote(word: str) -> str:
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
-
-
-def _without_password(url: str) -> str:
-    address, _, query = re.sub(r"(://[^:@/]*):[^@]*@", r"\1@", url).partition("?")
-    # A parameter's name can be percent-encoded, so only names known to be harmless are kept.
-    kept = re.findall(r"(?:^|&)((?:host|hostaddr|port|dbname|user|options|sslmode)=[^&]*)", query)
-    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
 @attrs.define
@@ -108,7 +102,7 @@ class Invocation:
         if setting.startswith(_DATABASE_SCHEMES) and self.journal is None:
             rest += ["--journal", '"$KEEPERHUB_JOURNAL"']
         elif setting:
-            rest += ["--journal", _shell_quote(journal.path or _without_password(setting))]
+            rest += ["--journal", _shell_quote(journal.path or redact_url(setting))]
         if journal.base_url != DEFAULT_BASE_URL:
             rest += ["--base-url", _shell_quote(journal.base_url)]
         if self.namespace:
@@ -128,7 +122,7 @@ class Invocation:
         """A reminder of the secrets that ``command`` leaves out, if there are any."""
         journal = self.journal or ""
         secrets = ["your --rpc-url"] * bool(self.rpc_url)
-        if journal.startswith(_DATABASE_SCHEMES) and _without_password(journal) != journal:
+        if journal.startswith(_DATABASE_SCHEMES) and redact_url(journal) != journal:
             secrets.append("the rest of the journal's URL")
         return f"Secrets are not printed: add {' and '.join(secrets)}." if secrets else None
 
