@@ -1,16 +1,20 @@
-"""Event sequences into the machine: two clients, one journal and one task, on a virtual clock.
+"""Fuzzes sequences of events: two clients, one journal and one task, under the judge.
 
-An input is a script of words, each a letter and one character of argument (0-9, then a-z); any
-other bytes are folded onto those. ``_Script`` has the letters, and ``referee`` the properties.
+An input is a script of two-character words: a letter, which ``Script.words`` maps to an action,
+and its argument (0-9, then a-z). Any other byte is folded onto those.
 """
 
 import string
+from collections import defaultdict, deque
 
-from keeperhub_core.machine import CallService
-from keeperhub_core.testing import Fault
+import attrs
 
-from .referee import TRANSFER
-from .world import World
+from keeperhub_core import Failed, Policy, Succeeded, Unknown
+from tests.harness.faults import EXECUTION_FAULTS, REQUEST_FAULTS, ConnectFault, JournalFault
+from tests.harness.network import REQUEST_KINDS
+from tests.harness.world import World
+
+from .tampering import tamper
 
 DEEP = {
     "verified success",
@@ -25,90 +29,172 @@ DEEP = {
     "overlapping calls",
 }
 
+# With few polls in each call, runs are short, and the fuzzer can make more of them.
+_POLICY = Policy(deadline=40, request_timeout=10, backoff=4)
 _DIGITS = (string.digits + string.ascii_lowercase).encode()
-_FAULTS = list(Fault)
-_OF_REQUESTS = _FAULTS[: _FAULTS.index(Fault.REVERT)]
-_OF_EXECUTIONS = _FAULTS[_FAULTS.index(Fault.REVERT) :]
-# Both sides of each age at which the client or the service changes its mind.
+# These fall on both sides of each age at which the client or the service changes its behaviour.
 _JUMPS = (1, 30, 120, 535, 545, 605, 900, 3700, 82_795, 82_805, 86_500)
-_CALLS = (
-    lambda core: core.transfer(TRANSFER),
-    lambda core: core.resume(TRANSFER.task_id),
-    lambda core: core.status(task_id=TRANSFER.task_id),
-    lambda core: core.transfer(TRANSFER, deadline=0.5),
-)
+_CALLS = (("pay", None), ("resume", None), ("status", None), ("pay", 0.5))
+_JOURNAL_FAULTS = (JournalFault.REFUSED, JournalFault.COMMITTED_BUT_REFUSED, JournalFault.TIMED_OUT)
 
 
 def _pick(choices, number):
     return choices[number % len(choices)]
 
 
-class _Script:
+class Script:
+    """Plays the words of one input. Each word acts on the chosen client."""
+
     def __init__(self, world):
         self.world = world
-        self.client = world.clients[0]
+        self.clients = [world.client(), world.client()]
+        self.chosen = 0
+        self.reached = set()
+        self.faults = defaultdict(deque)
+        """The faults that wait for the next journal use, or the next request of a kind."""
+        self.forgeries = deque()
+        self.listed_runs = set()
+        """The calls that have listed KeeperHub's runs."""
+        world.rewrite = self.forge
         self.words = {
             "c": self.choose_client,
-            "b": lambda n: self.client.begin(_pick(_CALLS, n)),
-            "n": self.step,
-            "w": self.run_until_send,
+            "b": lambda n: self.begin(*_pick(_CALLS, n)),
+            "n": self.take_steps,
+            "w": self.run_until_sent,
             "g": self.run_until_done,
-            "k": lambda n: self.client.restart(rotate_key=n % 4 == 3),
-            "t": lambda n: world.service.advance(_pick(_JUMPS, n)),
-            "z": lambda n: self.client.suspend(_pick(_JUMPS, n)),
-            "o": lambda n: self.client.set_wall_clock_back(_pick(_JUMPS, n)),
-            "x": self.execution_fault,
+            "k": self.kill,
+            "t": lambda n: self.pause_all(_pick(_JUMPS, n)),
+            "z": lambda n: self.sleep(_pick(_JUMPS, n)),
+            "o": lambda n: world.shift_clock(self.client, -_pick(_JUMPS, n)),
+            "x": lambda n: world.execution_faults.append(_pick(EXECUTION_FAULTS, n)),
             "f": self.request_fault("send"),
             "d": self.request_fault("simulate"),
             "s": self.request_fault("status"),
             "r": self.request_fault("runs"),
             "u": self.request_fault("user"),
-            "j": lambda n: self.client.journal_faults.extend([n % 3] * (1 + n // 3 % 4)),
-            "e": lambda n: self.client.refuse_connections(1 + n % 4),
-            "m": lambda n: self.client.tampering.append(n),
+            "j": self.journal_faults,
+            "e": self.refuse_connections,
+            "m": self.forgeries.append,
         }
-
-    def execution_fault(self, number):
-        fault = _pick(_OF_EXECUTIONS, number)
-        self.world.referee.may_die_before_storing_key |= fault is Fault.CRASH_BEFORE_KEY_STORED
-        self.world.service.inject(fault)
-
-    def request_fault(self, kind):
-        return lambda n: self.world.service.inject(_pick(_OF_REQUESTS, n), kind)
-
-    def choose_client(self, number):
-        self.client = _pick(self.world.clients, number)
-
-    def step(self, number):
-        for _ in range(1 + number % 8):
-            self.client.step()
-
-    def run_until_send(self, _):
-        """Stops with the send at the service and its answer not yet read."""
-        self.client.begin(_CALLS[0])
-        while self.client.busy:
-            command = self.client.step()
-            if isinstance(command, CallService) and command.write_within is not None:
-                break
-
-    def run_until_done(self, _):
-        self.client.begin(_CALLS[0])
-        self.client.finish()
 
     def play(self, text):
         letters = list(self.words)
         for letter, argument in zip(text[::2], text[1::2], strict=False):
             word = self.words.get(chr(letter)) or self.words[_pick(letters, letter)]
             word(_DIGITS.index(argument) if argument in _DIGITS else argument)
+        for number in range(len(self.clients)):
+            self.choose_client(number)
+            while self.call:
+                self.step()
+        self.world.wait(3600)
+
+    @property
+    def client(self):
+        return self.clients[self.chosen]
+
+    @property
+    def call(self):
+        return next(iter(self.world.calls_of(self.client)), None)
+
+    # Words
+
+    def choose_client(self, number):
+        self.chosen = number % len(self.clients)
+
+    def begin(self, method="pay", deadline=None):
+        if not self.call:
+            if self.world.running:
+                self.reached.add("overlapping calls")
+            self.world.ask(self.client, method, deadline=deadline).on_end = self.note_outcome
+
+    def take_steps(self, number):
+        for _ in range(1 + number % 8):
+            if self.call:
+                self.step()
+
+    def run_until_sent(self, _):
+        """Stops when a send has reached the service and its answer has not been read."""
+        self.begin()
+        while self.call and self.step() != "send":
+            pass
+
+    def run_until_done(self, _):
+        self.begin()
+        while self.call:
+            self.step()
+
+    def kill(self, number):
+        self.world.crash(self.client)
+        if number % 4 == 3:
+            self.clients[self.chosen] = self.world.client(rotated_key=True)
+
+    def pause_all(self, seconds):
+        for client in self.clients:
+            self.world.freeze(client, seconds)
+        self.world.wait(seconds)
+
+    def sleep(self, seconds):
+        self.world.suspend(self.client, seconds)
+        self.world.wait(seconds)
+
+    def request_fault(self, kind):
+        return lambda number: self.faults[kind].append(_pick(REQUEST_FAULTS, number))
+
+    def journal_faults(self, number):
+        self.faults["journal"] += [_pick(_JOURNAL_FAULTS, number)] * (1 + number // 3 % 4)
+
+    def refuse_connections(self, number):
+        self.faults["connect"] += [ConnectFault.CONNECT_REFUSED] * (1 + number % 4)
+
+    # Running the chosen client
+
+    def step(self):
+        """Takes the call's next step while the other client is stopped, and returns its name."""
+        call, world = self.call, self.world
+        for other in self.clients:
+            awake_from = max(other.wakes_at, world.service.now)
+            if other is not self.client and call.due > awake_from:
+                world.freeze(other, call.due - awake_from)
+        while call.due > world.service.now:
+            world.tick(call.due)
+        step = call.next_step
+        if step == "runs":
+            self.listed_runs.add(call)
+            self.reached.add("runs listed")
+        elif step == "send" and call.facts.journalled and call.facts.journalled.is_resend:
+            self.reached.add("resend after a listing" if call in self.listed_runs else "resend")
+        world.step(call, self.next_fault(step))
+        return step
+
+    def next_fault(self, step):
+        if step in ("read", "write"):
+            queue = self.faults["journal"]
+        else:
+            queue = step in REQUEST_KINDS and (self.faults["connect"] or self.faults[step])
+        return queue.popleft() if queue else None
+
+    def forge(self, command, reply):
+        # A zero lets one reply through, so that a script can aim at a later one.
+        if self.forgeries and (choice := self.forgeries.popleft()):
+            self.world.judge.reply_forged()
+            place, change = choice + len(self.world.calls), choice + int(self.world.service.now)
+            return attrs.evolve(reply, body=tamper(reply.body, place, change))
+        return reply
+
+    def note_outcome(self, call):
+        match call.outcome:
+            case Succeeded(vouched_by=who):
+                self.reached.add("success by the chain" if who == "chain" else "verified success")
+            case Failed(execution_id=execution_id):
+                self.reached.add("definite failure" if execution_id else "refused")
+            case Unknown(reason=reason):
+                self.reached.add(f"unknown: {reason}")
 
 
 def check(data):
     """The first byte chooses an older server (bit 0) and a node to ask (bit 1)."""
     flags = data[0] if data else 0
-    world = World(legacy=bool(flags & 1), with_node=bool(flags & 2))
-    _Script(world).play(data[1:].replace(b" ", b"").replace(b"\n", b""))
-    for client in world.clients:
-        client.finish()
-    world.service.advance(3600)
-    world.referee.paid_at_most_once()
-    return world.referee.reached
+    world = World(policy=_POLICY, poll_interval=15, legacy=bool(flags & 1), node=bool(flags & 2))
+    script = Script(world)
+    script.play(data[1:].replace(b" ", b"").replace(b"\n", b""))
+    return script.reached

@@ -16,8 +16,8 @@ from keeperhub_async._transports._exchange import Exchange, ExchangeError, HttpR
 from keeperhub_core._lifecycle.verdicts import Paid, Unpaid, judge
 from keeperhub_core._task.record import ExecutionSnapshot
 from keeperhub_core._wire import decoding, execute, lookups, node, setbacks, status
+from tests.harness import replies as evidence
 
-from . import evidence
 from .tampering import tamper
 
 DEEP = {

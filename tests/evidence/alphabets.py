@@ -1,35 +1,36 @@
-"""Which faults the exhaustive search tries at which steps.
-
-docs/how-it-works/search.md lists them.
-"""
+"""Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
 
 from keeperhub_core.testing import Fault
-from tests.evidence.troubles import (
-    OF_EXECUTIONS,
-    OF_REQUESTS,
-    Disk,
-    Jump,
-    Late,
-    Net,
-    Process,
-    SetBack,
-    Sleep,
+from tests.evidence.schedules import Crash, Jump, Resolve, SetBack, Sleep
+from tests.harness.faults import (
+    EXECUTION_FAULTS,
+    REQUEST_FAULTS,
+    ApproverFault,
+    ConnectFault,
+    JournalFault,
+    LateRequest,
+    Outage,
     SlowReply,
 )
-from tests.evidence.world import DAY, MINUTE, REQUESTS
+from tests.harness.judge import DAY, HOUR, MINUTE
+from tests.harness.network import REQUEST_KINDS
 
 PAST_THE_LOCK, PAST_THE_KEY = Jump(11 * MINUTE), Jump(DAY + 11 * MINUTE)
+RESOLVE_NEXT_DAY = Resolve(DAY + 11 * MINUTE)
 
-_CLOCKS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, SetBack(11 * MINUTE)]
-_ANYWHERE = [Process.CRASH, *_CLOCKS]
-_ON_THE_WIRE = [*OF_REQUESTS, *Net, Late(3, cut=True), Late(59), Late(599), SlowReply(3)]
+_CLOCK_FAULTS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, SetBack(11 * MINUTE)]
+_AT_ANY_STEP = [Crash(), *_CLOCK_FAULTS]
+_LATE_REQUESTS = [LateRequest(3, cut=True), LateRequest(59), LateRequest(599)]
+_ON_THE_WIRE = [*REQUEST_FAULTS, *ConnectFault, *_LATE_REQUESTS, SlowReply(3)]
+_DECISIONS = [Resolve(0, skip_wait=True), Resolve(HOUR + MINUTE), RESOLVE_NEXT_DAY]
+
 WIDE = {
-    **{step: [*_ON_THE_WIRE, *_ANYWHERE] for step in REQUESTS},
-    "read": [Disk.REFUSED, Disk.TIMED_OUT, Disk.SLUGGISH, *_ANYWHERE],
-    "write": [*Disk, *_ANYWHERE],
-    "reply": _ANYWHERE,
-    "again": _CLOCKS,
-    "execution": OF_EXECUTIONS,
+    **{kind: [*_ON_THE_WIRE, *_AT_ANY_STEP] for kind in REQUEST_KINDS},
+    "read": [JournalFault.REFUSED, JournalFault.TIMED_OUT, JournalFault.SLOW, *_AT_ANY_STEP],
+    "write": [*JournalFault, *_AT_ANY_STEP],
+    "reply": _AT_ANY_STEP,
+    "again": [*_CLOCK_FAULTS, *_DECISIONS],
+    "execution": EXECUTION_FAULTS,
 }
 
 NARROW = {
@@ -37,17 +38,47 @@ NARROW = {
         Fault.REPLY_LOST,
         Fault.REQUEST_LOST,
         Fault.UNAUTHORIZED,
-        Late(3, cut=True),
-        Process.CRASH,
+        LateRequest(3, cut=True),
+        Crash(),
         PAST_THE_LOCK,
     ],
-    "write": [Process.CRASH, Disk.REFUSED],
+    "write": [Crash(), JournalFault.REFUSED],
     "again": [PAST_THE_LOCK, PAST_THE_KEY],
     "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST, Fault.CRASH_BEFORE_KEY_STORED],
 }
 
-LEAST = {
-    "send": [Fault.REPLY_LOST, Late(3, cut=True), Process.CRASH],
+MINIMAL = {
+    "send": [Fault.REPLY_LOST, LateRequest(3, cut=True), Crash()],
     "again": [PAST_THE_LOCK],
     "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST],
+}
+
+# A read can fail once, or for the rest of the call with an error that invites a retry or not.
+_FAILED_READS = [
+    Fault.SERVER_ERROR,
+    *map(Outage, (Fault.SERVER_ERROR, Fault.UNAUTHORIZED, Fault.NOT_FOUND)),
+]
+PEOPLE = {
+    "send": [Outage(Fault.REPLY_LOST)],
+    "execution": [
+        Fault.LANDS_AFTER_A_DAY,
+        Fault.UNCONFIRMED_NO_ECHO,
+        Fault.FALLBACK_LANDS_LATE,
+        Fault.GAS_SHORTFALL,
+        Fault.DROPPED,
+        Fault.CRASH_AFTER_BROADCAST,
+    ],
+    "again": _DECISIONS,
+    **dict.fromkeys(("status", "runs", "user"), _FAILED_READS),
+    "node": [Outage(ConnectFault.CONNECT_REFUSED)],
+    "read": [JournalFault.REFUSED],
+}
+
+LIMITS = {
+    "approve": [*ApproverFault, Crash(), PAST_THE_LOCK],
+    "send": [Fault.REPLY_LOST, Fault.UNAUTHORIZED, Crash(), PAST_THE_KEY],
+    "write": [JournalFault.REFUSED, JournalFault.COMMITTED_BUT_TIMED_OUT],
+    "read": [JournalFault.REFUSED],
+    "again": [PAST_THE_KEY],
+    "execution": [Fault.REVERT, Fault.LANDS_AFTER_A_DAY],
 }

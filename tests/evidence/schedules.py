@@ -1,8 +1,8 @@
-"""Runs every schedule within some bounds, each from the start. Nothing is merged or pruned.
+"""The exhaustive search: it runs every schedule within some bounds, and prunes none.
 
-A run meets numbered *points*, at each of which something may depart from the usual. A schedule
-maps the points at which something does to what. Since runs are deterministic, the schedules that
-extend one are found by running it and noting the points that follow its last departure.
+A run passes numbered *choice points*, at each of which something unusual may happen. A *schedule*
+maps some of those points to what happens there. Runs are deterministic, so the schedules that
+extend one are found by running it and noting the choice points after its last entry.
 """
 
 import enum
@@ -12,134 +12,198 @@ from collections.abc import Mapping
 import attrs
 
 from keeperhub_core import Policy, Succeeded, Unknown
-from tests.evidence.judge import Violation
-from tests.evidence.troubles import Jump, Process, SetBack, Sleep
-from tests.evidence.world import REQUESTS, TASK, World
+from tests.harness import person
+from tests.harness.driver import Violation
+from tests.harness.judge import HOUR
+from tests.harness.network import REQUEST_KINDS
+from tests.harness.world import World
 
 POLICY = Policy(deadline=7, request_timeout=4, backoff=2)
-USUAL = {"send_time": 2, "latency": 1}
-_SHARED = ("read", "write", *REQUESTS)
+TIMING = {"send_time": 2, "latency": 1}
+_SHARED_STEPS = ("read", "write", *REQUEST_KINDS)
+_LATER = 2 * HOUR
+
+
+@attrs.frozen
+class Crash:
+    """The caller dies before the step, restarts, and asks again."""
+
+
+@attrs.frozen
+class Sleep:
+    """The caller's machine sleeps before the step, while everything else goes on."""
+
+    seconds: float
+
+
+@attrs.frozen
+class Jump:
+    """Every caller's machine sleeps before the step."""
+
+    seconds: float
+
+
+@attrs.frozen
+class SetBack:
+    """The caller's wall clock is set back before the step."""
+
+    seconds: float
+
+
+@attrs.frozen
+class Resolve:
+    """A person looks at the chain now, and resolves the task by that ``delay`` seconds later."""
+
+    delay: float
+    skip_wait: bool = False
 
 
 class Order(enum.StrEnum):
-    """Departures that are not faults, and so are not counted against the bound."""
+    """Choices that are not faults, and so do not count against the bound."""
 
     SECOND_CALLER_STARTS = enum.auto()
     OTHER_CALLER_FIRST = enum.auto()
+    RETURNS_LATER = enum.auto()
+    """After a person's decision, the caller asks again in two hours instead of at once."""
 
 
 @attrs.frozen(kw_only=True)
 class Bounds:
     alphabet: Mapping[str, list]
-    """The faults that may strike at each step of a call (see ``Call.at``), and at an
-    ``execution``. ``again`` is when a caller that has no payment to show could ask again."""
+    """The faults to try at each step of a call (see ``Call.next_step``). Two more keys are
+    ``execution``, when one starts, and ``again``, when a call has ended without a payment."""
     faults: int
+    """The most faults in one schedule."""
     callers: int = 1
-    joins_at: tuple = (*_SHARED, "reply")
+    """If the world has several tasks, each caller pays its own."""
+    joins_at: tuple = (*_SHARED_STEPS, "reply", "approve")
     """The second caller starts before any such step of the first, or after its last call."""
     every_order: bool = False
     """Both callers start at once, and whenever both are ready either may go first."""
-    settings: Mapping = USUAL
-    """The world's."""
+    settings: Mapping = TIMING
+    """Arguments of ``World``."""
 
 
-class Run:
+class Run(World):
     """One schedule, played to its end under the judge."""
 
     def __init__(self, bounds, schedule):
+        super().__init__(policy=POLICY, **bounds.settings)
         self.schedule = schedule
         self.faults = sum(not isinstance(each, Order) for each in schedule.values())
         self.extensions = []
-        self.world = World(policy=POLICY, **bounds.settings)
-        self.world.next_run_fault = lambda: self._fault_at("execution")
+        """The (point, choice) pairs that can be added to the schedule."""
         self.fate = self.violation = None
-        self._bounds, self._point, self._last = bounds, 0, max(schedule, default=0)
-        self._struck, self._struck_before = 0, {}
-        self._callers_to_come = bounds.callers
+        self._bounds, self._point, self._last_point = bounds, 0, max(schedule, default=0)
+        self._alphabet = bounds.alphabet if self.faults < bounds.faults else {}
+        self._faults_so_far, self._faults_before = 0, {}
         try:
             self._play()
-            del self.world.next_run_fault
-            self.fate = self.world.settle()[TASK.task_id]
+            self._alphabet = {}
+            fates = self.settle().values()
+            self.fate = next((fate for fate in fates if fate != "known"), "known")
         except Violation as violation:
             self.violation = violation
 
+    def _offer(self, options):
+        if self._point > self._last_point:
+            self.extensions += [(self._point, option) for option in options]
+
     def _choose(self, options):
         self._point += 1
-        if self._point > self._last:
-            self.extensions += [(self._point, option) for option in options]
+        self._offer(options)
         return self.schedule.get(self._point)
 
     def _fault_at(self, step):
-        room = self.faults < self._bounds.faults
-        fault = self._choose(self._bounds.alphabet.get(step, ()) if room else ())
-        self._struck += fault is not None
+        fault = self._choose(self._alphabet.get(step, ()))
+        self._faults_so_far += fault is not None
         return fault
 
-    def _ask(self, client):
-        call = self.world.start(client)
-        self._struck_before[call] = self._struck
+    def next_execution_fault(self):
+        return self._fault_at(None)  # The faults are offered in execution_fault_used.
+
+    def execution_fault_used(self):
+        # Only now is it known that the send which has just arrived starts an execution.
+        self._offer(self._alphabet.get("execution", ()))
+
+    def _pay(self, client):
+        call = self.ask(client, "pay", self.tasks[self.clients.index(client) % len(self.tasks)])
+        self._faults_before[call] = self._faults_so_far
         return call
 
-    def _new_caller(self):
-        self._callers_to_come -= 1
-        return self._ask(self.world.client())
+    @property
+    def _caller_to_come(self):
+        return len(self.clients) < self._bounds.callers
 
     def _play(self):
-        world, call = self.world, self._new_caller()
+        call = self._pay(self.client())
         if self._bounds.every_order:
-            self._new_caller()
-        while world.running or self._callers_to_come:
-            if not world.running:
-                self._new_caller()
-            ready = world.ready
+            self._pay(self.client())
+        while self.running or self._caller_to_come:
+            if not self.running:
+                self._pay(self.client())
+            ready = self.ready
             if not ready:
-                world.tick()
+                self.tick()
                 continue
             call = self._whose_turn(call if call in ready else ready[0], ready)
-            self._apply(self._fault_at(call.at), call)
-            if call not in world.running and not isinstance(call.outcome, Succeeded):
+            self._apply(self._fault_at(call.next_step), call)
+            if call.ended_at is not None and not isinstance(call.outcome, Succeeded):
                 call = self._ask_again(call)
 
     def _ask_again(self, call):
-        """After Unknown a caller stays away, unless it comes back as a fault."""
-        disturbed = self._struck > self._struck_before[call]
+        """Starts the caller's next call, if it makes one. After Unknown that takes a fault."""
+        client = call.process
+        if call.method == "resolve":
+            later = self._choose([Order.RETURNS_LATER])
+            call = self._pay(client)
+            if later:
+                self._apply(Jump(_LATER), call)
+            return call
+        disturbed = self._faults_so_far > self._faults_before[call]
         fault = self._fault_at("again")
+        if isinstance(fault, Resolve):
+            return self._resolve(call, fault) if self.stored_task(call.task_id) else call
         if fault or (disturbed and not isinstance(call.outcome, Unknown)):
-            call = self._ask(call.client)
+            call = self._pay(client)
             self._apply(fault, call)
         return call
+
+    def _resolve(self, call, fault):
+        decision = person.decide(self, call.task_id, skip_wait=fault.skip_wait)
+        self.jump(fault.delay)
+        return self.ask(call.process, "resolve", call.operation, **decision)
 
     def _whose_turn(self, call, ready):
         if self._bounds.every_order:
             # Other steps touch nothing that the callers share, so they are taken first.
-            if private := [each for each in ready if each.at not in _SHARED]:
+            if private := [each for each in ready if each.next_step not in _SHARED_STEPS]:
                 return private[0]
             if len(ready) > 1 and self._choose([Order.OTHER_CALLER_FIRST]):
                 return next(each for each in ready if each is not call)
-        may_start = self._callers_to_come and call.at in self._bounds.joins_at
+        may_start = self._caller_to_come and call.next_step in self._bounds.joins_at
         if may_start and self._choose([Order.SECOND_CALLER_STARTS]):
-            return self._new_caller()
+            return self._pay(self.client())
         return call
 
     def _apply(self, fault, call):
-        world = self.world
         match fault:
-            case Process.CRASH:
-                world.crash(call.client)
+            case Crash():
+                self.crash(call.process)
             case Sleep(seconds):
-                world.sleep(call.client, seconds)
+                self.suspend(call.process, seconds)
             case Jump(seconds):
-                for client in world.clients:
-                    world.sleep(client, seconds)
+                for client in self.clients:
+                    self.suspend(client, seconds)
             case SetBack(seconds):
-                world.shift_clock(call.client, -seconds)
-            case trouble:
-                world.step(call, trouble)
+                self.shift_clock(call.process, -seconds)
+            case _:
+                self.step(call, fault)
 
 
-def search(bounds):
-    """Gives the run of every schedule, once each, shortest first."""
-    pending = deque([{}])
+def search(bounds, start=None):
+    """Yields the run of every schedule that extends ``start``, once each, shortest first."""
+    pending = deque([start or {}])
     while pending:
         run = Run(bounds, pending.popleft())
         yield run

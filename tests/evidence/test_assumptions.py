@@ -5,26 +5,28 @@ import math
 import pytest
 
 from keeperhub_core.testing import Fault
-from tests.evidence.judge import Violation
-from tests.evidence.troubles import Late
-from tests.evidence.world import MINUTE, Assumptions, World
+from tests.harness.driver import Violation
+from tests.harness.faults import LateRequest
+from tests.harness.judge import MINUTE
+from tests.harness.network import Assumptions
+from tests.harness.world import World
 
 
-def first_send(world, trouble=None, run=None):
-    call = world.start(world.client())
-    world.run_faults.append(run)
+def first_send(world, fault=None, execution=None):
+    call = world.ask(world.client())
+    world.execution_faults.append(execution)
     world.run_to(call, "send")
-    world.step(call, trouble)
+    world.step(call, fault)
     return call
 
 
 def resend_at_8_59(world, delay):
     """The handler pays and dies, so its lock lapses 10 minutes after the first send."""
-    world.crash(first_send(world, run=Fault.CRASH_AFTER_BROADCAST).client)
+    world.crash(first_send(world, execution=Fault.CRASH_AFTER_BROADCAST).process)
     world.wait(8 * MINUTE + 58.9)
-    call = world.start(world.client())
+    call = world.ask(world.client())
     world.run_to(call, "send")
-    world.step(call, Late(delay))
+    world.step(call, LateRequest(delay))
 
 
 def slow_resend(world):
@@ -32,41 +34,47 @@ def slow_resend(world):
 
 
 def slow_first_send(world):
-    """It arrives when the key that its resend paid under has lapsed."""
-    call = first_send(world, Late(15 * MINUTE, cut=True), Fault.CRASH_AFTER_BROADCAST)
+    """The first send arrives after the lock of the resend that paid has lapsed."""
+    call = first_send(world, LateRequest(15 * MINUTE, cut=True), Fault.CRASH_AFTER_BROADCAST)
     world.finish(call)
 
 
 def overtaken_send(world):
-    """Its resend reverts, which frees the key."""
-    world.finish(first_send(world, Late(MINUTE, cut=True), Fault.REVERT))
+    """The resend reverts, which frees the key for the first send."""
+    world.finish(first_send(world, LateRequest(MINUTE, cut=True), Fault.REVERT))
 
 
 def key_lost_unseen(world):
-    world.crash(first_send(world, run=Fault.CRASH_BEFORE_KEY_STORED).client)
+    world.crash(first_send(world, execution=Fault.CRASH_BEFORE_KEY_STORED).process)
+
+
+def key_freed_unseen(world):
+    """The sponsor pays, the server frees the key, and the reply that says so is lost."""
+    world.finish(first_send(world, Fault.REPLY_LOST, Fault.FALLBACK_GAS_SHORTFALL))
 
 
 def hidden_sleep(world):
-    call = first_send(world, run=Fault.CRASH_AFTER_BROADCAST)
+    call = first_send(world, execution=Fault.CRASH_AFTER_BROADCAST)
     world.run_to(call, "send")
-    world.sleep(call.client, 11 * MINUTE)
-    world.shift_clock(call.client, -11 * MINUTE)
+    world.suspend(call.process, 11 * MINUTE)
+    world.shift_clock(call.process, -11 * MINUTE)
 
 
 @pytest.mark.parametrize(
-    ("story", "dropped", "broken"),
+    ("scenario", "dropped", "broken"),
     [
         (slow_resend, {"resend_within": math.inf}, "at most once"),
         (slow_first_send, {"send_within": math.inf}, "at most once"),
         (overtaken_send, {"not_overtaken": False}, "failed means unpaid"),
         (key_lost_unseen, {"lost_key_is_seen": False}, "at most once"),
+        (key_freed_unseen, {"freed_key_is_seen": False}, "at most once"),
         (hidden_sleep, {"sleep_is_seen": False}, "at most once"),
     ],
 )
-def test_an_assumption_is_needed(story, dropped, broken):
+def test_an_assumption_is_needed(scenario, dropped, broken):
     def play(assumptions):
         world = World(assumptions=assumptions)
-        story(world)
+        scenario(world)
         world.settle()
 
     play(Assumptions())

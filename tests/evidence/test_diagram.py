@@ -16,7 +16,7 @@ def test_the_diagram_is_what_the_machine_does():
     drawn = set(re.findall(r"^ +(\S+) --> ([^\s:]+)", PAGE.read_text("utf-8"), re.M))
     taken = set()
     for run in search(Bounds(alphabet=WIDE, faults=1)):
-        for call in run.world.calls:
+        for call in run.calls:
             phases = [phase.value for phase, _ in itertools.groupby(call.phases)]
             ended = [END] if Phase.DONE in phases else []
             taken.update(itertools.pairwise([END, *phases, *ended]))

@@ -3,23 +3,24 @@
 import pytest
 
 from keeperhub_core.testing import Fault
-from tests.evidence.world import DAY, HOUR, World
+from tests.harness.judge import DAY, HOUR
+from tests.harness.world import World
 
 
-@pytest.mark.parametrize("pause", [World.sleep, World.freeze])
+@pytest.mark.parametrize("pause", [World.suspend, World.freeze])
 @pytest.mark.parametrize(
-    ("seconds", "run", "fate"),
+    ("seconds", "execution", "fate"),
     [(HOUR, Fault.CRASH_AFTER_BROADCAST, "no proof"), (DAY, None, "known")],
 )
-def test_a_reply_that_lay_unread_does_not_date_the_send(pause, seconds, run, fate):
+def test_a_reply_that_lay_unread_does_not_date_the_send(pause, seconds, execution, fate):
     world = World()
-    call = world.start(world.client(), deadline=2 * DAY)
+    call = world.ask(world.client(), deadline=2 * DAY)
     world.run_to(call, "simulate")
     world.step(call)
-    pause(world, call.client, seconds)
-    world.run_faults.append(run)
+    pause(world, call.process, seconds)
+    world.execution_faults.append(execution)
     world.run_to(call, "send")
     world.step(call)
-    world.crash(call.client)
+    world.crash(call.process)
     assert world.settle() == {"task": fate}
     assert len(world.service.payments) == 1

@@ -24,10 +24,10 @@ from keeperhub_core._wire.execute import Passed
 from keeperhub_core.testing import Fault
 from tests.evidence import test_stateful
 from tests.evidence.alphabets import PAST_THE_KEY
-from tests.evidence.judge import Violation
 from tests.evidence.schedules import Bounds, search
-from tests.evidence.troubles import Disk, Late
-from tests.evidence.world import World
+from tests.harness.driver import Violation
+from tests.harness.faults import JournalFault, LateRequest
+from tests.harness.world import World
 
 _send_closed = _record.send_closed
 
@@ -90,7 +90,7 @@ BUGS = {
     ),
     "a refusal closes a send that is late": (
         REFUSAL_CLOSES_ALL,
-        {"send": [Late(59, cut=True), Fault.UNAUTHORIZED]},
+        {"send": [LateRequest(59, cut=True), Fault.UNAUTHORIZED]},
         "failed means unpaid: a send was on its way",
     ),
     "failed rests on a look from before the send": (
@@ -104,8 +104,8 @@ BUGS = {
         "deadline: the call is",
     ),
     "a slow journal is given too long": (
-        (task_view, "_LEAST", 1),
-        {"write": [Disk.SLUGGISH]},
+        (task_view, "_MINIMAL", 1),
+        {"write": [JournalFault.SLOW]},
         "deadline: the call is",
     ),
     "a lost send is never repeated": (
@@ -136,19 +136,19 @@ def test_a_status_call_that_sends_is_caught(monkeypatch):
         lambda call, task_id, reach: follow(call, task_id, transitions.Mode.RESEND),
     )
     world = World()
-    call = world.start(world.client())
+    call = world.ask(world.client())
     world.run_to(call, "send")
     world.cancel(call)
     with pytest.raises(Violation, match="never sends"):
-        world.finish(world.start(world.client(), "status"))
+        world.finish(world.ask(world.client(), "status"))
 
 
 def test_a_call_that_spins_is_caught(monkeypatch):
     monkeypatch.setattr(CallContext, "back_off", waits_for_ever)
     world = World(send_time=0, rate_limit=None)
-    world.run_faults.append(Fault.UNCONFIRMED)
+    world.execution_faults.append(Fault.UNCONFIRMED)
     with pytest.raises(Violation, match="without ever waiting"):
-        world.finish(world.start(world.client()))
+        world.finish(world.ask(world.client()))
 
 
 def test_hypothesis_finds_a_planted_bug(monkeypatch):

@@ -7,9 +7,8 @@ import pytest
 
 from benchmarks import search as benchmark
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import LEAST, NARROW, WIDE
-from tests.evidence.schedules import Bounds, Run, search
-from tests.evidence.troubles import Process
+from tests.evidence.alphabets import MINIMAL, NARROW, WIDE
+from tests.evidence.schedules import Bounds, Crash, Run, search
 
 SMALL = {
     "one-wide": (
@@ -17,24 +16,27 @@ SMALL = {
         {"known", "no proof", "foreign key", "looks crashed"},
     ),
     "one-narrow": (Bounds(alphabet=NARROW, faults=2), {"known", "no proof", "too old"}),
-    "two": (Bounds(alphabet=LEAST, faults=2, callers=2, joins_at=("send",)), {"known", "no proof"}),
+    "two": (
+        Bounds(alphabet=MINIMAL, faults=2, callers=2, joins_at=("send",)),
+        {"known", "no proof"},
+    ),
 }
 
 
 @pytest.mark.parametrize(("bounds", "expected"), SMALL.values(), ids=SMALL)
 def test_every_schedule_keeps_the_promises(bounds, expected):
-    fates, struck = set(), set()
+    fates, tried = set(), set()
     for run in search(bounds):
-        assert not run.violation, run.world.story()
+        assert not run.violation, run.transcript()
         fates.add(run.fate)
-        struck.update(run.schedule.values())
+        tried.update(run.schedule.values())
     assert fates >= expected
-    assert struck >= {fault for faults in bounds.alphabet.values() for fault in faults}
+    assert tried >= {fault for faults in bounds.alphabet.values() for fault in faults}
 
 
 def test_the_count_is_the_one_worked_out_on_paper():
     # Either fault ends the call, and the next call meets the same choice.
-    bounds = Bounds(alphabet={"simulate": [Process.CRASH, Fault.UNAUTHORIZED]}, faults=4)
+    bounds = Bounds(alphabet={"simulate": [Crash(), Fault.UNAUTHORIZED]}, faults=4)
     assert Counter(run.faults for run in search(bounds)) == {n: 2**n for n in range(5)}
 
 
@@ -42,19 +44,19 @@ def test_every_order_of_two_callers_is_tried():
     # With the amount over the cap, each caller takes three shared steps: read, simulate, write.
     settings = {"send_time": 0, "stablecoin_cap": "0.5"}
     bounds = Bounds(alphabet={}, faults=0, callers=2, every_order=True, settings=settings)
-    stories = [run.world.story() for run in search(bounds)]
-    assert len(set(stories)) == len(stories) == math.comb(6, 3)
+    transcripts = [run.transcript() for run in search(bounds)]
+    assert len(set(transcripts)) == len(transcripts) == math.comb(6, 3)
 
 
 def test_a_schedule_always_plays_out_alike():
-    bounds = Bounds(alphabet={"send": LEAST["send"]}, faults=1, callers=2, joins_at=("send",))
+    bounds = Bounds(alphabet={"send": MINIMAL["send"]}, faults=1, callers=2, joins_at=("send",))
     for run in search(bounds):
-        assert Run(bounds, run.schedule).world.story() == run.world.story()
+        assert Run(bounds, run.schedule).transcript() == run.transcript()
 
 
 def test_the_command_fails_on_a_violation(monkeypatch, capsys):
-    monkeypatch.setattr(benchmark, "SEARCHES", {"tiny": Bounds(alphabet=LEAST, faults=1)})
-    monkeypatch.setattr("sys.argv", ["search"])
+    monkeypatch.setattr(benchmark, "SEARCHES", {"tiny": Bounds(alphabet=MINIMAL, faults=1)})
+    monkeypatch.setattr("sys.argv", ["search", "--jobs", "1"])
     assert benchmark.main() == 0
     monkeypatch.setattr("keeperhub_core._lifecycle.protection._SAFE_LOCK", math.inf)
     assert benchmark.main() == 1

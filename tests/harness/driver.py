@@ -413,7 +413,7 @@ class Driver:
             event = JournalError("the disk is full")
         elif fault in (JournalFault.TIMED_OUT, JournalFault.COMMITTED_BUT_TIMED_OUT):
             event = JournalTimeout("the journal is locked")
-        if fault is JournalFault.SLOW or isinstance(event, JournalTimeout):
+        if fault and fault.takes_the_whole_timeout:
             self._answer_after(call, call.command.timeout, event)
         else:
             self._advance(call, event)

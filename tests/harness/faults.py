@@ -47,6 +47,10 @@ class JournalFault(enum.StrEnum):
     SLOW = enum.auto()
     """The journal works, but answers just before the time-out."""
 
+    @property
+    def takes_the_whole_timeout(self):
+        return self not in (JournalFault.REFUSED, JournalFault.COMMITTED_BUT_REFUSED)
+
 
 class ApproverFault(enum.StrEnum):
     """What ``Limits.approve`` does instead of giving its usual answer."""

@@ -32,6 +32,8 @@ class Assumptions:
     """A send does not arrive after its resend was answered."""
     lost_key_is_seen: bool = True
     """If the server dies before it stores a key, a resend meets that key's lock."""
+    freed_key_is_seen: bool = True
+    """If the server frees the key of an execution that paid, the reply that names it is stored."""
     sleep_is_seen: bool = True
     """A pause of the client shows on at least one of its clocks."""
 

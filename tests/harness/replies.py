@@ -65,6 +65,15 @@ def proves_paid(reply, execution_id):
     )
 
 
+def is_early_refusal(error):
+    """Whether this is the model's text for a send that failed before a gas sponsor was asked."""
+    return (error or "").startswith("Failed to get wallet address")
+
+
+def is_billing_refusal(error):
+    return "pay-as-you-go" in (error or "").lower()
+
+
 def proves_unpaid(reply, execution_id):
     fields = _status_of(reply, execution_id)
     if fields.get("status") != "failed":

@@ -1,0 +1,432 @@
+"""Checks every command and outcome against the model's ledger, and raises ``Violation``.
+
+The judge reads replies and the journal as plain JSON, and shares no reasoning with the client.
+docs/how-it-works/search.md lists its rules.
+
+Two terms are used throughout. A reply is *recorded* once its call has made a journal write after
+receiving it. An execution is *written off* when a person declared its task unpaid after the
+required wait, or overrode the wait, while nothing that the client can read showed a payment. A
+payment by such an execution is outside the assumptions, and is counted apart.
+"""
+
+import json
+import math
+from collections import defaultdict
+
+import attrs
+
+from keeperhub_core import Failed, JournalError, ResolutionRefused, Succeeded, TaskConflict
+from tests.harness import replies
+from tests.harness.driver import Violation
+
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+
+# These figures are the ones that docs/guarantees.md states.
+_RESEND_WINDOW = 23 * HOUR
+_SLOW_JOURNAL_GRACE = 0.25
+_WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, HOUR
+
+_ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
+
+# The names under which runs that break an assumption are counted.
+KEY_NOT_STORED = "key lost unseen"
+KEY_FREED_THOUGH_PAID = "key freed though paid"
+FORGED_REPLY = "forged reply"
+LANDED_AFTER_WAIT = "landed though declared unpaid"
+LANDED_AFTER_OVERRIDE = "landed after an overridden wait"
+
+
+@attrs.define(eq=False)
+class JournalledSend:
+    """A send, from the moment that it appears in the journal."""
+
+    at: float
+    wall: float
+    """The time that the client wrote down, by its own clock."""
+    key: str
+    body: bytes
+    is_resend: bool
+    busy_replies: int
+    """How many 409 in-progress replies of the task were recorded by then."""
+    known_executions: frozenset
+    """The executions that were recorded or declared unpaid by then."""
+
+
+@attrs.define
+class TaskFacts:
+    """What has really happened to one task."""
+
+    document: dict = attrs.field(factory=dict)
+    """The task as the journal holds it."""
+    send_ids: set = attrs.field(factory=set)
+    last_send: JournalledSend | None = None
+    keys: dict = attrs.field(factory=dict)
+    """The idempotency key that each body was sent under."""
+    simulated: set = attrs.field(factory=set)
+    executions: dict = attrs.field(factory=dict)
+    """The model's rows for the executions that the task's sends started, by id."""
+    open_sends: list = attrs.field(factory=list)
+    """The sends for which neither a refusal nor an execution is recorded."""
+    busy_times: list = attrs.field(factory=list)
+    """When each recorded 409 in-progress was answered."""
+    foreign_key: bool = False
+    """A recorded 409 conflict named no execution."""
+    written_off: dict = attrs.field(factory=dict)
+    """For each written-off execution, the name under which its payment is counted."""
+    outside_assumptions: str | None = None
+    """The assumption that was broken. The rules that rest on the ledger then no longer apply."""
+
+
+@attrs.define
+class CallFacts:
+    """What one call has done and has been told."""
+
+    shown_paid: frozenset = frozenset()
+    """The task's executions that already showed as paid when the call began."""
+    simulated: set = attrs.field(factory=set)
+    approved: bool = False
+    journalled: JournalledSend | None = None
+    """The send that it has written down and not yet made."""
+    unrecorded: list = attrs.field(factory=list)
+    sent: bool = False
+    journal_failed: bool = False
+    journal_slow: bool = False
+    read_journal: bool = False
+    just_read_journal: bool = False
+    """It has neither waited nor made a request since it last read the journal."""
+    objection_at_last_read: str | None = None
+    """Why ``Failed`` would have been untrue at that moment."""
+    open_at_last_read: tuple = ()
+
+
+def shows_paid(row):
+    """Whether the status route proves that this execution paid."""
+    return row.status == "completed" and row.receipt_status == "success"
+
+
+def shows_unpaid(row):
+    """Whether the status route proves that this execution did not pay."""
+    if row.receipt_status == "reverted":
+        return True
+    if row.result is None:
+        return replies.is_billing_refusal(row.error)
+    return _claims_not_broadcast(row) and replies.is_early_refusal(row.error)
+
+
+def _claims_not_broadcast(row):
+    return (row.result or {}).get("broadcastAttempted") is False
+
+
+def _work(body):
+    """Returns what a dry run and its send have in common."""
+    fields = json.loads(body)
+    fields.pop("simulate", None)
+    return json.dumps(fields, sort_keys=True)
+
+
+class Judge:
+    """The world reports each event to the method of that name."""
+
+    def __init__(self, service, network, assumptions, *, limits, has_node):
+        self._service, self._network, self._assumptions = service, network, assumptions
+        self._limits, self._has_node = limits, has_node
+        self.tasks = defaultdict(TaskFacts)
+        self._recorded = set()
+        """The executions that a recorded reply named, or that a person attached."""
+        self._proven = set()
+        """The executions and transactions whose proof of payment a client has received."""
+        self._keyless = set()
+        """The executions whose handler died before it stored the key."""
+        self._seen_unconfirmed = set()
+        """The executions that a client saw end with no word of when they ended."""
+        self._declared_unpaid = set()
+        self._landed_at = {}
+
+    def payments(self, task_id):
+        executions = self.tasks[task_id].executions
+        return [each for each in self._service.payments if each.execution_id in executions]
+
+    def _objection_to_failed(self, call):
+        task = self.tasks[call.task_id]
+        counted = task.executions.keys() - (task.written_off.keys() - self._knowable(call))
+        if any(each.execution_id in counted for each in self._service.payments):
+            return "it was paid"
+        if any(each.execution_id in counted for each in self._service.in_flight):
+            return "an execution was in flight"
+        in_transit = self._network.in_transit()
+        if any(each.kind == "send" and each.call.task_id == call.task_id for each in in_transit):
+            return "a send was on its way"
+        return None
+
+    def _knowable(self, call):
+        """Returns the payments that the call can find by reading what the journal names."""
+        return call.facts.shown_paid & self._recorded
+
+    # Events
+
+    def call_started(self, call):
+        def node_shows(row):
+            return self._has_node and any(each.hash == row.hash for each in self._service.payments)
+
+        rows = self.tasks[call.task_id].executions.values()
+        call.facts.shown_paid = frozenset(r.id for r in rows if shows_paid(r) or node_shows(r))
+
+    def journal_used(self, call, stored, answered):
+        task, facts = self.tasks[call.task_id], call.facts
+        if call.command.change:
+            for send, reply in facts.unrecorded:
+                self._record_reply(task, send, reply)
+            facts.unrecorded.clear()
+            if stored.document and call.command.task_id == call.task_id:
+                self._document_written(call, json.loads(stored.document))
+        facts.just_read_journal = answered
+        if answered:
+            facts.read_journal = True
+            facts.objection_at_last_read = self._objection_to_failed(call)
+            facts.open_at_last_read = tuple(task.open_sends)
+
+    def _record_reply(self, task, send, reply):
+        """``reply`` is None if no connection was made."""
+        if named := reply and replies.execution_named_in(reply):
+            self._recorded.add(named)
+        elif reply and reply.status == 409:
+            if b"idempotency_in_progress" in reply.body:
+                task.busy_times.append(reply.ready_at)
+            else:
+                task.foreign_key = True
+            return
+        elif reply and not replies.is_refusal(reply):
+            return
+        if send in task.open_sends:
+            task.open_sends.remove(send)
+
+    def _document_written(self, call, document):
+        task = self.tasks[call.task_id]
+        new_entries = document.get("history", [])[len(task.document.get("history", ())) :]
+        task.document = document
+        if any(entry["kind"] == "resolved" for entry in new_entries):
+            self._resolved(call)
+        sends = document.get("sends", ())
+        for send in sends:
+            if send["id"] not in task.send_ids:
+                task.send_ids.add(send["id"])
+                self._send_written(call, send["at"]["wall"], is_resend=len(sends) > 1)
+
+    def _send_written(self, call, wall, is_resend):
+        task = self.tasks[call.task_id]
+        key, body = task.document["key"], task.document["body"].encode()
+        if task.keys.setdefault(_work(body), key) != key or (
+            is_resend and body != task.last_send.body
+        ):
+            raise Violation("one key", "the key or the body changed between sends")
+        known = frozenset(self._recorded | self._declared_unpaid)
+        now, busy_replies = self._service.now, len(task.busy_times)
+        send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known)
+        call.facts.journalled = task.last_send = send
+        task.open_sends.append(send)
+        if not is_resend:
+            for execution_id in self._knowable(call):
+                task.written_off.pop(execution_id, None)
+
+    def _resolved(self, call):
+        task = self.tasks[call.task_id]
+        if attached := call.options.get("execution_id"):
+            self._recorded.add(attached)
+        if call.options.get("declare") != "unpaid":
+            return
+        task.open_sends.clear()
+        task.foreign_key = False
+        for row in task.executions.values():
+            self._declared_unpaid.add(row.id)
+            if row.id in call.facts.shown_paid:
+                continue
+            wait = _WAIT_WITH_HASH if row.hash else _WAIT_WITHOUT_HASH
+            # A Date header counts whole seconds.
+            if self._service.now - row.created_at >= wait - 1:
+                task.written_off.setdefault(row.id, LANDED_AFTER_WAIT)
+            elif call.options.get("skip_wait") and _claims_not_broadcast(row) and not row.hash:
+                task.written_off.setdefault(row.id, LANDED_AFTER_OVERRIDE)
+
+    def approver_answered(self, call, answer):
+        call.facts.approved = answer is True
+
+    def sending(self, call, command):
+        """Checks a send that is about to leave, and returns its journal entry."""
+        task, facts = self.tasks[call.task_id], call.facts
+        send, facts.journalled, facts.sent = facts.journalled, None, True
+        key = dict(command.headers).get("Idempotency-Key")
+        if not send or (send.key, send.body) != (key, command.body):
+            raise Violation("journal first", "a send left that the journal does not hold")
+        if call.method not in ("pay", "resume"):
+            raise Violation("never sends", f"{call.method} made a send")
+        if _work(command.body) not in (task.simulated if send.is_resend else facts.simulated):
+            raise Violation("simulated first", "a send left with no passed simulation")
+        if self._limits and self._limits.approve and not (send.is_resend or facts.approved):
+            raise Violation("approved first", "a send left that the approver had not allowed")
+        return send
+
+    def send_answered(self, call, send, reply):
+        """``reply`` is the model's whole ``Delivery``, or None if no connection was made."""
+        call.facts.unrecorded.append((send, reply))
+
+    def reply_read(self, call, kind, command, reply):
+        if kind == "simulate" and replies.passes_simulation(reply):
+            call.facts.simulated.add(_work(command.body))
+            self.tasks[call.task_id].simulated.add(_work(command.body))
+        elif kind == "status":
+            execution_id = command.path.split("/")[-2]
+            if replies.proves_paid(reply, execution_id):
+                self._proven.add(execution_id)
+            elif b'"unconfirmed"' in reply.body:
+                self._seen_unconfirmed.add(execution_id)
+        elif kind == "node":
+            for tx_hash in map(str, json.loads(command.body)["params"][:1]):
+                wanted = (call.operation.token, call.operation.recipient)
+                moved = any((move[0], move[2]) == wanted for move in replies.token_moves(reply))
+                if moved and replies.receipt_status(reply, tx_hash) == 1:
+                    self._proven.add(tx_hash)
+
+    def reply_forged(self):
+        for task in self.tasks.values():
+            task.outside_assumptions = FORGED_REPLY
+
+    def execution_started(self, call, send, row, dies_before_storing_key):
+        task = self.tasks[call.task_id]
+        for earlier in task.executions.values():
+            if earlier.id not in send.known_executions and not task.outside_assumptions:
+                task.outside_assumptions = self._broken_assumption(task, send, earlier)
+        task.executions[row.id] = row
+        if dies_before_storing_key:
+            self._keyless.add(row.id)
+
+    def _broken_assumption(self, task, send, earlier):
+        """Says why no client could have known that ``earlier`` had left the key free."""
+        if earlier.id in self._keyless and self._assumptions.lost_key_is_seen:
+            ended = math.inf if earlier.completed_at is None else earlier.completed_at
+            lock_was_seen = any(at >= ended for at in task.busy_times[: send.busy_replies])
+            return None if lock_was_seen else KEY_NOT_STORED
+        freed = _claims_not_broadcast(earlier) or earlier.receipt_status == "safe_inner_failure"
+        if freed and self._assumptions.freed_key_is_seen and earlier.id in self._moving_money():
+            return KEY_FREED_THOUGH_PAID
+        return None
+
+    def _moving_money(self):
+        """Returns the executions that have paid, or still may."""
+        return {each.execution_id for each in self._service.payments + self._service.in_flight}
+
+    def check_ledger(self):
+        payments = self._service.payments
+        if len(payments) == len(self._landed_at):
+            return
+        for payment in payments:
+            self._landed_at.setdefault(payment.execution_id, self._service.now)
+        counted = []
+        for task_id, task in self.tasks.items():
+            own = [p for p in self.payments(task_id) if p.execution_id not in task.written_off]
+            if len(own) > 1 and not task.outside_assumptions:
+                raise Violation("at most once", f"{task_id} was paid twice")
+            counted += [p for p in own[:1] if p.execution_id not in self._declared_unpaid]
+        self._check_budget(counted)
+
+    def _check_budget(self, payments):
+        """The world pays in one token, so every budget covers every payment."""
+        for budget in self._limits.daily_budget.values() if self._limits else ():
+            since = self._service.now - DAY + 1  # A Date header counts whole seconds.
+            spent = sum(p.amount for p in payments if self._landed_at[p.execution_id] > since)
+            if spent > budget:
+                raise Violation("within budget", f"{spent} was paid in a day, of {budget}")
+
+    def check_deadline(self, call):
+        late = call.process.monotonic - call.ends_by
+        if late > _ROUNDING + _SLOW_JOURNAL_GRACE * call.facts.journal_slow:
+            raise Violation("deadline", f"the call is {late:.3f} s past it")
+
+    def returned(self, call, outcome):
+        json.dumps(outcome.to_dict(), allow_nan=False, ensure_ascii=False).encode()
+        if isinstance(outcome, Succeeded):
+            self._check_succeeded(call, outcome)
+        elif isinstance(outcome, Failed):
+            self._check_failed(call, outcome)
+
+    def _check_succeeded(self, call, outcome):
+        payments = self.payments(call.task_id)
+        if outcome.vouched_by != "person":
+            payments = [
+                each
+                for each in payments
+                if (each.execution_id, each.hash)
+                == (outcome.execution_id, outcome.transaction_hash)
+            ]
+        if call.method == "pay":
+            payments = [each for each in payments if each.amount == call.operation.amount]
+        if not payments and not self.tasks[call.task_id].outside_assumptions:
+            raise Violation("succeeded means paid", f"the ledger does not hold {outcome!r}")
+        proof = outcome.transaction_hash if outcome.vouched_by == "chain" else outcome.execution_id
+        if outcome.vouched_by != "person" and proof not in self._proven:
+            raise Violation("succeeded means proven", "no client received a verified receipt")
+
+    def _check_failed(self, call, outcome):
+        task, facts = self.tasks[call.task_id], call.facts
+        if outcome.task_id is None:  # The call asked about an execution that no task owns.
+            moved = outcome.execution_id in self._moving_money()
+            objection = "that execution paid, or still may" if moved else None
+        elif not facts.read_journal:
+            raise Violation("failed means unpaid", "the call never read the journal")
+        elif facts.just_read_journal:
+            # Another caller may begin a new attempt between the last read and the answer.
+            objection = facts.objection_at_last_read
+            task.open_sends = [s for s in task.open_sends if s not in facts.open_at_last_read]
+        else:
+            objection = self._objection_to_failed(call)
+        if objection and not task.outside_assumptions:
+            raise Violation("failed means unpaid", objection)
+
+    def raised(self, call, error):
+        task, facts = self.tasks[call.task_id], call.facts
+        if isinstance(error, JournalError):
+            declared = facts.journal_failed and not facts.sent
+        elif isinstance(error, TaskConflict):
+            other_details = len(task.simulated) > 1 or error.earlier != call.operation
+            declared = other_details or task.outside_assumptions
+        else:
+            declared = isinstance(error, ResolutionRefused) and call.method == "resolve"
+        if not declared:
+            raise Violation("declared errors", f"the call raised {error!r}") from error
+
+    # What a careful client could still find out
+
+    def counted_apart(self, task_id):
+        """Returns the name under which the task is counted, if it is outside the assumptions."""
+        task = self.tasks[task_id]
+        names = (task.written_off.get(each.execution_id) for each in self.payments(task_id))
+        return task.outside_assumptions or next(filter(None, names), None)
+
+    def why_unknowable(self, task_id):
+        """Returns None if the task's outcome can be known. Ask once every handler has ended."""
+        task, now = self.tasks[task_id], self._service.now
+        if task.outside_assumptions:
+            return task.outside_assumptions
+        if task.document.get("payment"):
+            return None
+        rows = task.executions.values()
+        if any(row.id in self._recorded and shows_paid(row) for row in rows):
+            return None
+        if not all(shows_paid(r) or shows_unpaid(r) or r.id in task.written_off for r in rows):
+            return "no proof"
+        if not task.open_sends:
+            return None
+        # Only a resend can tie a lost send to its execution, so it must be safe to make one.
+        if any(now - send.at >= _RESEND_WINDOW - MINUTE for send in task.open_sends):
+            return "too old"
+        if any(not -MINUTE < now - s.wall < _RESEND_WINDOW - MINUTE for s in task.open_sends):
+            return "clocks disagree"
+        if task.foreign_key:
+            return "foreign key"
+        locked_until = math.floor(max(task.busy_times, default=0)) + 1
+        for row in self._service.executions:
+            if row.id in self._recorded or shows_unpaid(row):
+                continue
+            ended = None if row.id in self._seen_unconfirmed else row.completed_at
+            if row.status == "running" or (ended or row.created_at) < locked_until:
+                return "looks crashed"
+        return None

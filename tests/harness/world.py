@@ -1,0 +1,284 @@
+"""The driver with the judge attached, and a log of all that happened.
+
+Nothing happens by itself. The test chooses which call takes its next step and what goes wrong
+with it, and the judge raises ``Violation`` as soon as a promise breaks.
+
+    world = World()
+    call = world.ask(world.client())
+    world.run_to(call, "send")
+    world.step(call, Fault.REPLY_LOST)
+    world.settle()
+"""
+
+import functools
+import math
+from collections import deque
+
+import attrs
+
+from keeperhub_core import Failed, JournalError, Policy, Succeeded, Transfer
+from keeperhub_core.machine import Approve, Reply, Verification, read_task
+from keeperhub_core.testing import Fault
+from tests.harness.driver import Call, Driver, Violation
+from tests.harness.faults import ConnectFault
+from tests.harness.judge import MINUTE, CallFacts, Judge
+from tests.harness.node import answer_from_ledger
+
+TASK, OTHER_TASK = (
+    Transfer(task_id=name, chain="base-sepolia", recipient="0x" + d * 40, amount=1, token="USDC")
+    for name, d in (("task", "1"), ("other-task", "2"))
+)
+_QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
+
+
+@attrs.define(eq=False)
+class JudgedCall(Call):
+    method: str = "pay"
+    operation: object = None
+    options: dict = attrs.field(factory=dict)
+    ends_by: float = math.inf
+    """Its deadline, on its process's monotonic clock."""
+    facts: CallFacts = attrs.field(factory=CallFacts)
+    phases: list = attrs.field(factory=list)
+    clock_faults: set = attrs.field(factory=set)
+    """What has happened to its clocks since its last request."""
+
+
+class World(Driver):
+    """Runs calls under the judge.
+
+    Args:
+        policy: The ``Policy`` of every client.
+        limits: The ``Limits`` of every client.
+        tasks: The operations that ``settle`` asks about.
+        node: Whether the clients have a node to ask.
+        options: Arguments of ``Driver`` and of the model.
+    """
+
+    call_type = JudgedCall
+
+    def __init__(self, *, policy=None, limits=None, tasks=(TASK,), node=False, **options):
+        super().__init__(**{"send_time": 4, "rate_limit": 60, "keep_commands": False} | options)
+        self.policy, self.tasks = policy or Policy(), tasks
+        verification = Verification(chain_ids=frozenset([TASK.chain.id] if node else []))
+        self._settings = {"policy": self.policy, "limits": limits, "verification": verification}
+        self.node = functools.partial(answer_from_ledger, self.service)
+        self.judge = Judge(
+            self.service, self.network, self.assumptions, limits=limits, has_node=node
+        )
+        self.execution_faults = deque()
+        """The faults of the next executions to start. None lets an execution run normally."""
+        self.clients, self.calls = [], []
+        self._sends = {}
+        self._began, self._log = self.service.now, []
+
+    def log(self, *words):
+        self._log.append((self.service.now, words))
+
+    def transcript(self):
+        """Returns everything that has happened, one event to a line."""
+        return "\n".join(
+            f"{at - self._began:10.2f}  " + " ".join(str(w) for w in words if w is not None)
+            for at, words in self._log
+        )
+
+    # Callers
+
+    def client(self, *, skew=0, rotated_key=False):
+        """Returns a new process, on a machine of its own."""
+        api_key = self.service.add_key() if rotated_key else self.service.api_key
+        name = chr(ord("A") + len(self.clients))
+        self.clients.append(self.process(name=name, skew=skew, api_key=api_key, **self._settings))
+        return self.clients[-1]
+
+    def ask(self, client, method="pay", operation=TASK, *, deadline=None, **options):
+        """Starts a call about an operation's task.
+
+        ``method`` is ``pay``, or a method of ``Core`` that takes a task id. ``options`` are passed
+        to that method.
+        """
+        deadline, task_id = deadline or self.policy.deadline, operation.task_id
+        if method == "pay":
+            machine = client.core.transfer(operation, deadline=deadline, **options)
+        elif method == "status" and "execution_id" in options:
+            machine = client.core.status(deadline=deadline, **options)
+        else:
+            machine = getattr(client.core, method)(task_id=task_id, deadline=deadline, **options)
+        call = self.start(
+            client, machine, task_id=task_id, method=method, operation=operation, options=options
+        )
+        call.ends_by = client.monotonic + deadline
+        self.calls.append(call)
+        self.log(client.name, method, task_id, operation.amount, options or None)
+        return call
+
+    def stored_task(self, task_id):
+        row = next((row for row in self.store if row.summary.task_id == task_id), None)
+        return row and read_task(row.document)
+
+    def cancel(self, call):
+        self.log(call.process.name, "is cut off before", call.next_step)
+        super().cancel(call)
+
+    # Clocks
+
+    def suspend(self, client, seconds):
+        """The client sleeps as a laptop does: its monotonic clock stops, and replies are kept."""
+        if self._may_disturb_clock(client, "sleep"):
+            self.log(client.name, "sleeps for", seconds)
+            client.wakes_at = max(self.service.now, client.wakes_at) + seconds
+            client.origin += seconds
+
+    def freeze(self, client, seconds):
+        """The client is stopped as by SIGSTOP: both clocks run on, so deadlines are extended."""
+        self.log(client.name, "is frozen for", seconds)
+        client.wakes_at = max(self.service.now, client.wakes_at) + seconds
+        for call in self.calls_of(client):
+            if call.next_step == "start":
+                call.ends_by += seconds
+            else:
+                call.ends_by = max(call.ends_by, client.monotonic)
+
+    def shift_clock(self, client, seconds):
+        if seconds > 0 or self._may_disturb_clock(client, "set back"):
+            self.log(client.name, "has its wall clock moved by", seconds)
+            client.skew += seconds
+
+    def _may_disturb_clock(self, client, how):
+        """A sleep and a clock set back would hide each other, which the assumptions rule out."""
+        calls = self.calls_of(client)
+        if self.assumptions.sleep_is_seen and any(call.clock_faults - {how} for call in calls):
+            return False
+        for call in calls:
+            call.clock_faults.add(how)
+        return True
+
+    def jump(self, seconds):
+        """Lets time pass while every client that has a call running sleeps."""
+        for client in dict.fromkeys(call.process for call in self.running.values()):
+            self.suspend(client, seconds)
+        self.wait(seconds)
+
+    # The driver's steps, reported to the judge
+
+    def tick(self, limit=math.inf):
+        super().tick(limit)
+        self.judge.check_ledger()
+
+    def step(self, call, fault=None):
+        self.judge.check_deadline(call)
+        if call.next_step == "start":
+            self.judge.call_started(call)
+        if call.next_step in ("read", "write", "approve", "node"):
+            self.log(call.process.name, call.next_step, fault)
+        if fault and call.next_step in ("read", "write"):
+            call.facts.journal_slow |= fault.takes_the_whole_timeout
+        super().step(call, fault)
+
+    def _advance(self, call, event):
+        call.facts.journal_failed |= isinstance(event, JournalError)
+        if isinstance(call.command, Approve):
+            self.judge.approver_answered(call, event)
+        super()._advance(call, event)
+        if call.next_step == "notify":
+            call.phases.append(call.command.step.phase)
+        elif call.next_step not in ("read", "write"):
+            call.facts.just_read_journal = False
+
+    def _returned(self, call, outcome):
+        super()._returned(call, outcome)
+        if isinstance(outcome, Exception):
+            self.log(call.process.name, "raises", f"{type(outcome).__name__}: {outcome}")
+            self.judge.raised(call, outcome)
+        else:
+            self.log(call.process.name, "->", outcome.outcome, getattr(outcome, "reason", None))
+            self.judge.returned(call, outcome)
+
+    def _commit(self, call, answered):
+        stored = super()._commit(call, answered)
+        self.judge.journal_used(call, stored, answered)
+        return stored
+
+    def _ask_node(self, call, fault):
+        super()._ask_node(call, fault)
+        if isinstance(call.event, Reply):
+            call.event = self.rewrite(call.command, call.event)
+            self.judge.reply_read(call, "node", call.command, call.event)
+
+    def _leaving(self, request, fault):
+        call = request.call
+        self.log(call.process.name, request.kind, fault)
+        call.clock_faults.clear()
+        if request.kind == "send":
+            send = self._sends[request] = self.judge.sending(call, request.command)
+            request.is_resend = send.is_resend
+            if isinstance(fault, ConnectFault):
+                self.judge.send_answered(call, send, None)
+
+    def _arrive(self, request):
+        if request.kind != "send":
+            super()._arrive(request)
+            return
+        # The fault is queued for this send alone, in case the send starts no execution.
+        before, fault = len(self.service.executions), self.next_execution_fault()
+        if fault:
+            self.service.inject(fault)
+        super()._arrive(request)
+        self.service.clear_faults()
+        for row in self.service.executions[before:]:
+            self.log("  execution", row.id, "starts", fault)
+            self.execution_fault_used()
+            keyless = fault is Fault.CRASH_BEFORE_KEY_STORED
+            self.judge.execution_started(request.call, self._sends[request], row, keyless)
+        self.judge.check_ledger()
+
+    def next_execution_fault(self):
+        return self.execution_faults[0] if self.execution_faults else None
+
+    def execution_fault_used(self):
+        if self.execution_faults:
+            self.execution_faults.popleft()
+
+    def _read_reply(self, call):
+        request, reply = call.request, super()._read_reply(call)
+        if not isinstance(reply, Reply):
+            self.log(call.process.name, "  gets no reply")
+            return reply
+        self.log(call.process.name, "  gets", reply.status)
+        if request.kind == "send":
+            self.judge.send_answered(call, self._sends[request], request.delivery)
+        self.judge.reply_read(call, request.kind, request.command, reply)
+        return reply
+
+    # The end
+
+    def settle(self):
+        """Stops the faults, and asks for each task again.
+
+        Returns, by task id, ``known`` or the reason why the outcome cannot be known.
+        """
+        self.execution_faults.clear()
+        self.log("faults stop")
+        self.finish_all()
+        self.wait(_QUIET_PERIOD)
+        client, fates = self.client(), {}
+        for operation in self.tasks:
+            fates[operation.task_id] = self._find_out(client, operation)
+        while self.service.next_event:  # A transaction can land as much as a day from now.
+            self.tick()
+        return {id: self.judge.counted_apart(id) or fate for id, fate in fates.items()}
+
+    def _find_out(self, client, operation):
+        task_id = operation.task_id
+        excuse = self.judge.why_unknowable(task_id)
+        # A call ends at its first definite failure, which may leave an overlapping send open.
+        for deadline in [self.policy.deadline] if excuse else [Policy().deadline] * 2:
+            task = self.stored_task(task_id)
+            call = self.ask(client, "pay", task.transfer if task else operation, deadline=deadline)
+            if isinstance(self.finish(call), Succeeded | Failed):
+                return "known"
+        if not excuse and self.judge.why_unknowable(task_id) == "foreign key":
+            excuse = "foreign key"  # The client may have heard of the conflict only now.
+        if not excuse:
+            raise Violation("becomes known", f"{task_id}: {call.outcome}")
+        return excuse
