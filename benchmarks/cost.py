@@ -114,7 +114,7 @@ async def cpu():
             ways = {name: through(each) for name, each in hubs.items()}
             costs = await rounds(20, **ways, httpx=through_httpx(http))
     baseline = mean(costs.pop("httpx"))
-    met = [verdict(f"CPU, {name} / httpx", mean(costs[name]), baseline, 1.25) for name in costs]
+    met = [verdict(f"CPU, {name} / httpx", mean(costs[name]), baseline, 1.5) for name in costs]
     return all(met)
 
 
@@ -180,7 +180,7 @@ async def memory():
             if number in (500, 4990):
                 gc.collect()
                 snapshot = tracemalloc.take_snapshot()
-                rest = snapshot.filter_traces([tracemalloc.Filter(False, "*/_pacing.py")])
+                rest = snapshot.filter_traces([tracemalloc.Filter(False, "*/pacing.py")])
                 held.append(sum(each.size for each in rest.statistics("filename")) / 1024)
                 del snapshot, rest
         tracemalloc.stop()

@@ -24,7 +24,7 @@ from keeperhub_core.machine import (
     Wait,
 )
 
-from .._transports import open_async_transport
+from .._transports import AsyncTransport
 from .background import BackgroundTasks
 from .driver import Driver, approval_failed
 from .scheduler import Call, MakeMachine
@@ -62,7 +62,7 @@ class AsyncCall(Call[T]):
 
 class AsyncDriver(Driver):
     def _set_up(self, http_client: httpx.AsyncClient | None) -> None:
-        self._transport = open_async_transport(http_client, self._endpoints.urls)
+        self._transport = AsyncTransport(http_client)
         self.background = BackgroundTasks()
 
     def open(self, make: MakeMachine[T]) -> AsyncCall[T]:

@@ -95,7 +95,6 @@ class Endpoints:
         self.api_key = _parse_api_key(api_key)
         self.base_url = parse_base_url(base_url)
         self.nodes = _parse_nodes(rpc_urls)
-        self.urls = [self.base_url, *self.nodes.values()]
         self._headers = (*_HEADERS, ("Authorization", f"Bearer {self.api_key}"))
 
     def request(self, command: CallService | CallNode) -> HttpRequest:

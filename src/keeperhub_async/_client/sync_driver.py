@@ -24,7 +24,7 @@ from keeperhub_core.machine import (
     Wait,
 )
 
-from .._transports import open_transport
+from .._transports import Transport
 from .driver import Driver, approval_failed
 from .scheduler import Call, MakeMachine, Scheduler
 
@@ -51,7 +51,7 @@ class SyncCall(Call[T]):
 
 class SyncDriver(Driver):
     def _set_up(self, http_client: httpx.Client | None) -> None:
-        self._transport = open_transport(http_client, self._endpoints.urls)
+        self._transport = Transport(http_client)
 
     def open(self, make: MakeMachine[T]) -> SyncCall[T]:
         """Create a call, which the caller must pass to ``run``."""

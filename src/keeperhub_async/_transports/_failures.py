@@ -1,4 +1,4 @@
-"""Words for a failed exchange. An error's own text may quote a URL or a key, so it is not used."""
+"""Describes a failed exchange without the error's own text, which may quote a URL or a key."""
 
 import os
 import socket
@@ -6,16 +6,16 @@ import ssl
 
 from keeperhub_core.machine import NoReply
 
+from ._deadline import TIMED_OUT
 from ._exchange import ExchangeError
-from ._limits import TIMED_OUT
 
-_WRONG_HOST_CODES = (62, 64)  # OpenSSL's, whose messages quote the host
+_WRONG_HOST_CODES = (62, 64)  # OpenSSL's messages for these codes quote the host.
 
 
 def no_reply(error: BaseException, *, sent: bool) -> NoReply:
-    """Describe ``error`` by the first failure that we know among those it wraps."""
+    """Describe ``error`` by the first known failure in its chain of causes."""
     link: BaseException | None = error
-    for _ in range(10):  # a chain of causes can be a loop
+    for _ in range(10):  # A chain of causes can contain a cycle.
         if link is None:
             break
         if isinstance(link, ExchangeError):

@@ -1,6 +1,7 @@
-"""An exchange through httpx: the caller's own client, or ours for a proxy.
+"""Makes an exchange through httpx, with the user's own client or with ours for a proxy.
 
-Ours lasts for one exchange, because httpx's connections survive neither a fork nor their loop.
+``route`` is either the user's client or a proxy's URL. Our client for a proxy lasts for only one
+exchange, because httpx's connections survive neither a fork nor the end of their event loop.
 """
 
 import contextlib
@@ -12,60 +13,72 @@ import anyio
 import anyio.to_thread
 import httpx
 
+from keeperhub_core import ConfigurationError
 from keeperhub_core.machine import NoReply, Reply
 
+from ._deadline import Deadline
 from ._exchange import Exchange, ExchangeError
-from ._httpx_watch import Watch
-from ._limits import Limits
+from ._httpx_guard import RequestGuard
 from ._tls import tls_context
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 
 # An auth flow would replace our key, and may send the request twice.
-_ONE_PLAIN_SEND: dict[str, Any] = {"stream": True, "auth": httpx.Auth(), "follow_redirects": False}
+_SEND_OPTIONS: dict[str, Any] = {"stream": True, "auth": httpx.Auth(), "follow_redirects": False}
 
 
-def carry(route: httpx.Client | str, exchange: Exchange, limits: Limits) -> Reply | NoReply:
-    """httpx times each read, not the whole, so it runs in a thread that can be abandoned."""
-    watch = Watch(exchange, limits)
+def check_client(client: object, *, is_async: bool) -> None:
+    expected = httpx.AsyncClient if is_async else httpx.Client
+    if client is not None and not isinstance(client, expected):
+        given = f"{type(client).__module__}.{type(client).__qualname__}"
+        raise ConfigurationError(
+            f"http_client must be an httpx.{expected.__name__} here, not {given}"
+        )
 
-    def after(response: httpx.Response) -> None:
+
+def send(route: httpx.Client | str, exchange: Exchange, deadline: Deadline) -> Reply | NoReply:
+    """httpx limits each read but not the total, so it runs on a thread that can be abandoned."""
+    guard = RequestGuard(exchange, deadline)
+
+    def read_body(response: httpx.Response) -> None:
         if not response.is_stream_consumed:
             assert isinstance(response.stream, httpx.SyncByteStream)
             with contextlib.closing(response.stream) as stream:
                 for chunk in stream:
-                    watch.receive(chunk)
-        watch.complete(response)
+                    guard.receive(chunk)
+        guard.complete(response)
 
     def work() -> None:
-        with watch.running(), contextlib.ExitStack() as stack:
+        with guard.running(), contextlib.ExitStack() as stack:
             client = route
             if isinstance(client, str):
                 client = stack.enter_context(_proxy_client(httpx.Client, client))
-            view, request = watch.prepare(client, lambda r: watch.hand_over(r, watch.trace), after)
-            with contextlib.closing(view.send(request, **_ONE_PLAIN_SEND)) as response:
-                if watch.reply is None:
-                    after(response)
+            copied, request = guard.prepare(
+                client, lambda r: guard.before_transport(r, guard.trace), read_body
+            )
+            with contextlib.closing(copied.send(request, **_SEND_OPTIONS)) as response:
+                if guard.reply is None:
+                    read_body(response)
 
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=[work], name="keeperhub-httpx", daemon=True)
     try:
-        with contextlib.suppress(ExchangeError, RuntimeError):  # no time left, or no thread
+        with contextlib.suppress(ExchangeError, RuntimeError):  # No time or no thread is left.
             thread.start()
-            thread.join(limits.left())
+            thread.join(deadline.time_left())
     finally:
-        result = watch.end()
+        result = guard.end()
     return result
 
 
-async def carry_async(
-    route: httpx.AsyncClient | str, exchange: Exchange, limits: Limits
+async def send_async(
+    route: httpx.AsyncClient | str, exchange: Exchange, deadline: Deadline
 ) -> Reply | NoReply:
-    watch = Watch(exchange, limits)
+    guard = RequestGuard(exchange, deadline)
     connected: list[Any] = []
 
     async def trace(event: str, info: dict[str, Any]) -> None:
-        watch.trace(event, info)
+        guard.trace(event, info)
         if event.endswith(".connect_tcp.complete"):
             connected.append(info["return_value"])
         elif event.endswith(".start_tls.failed") and connected:
@@ -74,31 +87,31 @@ async def carry_async(
                 await connected.pop().aclose()
 
     async def before(request: httpx.Request) -> None:
-        watch.hand_over(request, trace)
+        guard.before_transport(request, trace)
 
-    async def after(response: httpx.Response) -> None:
+    async def read_body(response: httpx.Response) -> None:
         if not response.is_stream_consumed:
             assert isinstance(response.stream, httpx.AsyncByteStream)
             async with contextlib.aclosing(response.stream) as stream:
                 async for chunk in stream:
-                    watch.receive(chunk)
-        watch.complete(response)
+                    guard.receive(chunk)
+        guard.complete(response)
 
     try:
-        with watch.running(), anyio.move_on_after(limits.left()):
+        with guard.running(), anyio.move_on_after(deadline.time_left()):
             async with contextlib.AsyncExitStack() as stack:
                 client = route
                 if isinstance(client, str):
                     await anyio.to_thread.run_sync(tls_context, abandon_on_cancel=True)
                     client = _proxy_client(httpx.AsyncClient, client)
                     await stack.enter_async_context(client)
-                view, request = watch.prepare(client, before, after)
-                response = await view.send(request, **_ONE_PLAIN_SEND)
+                copied, request = guard.prepare(client, before, read_body)
+                response = await copied.send(request, **_SEND_OPTIONS)
                 async with contextlib.aclosing(response):
-                    if watch.reply is None:
-                        await after(response)
+                    if guard.reply is None:
+                        await read_body(response)
     finally:
-        result = watch.end()
+        result = guard.end()
     return result
 
 

@@ -1,70 +1,70 @@
-"""Idle connections, kept for the next request to their origin."""
+"""Keeps idle connections for the next request to their origin."""
 
 import contextlib
 import os
-import socket
-import ssl
+import selectors
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
 
+from ._deadline import Stopwatch
 from ._exchange import Origin
-from ._limits import Stopwatch
 
-# Long enough to span the pause between polls, and too short for a NAT to forget the connection.
+C = TypeVar("C")
+
+# This spans the pause between status polls, and is too short for a NAT to forget the connection.
 IDLE_SECONDS = 15.0
 MAX_IDLE = 256
 
+# select() fails on descriptors above 1023, but Windows has nothing else.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
-class _Idle(NamedTuple):
-    sock: socket.socket
+
+class _Idle(NamedTuple, Generic[C]):
+    connection: C
     pid: int
     since: Stopwatch
 
-    def is_current(self) -> bool:
+    def is_fresh(self) -> bool:
         return self.pid == os.getpid() and self.since.elapsed() < IDLE_SECONDS
 
 
-class Pool:
-    """Safe between threads with no lock for a fork to leave held: a deque's pop is atomic.
+class Pool(Generic[C]):
+    """Does the bookkeeping only. The caller closes every connection that it is handed back.
 
-    Sockets are only ever closed, never shut down. That sends nothing while another process holds
-    them, so a forked child can drop its parent's.
+    Threads can share it because a deque's pop is atomic, so there is no lock that a fork could
+    leave held.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[Origin, deque[_Idle]] = {}
-        self._closed = False
+        self._idle: dict[Origin, deque[_Idle[C]]] = {}
+        self.is_closed = False
 
-    def take(self, origin: Origin) -> socket.socket | None:
+    def take(self, origin: Origin) -> Iterator[tuple[C, bool]]:
+        """Remove connections one by one, newest first, and say whether each is fresh."""
         with contextlib.suppress(KeyError, IndexError):
             while True:
                 idle = self._idle[origin].pop()
-                if idle.is_current() and _is_quiet(idle.sock):
-                    return idle.sock
-                idle.sock.close()
-        return None
+                yield idle.connection, idle.is_fresh()
 
-    def keep(self, origin: Origin, sock: socket.socket) -> None:
-        self._idle.setdefault(origin, deque()).append(_Idle(sock, os.getpid(), Stopwatch()))
-        self._sweep()
+    def keep(self, origin: Origin, connection: C) -> None:
+        self._idle.setdefault(origin, deque()).append(_Idle(connection, os.getpid(), Stopwatch()))
 
-    def close(self) -> None:
-        self._closed = True
-        self._sweep()
-
-    __del__ = close
-
-    def _sweep(self) -> None:
+    def take_unwanted(self) -> Iterator[C]:
+        """Remove the expired and surplus connections, or all of them if the pool is closed."""
         for queue in self._idle.copy().values():
             with contextlib.suppress(IndexError):
-                while self._closed or len(queue) > MAX_IDLE or not queue[0].is_current():
-                    queue.popleft().sock.close()
+                while self.is_closed or len(queue) > MAX_IDLE or not queue[0].is_fresh():
+                    yield queue.popleft().connection
 
 
-def _is_quiet(sock: socket.socket) -> bool:
-    """A peer that has closed, or has spoken unasked, would turn a request into an open send."""
-    try:
-        sock.recv(1)
-    except OSError as error:
-        return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
-    return False
+def is_quiet(fileno: int) -> bool:
+    """Tell whether an idle socket is still open and has received nothing.
+
+    Writing to a connection that the server has closed would leave a send in doubt for no reason.
+    """
+    if fileno < 0:
+        return False
+    with _Selector() as selector:
+        selector.register(fileno, selectors.EVENT_READ)
+        return not selector.select(0)

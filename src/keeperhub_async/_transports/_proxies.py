@@ -1,13 +1,15 @@
-"""Which proxy the environment names for an origin."""
+"""Chooses the proxy for an origin from the environment variables."""
 
 import ipaddress
 import os
+
+from keeperhub_core.parsing import check_unquoted
 
 from ._exchange import Origin, is_loopback
 
 
 class Proxies:
-    """HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, as they stood when this was made."""
+    """HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, as they were when this was created."""
 
     def __init__(self) -> None:
         self._by_scheme = {
@@ -15,29 +17,33 @@ class Proxies:
             for scheme in ("http", "https")
         }
         self._exempt = _setting("no_proxy").lower().replace(",", " ").split()
+        self.is_any_set = any(self._by_scheme.values())
 
     def for_origin(self, origin: Origin) -> str | None:
         proxy = self._by_scheme[origin.scheme]
         if not proxy or is_plain_loopback(origin):
             return None
-        if any(_covers(entry, origin) for entry in self._exempt):
+        if any(_matches(entry, origin) for entry in self._exempt):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def is_plain_loopback(origin: Origin) -> bool:
-    """Such traffic holds the key in the clear, so no proxy may see it."""
+    """Such a request carries the API key unencrypted, so it must never go through a proxy."""
     return origin.scheme == "http" and is_loopback(origin.host)
 
 
 def _setting(name: str) -> str:
-    if name == "http_proxy" and "REQUEST_METHOD" in os.environ:
-        # Under CGI, a visitor's Proxy header arrives as HTTP_PROXY.
-        return os.environ.get(name, "").strip()
-    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+    # Under CGI, a visitor's Proxy header arrives as HTTP_PROXY, so that spelling is ignored there.
+    is_cgi = name == "http_proxy" and "REQUEST_METHOD" in os.environ
+    if name not in os.environ and not is_cgi:
+        name = name.upper()
+    value = os.environ.get(name, "").strip()
+    check_unquoted(name, value)
+    return value
 
 
-def _covers(entry: str, origin: Origin) -> bool:
+def _matches(entry: str, origin: Origin) -> bool:
     """An entry is ``*``, an address, a network, or a domain with its subdomains."""
     if entry == "*":
         return True

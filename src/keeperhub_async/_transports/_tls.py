@@ -1,13 +1,22 @@
-"""Whose certificates are trusted."""
+"""Decides which certificate authorities are trusted."""
 
 import functools
 import os
 import ssl
 
+from keeperhub_core.parsing import check_unquoted
+
+_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def check_tls_settings() -> None:
+    for name in _VARIABLES:
+        check_unquoted(name, os.environ.get(name))
+
 
 def tls_context() -> ssl.SSLContext:
-    """The verifying context. Loading the roots is slow, so it is made once and on first need."""
-    return _context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    """Return the shared context, which is created on first use because loading roots is slow."""
+    return _context(*map(os.environ.get, _VARIABLES))
 
 
 @functools.cache

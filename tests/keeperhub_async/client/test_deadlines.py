@@ -39,7 +39,13 @@ def test_the_deadline_holds_against_a_silent_or_dripping_server(hub, sandbox, fa
 def test_the_deadline_holds_against_slow_dns(connect, sandbox, monkeypatch):
     hub = connect(base_url=sandbox.url.replace("127.0.0.1", "localhost"))
     hub.list()
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: time.sleep(2) or [])
+
+    def getaddrinfo(host, port, family=0, type=0, proto=0, flags=0):
+        if not flags & socket.AI_NUMERICHOST:  # That flag asks no DNS server, so it is never slow.
+            time.sleep(1.2)
+        raise socket.gaierror(socket.EAI_NONAME, "unknown")
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     assert timed(hub).reason == "unreachable"
 
 

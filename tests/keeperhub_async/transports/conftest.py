@@ -6,7 +6,7 @@ import threading
 import pytest
 import trustme
 
-from tests.keeperhub_async.transports.peers import PATIENCE, Server
+from tests.keeperhub_async.transports.peers import PATIENCE, Server, stalled_listener
 from tests.keeperhub_async.transports.shells import H11, HTTPX, Shell
 
 
@@ -47,7 +47,7 @@ def serve():
 
 @pytest.fixture
 def closed_port():
-    """Bound, so that nothing else takes it, and not listening."""
+    """A port that refuses connections. It is bound so that nothing else can take it."""
     with socket.socket() as sock:
         sock.bind(("127.0.0.1", 0))
         yield sock.getsockname()[1]
@@ -66,13 +66,13 @@ def shell(kind):
 
 @pytest.fixture
 def resolver(monkeypatch):
-    """Stands in for DNS: any name is 127.0.0.1, once ``answer`` is set."""
+    """Replace DNS. Every name resolves to ``addresses``, once ``answer`` is set."""
 
     class Resolver:
         answer = threading.Event()
         asked = 0
         error = None
-        ports = None
+        addresses = ("127.0.0.1",)
 
         def __call__(self, host, port, *args, **kwargs):
             self.asked += 1
@@ -80,7 +80,7 @@ def resolver(monkeypatch):
             if self.error:
                 raise self.error
             tcp = socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, ""
-            return [(*tcp, ("127.0.0.1", each)) for each in self.ports or [port]]
+            return [(*tcp, (address, port)) for address in self.addresses]
 
     real, resolver = socket.getaddrinfo, Resolver()
 
@@ -96,11 +96,5 @@ def resolver(monkeypatch):
 
 @pytest.fixture
 def stalled_port():
-    """A listener whose queue is full, so that a connect gets no answer."""
-    with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
-        for _ in range(4):
-            filler = stack.enter_context(socket.socket())
-            filler.setblocking(False)
-            filler.connect_ex(listener.getsockname())
-        yield listener.getsockname()[1]
+    with stalled_listener("127.0.0.1", 0) as port:
+        yield port

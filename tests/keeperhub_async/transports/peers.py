@@ -1,4 +1,4 @@
-"""Scripted loopback peers. They parse by hand, so they share no mistake with the client."""
+"""Scripted servers on loopback. They do not use h11, so they share no bug with the client."""
 
 import contextlib
 import select
@@ -7,7 +7,7 @@ import threading
 import time
 from typing import NamedTuple
 
-PATIENCE = 20  # for what should happen at once; only a failing test waits this long
+PATIENCE = 20  # Only a failing test waits this long.
 
 
 def until(condition):
@@ -86,6 +86,18 @@ class Server:
         for sock in self.connections:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def stalled_listener(host, port):
+    """Listen with a full queue, so that a connection attempt gets no answer."""
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server((host, port), backlog=0))
+        for _ in range(4):
+            filler = stack.enter_context(socket.socket())
+            filler.setblocking(False)
+            filler.connect_ex(listener.getsockname())
+        yield listener.getsockname()[1]
 
 
 def always(raw):

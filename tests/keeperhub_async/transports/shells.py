@@ -1,4 +1,4 @@
-"""Every transport behind one blocking interface, so that one test holds them all."""
+"""Puts every transport behind one blocking interface, so that one test can cover them all."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import functools
 import anyio.from_thread
 import httpx
 
-from keeperhub_async._transports import HttpRequest, open_async_transport, open_transport
+from keeperhub_async._transports import AsyncTransport, HttpRequest, Transport
 from keeperhub_async._transports._tls import tls_context
 from tests.keeperhub_async.transports.peers import PATIENCE
 
@@ -28,13 +28,13 @@ class Shell(contextlib.ExitStack):
             make = httpx.Client if backend == "sync" else httpx.AsyncClient
             self.client = make(verify=tls_context(), **client_options)
         if backend == "sync":
-            self.transport = open_transport(self.client, [])
+            self.transport = Transport(self.client)
             self.close_transport = self.transport.close
             if self.client:
                 self.callback(self.client.close)
         else:
             self.portal = self.enter_context(anyio.from_thread.start_blocking_portal(backend))
-            self.transport = open_async_transport(self.client, [])
+            self.transport = AsyncTransport(self.client)
             self.close_transport = functools.partial(self.portal.call, self.transport.aclose)
             if self.client:
                 self.callback(self.portal.call, self.client.aclose)

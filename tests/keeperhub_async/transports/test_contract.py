@@ -13,7 +13,7 @@ import trustme
 
 from keeperhub_async._transports import HttpRequest
 from keeperhub_async._transports._exchange import MAX_REPLY_BYTES
-from keeperhub_core._runtime.replies import NoReply
+from keeperhub_core.machine import NoReply
 from tests.keeperhub_async.transports import peers
 from tests.keeperhub_async.transports.peers import PATIENCE, always, echo, once, response, until
 from tests.keeperhub_async.transports.shells import KEY, post
@@ -173,6 +173,7 @@ def test_a_pooled_connection_is_held_to_the_same_limits(shell, serve):
     assert shell.exchange(post(server.url), write_within=540).status == 200
     assert not shell.exchange(post(server.url), write_within=-1).sent
     assert not shell.exchange(post(server.url), timeout=0).sent
+    assert not shell.exchange(post(server.url), is_withdrawn=lambda: True).sent
     assert len(server.requests) == 1
 
 
@@ -180,6 +181,16 @@ def test_tls_carries_large_bodies_on_one_connection(shell, serve, certified):
     server, body = serve(echo, certified()), bytes(range(256)) * 2000
     assert [shell.exchange(post(server.url, body)).body for _ in range(2)] == [body, body]
     assert len(server.connections) == 1
+
+
+def test_a_handshake_that_the_server_cuts_short_sent_nothing(shell, serve):
+    for script in (lambda server, sock: None), (lambda server, sock: sock.recv(65536)):
+        result = shell.exchange(post(f"https://127.0.0.1:{serve(script).port}"))
+        assert (result.sent, result.permanent) == (False, False)
+
+
+def test_a_reply_that_is_cut_short_under_tls_leaves_the_send_open(shell, serve, certified):
+    assert shell.exchange(post(serve(once(response()[:-1]), certified()).url)).sent
 
 
 def test_a_bad_certificate_is_permanent(shell, serve, certified):

@@ -6,8 +6,8 @@ import threading
 import httpx
 import pytest
 
-from keeperhub_async._transports import open_async_transport, open_transport
-from keeperhub_core._values.errors import ConfigurationError
+from keeperhub_async._transports import AsyncTransport, Transport
+from keeperhub_core import ConfigurationError
 from tests.keeperhub_async.transports.peers import PATIENCE, always, echo, once, response
 from tests.keeperhub_async.transports.shells import HTTPX, KEY, Shell, post
 
@@ -43,9 +43,9 @@ class AsyncRetrying(httpx.AsyncHTTPTransport):
 def test_the_wrong_kind_of_client_is_refused():
     transport = httpx.MockTransport(None)
     with pytest.raises(ConfigurationError, match=r"must be an httpx\.Client"):
-        open_transport(httpx.AsyncClient(transport=transport), [])
+        Transport(httpx.AsyncClient(transport=transport))
     with pytest.raises(ConfigurationError, match=r"must be an httpx\.AsyncClient"):
-        open_async_transport(httpx.Client(transport=transport), [])
+        AsyncTransport(httpx.Client(transport=transport))
 
 
 def test_the_clients_settings_do_not_change_what_is_sent(kind, serve):

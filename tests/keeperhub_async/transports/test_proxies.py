@@ -2,8 +2,10 @@
 
 import pytest
 
+from keeperhub_async import KeeperHub
 from keeperhub_async._transports._exchange import Origin
 from keeperhub_async._transports._proxies import Proxies
+from keeperhub_core import ConfigurationError
 from tests.keeperhub_async.transports.peers import always, echo, response, tunnel
 from tests.keeperhub_async.transports.shells import H11, KEY, Shell, post
 
@@ -76,3 +78,10 @@ def test_no_proxy(monkeypatch, no_proxy, host, exempt):
     monkeypatch.setenv("NO_PROXY", no_proxy)
     chosen = Proxies().for_origin(Origin("https", host, 443))
     assert chosen == (None if exempt else "http://127.0.0.1:9")
+
+
+@pytest.mark.parametrize("name", ["HTTPS_PROXY", "no_proxy", "SSL_CERT_FILE"])
+def test_a_variable_in_quotes_is_named(monkeypatch, name):
+    monkeypatch.setenv(name, '"secret"')
+    with pytest.raises(ConfigurationError, match=f"{name} starts with a quote"):
+        KeeperHub(api_key="kh_x")

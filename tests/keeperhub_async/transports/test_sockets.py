@@ -1,6 +1,7 @@
-"""What is particular to the h11 transport: its pool, its connecting and its imports."""
+"""The default h11 transport: its pool, how it connects, and what it imports."""
 
 import asyncio
+import functools
 import os
 import socket
 import ssl
@@ -10,8 +11,23 @@ import sys
 import anyio
 import pytest
 
-from keeperhub_async._transports import _pool, _tls, is_loopback, open_async_transport
-from tests.keeperhub_async.transports.peers import PATIENCE, always, echo, response, until
+from keeperhub_async._transports import (
+    AsyncTransport,
+    Transport,
+    _pool,
+    _sync_sockets,
+    _tls,
+    is_loopback,
+)
+from keeperhub_core.machine import NoReply
+from tests.keeperhub_async.transports.peers import (
+    PATIENCE,
+    always,
+    echo,
+    response,
+    stalled_listener,
+    until,
+)
 from tests.keeperhub_async.transports.shells import H11, post
 
 
@@ -32,10 +48,16 @@ def test_each_origin_keeps_its_connection_until_close(shell, serve):
     for server in servers * 2:
         assert shell.exchange(post(server.url)).status == 200
     assert [(len(s.connections), len(s.requests)) for s in servers] == [(1, 2), (1, 2)]
-    sock = shell.transport._direct._pool._idle["http", "127.0.0.1", servers[0].port][0].sock
-    assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
     shell.close_transport()
     until(lambda: all(server.finished for server in servers))
+
+
+def test_a_blocking_socket_does_not_delay_small_writes(serve):
+    server, transport = serve(echo), Transport()
+    transport.exchange(post(server.url), timeout=PATIENCE)
+    [(sock, _)] = transport._sockets._pool.take(("http", "127.0.0.1", server.port))
+    with sock:
+        assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_an_idle_connection_expires(shell, serve, monkeypatch):
@@ -53,23 +75,32 @@ def test_a_connection_in_doubt_is_not_reused(shell, serve):
         assert len(server.connections) == 2
 
 
-def test_an_answer_that_comes_before_the_request_ends_is_read(shell, serve):
+def test_an_answer_that_comes_before_the_request_ends_is_read(shell, kind, serve):
     def refuse(server, sock):
         sock.recv(1)
         sock.sendall(response(status=413))
 
-    assert shell.exchange(post(serve(refuse).url, bytes(16 << 20))).status == 413
+    result = shell.exchange(post(serve(refuse).url, bytes(16 << 20)))
+    if kind == "h11-asyncio" and isinstance(result, NoReply):
+        assert result.sent  # asyncio discards unread data when a write fails.
+    else:
+        assert result.status == 413
 
 
-def test_dead_addresses_give_way_to_the_next(shell, serve, resolver, stalled_port, closed_port):
-    resolver.ports = [closed_port, stalled_port, serve(echo).port]
+@pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")
+def test_dead_addresses_give_way_to_the_next(shell, serve, resolver, monkeypatch):
+    monkeypatch.setattr(_sync_sockets, "SECONDS_PER_ADDRESS", 0.25)
+    port = serve(echo).port
+    resolver.addresses = ["127.0.0.2", "127.0.0.3", "127.0.0.1"]
     resolver.answer.set()
-    assert shell.exchange(post("http://localhost:9")).status == 200
+    with socket.socket() as refusing, stalled_listener("127.0.0.3", port):
+        refusing.bind(("127.0.0.2", port))
+        assert shell.exchange(post(f"http://localhost:{port}")).status == 200
 
 
 @pytest.mark.anyio
-async def test_a_burst_shares_one_lookup_and_its_connections_are_reused(serve, resolver):
-    server, transport, statuses = serve(echo), open_async_transport(None, []), []
+async def test_the_connections_of_a_burst_are_reused(serve, resolver):
+    server, transport, statuses = serve(echo), AsyncTransport(), []
 
     async def one():
         request = post(f"http://localhost:{server.port}")
@@ -82,12 +113,12 @@ async def test_a_burst_shares_one_lookup_and_its_connections_are_reused(serve, r
             await anyio.wait_all_tasks_blocked()
             resolver.answer.set()
     await transport.aclose()
-    assert (statuses, resolver.asked, len(server.connections)) == ([200] * 60, 1, 30)
+    assert (statuses, len(server.connections)) == ([200] * 60, 30)
 
 
 @pytest.mark.anyio
 async def test_a_cancelled_task_writes_nothing(serve):
-    server, transport = serve(echo), open_async_transport(None, [])
+    server, transport = serve(echo), AsyncTransport()
     await transport.exchange(post(server.url), timeout=PATIENCE)
     with anyio.CancelScope() as scope:
         scope.cancel()
@@ -97,12 +128,14 @@ async def test_a_cancelled_task_writes_nothing(serve):
     assert (scope.cancelled_caught, len(server.requests)) == (True, 1)
 
 
-def test_a_connection_outlives_its_event_loop(serve, certified):
-    server, transport = serve(echo, certified()), open_async_transport(None, [])
-    for _ in range(2):
-        assert asyncio.run(transport.exchange(post(server.url), timeout=PATIENCE)).status == 200
+@pytest.mark.filterwarnings("error")
+def test_a_transport_outlives_its_event_loop_and_leaks_no_connection(serve, certified):
+    server, transport = serve(echo, certified()), AsyncTransport()
+    exchange = functools.partial(transport.exchange, post(server.url), timeout=PATIENCE)
+    for backend in ("asyncio", "asyncio", "trio", "trio"):
+        assert anyio.run(exchange, backend=backend).status == 200
+        until(lambda: len(server.finished) == len(server.connections))
     asyncio.run(transport.aclose())
-    assert len(server.connections) == 1
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -112,9 +145,9 @@ def test_a_forked_child_leaves_the_parents_connection_alone(serve, certified):
 
     code = """if True:
         import os, sys, warnings
-        from keeperhub_async._transports import HttpRequest, open_transport
+        from keeperhub_async._transports import HttpRequest, Transport
         warnings.simplefilter("ignore", DeprecationWarning)
-        transport = open_transport(None, [])
+        transport = Transport()
         def ask():
             request = HttpRequest(method="GET", url=sys.argv[1], headers=())
             print(transport.exchange(request, timeout=20).body.decode(), flush=True)
@@ -130,9 +163,9 @@ def test_a_forked_child_leaves_the_parents_connection_alone(serve, certified):
 def test_the_blocking_shell_imports_nothing_heavy(serve, certified):
     code = """if True:
         import sys
-        from keeperhub_async._transports import HttpRequest, open_transport
+        from keeperhub_async._transports import HttpRequest, Transport
         request = HttpRequest(method="GET", url=sys.argv[1], headers=())
-        print(open_transport(None, [request.url]).exchange(request, timeout=20).status)
+        print(Transport().exchange(request, timeout=20).status)
         print(*{"anyio", "asyncio", "httpx", "urllib.request"} & set(sys.modules))
     """
     assert run_script(code, serve(echo, certified()).url) == ["200"]
