@@ -50,23 +50,24 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
 
 @click.command("list")
 @click.option("--state", type=click.Choice(get_args(TaskState)), help="Only these tasks.")
+@click.option("--batch", metavar="NAME", help="Only the rows of this payout.")
 @journal_options
 @click.pass_obj
-def list_tasks(invocation: Invocation, state: TaskState | None) -> Exit:
+def list_tasks(invocation: Invocation, state: TaskState | None, batch: str | None) -> Exit:
     """List the journal's tasks. It needs no API key."""
     terminal = invocation.terminal
     unreadable: list[UnreadableTask] = []
     with invocation.journal_client() as journal:
-        tasks = journal.list(state, on_unreadable=unreadable.append)
+        tasks = journal.list(state, batch=batch, on_unreadable=unreadable.append)
     if terminal.json:
         found = {"tasks": tasks, "unreadable": unreadable}
         terminal.document({name: [t.to_dict() for t in each] for name, each in found.items()})
     elif tasks:
         show_tasks(terminal.out, tasks)
     elif not unreadable:
-        terminal.out.prose(
-            f"No {f'{state} ' if state else ''}tasks {describe_journal(invocation)}."
-        )
+        what = f"{state} tasks" if state else "tasks"
+        of_batch = f" of batch {quote_value(batch)}" if batch else ""
+        terminal.out.prose(f"No {what}{of_batch} {describe_journal(invocation)}.")
     return report_unreadable(invocation, unreadable)
 
 

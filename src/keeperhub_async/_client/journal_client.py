@@ -143,18 +143,21 @@ class JournalClient:
         *,
         after: str = "",
         limit: int | None = None,
+        batch: str | None = None,
         on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
     ) -> builtins.list[Task]:
         """Return at most ``limit`` tasks. The other arguments are those of ``tasks``."""
         if limit is not None:
             check_count("limit", limit)
-        return list(islice(self.tasks(state, after, on_unreadable=on_unreadable), limit))
+        tasks = self.tasks(state, after, batch=batch, on_unreadable=on_unreadable)
+        return list(islice(tasks, limit))
 
     def tasks(
         self,
         state: TaskState | None = None,
         after: str = "",
         *,
+        batch: str | None = None,
         on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
     ) -> Iterator[Task]:
         """Yield tasks in the order of their ids, reading one page at a time.
@@ -162,6 +165,7 @@ class JournalClient:
         Args:
             state: Yield only the tasks in this state.
             after: Start after this task id.
+            batch: Yield only the rows of this payout, whose ids start with its name and a colon.
             on_unreadable: Called for each task that cannot be read, in place of yielding it. The
                 default logs a warning.
         """
@@ -169,6 +173,8 @@ class JournalClient:
             raise ConfigurationError(
                 f"state is one of {get_args(TaskState)}, not {quote_value(state)}"
             )
+        prefix = "" if batch is None else parse_task_id(f"{batch}:")
+        after = max(after, prefix)
         # A journal that gives only documents has no id for an unreadable one. The next page then
         # starts at the last known id, and leaves out the entries that were already reported.
         reported = 0
@@ -176,6 +182,8 @@ class JournalClient:
             for entry in entries:
                 task = _read(entry)
                 known_id = entry.task_id or (task.task_id if isinstance(task, Task) else None)
+                if known_id and not known_id.startswith(prefix):
+                    return
                 after, reported = (known_id, 0) if known_id else (after, reported + 1)
                 if isinstance(task, Task):
                     yield task

@@ -115,3 +115,11 @@ def test_a_quoted_variable_is_refused_by_name(cli, sandbox, monkeypatch, name):
     assert (result.code, sandbox.requests) == (2, [])
     assert name in result.err
     assert "quote" in result.err
+
+
+def test_list_filters_by_batch(cli):
+    for task_id in ("jan", "jan-2:1", "jan:1", "jan:2", "jane:1"):
+        cli(PAY.replace("inv-1", task_id))
+    listed = cli("list --batch jan --json").json["tasks"]
+    assert [task["task_id"] for task in listed] == ["jan:1", "jan:2"]
+    assert "No tasks of batch 'feb'" in cli("list --batch feb").out
