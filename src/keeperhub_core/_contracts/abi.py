@@ -248,10 +248,10 @@ def _find_function(function: object, items: Sequence[Mapping[str, Any]]) -> AbiE
     if not isinstance(function, str):
         raise InvalidCall("function", f"give a signature or a name, not {quote_value(function)}")
     try:
-        if functions and "(" not in function:
-            return _only_match(function.strip(), None, functions)
-        if _NAME.fullmatch(function.strip()):
-            raise ValueError(f"add its parameters, as in '{function}(uint256)', or give an abi")
+        if _NAME.fullmatch(name := function.strip()):
+            if not functions:
+                raise ValueError(f"add its parameters, as in '{name}(uint256)', or give an abi")
+            return _only_match(name, None, functions)
         entry = _checked_entry(parse_signature(function))
         if entry.kind != "function":
             raise ValueError(f"it is an {entry.kind}, not a function")

@@ -161,19 +161,29 @@ def _check_scalar(abi_type: str, value: object, field: str) -> object:
         return _address(value, field)
     if abi_type.startswith("bytes"):
         return _bytes(abi_type, value, field)
-    expected = {"bool": bool, "string": str}.get(abi_type, int)
-    if not isinstance(value, expected) or (expected is int and isinstance(value, bool)):
-        wanted = {bool: "True or False", str: "a str", int: "an int"}[expected]
-        raise InvalidCall(field, f"give {wanted} for {abi_type}, not {quote_value(value)}")
-    if isinstance(value, str):
-        try:
-            return value.encode().decode()  # Also turns a subclass, such as an enum, into a str.
-        except UnicodeEncodeError:
-            raise InvalidCall(field, "the text is not valid Unicode") from None
+    if abi_type == "bool":
+        if not isinstance(value, bool):
+            raise InvalidCall(field, f"give True or False, not {quote_value(value)}")
+        return value
+    return _string(value, field) if abi_type == "string" else _integer(abi_type, value, field)
+
+
+def _string(value: object, field: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidCall(field, f"give a str, not {quote_value(value)}")
+    try:
+        return value.encode().decode()  # This also turns a subclass, such as an enum, into a str.
+    except UnicodeEncodeError:
+        raise InvalidCall(field, "the text is not valid Unicode") from None
+
+
+def _integer(abi_type: str, value: object, field: str) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise InvalidCall(field, f"give an int for {abi_type}, not {quote_value(value)}")
     # eth-abi would quote a huge number in an error of its own, which Python refuses to do.
     if value.bit_length() > 256 or not load_eth_abi().is_encodable(abi_type, value):
         raise InvalidCall(field, f"{quote_value(value)} is out of range for {abi_type}")
-    return expected(value)
+    return int(value)
 
 
 def _scalar_from_json(abi_type: str, value: object, field: str) -> object:
