@@ -12,6 +12,7 @@ from ._runtime.journal import (
     UseJournal,
     totals_of,
 )
+from ._runtime.leases import Lease
 from ._runtime.replies import NoReply, Reply
 from ._task.codec import read_task
 from ._task.memory_store import MemoryStore
@@ -29,6 +30,7 @@ __all__ = [
     "Event",
     "Finish",
     "Instant",
+    "Lease",
     "Machine",
     "MemoryStore",
     "NoReply",

@@ -1,6 +1,7 @@
 """The journal that forgets."""
 
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
@@ -37,7 +38,7 @@ class MemoryJournal(Journal, Guarded):
 
     def use(self, scope: str, command: UseJournal) -> Stored:
         with self._alone(command.timeout):
-            return self._stores[scope].use(command)
+            return self._stores[scope].use(command, time.monotonic())
 
     def page(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float

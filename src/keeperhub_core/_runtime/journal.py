@@ -9,6 +9,7 @@ from .._values.amounts import total
 from .._values.chains import find_chain
 from .._values.outcomes import TaskState
 from .._values.transfer import USDC
+from .leases import Lease
 
 
 @attrs.frozen(kw_only=True)
@@ -101,6 +102,11 @@ class Stored:
     """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
     pause: str | None = None
     """The document that was stored when sending was paused, or None if it is not paused."""
+    ahead: int | None = None
+    """How many others must leave the lease's queue first. At 0, the caller holds the lease.
+
+    It is None if the journal has no leases, and the caller then goes on without one.
+    """
 
 
 @attrs.frozen(kw_only=True)
@@ -125,6 +131,8 @@ class UseJournal:
     """
     read_pause: bool = False
     """Also read whether sending is paused."""
+    lease: Lease | None = None
+    """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
 
 
 def totals_of(command: UseJournal, stored: Stored) -> tuple[SpendingTotal, ...]:

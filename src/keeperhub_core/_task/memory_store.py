@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._runtime.journal import Row, SpendingQuery, Stored, UseJournal, totals_of
+from .._runtime.journal import Row, SpendingQuery, SpendingTotal, Stored, UseJournal
+from .spending_index import SpendingIndex
 
 
 class MemoryStore:
@@ -18,19 +19,26 @@ class MemoryStore:
         """The pause's document, or None while sending is not paused."""
         self._rows: dict[str, Row] = {}
         self._owners: dict[str, str] = {}
+        self._lease_queues: dict[str, str] = {}
+        self._indexes: dict[tuple[bool, bool], SpendingIndex] = {}
 
     def __iter__(self) -> Iterator[Row]:
         return (self._rows[task_id] for task_id in sorted(self._rows))
 
-    def use(self, command: UseJournal) -> Stored:
-        """Read what ``command`` requests, and store the row that its ``change`` returns."""
+    def use(self, command: UseJournal, now: float | None = None) -> Stored:
+        """Read what ``command`` requests, and store the row that its ``change`` returns.
+
+        ``now`` is a clock's reading in seconds. Without it, the store ignores leases.
+        """
         stored = self._read(command)
+        if (lease := command.lease) and now is not None:
+            queue = self._lease_queues.get(lease.name)
+            self._lease_queues[lease.name], ahead = lease.apply(queue, now)
+            stored = attrs.evolve(stored, ahead=ahead)
         row = command.change(stored) if command.change else None
         if row is None:
             return stored
-        self._rows[row.summary.task_id] = row
-        for execution_id in row.execution_ids:
-            self._owners.setdefault(execution_id, row.summary.task_id)
+        self._write(row)
         return attrs.evolve(stored, document=row.document)
 
     def _read(self, command: UseJournal) -> Stored:
@@ -40,10 +48,33 @@ class MemoryStore:
             owners={id: self._owners[id] for id in command.execution_ids if id in self._owners},
             pause=self.pause if command.read_pause else None,
         )
-        tasks = (row.summary for row in self._rows.values())
         if command.spending_queries:
-            return attrs.evolve(stored, totals=totals_of(command, Stored(spending=tuple(tasks))))
+            totals = tuple(self._total(query, row) for query in command.spending_queries)
+            return attrs.evolve(stored, totals=totals)
         if command.spending_since is not None:
             query = SpendingQuery(since=command.spending_since)
+            tasks = (row.summary for row in self._rows.values())
             return attrs.evolve(stored, spending=tuple(filter(query.matches, tasks)))
         return stored
+
+    def _total(self, query: SpendingQuery, own: Row | None) -> SpendingTotal:
+        filters = by_recipient, by_amount = query.recipient is not None, query.amount is not None
+        if filters not in self._indexes:
+            index = SpendingIndex(by_recipient=by_recipient, by_amount=by_amount)
+            for row in self._rows.values():
+                index.update(row.summary, present=True)
+            self._indexes[filters] = index
+        return self._indexes[filters].total(query, own.summary if own else None)
+
+    def _write(self, row: Row) -> None:
+        # The indexes are set aside meanwhile, so that a Ctrl-C here makes the next query rebuild
+        # them, and cannot leave them half updated.
+        indexes, self._indexes = self._indexes, {}
+        for index in indexes.values():
+            if before := self._rows.get(row.summary.task_id):
+                index.update(before.summary, present=False)
+            index.update(row.summary, present=True)
+        for execution_id in row.execution_ids:
+            self._owners.setdefault(execution_id, row.summary.task_id)
+        self._rows[row.summary.task_id] = row
+        self._indexes = indexes
