@@ -16,6 +16,7 @@ from ._runtime.leases import Lease
 from ._runtime.replies import NoReply, Reply
 from ._task.codec import read_task
 from ._task.memory_store import MemoryStore
+from ._task.rows import read_row
 from ._values.policy import Verification
 from ._values.time import Instant
 
@@ -44,6 +45,7 @@ __all__ = [
     "UseJournal",
     "Verification",
     "Wait",
+    "read_row",
     "read_task",
     "totals_of",
 ]

@@ -18,10 +18,11 @@ from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 
 from .._journals.base import Entry, Journal
 from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal
-from .._journals.sqlite import SQLiteJournal
+from .._journals.sqlite.journal import SQLiteJournal
 from .endpoints import parse_base_url
 
 TIMEOUT = 30.0
+_MAINTENANCE_TIMEOUT = 3600.0
 _PAGE_SIZE = 500
 
 log = logging.getLogger("keeperhub")
@@ -215,6 +216,31 @@ class JournalClient:
         """
         with self._naming_variable():
             return self.journal.pin(self.scope, name, value, timeout=TIMEOUT)
+
+    def check(self) -> builtins.list[str]:
+        """Look for damage, and return a sentence for each of the first problems found.
+
+        It runs SQLite's integrity check, and compares every row, in all namespaces, with its
+        document, its executions and the running totals. A custom journal is checked for unreadable
+        tasks. It stores nothing, but raises ``JournalError`` if the journal cannot be written to.
+        """
+        with self._naming_variable():
+            self.journal.use(self.scope, UseJournal(task_id=None, timeout=5, change=lambda _: None))
+            problems = self.journal.check(timeout=_MAINTENANCE_TIMEOUT)
+        if problems is None:
+            unreadable: builtins.list[UnreadableTask] = []
+            for _ in self.tasks(on_unreadable=unreadable.append):
+                pass
+            problems = [str(task) for task in unreadable]
+        return problems
+
+    def rebuild_totals(self) -> None:
+        """Build the running totals that keep budgets fast, or count them again from the tasks.
+
+        Other users of the journal wait meanwhile. In PostgreSQL, the role must own the tables.
+        """
+        with self._naming_variable():
+            self.journal.rebuild_totals(timeout=_MAINTENANCE_TIMEOUT)
 
     def use(self, command: UseJournal) -> Stored | JournalError:
         """Answer a ``UseJournal`` command for a driver. An error is returned, not raised."""

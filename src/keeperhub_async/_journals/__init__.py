@@ -1,1 +1,1 @@
-"""Where tasks are kept between calls."""
+"""Journals, which store tasks between calls."""

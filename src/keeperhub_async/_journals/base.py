@@ -67,5 +67,33 @@ class Journal(abc.ABC):
         """
         raise JournalError(f"The journal {self.location} cannot store a pause.")
 
+    def check(self, *, timeout: float) -> list[str] | None:
+        """Look for damage in every scope, and describe each problem in a sentence.
+
+        None means that the journal has no checks of its own. ``timeout`` applies to each step.
+        """
+        return None
+
+    def rebuild_totals(self, *, timeout: float) -> None:  # noqa: B027
+        """Compute any stored running totals again from the tasks."""
+
     def close(self) -> None:  # noqa: B027
-        """Release files and connections. The journal reopens them if it is used again."""
+        """Release files and connections. The journal reopens them if it is used again.
+
+        It must not wait for a transaction to end, since a signal handler may call it during one.
+        """
+
+
+class IndexedJournal(Journal):
+    """The base class of the built-in journals, which store an id and a state for each document."""
+
+    @abc.abstractmethod
+    def entries(
+        self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
+    ) -> list[Entry]: ...
+
+    def page(
+        self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
+    ) -> list[str]:
+        entries = self.entries(scope, state=state, after=after, limit=limit, timeout=timeout)
+        return [entry.document for entry in entries]

@@ -1,20 +1,26 @@
-"""The journal that forgets."""
+"""A journal in memory, for tests."""
 
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import islice
+from typing import TypeVar
 
 from keeperhub_core import JournalTimeout
 from keeperhub_core.machine import MemoryStore, Stored, UseJournal
 
-from .base import Journal
-from .forks import Guarded
+from .base import Entry, IndexedJournal
+from .locks import ForkSafe, LockTimeout, call_locked
+
+T = TypeVar("T")
 
 
-class MemoryJournal(Journal, Guarded):
-    """For tests. Once the process ends, only KeeperHub's 24-hour key stops a second payment."""
+class MemoryJournal(IndexedJournal, ForkSafe):
+    """A journal for tests, which threads can share.
+
+    It forgets everything when the process ends. After that, only KeeperHub's 24-hour idempotency
+    key prevents a second payment.
+    """
 
     blocks = False
 
@@ -27,36 +33,34 @@ class MemoryJournal(Journal, Guarded):
     def location(self) -> str:
         return ":memory:"
 
-    @contextlib.contextmanager
-    def _alone(self, timeout: float) -> Iterator[None]:
-        if not self._lock.acquire(timeout=max(timeout, 0)):
-            raise JournalTimeout("The journal in memory stayed locked by another thread.")
-        try:
-            yield
-        finally:
-            self._lock.release()
-
     def use(self, scope: str, command: UseJournal) -> Stored:
-        with self._alone(command.timeout):
-            return self._stores[scope].use(command, time.monotonic())
+        return self._locked(
+            lambda: self._stores[scope].use(command, time.monotonic()), command.timeout
+        )
 
-    def page(
+    def entries(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
-    ) -> list[str]:
-        with self._alone(timeout):
-            documents = (
-                row.document
+    ) -> list[Entry]:
+        def read() -> list[Entry]:
+            entries = (
+                Entry(task_id=row.summary.task_id, state=row.summary.state, document=row.document)
                 for row in self._stores[scope]
                 if row.summary.task_id > after and state in (None, row.summary.state)
             )
-            return list(islice(documents, limit))
+            return list(islice(entries, limit))
 
-    def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
-        with self._alone(timeout):
-            self._stores[scope].pause = document
+        return self._locked(read, timeout)
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
-        with self._alone(timeout):
-            if value is not None:
-                self._pins.setdefault((scope, name), value)
+        if value is None:
             return self._pins.get((scope, name))
+        return self._locked(lambda: self._pins.setdefault((scope, name), value), timeout)
+
+    def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
+        self._locked(lambda: setattr(self._stores[scope], "pause", document), timeout)
+
+    def _locked(self, work: Callable[[], T], timeout: float) -> T:
+        try:
+            return call_locked(self._lock, timeout, work)
+        except LockTimeout:
+            raise JournalTimeout("The journal in memory stayed locked by another thread.") from None

@@ -82,7 +82,7 @@ def times_out(words="did not answer"):
 
 
 def test_without_psycopg_the_error_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if "._journals.pg_" in name]:
+    for name in [name for name in sys.modules if name.endswith(("postgres.pool", "postgres.url"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with refused(r"keeperhub-sdk\[postgres\]", ConfigurationError):
@@ -289,7 +289,7 @@ def test_many_threads_share_a_few_connections(postgres, url):
 
 
 def test_a_frozen_worker_loses_its_lock_and_undoes_nothing(journal, monkeypatch):
-    monkeypatch.setattr("keeperhub_async._journals.postgres.journal._STALL", 0.2)
+    monkeypatch.setattr("keeperhub_async._journals.postgres.journal._IDLE_TIMEOUT", 0.2)
     inside = multiprocessing.get_context("fork").Event()
 
     def change(stored):

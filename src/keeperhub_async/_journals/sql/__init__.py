@@ -1,0 +1,1 @@
+"""The tables and queries that the SQLite and PostgreSQL journals share."""

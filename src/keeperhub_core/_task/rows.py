@@ -1,0 +1,9 @@
+"""Recomputes what a journal should have stored beside a document."""
+
+from .._runtime.journal import Row
+from .codec import decode, encode
+
+
+def read_row(document: str) -> Row:
+    """Return the row for a stored document. Raises ``JournalError`` if it cannot be read."""
+    return encode(decode(document))
