@@ -8,7 +8,7 @@ from ._client.journal_client import JournalClient, UnreadableTask
 from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
 from ._journals.memory import MemoryJournal
-from ._journals.sqlite.journal import SQLiteJournal
+from ._journals.sqlite import SQLiteJournal
 from ._version import __version__
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 
 from .._journals.base import Entry, Journal
 from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal
-from .._journals.sqlite.journal import SQLiteJournal
+from .._journals.sqlite import SQLiteJournal
 from .endpoints import parse_base_url
 
 TIMEOUT = 30.0

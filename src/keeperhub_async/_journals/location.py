@@ -9,7 +9,7 @@ from keeperhub_core.parsing import check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal
-from .sqlite.journal import SQLiteJournal, advice_for_quoted_path
+from .sqlite import SQLiteJournal, advice_for_quoted_path
 
 JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
 

@@ -9,7 +9,7 @@ _ANY_URL = re.compile(r"\S*://\S+|[\w-]+=\S*/\S*")
 _QUOTED_URL = re.compile(r"""(?<!\w)(['"])\S*://\S+""")
 # A parameter's name can be percent-encoded, so only the names known to be harmless are kept.
 _HARMLESS_PARAMETER = re.compile(
-    r"(?:^|&)((?:host|hostaddr|port|dbname|user|options|sslmode)=[^&]*)"
+    r"(?:^|&)((?:host|hostaddr|port|dbname|user|options|schema|sslmode)=[^&]*)"
 )
 
 

@@ -82,11 +82,11 @@ class PostgresJournal(SQLJournal):
         self._was_reached = False
 
     def __repr__(self) -> str:
-        return f"<PostgresJournal at {self.location}>"
+        return f"<PostgresJournal at {self._url.database}>"
 
     @property
     def location(self) -> str:
-        return str(self._url)
+        return self._url.redacted
 
     def close(self) -> None:
         self._pool.close()

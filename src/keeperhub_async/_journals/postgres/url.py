@@ -8,6 +8,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from keeperhub_core import ConfigurationError
+from keeperhub_core.formatting import redact_url
 from keeperhub_core.parsing import check_unquoted
 
 # If a password has a bare @, / or ?, libpq takes the rest of it for a host, a port or a database,
@@ -26,15 +27,15 @@ _MAX_SCHEMA_BYTES = 63  # PostgreSQL would silently shorten a longer name.
 
 
 class DatabaseURL:
-    """The settings in a URL. Its ``str`` names the database, and is safe to print."""
+    """The settings in a URL. Only ``redacted`` and ``database`` are safe to print."""
 
     def __init__(self, url: str) -> None:
         check_unquoted("journal", url)
         given = None
         if isinstance(url, str) and _SHAPE.fullmatch(url):
             with contextlib.suppress(psycopg.Error, UnicodeError):  # Their texts quote the URL.
-                url, self.schema = _take_schema(url)
-                given = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+                libpq_url, self.schema = _take_schema(url)
+                given = {name: str(value) for name, value in conninfo_to_dict(libpq_url).items()}
         if given is None or not re.fullmatch("[0-9,]*", given.get("port", "")):
             raise ConfigurationError(
                 "The journal's URL must look like postgresql://user:password@host:5432/database, "
@@ -43,8 +44,8 @@ class DatabaseURL:
             )
         host = given.get("host") or given.get("hostaddr", "")
         port = f":{given['port']}" if given.get("port") else ""
-        schema = f"?schema={self.schema}" if self.schema else ""
-        self._printable = f"postgresql://{host}{port}/{given.get('dbname', '')}{schema}"
+        self.redacted = redact_url(url)
+        self.database = f"postgresql://{host}{port}/{given.get('dbname', '')}"
         self.has_several_hosts = "," in host
         self.settings = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
         if self.has_several_hosts:
@@ -55,9 +56,6 @@ class DatabaseURL:
         last_host = max(per_host if "connect_timeout" in given else 0, _FIRST_CONNECTION)
         self.first_connection_timeout = per_host * host.count(",") + last_host
         """How many seconds to keep trying a server that has never answered."""
-
-    def __str__(self) -> str:
-        return self._printable
 
 
 def _take_schema(url: str) -> tuple[str, str | None]:
