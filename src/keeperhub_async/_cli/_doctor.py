@@ -47,7 +47,7 @@ class _Report:
     def check_journal(self) -> None:
         with self.invocation.journal_client() as journal:
             try:
-                problems: list[str] = []
+                problems = journal.check()
                 unresolved, _ = journal.to_settle()
             except JournalError as error:
                 return self.add("journal", "problem", str(error))

@@ -1,10 +1,14 @@
 """``demo`` and ``doctor``."""
 
+import contextlib
+import os
+import sqlite3
+
 import pytest
 
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
-from tests.keeperhub_async.cli.running import leave_unanswered
+from tests.keeperhub_async.cli.running import PAY, leave_unanswered
 
 
 def test_the_demo_recovers_and_ignores_the_users_settings(cli, sandbox, monkeypatch, tmp_path):
@@ -90,3 +94,12 @@ def test_a_balance_that_was_not_read_is_shown_as_unknown(cli, sandbox, command):
     sandbox.fail_balance_reads("base-sepolia", "USDC")
     assert on_base_sepolia(cli(command, "--json")) == {"ETH": "10", "USDC": None}
     assert "10 ETH, unknown USDC" in cli(command).out
+
+
+def test_doctor_notices_a_row_that_disagrees_with_its_document(cli):
+    cli(PAY)
+    with contextlib.closing(sqlite3.connect(os.environ["KEEPERHUB_JOURNAL"])) as db, db:
+        db.execute("UPDATE keeperhub_tasks SET task_id = 'inv-3'")
+    result = cli("doctor --json")
+    assert (result.code, statuses(result)["journal"]) == (1, "problem")
+    assert "inv-3" in result.json["checks"][0]["message"]
