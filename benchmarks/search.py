@@ -46,7 +46,7 @@ SEARCHES = {
     "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
     "limits": Bounds(alphabet=LIMITS, faults=2, callers=2, settings=TIMING | ROOM_FOR_ONE),
     "limits-orders": Bounds(
-        alphabet=LIMITS,
+        alphabet={"send": [Fault.REPLY_LOST], "execution": [Fault.REVERT]},
         faults=1,
         callers=2,
         every_order=True,
