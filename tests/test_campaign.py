@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.campaign import baselines, report
+from benchmarks.campaign.job import Verdict
 from benchmarks.campaign.scenarios import ON_MODEL
-from benchmarks.campaign.terms import Verdict
 from benchmarks.campaign.trial import Model, Result, run_trial
 from tests.keeperhub_async.evm import harness
 from tests.needs import need
@@ -64,22 +64,22 @@ def test_on_the_chain(tables):
         (0, Verdict.UNPAID, None),
     ],
 )
-def test_the_ledger_judges_what_an_arm_says(pays, says, failing):
+def test_the_ledger_judges_what_a_client_says(pays, says, failing):
     @contextmanager
-    def arm(job):
+    def client(job):
         for number in range(pays):
             with baselines.keyed(job._replace(task_id=str(number))) as pay:
                 pay()
         yield lambda: says
 
-    result = run_trial(Model(), SCENARIOS["none"], arm, seed=1)
-    found = list(report.shortfalls(SCENARIOS["lost"], [result]))
+    result = run_trial(Model(), SCENARIOS["none"], client, seed=1)
+    found = list(report.failures(SCENARIOS["lost"], [result]))
     assert found == ([f"lost, trial 0: {failing}"] if failing else [])
 
 
 def test_doubt_is_allowed_where_the_outcome_may_be_unknowable():
     doubt = Result(known=False, wrong=False, double=False)
-    assert not list(report.shortfalls(SCENARIOS["crash"], [doubt]))
+    assert not list(report.failures(SCENARIOS["crash"], [doubt]))
 
 
 def test_a_swallowed_connection_beyond_loopback_still_fails_the_campaign():

@@ -23,8 +23,10 @@ def _options():
         "twice, or does not know the outcome after lost replies.",
     )
     parser.add_argument("--on", nargs="+", choices=_SCENARIOS, default=["model"], help="the ledger")
-    parser.add_argument("--only", nargs="+", default=[], metavar="FAULT", help="these rows alone")
-    parser.add_argument("--trials", type=_count, help="for each row, in place of its own number")
+    parser.add_argument(
+        "--only", nargs="+", default=[], metavar="FAULT", help="run only these rows"
+    )
+    parser.add_argument("--trials", type=_count, help="override the number of trials in each row")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--workers", type=_count, default=12, help="trials at once (default 12)")
     options = parser.parse_args()
@@ -38,14 +40,14 @@ def main():
     options, start = _options(), time.monotonic()
     isolation.stay_on_loopback()
     isolation.silence_telemetry()
-    from .runner import run_campaign  # It imports AgentKit, which must find both guards in place.
+    from .runner import run_campaign  # This imports AgentKit, so the guards must come first.
 
     campaigns = options.pop("on")
-    failings = [failing for each in campaigns for failing in run_campaign(each, **options)]
+    failures = [failure for each in campaigns for failure in run_campaign(each, **options)]
     isolation.check_nothing_refused()
     print(f"\nTook {time.monotonic() - start:.0f} s.")
-    if failings:
-        sys.exit("\n".join(["The SDK fell short:", *failings]))
+    if failures:
+        sys.exit("\n".join(["The SDK failed these trials:", *failures]))
 
 
 main()

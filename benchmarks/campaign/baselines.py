@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from .terms import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, USDC, Verdict
+from .job import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, USDC, Verdict
 
-# Never used, but httpx would load every root certificate for each client without it.
+# No request uses TLS, but without a context httpx loads every root certificate for each client.
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _VERDICTS = {"completed": Verdict.PAID, "failed": Verdict.UNPAID}
 
@@ -29,7 +29,7 @@ def keyed(job):
 
 
 def another_tool(job):
-    """Follows the same recipe for the key, and spells the amount its own way in the body."""
+    """Derives the same key, but spells the amount differently in the body."""
     spelled = job._replace(amount=job.amount + ("0" if "." in job.amount else ".0"))
     return _client(spelled, {"Idempotency-Key": key_of(job)})
 
@@ -82,7 +82,7 @@ class _Call:
             pause = min(2 * pause, MAX_BACKOFF)
 
     def _ask(self, method, path, **options):
-        """The status, or None for no whole reply; and the JSON object, or an empty one."""
+        """Returns the status (None without a whole reply) and the JSON object (or an empty one)."""
         give_up, content = time.monotonic() + REQUEST_TIMEOUT, b""
         self._retry_after = 0.0
         try:

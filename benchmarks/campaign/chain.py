@@ -7,7 +7,7 @@ from eth_account import Account
 from tests.keeperhub_async.evm import harness
 
 from .erc20 import deploy_multicall
-from .terms import USDC
+from .job import USDC
 
 
 class Chain:
@@ -17,13 +17,13 @@ class Chain:
         self._node = node
 
     def __reduce__(self):
-        # A worker needs the node's address, and cannot be sent its process.
+        # A worker needs only the node's address, and the node's process cannot be pickled.
         node = harness.Anvil()
         node.url, node.rpc = self._node.url, self._node.rpc
         return Chain, (node,)
 
     def settings(self, rng):
-        # A wallet for each trial, so that trials which run at once share no nonce.
+        # Each trial has its own wallet, so that trials that run at once share no nonce.
         key = rng.randbytes(32)
         wallet = Account.from_key(key).address.lower()
         self._node.set_balance(wallet, "native", 1)
@@ -35,7 +35,7 @@ class Chain:
         return len(self._node.payments(USDC, job.recipient))
 
     def reset(self):
-        """Every arm pays the same recipients, so each needs a chain with no past."""
+        """Every client pays the same recipients, so each one needs a fresh chain."""
         self._node.reset()
         deploy_multicall(self._node)
 

@@ -17,7 +17,7 @@ from coinbase_agentkit.action_providers.erc20.utils import MULTICALL3_ADDRESS
 from eth_account import Account
 from web3 import HTTPProvider
 
-from .terms import CHAIN_ID, USDC, Verdict
+from .job import CHAIN_ID, USDC, Verdict
 
 
 def deploy_multicall(chain):
@@ -42,7 +42,7 @@ class _Node(HTTPProvider):
 
 @contextmanager
 def erc20(job):
-    """Receipts cannot be read during the first call, and can from then on."""
+    """Receipts cannot be read during the first call. Later calls can read them."""
     wallet = EthAccountWalletProvider(
         EthAccountWalletProviderConfig(
             account=Account.from_key(job.private_key), chain_id=str(CHAIN_ID), rpc_url=job.node_url
@@ -64,7 +64,7 @@ def erc20(job):
         node.receipts_fail = False
         if text.startswith("Transferred"):
             return Verdict.PAID
-        # The kind reading: a model is likelier to take this sentence for a failure.
+        # This is generous, since a model would more likely take the sentence for a failure.
         if text.startswith("Error transferring the asset"):
             return Verdict.UNKNOWN
         raise RuntimeError(f"AgentKit did not get as far as sending: {text}")

@@ -9,16 +9,16 @@ _refused = []
 
 
 def stay_on_loopback():
-    """For good, in this process and in those forked from it."""
+    """Refuses every other host from now on, in this process and in those forked from it."""
     for name in list(os.environ):
-        # A proxy on loopback would carry a request further.
+        # A proxy on loopback could forward a request to another host.
         if name.startswith(("KEEPERHUB_", "KH_")) or name.lower().endswith("_proxy"):
             del os.environ[name]
     sys.addaudithook(_refuse_others)
 
 
 def check_nothing_refused():
-    """A library may swallow the refusal, as AgentKit does."""
+    """Raises if a connection was refused, since a library such as AgentKit may hide the error."""
     if _refused:
         raise RuntimeError(f"something tried to reach {_refused}")
 

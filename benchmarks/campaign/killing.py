@@ -1,4 +1,4 @@
-"""A call in a forked process, which is sent SIGKILL part-way through."""
+"""Runs a call in a forked process, and sends it SIGKILL part of the way through."""
 
 import os
 import signal
@@ -16,36 +16,36 @@ PHASES = (
 )
 
 
-def time_call(arm, job):
-    """How long the call takes in a forked process when nothing stops it."""
-    with _calling(arm, job) as (_, news):
+def time_call(client, job):
+    """Returns how long the call takes in a forked process when nothing stops it."""
+    with _calling(client, job) as (_, progress):
         start = time.monotonic()
-        if not news.read(1):
+        if not progress.read(1):
             raise RuntimeError("the client failed during its call")
         return time.monotonic() - start
 
 
-def kill_call(arm, job, sandbox, after):
-    """Gives the phase in which the signal came, as the service saw it."""
-    with _calling(arm, job) as (pid, news):
+def kill_call(client, job, sandbox, after):
+    """Kills the call after ``after`` seconds, and returns the phase that it had reached."""
+    with _calling(client, job) as (pid, progress):
         time.sleep(after)
         os.kill(pid, signal.SIGKILL)
         requests = [(request.kind, request.status) for request in sandbox.requests]
         paid = sandbox.payments
-        ended = news.read(1)
+        ended = progress.read(1)
     answers = [status for kind, status in requests if kind == "send"]
     passed = (True, requests, answers, paid, any(answers), ended)
     return next(name for name, seen in zip(PHASES[::-1], passed[::-1], strict=True) if seen)
 
 
 @contextmanager
-def _calling(arm, job):
+def _calling(client, job):
     """The child writes one byte as its call begins, and another as it ends."""
     reader, writer = os.pipe()
     parent = os.getpid()
     if (pid := os.fork()) == 0:
         try:
-            with arm(job) as pay:
+            with client(job) as pay:
                 os.write(writer, b"(")
                 pay()
                 os.write(writer, b")")
@@ -57,10 +57,10 @@ def _calling(arm, job):
             os._exit(1)
     os.close(writer)
     try:
-        with open(reader, "rb", buffering=0) as news:
-            if not news.read(1):
+        with open(reader, "rb", buffering=0) as progress:
+            if not progress.read(1):
                 raise RuntimeError("the client failed before its call")
-            yield pid, news
+            yield pid, progress
     finally:
         os.kill(pid, signal.SIGKILL)
         _, status = os.waitpid(pid, 0)

@@ -1,4 +1,4 @@
-"""What goes wrong. Unless a scenario says otherwise, its faults end with the first call."""
+"""The rows of the campaign. Faults end with the first call, unless a row says otherwise."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from keeperhub_async.testing import Fault
 
 from .baselines import another_tool
-from .terms import REQUEST_TIMEOUT
+from .job import REQUEST_TIMEOUT
 
 _TEN_MINUTES = 610
 _A_DAY = 86_410
@@ -26,12 +26,14 @@ class Scenario(NamedTuple):
     arrange: Callable = lambda sandbox, rng, job: None
     trials: int = 100
     first_call: Literal["heard", "unheard", "killed"] = "heard"
+    """Whether the caller gets the first call's answer, loses it, or is killed during the call."""
     away: tuple[float, float] = (0, 0)
     """How far the service's clock moves before the second call, and before the third."""
     lasting: bool = False
+    """The faults go on for the whole trial."""
     send_time: float = 0.02
     always_known: bool = False
-    """The SDK's arm must know the outcome of every trial."""
+    """The SDK must know the outcome of every trial."""
 
 
 def _one_of(*faults, times=(1,)):
@@ -83,7 +85,7 @@ ON_MODEL = (
     Scenario(
         "reverted",
         "Always reverts, or is never broadcast",
-        _one_of(Fault.REVERT, Fault.SAFE_INNER_FAILURE, Fault.NOT_BROADCAST, times=(None,)),
+        _one_of(Fault.REVERT, Fault.NOT_BROADCAST, times=(None,)),
         lasting=True,
     ),
     Scenario(
@@ -93,6 +95,17 @@ ON_MODEL = (
         away=(125, 0),
     ),
     _LANDED,
+    Scenario(
+        "no-gas",
+        "Out of gas, or a Safe's inner call fails",
+        _one_of(Fault.GAS_SHORTFALL, Fault.SAFE_INNER_FAILURE, times=(None,)),
+        lasting=True,
+    ),
+    Scenario(
+        "no-gas-but-paid",
+        "Reported in the same way, but paid",
+        _one_of(Fault.FALLBACK_GAS_SHORTFALL, Fault.SAFE_INNER_FAILURE_BUT_PAID),
+    ),
     Scenario("no-receipt", "Completed, with no receipt", _one_of(Fault.NO_RECEIPTS)),
     Scenario(
         "crash",

@@ -1,4 +1,4 @@
-"""This SDK, as an agent meets it: an action of a real AgentKit, on a SQLite journal."""
+"""This SDK as an agent uses it: through an action of a real AgentKit, on a SQLite journal."""
 
 import json
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from keeperhub_agentkit import KeylessWalletProvider, keeperhub_action_provider
 from keeperhub_async import KeeperHub
 from keeperhub_core import Policy
 
-from .terms import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, Verdict
+from .job import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, Verdict
 
 _POLICY = Policy(
     deadline=DEADLINE, request_timeout=REQUEST_TIMEOUT, backoff=BACKOFF, max_backoff=MAX_BACKOFF
@@ -41,7 +41,7 @@ def sdk(job):
 
 
 def _verdict(answer):
-    # The tool turns its own errors into answers, which must not pass for honest doubt.
+    # The tool turns its own errors into answers, which must not be counted as Unknown.
     if answer["outcome"] not in _VERDICTS or answer.get("reason") == "unexpected_error":
         raise RuntimeError(f"the action could not do its work: {answer}")
     return _VERDICTS[answer["outcome"]]

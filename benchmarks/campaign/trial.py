@@ -1,4 +1,4 @@
-"""One payment, one arm and one scenario, on a sandbox and a journal of its own."""
+"""Runs one client through one scenario, with a sandbox and a journal of its own."""
 
 import random
 import tempfile
@@ -12,15 +12,15 @@ from urllib.request import urlopen
 from keeperhub_async.testing import Sandbox
 
 from . import killing
-from .terms import Job, Verdict
+from .job import Job, Verdict
 
 _HOUR = 3600
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Result(NamedTuple):
     known: bool
-    """The last answer was a verdict, and the whole truth: one payment, or none."""
+    """The last answer was "paid" with exactly one payment, or "unpaid" with none."""
     wrong: bool
     """Some answer was a verdict that the ledger contradicted."""
     double: bool
@@ -31,38 +31,38 @@ class Model:
     """Payments are counted from the sandbox's ledger."""
 
     def settings(self, rng):
-        """More for the sandbox, and more for the job."""
+        """Returns extra arguments for the sandbox and for the job."""
         return {}, {}
 
     def count(self, sandbox, job):
         return len(sandbox.payments)
 
     def reset(self):
-        """Each sandbox brings a new ledger."""
+        """There is nothing to reset, since each sandbox has a new ledger."""
 
 
-def run_trial(ledger, scenario, arm, seed):
+def run_trial(ledger, scenario, client, seed):
     """The caller asks up to three times, and stops when it is told that the task is paid."""
     rng = random.Random(seed)
-    with _stage(ledger, scenario, rng) as (sandbox, job):
+    with _new_sandbox_and_job(ledger, scenario, rng) as (sandbox, job):
         scenario.arrange(sandbox, rng, job)
         killed, wrong = None, False
         if scenario.first_call == "killed":
-            with _stage(ledger, scenario, rng) as (_, rehearsal):
-                length = killing.time_call(arm, rehearsal)
-            killed = killing.kill_call(arm, job, sandbox, after=rng.uniform(0, 1.1) * length)
+            with _new_sandbox_and_job(ledger, scenario, rng) as (_, rehearsal):
+                length = killing.time_call(client, rehearsal)
+            killed = killing.kill_call(client, job, sandbox, after=rng.uniform(0, 1.1) * length)
 
-        with ExitStack() as client:
-            pay = client.enter_context(arm(job))
+        with ExitStack() as stack:
+            pay = stack.enter_context(client(job))
             for call, away in enumerate((0, *scenario.away), start=1):
                 if away:
-                    client.close()
+                    stack.close()
                     _let_time_pass(sandbox, away)
-                    pay = client.enter_context(arm(job))
+                    pay = stack.enter_context(client(job))
                 if call == 1 and killed:
                     continue
                 verdict = pay()
-                # In this order, a payment that lands between the two looks is seen by one.
+                # In this order, a payment that lands between the two reads is seen by one.
                 in_flight, paid = sandbox.in_flight, ledger.count(sandbox, job)
                 wrong |= verdict is Verdict.PAID and not paid
                 wrong |= verdict is Verdict.UNPAID and bool(paid or in_flight)
@@ -78,14 +78,14 @@ def run_trial(ledger, scenario, arm, seed):
 
 
 def _let_time_pass(sandbox, seconds):
-    """Move the clock once the sandbox has read all that the departed client wrote.
+    """Moves the clock once the sandbox has read all that the closed client wrote.
 
     On a busy machine a request can still lie in a socket, and would arrive a day late.
     """
     # Connections are accepted in order, so after this reply none is waiting to be.
-    with urlopen(f"{sandbox.url}/api/chains", timeout=_PATIENCE) as reply:
+    with urlopen(f"{sandbox.url}/api/chains", timeout=_TIMEOUT) as reply:
         reply.read()
-    give_up = time.monotonic() + _PATIENCE
+    give_up = time.monotonic() + _TIMEOUT
     while sandbox._server._connections:
         if time.monotonic() > give_up:
             raise RuntimeError("the client has left a connection open")
@@ -94,7 +94,7 @@ def _let_time_pass(sandbox, seconds):
 
 
 @contextmanager
-def _stage(ledger, scenario, rng):
+def _new_sandbox_and_job(ledger, scenario, rng):
     for_sandbox, for_job = ledger.settings(rng)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -1,4 +1,4 @@
-"""What is the same for every arm: the work, the time allowed, and the answers it can give."""
+"""What is the same for every client: the work, the time allowed, and the possible answers."""
 
 import enum
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import NamedTuple
 CHAIN_ID = 84532
 USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
 
-# Seconds. They are short so that thousands of trials take minutes.
+# These are in seconds, and are short so that thousands of trials take minutes.
 DEADLINE = 1.5
 REQUEST_TIMEOUT = 0.4
 BACKOFF = 0.02
@@ -23,8 +23,8 @@ class Verdict(enum.Enum):
 class Job(NamedTuple):
     """One payment of USDC, and where to make it.
 
-    An arm is a context manager that takes a job and gives a function, which tries to pay it and
-    returns a ``Verdict``.
+    Each client is a context manager that takes a job and yields a function. That function tries
+    to pay the job, and returns a ``Verdict``.
     """
 
     task_id: str
