@@ -1,7 +1,7 @@
 """A stand-in for KeeperHub on loopback, for tests that need no account and no money."""
 
-from keeperhub_core.testing import Fault, Payment
+from keeperhub_core.testing import ContractContext, ExecutedCall, Fault, Payment, Revert
 
 from ._sandbox import Sandbox
 
-__all__ = ["Fault", "Payment", "Sandbox"]
+__all__ = ["ContractContext", "ExecutedCall", "Fault", "Payment", "Revert", "Sandbox"]

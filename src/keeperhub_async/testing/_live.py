@@ -1,4 +1,4 @@
-"""The model on the real clock, shared between threads."""
+"""Runs the model on the real clock, and shares it between threads."""
 
 import threading
 import time
@@ -16,8 +16,8 @@ class LiveService:
         self._stopped = False
 
     @contextmanager
-    def current(self) -> Iterator[Service]:
-        """The model, up to date and for this thread alone."""
+    def locked(self) -> Iterator[Service]:
+        """Lock the model for this thread, and bring its clock up to date."""
         with self._changed:
             due = self._service.next_event
             self._catch_up()
@@ -28,15 +28,15 @@ class LiveService:
     def exchange(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> Delivery | None:
-        """Wait for the request's delivery. None if the sandbox stops first."""
-        with self.current() as service:
+        """Handle a request and wait for its reply. Return None if the sandbox stops first."""
+        with self.locked() as service:
             delivery = service.receive(method, target, headers, body)
         with self._changed:
             self._changed.wait_for(lambda: delivery.ready or self._stopped)
         return delivery if delivery.ready else None
 
-    def keep_time(self) -> None:
-        """Run handlers and the reconciler on time, though nobody waits for them."""
+    def run_clock(self) -> None:
+        """Run the model's scheduled work on time until ``stop``, even when idle."""
         with self._changed:
             while not self._stopped:
                 self._catch_up()

@@ -1,4 +1,4 @@
-"""Just enough JSON-RPC and ABI to drive a development node on loopback."""
+"""A minimal JSON-RPC client for a development node on loopback."""
 
 import http.client
 import ipaddress
@@ -9,11 +9,16 @@ from urllib.parse import urlsplit
 
 from Crypto.Hash import keccak
 
-from keeperhub_core.testing import LedgerDown
+from keeperhub_core.testing import LedgerUnavailable, encode_call
 
 
-class Refused(LedgerDown):
+class RpcError(LedgerUnavailable):
     """The node answered with an error, as it does to a call that reverts."""
+
+    def __init__(self, error: Any) -> None:
+        super().__init__(str(error))
+        data = error.get("data") if isinstance(error, dict) else None
+        self.revert_data = bytes.fromhex(data[2:]) if isinstance(data, str) else b""
 
 
 class Rpc:
@@ -32,9 +37,9 @@ class Rpc:
                 )
                 reply = json.load(node.getresponse())
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise LedgerDown(f"The node did not answer {method}") from error
+            raise LedgerUnavailable(f"The node did not answer {method}") from error
         if "result" not in reply:
-            raise Refused(str(reply.get("error")))
+            raise RpcError(reply.get("error"))
         return reply["result"]
 
 
@@ -49,16 +54,5 @@ def topic(signature: str) -> str:
     return "0x" + keccak.new(data=signature.encode(), digest_bits=256).hexdigest()
 
 
-def word(value: int | str) -> str:
-    """A number or an address, as 64 hex digits."""
-    return f"{value if isinstance(value, int) else int(value, 16):064x}"
-
-
-def calldata(signature: str, *args: int | str, tail: str | None = None) -> str:
-    """``tail``, in hex, is a last argument of type ``bytes``."""
-    words = [word(arg) for arg in args]
-    if tail is not None:
-        digits = tail.removeprefix("0x")
-        words += [word(32 * (len(args) + 1)), word(len(digits) // 2), digits]
-        words.append("0" * (-len(digits) % 64))
-    return topic(signature)[:10] + "".join(words)
+def calldata(signature: str, *args: object) -> str:
+    return "0x" + encode_call(signature, *args).hex()

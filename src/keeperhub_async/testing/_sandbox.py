@@ -1,11 +1,21 @@
-"""The sandbox as its user sees it."""
+"""The sandbox's public class."""
 
 import ssl
 import time
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
-from keeperhub_core.testing import Amount, Fault, Kind, Payment, Request, Service
+from keeperhub_core.testing import (
+    Amount,
+    ExecutedCall,
+    Execution,
+    Fault,
+    Payment,
+    Request,
+    RequestKind,
+    Service,
+)
 
 from ._live import LiveService
 from ._node import NodeLedger
@@ -23,6 +33,7 @@ class _Options(TypedDict, total=False):
     stablecoin_cap: Amount | None
     legacy: bool
     sponsored: bool
+    traces: bool
 
 
 class Sandbox:
@@ -53,6 +64,11 @@ class Sandbox:
             names the Safe as the payer.
         options: Those of ``keeperhub_core.testing.Service``, except ``now``. Its limits and
             caps are on by default, as on the live service.
+
+    Raises:
+        ValueError: An argument is invalid. The methods are those of ``Service``, which describes
+            their arguments, and they raise it too.
+        ConnectionError: No anvil node answers at ``node_url``.
     """
 
     def __init__(
@@ -108,40 +124,54 @@ class Sandbox:
     @property
     def now(self) -> float:
         """The sandbox's clock, in seconds since the epoch."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             return service.now
 
     @property
     def payments(self) -> list[Payment]:
         """The payments really made, oldest first, whatever the replies said."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             return service.payments
 
     @property
+    def calls(self) -> list[ExecutedCall]:
+        """The contract calls really executed, oldest first, whatever the replies said."""
+        with self._live.locked() as service:
+            return service.calls
+
+    @property
+    def executions(self) -> list[Execution]:
+        """The service's own records of ``wallet``'s executions, oldest first."""
+        with self._live.locked() as service:
+            return service.executions
+
+    @property
     def in_flight(self) -> list[Payment]:
-        """Transfers whose handler still lives, or whose transaction waits to be mined."""
-        with self._live.current() as service:
+        """The payments whose handler is still running, or whose transaction is not yet mined."""
+        with self._live.locked() as service:
             return service.in_flight
 
     @property
     def requests(self) -> list[Request]:
         """Every request so far, lost ones too, oldest first."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             return list(service.requests)
 
     def advance(self, seconds: float) -> None:
         """Move the clock forward: 120 runs the reconciler, and 86,400 frees every key."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.advance(seconds)
 
-    def inject(self, fault: Fault | str, on: Kind | None = None, times: int | None = 1) -> None:
+    def inject(
+        self, fault: Fault | str, on: RequestKind | None = None, times: int | None = 1
+    ) -> None:
         """Queue a fault for the next send, or another kind of request; see ``Service.inject``."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.inject(fault, on, times)
 
     def clear_faults(self) -> None:
-        """Drop the faults still waiting. What earlier ones did stays done."""
-        with self._live.current() as service:
+        """Drop the queued faults, and make every balance readable again."""
+        with self._live.locked() as service:
             service.clear_faults()
 
     def add_key(
@@ -153,7 +183,7 @@ class Sandbox:
         has_creator: bool = True,
     ) -> str:
         """Accept one more API key, and return it. Another ``wallet`` is another organisation."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             return service.add_key(key, wallet=wallet, read_only=read_only, has_creator=has_creator)
 
     def add_safe(self, chain: int | str, address: str | None = None, *, active: bool = True) -> str:
@@ -161,17 +191,22 @@ class Sandbox:
 
         An ``active`` Safe pays for every send on its chain, while dry runs still try the wallet.
         """
-        with self._live.current() as service:
+        with self._live.locked() as service:
             return service.add_safe(chain, address, active=active)
 
     def add_recipient(self, chain: int | str, address: str, *, returns: bytes) -> None:
         """Make ``address`` a contract that accepts the native coin and returns these bytes."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.add_recipient(chain, address, returns=returns)
+
+    def add_contract(self, chain: int | str, address: str, functions: Mapping[str, Any]) -> None:
+        """Put a contract scripted in Python on a chain; see ``Service.add_contract``."""
+        with self._live.locked() as service:
+            service.add_contract(chain, address, functions)
 
     def fail_balance_reads(self, chain: int | str, token: str) -> None:
         """Make the balances route fail to read a token, or with ``"native"`` the whole chain."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.fail_balance_reads(chain, token)
 
     def add_token(
@@ -187,7 +222,7 @@ class Sandbox:
         listed: bool = True,
     ) -> None:
         """Put a token on a chain, and some in the wallet; see ``Service.add_token``."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.add_token(
                 chain,
                 address,
@@ -200,13 +235,13 @@ class Sandbox:
             )
 
     def balance(self, chain: int | str, token: str, *, wallet: str | None = None) -> Decimal:
-        """What ``wallet``, by default the paying one, holds, in whole units."""
-        with self._live.current() as service:
+        """Return the balance of ``wallet``, by default the paying one, in whole units."""
+        with self._live.locked() as service:
             return service.balance(chain, token, wallet=wallet)
 
     def set_balance(
         self, chain: int | str, token: str, amount: Amount, *, wallet: str | None = None
     ) -> None:
         """Fund or drain a wallet, as in ``set_balance("base-sepolia", "USDC", 5)``."""
-        with self._live.current() as service:
+        with self._live.locked() as service:
             service.set_balance(chain, token, amount, wallet=wallet)

@@ -1,4 +1,4 @@
-"""HTTP/1.1 on loopback, with a thread for each connection and the network's faults."""
+"""Serves the model over HTTP/1.1 on loopback, one thread per connection, with network faults."""
 
 import selectors
 import socket
@@ -23,39 +23,39 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         self._listener.setblocking(False)
         self.port: int = self._listener.getsockname()[1]
-        self._wake, self._woken = socket.socketpair()
+        self._stop_writer, self._stop_reader = socket.socketpair()
         self._stopping = threading.Event()
         self._lock = threading.Lock()
         self._connections: dict[socket.socket, threading.Thread] = {}
-        self._acceptor = threading.Thread(target=self._accept, name="sandbox", daemon=True)
-        self._timekeeper = threading.Thread(target=live.keep_time, name="sandbox", daemon=True)
-        self._acceptor.start()
-        self._timekeeper.start()
+        self._accept_thread = threading.Thread(target=self._accept, name="sandbox", daemon=True)
+        self._clock_thread = threading.Thread(target=live.run_clock, name="sandbox", daemon=True)
+        self._accept_thread.start()
+        self._clock_thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._wake.send(b"!")
-        self._acceptor.join()
+        self._stop_writer.send(b"!")
+        self._accept_thread.join()
         self._live.stop()
         with self._lock:
             threads = list(self._connections.values())
             for sock in self._connections:
-                _hang_up(sock)
-        for thread in (self._timekeeper, *threads):
+                _shut_down(sock)
+        for thread in (self._clock_thread, *threads):
             thread.join()
-        for sock in (self._listener, self._wake, self._woken):
+        for sock in (self._listener, self._stop_writer, self._stop_reader):
             sock.close()
 
     def _accept(self) -> None:
         with selectors.DefaultSelector() as selector:
             selector.register(self._listener, selectors.EVENT_READ)
-            selector.register(self._woken, selectors.EVENT_READ)
+            selector.register(self._stop_reader, selectors.EVENT_READ)
             while selector.select() and not self._stopping.is_set():
                 # A client may be gone again before it is accepted.
                 with suppress(OSError):
-                    self._welcome(self._listener.accept()[0])
+                    self._start_thread(self._listener.accept()[0])
 
-    def _welcome(self, sock: socket.socket) -> None:
+    def _start_thread(self, sock: socket.socket) -> None:
         sock.setblocking(True)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._ssl_context:
@@ -78,11 +78,11 @@ class Server:
         finally:
             with self._lock:
                 del self._connections[sock]
-                _hang_up(sock)
+                _shut_down(sock)
                 sock.close()
 
     def _serve_one(self, sock: socket.socket, http: h11.Connection) -> bool:
-        """Whether the connection can take another request."""
+        """Serve one request, and return whether the connection can take another."""
         if not (read := _read_request(sock, http)):
             return False
         request, body = read
@@ -135,8 +135,8 @@ def _head(http: h11.Connection, delivery: Delivery, length: int | None) -> bytes
     return http.send(h11.Response(status_code=delivery.status, headers=headers))
 
 
-def _hang_up(sock: socket.socket) -> None:
+def _shut_down(sock: socket.socket) -> None:
     # Closing is not enough: it wakes no reader, and a forked child may hold the socket too.
-    # SSLSocket's own shutdown would take its TLS state from under the thread that serves it.
+    # SSLSocket's own shutdown would discard TLS state that the serving thread is using.
     with suppress(OSError):
         socket.socket.shutdown(sock, socket.SHUT_RDWR)

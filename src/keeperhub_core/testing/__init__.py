@@ -1,13 +1,26 @@
-"""A model of the KeeperHub service: no I/O, and a clock that only its user moves.
+"""A model of the KeeperHub service, with no I/O and a clock that only its user moves.
 
-It shares no code with the client, so that the two cannot agree on a mistake. To reach it
-over HTTP, use ``keeperhub_async.testing.Sandbox``.
+The model shares no code with the client, so the two cannot agree on a mistake. To reach it over
+HTTP, use ``keeperhub_async.testing.Sandbox``. To settle on a chain of your own, implement
+``Ledger``.
 """
 
+from ._abi import encode_call
 from ._chains import NATIVE, NETWORKS
-from ._faults import Fault, Kind
+from ._contracts import ContractContext, Revert
+from ._faults import Fault, RequestKind
 from ._http import Delivery, Request
-from ._ledger import Asset, Failure, Ledger, LedgerDown, Mined, Order, Payment, Trial
+from ._ledger import (
+    Asset,
+    ChainReceipt,
+    ExecutedCall,
+    Failure,
+    Ledger,
+    LedgerUnavailable,
+    Payment,
+    SimulatedResult,
+    Transaction,
+)
 from ._service import Amount, Service
 from ._state import Execution
 
@@ -16,17 +29,21 @@ __all__ = [
     "NETWORKS",
     "Amount",
     "Asset",
+    "ChainReceipt",
+    "ContractContext",
     "Delivery",
+    "ExecutedCall",
     "Execution",
     "Failure",
     "Fault",
-    "Kind",
     "Ledger",
-    "LedgerDown",
-    "Mined",
-    "Order",
+    "LedgerUnavailable",
     "Payment",
     "Request",
+    "RequestKind",
+    "Revert",
     "Service",
-    "Trial",
+    "SimulatedResult",
+    "Transaction",
+    "encode_call",
 ]

@@ -3,13 +3,16 @@
 from typing import NamedTuple
 
 NATIVE = "native"
+"""Stands in for a token's address when the asset is the chain's native coin."""
 
 
 class Network(NamedTuple):
+    """A chain of the modelled deployment."""
+
     id: int
     slug: str
     symbol: str
-    """As the service spells it, which is not always the coin's own."""
+    """The native coin's symbol as the service gives it, which is sometimes wrong."""
     testnet: bool
     explorer: str
     usdc: str | None = None

@@ -1,4 +1,4 @@
-"""The model's clock, and the work that waits on it."""
+"""The model's virtual clock, and the callbacks scheduled on it."""
 
 import heapq
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import partial
 
 
 class Clock:
-    """Work is kept as bound methods, never closures, so that a model can be deep-copied."""
+    """Callbacks must be bound methods rather than closures, so that a model can be deep-copied."""
 
     def __init__(self, now: float) -> None:
         self.now = now
@@ -17,7 +17,7 @@ class Clock:
     def next_event(self) -> float | None:
         return self._due[0][0] if self._due else None
 
-    def at(self, when: float, work: Callable[..., None], *args: object) -> None:
+    def call_at(self, when: float, work: Callable[..., None], *args: object) -> None:
         self._count += 1
         call: Callable[[], None] = partial(work, *args)
         heapq.heappush(self._due, (when, self._count, call))

@@ -1,34 +1,36 @@
-"""What can be made to go wrong, and the order in which it does."""
+"""The faults that a test can inject, and the queues in which they wait."""
 
 import enum
 import math
 from collections import deque
 from typing import Literal, get_args
 
-Kind = Literal["simulate", "send", "status", "runs", "user", "other"]
+RequestKind = Literal["simulate", "send", "status", "runs", "user", "other"]
+"""The kinds of request that a fault can be aimed at. A contract read counts as ``"simulate"``."""
 
 
 class Fault(enum.StrEnum):
     """Something that goes wrong with one request, or with one execution.
 
-    A fault may hide what happened to the money, but never changes the ledger's account of it.
+    A fault can make the service's replies misleading, but ``payments`` always has the truth. For
+    a contract call, "paid" below means that the call was executed.
     """
 
     # The network, and the proxy in front of the service.
     REQUEST_LOST = enum.auto()
     """The connection closes, and the service never sees the request."""
     REPLY_LOST = enum.auto()
-    """Handled; then the connection closes with no reply."""
+    """The request is handled, and then the connection closes with no reply."""
     REPLY_CUT = enum.auto()
-    """Handled; the connection closes half-way through the reply's body."""
+    """The request is handled, and the connection closes half-way through the reply's body."""
     HANG = enum.auto()
-    """Handled, and never answered."""
+    """The request is handled and never answered."""
     DRIP = enum.auto()
-    """Handled; the reply comes a byte at a time and never ends."""
+    """The request is handled, and the reply comes a byte at a time and never ends."""
     GATEWAY_TIMEOUT = enum.auto()
-    """An HTML 524 at once, while the work goes on."""
+    """The proxy answers 524 at once, while the service goes on handling the request."""
     HTML_PAGE = enum.auto()
-    """Handled; then a 200 with an HTML page in place of the reply."""
+    """The request is handled, but the reply is a 200 with an HTML page."""
 
     # Refusals: the request does nothing.
     SERVER_ERROR = enum.auto()
@@ -52,25 +54,26 @@ class Fault(enum.StrEnum):
     NOT_FOUND = enum.auto()
     """A 404, even for an execution that exists."""
 
-    # A twin of the send got there first. Where the key is free, the twin really pays.
+    # Another client sent the same key first. If the key was free, that client really pays.
     IN_PROGRESS = enum.auto()
-    """A 409 in-progress at once: the twin has the same body. A later resend is a replay."""
+    """A 409 in-progress at once: the other send has the same body. A later resend replays it."""
     CONFLICT = enum.auto()
-    """A 409 conflict at once, with a null id: the twin's body is spelled differently.
+    """A 409 conflict at once, with a null id: the other send's body is spelled differently.
 
-    Later resends conflict too, and name the twin's execution once it has completed.
+    Later resends conflict too, and name the other execution once it has completed.
     """
     CONFLICT_WITH_ID = enum.auto()
-    """The same, but answered after the twin has ended: with its id, if it completed."""
+    """A 409 conflict after the other execution has ended, with its id if it completed."""
 
+    # A misleading reply.
     RUNS_MISCOUNTED = enum.auto()
     """The list of runs has a ``total`` that counts one run more than its rows."""
 
-    # The next execution that really starts. These combine with the faults above.
+    # These affect the next execution that starts, and combine with the faults above.
     REVERT = enum.auto()
-    """Mined and reverted. Not paid; the key is released."""
+    """ChainReceipt and reverted. Not paid; the key is released."""
     SAFE_INNER_FAILURE = enum.auto()
-    """Mined, but the Safe's inner call failed. Not paid; the key is released."""
+    """ChainReceipt, but the Safe's inner call failed. Not paid; the key is released."""
     NOT_BROADCAST = enum.auto()
     """Failed before broadcast. Not paid; the key is released."""
     UNCONFIRMED = enum.auto()
@@ -122,23 +125,23 @@ class Fault(enum.StrEnum):
 
 _ALL = list(Fault)
 _OF_EXECUTIONS = frozenset(_ALL[_ALL.index(Fault.REVERT) :])
-_USUAL_KIND: dict[Fault, Kind] = {
+_USUAL_KIND: dict[Fault, RequestKind] = {
     Fault.SIMULATOR_DOWN: "simulate",
     Fault.NOT_FOUND: "status",
     Fault.RUNS_MISCOUNTED: "runs",
 }
 
 
-class Faults:
+class FaultQueues:
     """One queue for each kind of request, and one for executions."""
 
     def __init__(self) -> None:
         self._queues: dict[str, deque[tuple[Fault, float]]] = {}
 
-    def add(self, fault: Fault, on: Kind | None, times: int | None) -> None:
+    def add(self, fault: Fault, on: RequestKind | None, times: int | None) -> None:
         on = on or _USUAL_KIND.get(fault, "send")
-        if on not in get_args(Kind):
-            raise ValueError(f"on must be one of {get_args(Kind)}, not {on!r}")
+        if on not in get_args(RequestKind):
+            raise ValueError(f"on must be one of {get_args(RequestKind)}, not {on!r}")
         if fault in _OF_EXECUTIONS and on != "send":
             raise ValueError(f"{fault.name} happens to an execution, which only a send starts")
         if times is not None and times < 0:
@@ -147,7 +150,7 @@ class Faults:
             queue = self._queues.setdefault("execution" if fault in _OF_EXECUTIONS else on, deque())
             queue.append((fault, math.inf if times is None else times))
 
-    def take(self, on: Kind | Literal["execution"]) -> Fault | None:
+    def take(self, on: RequestKind | Literal["execution"]) -> Fault | None:
         queue = self._queues.get(on)
         if not queue:
             return None

@@ -15,9 +15,14 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 
 
 @lru_cache(maxsize=256)
+def keccak256(data: bytes) -> bytes:
+    return keccak.new(data=data, digest_bits=256).digest()
+
+
+@lru_cache(maxsize=256)
 def checksummed(address: str) -> str:
     digits = address[2:].lower()
-    marks = keccak.new(data=digits.encode(), digest_bits=256).hexdigest()
+    marks = keccak256(digits.encode()).hex()
     return "0x" + "".join(d.upper() if m > "7" else d for d, m in zip(digits, marks, strict=False))
 
 
@@ -26,7 +31,7 @@ def is_address(text: str) -> bool:
 
 
 def to_units(text: str, decimals: int) -> int | None:
-    """None unless ``text`` is plain decimal text that needs no rounding."""
+    """Convert to base units, or return None unless the text is a plain decimal that fits."""
     match = _AMOUNT.fullmatch(text)
     if not match or not (match[1] or match[2]):
         return None
@@ -81,6 +86,6 @@ def http_date(seconds: int) -> str:
     return f"{_DAYS[t.weekday()]}, {t.day:02} {_MONTHS[t.month - 1]} {t.year} {t.time()} GMT"
 
 
-def made_up(*seed: object) -> str:
-    """64 hex digits that look random, and are the same in every run."""
+def fake_hash(*seed: object) -> str:
+    """Return 64 hex digits that look random but are the same in every run."""
     return hashlib.sha256(repr(seed).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""A request, the answer to it, and what the network makes of that answer."""
+"""HTTP requests and replies as the model sees them."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import attrs
 
 from ._clock import Clock
-from ._faults import Fault, Kind
+from ._faults import Fault, RequestKind
 from ._formats import http_date
 
 Fate = Literal["whole", "lost", "cut", "hang", "drip"]
@@ -23,19 +23,24 @@ _FATES: dict[Fault | None, Fate] = {
 
 @attrs.define(kw_only=True)
 class Request:
-    """One entry in the log of requests."""
+    """One entry in the model's log of requests."""
 
-    kind: Kind
+    kind: RequestKind
     method: str
     target: str
     headers: Mapping[str, str] = attrs.field(repr=False)
-    """Names in lower case."""
+    """The headers, with their names in lower case."""
     body: bytes
     at: float
     """When it arrived, on the model's clock."""
     fault: Fault | None = None
     status: int | None = None
-    """What was answered, whether or not it got through; None until then, or if never seen."""
+    """The reply's status, even if the reply was lost. It is None while there is no reply."""
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """The ``Idempotency-Key`` header, or None if it is missing or blank."""
+        return self.headers.get("idempotency-key", "").strip() or None
 
 
 @attrs.define(kw_only=True)
@@ -51,24 +56,24 @@ class Delivery:
     ready: bool = False
     status: int = 0
     headers: dict[str, str] = attrs.field(factory=dict)
-    """Names in lower case."""
+    """The headers, with their names in lower case."""
     body: bytes = b""
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     content: object
     """Bytes are an HTML page; anything else is sent as JSON."""
     headers: Mapping[str, str] = {}
 
 
-def page(status: int, title: str) -> Answer:
+def html_page(status: int, title: str) -> Response:
     html = f"<!DOCTYPE html><html><head><title>{title}</title></head><body>{title}</body></html>"
-    return Answer(status, html.encode())
+    return Response(status, html.encode())
 
 
 class Exchange:
-    """A request on its way through the service. The first answer is the one that counts."""
+    """A request that the service is handling. Only the first reply to it is delivered."""
 
     def __init__(self, request: Request, clock: Clock) -> None:
         self.request = request
@@ -76,29 +81,32 @@ class Exchange:
         self.rate_headers: Mapping[str, str] = {}
         self._clock = clock
 
-    def promise(self, when: float) -> None:
+    def with_rate_headers(self, response: Response) -> Response:
+        return response._replace(headers={**self.rate_headers, **response.headers})
+
+    def expect_reply_at(self, when: float) -> None:
         self.delivery.ready_at = min(self.delivery.ready_at, when)
 
-    def lose(self) -> None:
+    def drop(self) -> None:
         self.delivery.ready, self.delivery.ready_at = True, self._clock.now
 
-    def answer(self, answer: Answer) -> None:
+    def reply(self, response: Response) -> None:
         delivery = self.delivery
         if delivery.ready:
             return
         if self.request.fault is Fault.HTML_PAGE:
-            answer = page(200, "Down for maintenance")
-        if isinstance(answer.content, bytes):
-            media, delivery.body = "text/html", answer.content
+            response = html_page(200, "Down for maintenance")
+        if isinstance(response.content, bytes):
+            media, delivery.body = "text/html", response.content
         else:
-            media, delivery.body = "application/json", json.dumps(answer.content).encode()
+            media, delivery.body = "application/json", json.dumps(response.content).encode()
         now = self._clock.now
         delivery.ready, delivery.ready_at = True, now
-        delivery.status = self.request.status = answer.status
+        delivery.status = self.request.status = response.status
         delivery.headers = {
             "date": http_date(int(now)),
             "content-type": media,
             "server": "cloudflare",
             "cf-ray": f"{int(now * 1e6):016x}-SBX",
-            **answer.headers,
+            **response.headers,
         }

@@ -1,168 +1,167 @@
-"""Where the money is: what the service needs of a chain, and a chain kept in memory."""
+"""The interface between the modelled service and a chain, and the values that cross it."""
 
 from decimal import Decimal
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import attrs
 
-from ._chains import NATIVE, NETWORKS, WITHOUT_COIN
-from ._clock import Clock
-from ._formats import made_up, to_text
+from ._abi import Function, decode, parse_function
+from ._chains import NATIVE
+from ._formats import to_text
 
 Failure = Literal["reverted", "safe_inner_failure"]
+"""The ways in which a fault can make a mined transaction fail."""
+
+_TRANSFER = parse_function("transfer(address,uint256)")
 
 
 @attrs.frozen(kw_only=True)
 class Payment:
-    """Money that moved, whatever the service said about it. Addresses are in lower case."""
+    """Money that really left the paying account. Addresses are in lower case."""
 
     chain_id: int
     token: str
-    """The contract's address, or ``"native"``."""
+    """The token's address, or ``"native"``."""
     sender: str
     recipient: str
     amount: Decimal
-    """In whole units."""
+    """The amount in whole units, such as 1.5 for 1.5 USDC."""
+    execution_id: str
+    hash: str
+    idempotency_key: str | None
+
+
+@attrs.frozen(kw_only=True)
+class ExecutedCall:
+    """A contract call that was mined and did not revert. Addresses are in lower case."""
+
+    chain_id: int
+    sender: str
+    contract: str
+    function: str
+    """The canonical signature, such as ``deposit(uint256,address)``."""
+    args: tuple[Any, ...]
+    """The decoded arguments. Arrays are lists, and structs are tuples."""
+    value: Decimal
+    """The native coin sent with the call, in whole units."""
     execution_id: str
     hash: str
     idempotency_key: str | None
 
 
 class Asset(NamedTuple):
+    """A token, or a chain's native coin if ``address`` is ``"native"``."""
+
     address: str
     symbol: str
     decimals: int
     returns: bool | None = None
-    """What its ``transfer`` returns; a token that returns False moves nothing."""
+    """What the token's ``transfer`` returns. A token that returns False moves nothing."""
     stablecoin: bool = False
     listed: bool = True
     """Whether the service lists it among its supported tokens."""
 
 
-class Order(NamedTuple):
-    """A transfer that the service has understood."""
+class Transaction(NamedTuple):
+    """A transfer or a contract call that the service is ready to simulate or sign.
+
+    A contract call is a native transfer of its value to the contract, with ``function`` set.
+    """
 
     chain_id: int
-    wallet: str
+    sender: str
     asset: Asset
     recipient: str
     units: int
+    function: Function | None = None
+    calldata: bytes = b""
     execution_id: str = ""
-    key: str | None = None
+    idempotency_key: str | None = None
 
-    def payment(self, tx_hash: str) -> Payment:
+    def as_message(self) -> tuple[str, int, bytes]:
+        """Return the address, the value in wei and the data that go on the chain."""
+        if self.asset.address == NATIVE:
+            return self.recipient, self.units, self.calldata
+        return self.asset.address, 0, _TRANSFER.calldata(self.recipient, self.units)
+
+    def as_payment(self, tx_hash: str) -> Payment:
+        """Return the record of the money that this transaction moves."""
         return Payment(
             chain_id=self.chain_id,
             token=self.asset.address,
-            sender=self.wallet,
+            sender=self.sender,
             recipient=self.recipient,
             amount=Decimal(to_text(self.units, self.asset.decimals)),
             execution_id=self.execution_id,
             hash=tx_hash,
-            idempotency_key=self.key,
+            idempotency_key=self.idempotency_key,
+        )
+
+    def as_call(self, tx_hash: str) -> ExecutedCall:
+        """Return the record of the contract call that this transaction makes."""
+        assert self.function is not None
+        return ExecutedCall(
+            chain_id=self.chain_id,
+            sender=self.sender,
+            contract=self.recipient,
+            function=self.function.signature,
+            args=tuple(decode(self.function.inputs, self.calldata[4:])),
+            value=Decimal(to_text(self.units, 18)),
+            execution_id=self.execution_id,
+            hash=tx_hash,
+            idempotency_key=self.idempotency_key,
         )
 
 
-class Trial(NamedTuple):
-    """What a transfer would do."""
+class SimulatedResult(NamedTuple):
+    """What a transaction would do if it were mined now."""
 
     gas: int = 0
-    returned: bool | str | None = None
-    revert: str | None = None
+    output: bytes = b""
+    """The return data, or the revert data if ``error`` is set."""
+    error: str | None = None
 
 
-class Mined(NamedTuple):
+class ChainReceipt(NamedTuple):
+    """The chain's record of a mined transaction."""
+
     ok: bool
     block: int
     gas: int
 
 
-class LedgerDown(Exception):
-    """The chain cannot be asked."""
+class LedgerUnavailable(Exception):
+    """The chain cannot be reached, or it refused a request."""
 
 
 class Ledger(Protocol):
-    """A chain. Any method but ``receipt`` may raise ``LedgerDown``."""
+    """A chain for ``Service`` to settle on. All but ``receipt`` may raise ``LedgerUnavailable``."""
 
     @property
-    def payments(self) -> list[Payment]: ...
+    def payments(self) -> list[Payment]:
+        """The payments made by mined transactions, oldest first."""
 
-    def token(self, chain_id: int, address: str) -> Asset | None: ...
-
-    def balance(self, chain_id: int, asset: Asset, holder: str) -> int: ...
-
-    def set_balance(self, chain_id: int, asset: Asset, holder: str, units: int) -> None: ...
-
-    def try_out(self, order: Order) -> Trial: ...
-
-    def broadcast(self, order: Order, *, failure: Failure | None, delay: float) -> str:
-        """Send the transaction, made to fail if so asked, and give its hash."""
-
-    def receipt(self, tx_hash: str) -> Mined | None: ...
-
-
-class MemoryLedger:
-    """Every chain at once. The service's wallets start with 10 coins and 1,000 USDC on each."""
-
-    def __init__(self, clock: Clock) -> None:
-        self.payments: list[Payment] = []
-        self.wallets: set[str] = set()
-        self.tokens: dict[tuple[int, str], Asset] = {}
-        self.recipients: dict[tuple[int, str], str] = {}
-        self._clock = clock
-        self._balances: dict[tuple[int, str, str], int] = {}
-        self._receipts: dict[str, Mined] = {}
+    @property
+    def calls(self) -> list[ExecutedCall]:
+        """The contract calls made by mined transactions, oldest first."""
 
     def token(self, chain_id: int, address: str) -> Asset | None:
-        usdc = Asset(address, "USDC", 6, True) if address == NETWORKS[chain_id].usdc else None
-        return self.tokens.get((chain_id, address), usdc)
+        """Return the ERC-20 token at an address, or None if there is none."""
 
     def balance(self, chain_id: int, asset: Asset, holder: str) -> int:
-        units = self._balances.get((chain_id, asset.address, holder))
-        if units is not None or holder not in self.wallets:
-            return units or 0
-        if asset.address == NATIVE:
-            return 0 if chain_id in WITHOUT_COIN else 10 * 10**18
-        return 1000 * 10**6 if asset.address == NETWORKS[chain_id].usdc else 0
+        """Return an account's balance in base units."""
 
     def set_balance(self, chain_id: int, asset: Asset, holder: str, units: int) -> None:
-        self._balances[chain_id, asset.address, holder] = units
+        """Set an account's balance in base units."""
 
-    def try_out(self, order: Order) -> Trial:
-        if order.asset.returns is not False and order.units > self.balance(
-            order.chain_id, order.asset, order.wallet
-        ):
-            return Trial(revert="transfer amount exceeds balance")
-        if order.asset.address == NATIVE:
-            return Trial(_gas(order), self.recipients.get((order.chain_id, order.recipient)))
-        return Trial(_gas(order), order.asset.returns)
+    def simulate(self, transaction: Transaction) -> SimulatedResult:
+        """Run a transaction without keeping its effects."""
 
-    def broadcast(self, order: Order, *, failure: Failure | None, delay: float) -> str:
-        tx_hash = "0x" + made_up("transaction", order.execution_id)
-        moves = failure is None and order.asset.returns is not False
-        if moves:
-            # Transactions are mined in nonce order, so no later one can spend this money.
-            self._add(order, order.wallet, -order.units)
-        mined = Mined(failure != "reverted", 1_000_000 + len(self._receipts), _gas(order))
-        if delay:
-            self._clock.at(self._clock.now + delay, self._mine, order, tx_hash, mined, moves)
-        else:
-            self._mine(order, tx_hash, mined, moves)
-        return tx_hash
+    def broadcast(self, transaction: Transaction, *, failure: Failure | None, delay: float) -> str:
+        """Send a transaction to be mined after ``delay`` seconds, and return its hash.
 
-    def receipt(self, tx_hash: str) -> Mined | None:
-        return self._receipts.get(tx_hash)
+        With ``failure``, the transaction is made to fail in that way.
+        """
 
-    def _mine(self, order: Order, tx_hash: str, mined: Mined, moves: bool) -> None:
-        self._receipts[tx_hash] = mined
-        if moves:
-            self._add(order, order.recipient, order.units)
-            self.payments.append(order.payment(tx_hash))
-
-    def _add(self, order: Order, holder: str, units: int) -> None:
-        units += self.balance(order.chain_id, order.asset, holder)
-        self.set_balance(order.chain_id, order.asset, holder, units)
-
-
-def _gas(order: Order) -> int:
-    return 21_000 if order.asset.address == NATIVE else 45_000
+    def receipt(self, tx_hash: str) -> ChainReceipt | None:
+        """Return a transaction's receipt, or None if it is not known to be mined."""

@@ -1,13 +1,13 @@
-"""The service's ways of saying no, whether it has cause or a fault was injected."""
+"""The service's error replies and error texts, for real causes and injected faults alike."""
 
 import math
 
 from ._formats import to_ethers_text, to_text
-from ._http import Answer, page
+from ._http import Response, html_page
 from ._ledger import Asset
 
-UNAUTHORIZED = Answer(401, {"error": "Unauthorized"})
-READ_ONLY = Answer(
+UNAUTHORIZED = Response(401, {"error": "Unauthorized"})
+READ_ONLY = Response(
     403,
     {
         "error": "insufficient_scope",
@@ -15,17 +15,19 @@ READ_ONLY = Answer(
         "required_scope": "mcp:write",
     },
 )
-BLOCKED = page(403, "Attention Required! | Cloudflare")
-DAILY_CAP = Answer(403, {"error": "Daily spending cap exceeded"})
-BILLING_TEXT = (
+BLOCKED = html_page(403, "Attention Required! | Cloudflare")
+DAILY_CAP = Response(403, {"error": "Daily spending cap exceeded"})
+BILLING_LIMIT = (
     "Daily pay-as-you-go spend limit reached. Raise your daily limit or wait until tomorrow."
 )
-NO_EXECUTION = Answer(404, {"error": "Execution not found"})
-NO_WALLET = Answer(422, {"error": "No wallet is configured", "code": "WALLET_NOT_CONFIGURED"})
-PLAN_LIMIT = Answer(429, {"error": "Monthly execution limit exceeded"})
-SERVER_ERROR = Answer(500, b"")
-BAD_GATEWAY = page(502, "502: Bad gateway")
-SIMULATOR_DOWN = Answer(
+TOKEN_OVERDRAFT = "Error(ERC20: transfer amount exceeds balance)"
+WALLET_LOOKUP_FAILED = "Failed to get wallet address: the database did not answer"
+NO_EXECUTION = Response(404, {"error": "Execution not found"})
+NO_WALLET = Response(422, {"error": "No wallet is configured", "code": "WALLET_NOT_CONFIGURED"})
+PLAN_LIMIT = Response(429, {"error": "Monthly execution limit exceeded"})
+SERVER_ERROR = Response(500, b"")
+BAD_GATEWAY = html_page(502, "502: Bad gateway")
+SIMULATOR_DOWN = Response(
     503,
     {
         "success": False,
@@ -35,8 +37,8 @@ SIMULATOR_DOWN = Answer(
         "error": "Simulation is unavailable",
     },
 )
-GATEWAY_TIMEOUT = page(524, "524: A timeout occurred")
-IN_PROGRESS = Answer(
+GATEWAY_TIMEOUT = html_page(524, "524: A timeout occurred")
+IN_PROGRESS = Response(
     409,
     {
         "error": "This Idempotency-Key is still being processed. Retry with the same key.",
@@ -61,24 +63,28 @@ def token_shortfall(asset: Asset, have: int, need: int) -> str:
     )
 
 
-def conflict(execution_id: str | None) -> Answer:
-    # The live service gives the same bad advice, which pays twice.
+def conflict(execution_id: str | None) -> Response:
+    # The live service gives the same advice. A client that follows it pays twice.
     body = {
         "error": "This Idempotency-Key belongs to another payload. Use a new key.",
         "code": "idempotency_conflict",
         "originalExecutionId": execution_id,
         "retryable": False,
     }
-    return Answer(409, body)
+    return Response(409, body)
 
 
-def invalid(field: str, details: str, error: str = "Invalid field") -> Answer:
-    return Answer(400, {"error": error, "field": field, "details": details})
+def invalid(field: str, details: str, error: str = "Invalid field") -> Response:
+    return Response(400, {"error": error, "field": field, "details": details})
 
 
-def no_route(method: str, path: str) -> Answer:
+def missing(field: str) -> Response:
+    return invalid(field, f"{field} is required", "Missing required field")
+
+
+def no_route(method: str, path: str) -> Response:
     detail = f"Route {method} {path} not found"
-    return Answer(404, {"error": "not_found", "detail": detail, "request_id": "sandbox"})
+    return Response(404, {"error": "not_found", "detail": detail, "request_id": "sandbox"})
 
 
 def rate_headers(limit: int, remaining: int, reset: float) -> dict[str, str]:
@@ -89,11 +95,11 @@ def rate_headers(limit: int, remaining: int, reset: float) -> dict[str, str]:
     }
 
 
-def rate_limited(limit: int, reset: float, retry_after: float) -> Answer:
+def rate_limited(limit: int, reset: float, retry_after: float) -> Response:
     headers = {**rate_headers(limit, 0, reset), "retry-after": f"{retry_after:g}"}
-    return Answer(429, {"error": "Rate limit exceeded"}, headers)
+    return Response(429, {"error": "Rate limit exceeded"}, headers)
 
 
-def too_many_executions(limit: int, now: float, retry_after: float) -> Answer:
+def too_many_executions(limit: int, now: float, retry_after: float) -> Response:
     headers = {**rate_headers(limit, 0, now + retry_after), "retry-after": f"{retry_after:g}"}
-    return Answer(429, {"error": "Too many concurrent executions"}, headers)
+    return Response(429, {"error": "Too many concurrent executions"}, headers)

@@ -1,15 +1,16 @@
-"""What the service remembers: organisations, their keys and their executions."""
+"""The modelled service's state: its settings, organisations, API keys and executions."""
 
 import math
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from ._chains import Network
 from ._clock import Clock
-from ._faults import Faults
-from ._ledger import Asset, Ledger, Mined
+from ._faults import FaultQueues
+from ._ledger import Asset, ChainReceipt, Ledger, Payment
 
 DAY = 86_400
 MAX_OPEN_EXECUTIONS = 100
@@ -17,9 +18,11 @@ MAX_OPEN_EXECUTIONS = 100
 
 @attrs.define(kw_only=True)
 class Execution:
-    """A row of the service's database: what it believes, not what happened."""
+    """A row of the service's database. It holds what the service reports, which may be wrong."""
 
     id: str
+    kind: str
+    """``"transfer"`` or ``"contract-call"``."""
     network: Network | None
     network_text: str
     created_at: float
@@ -27,29 +30,30 @@ class Execution:
     completed_at: float | None = None
     hash: str | None = None
     receipt_status: str | None = None
-    mined: Mined | None = None
+    mined: ChainReceipt | None = None
     result: dict[str, Any] | None = None
     error: str | None = None
     sponsored: bool = False
 
     @property
     def link(self) -> str | None:
+        """The transaction's page on the chain's block explorer."""
         return f"{self.network.explorer}/tx/{self.hash}" if self.network and self.hash else None
 
 
-@attrs.define(kw_only=True)
-class Claim:
-    """An idempotency key in use: locked, or holding the answer to replay."""
+@attrs.define
+class IdempotencyRecord:
+    """An idempotency key in use. It is locked until it has a reply to replay."""
 
     fingerprint: str
     expires_at: float = math.inf
-    """A live handler renews its lock, so there is no end until it finishes or dies."""
-    answer: dict[str, Any] | None = None
+    """A live handler renews its lock, so the record lasts until the handler finishes or crashes."""
+    reply: dict[str, Any] | None = None
 
     @property
     def completed_id(self) -> str | None:
-        answer = self.answer
-        return answer["executionId"] if answer and answer["status"] == "completed" else None
+        reply = self.reply
+        return reply["executionId"] if reply and reply["status"] == "completed" else None
 
 
 @attrs.frozen
@@ -64,7 +68,8 @@ class Organisation:
     wallet: str
     safes: dict[int, Safe] = attrs.field(factory=dict)
     keys: list["ApiKey"] = attrs.field(factory=list)
-    claims: dict[str, Claim] = attrs.field(factory=dict)
+    idempotency: dict[tuple[str, str | None], IdempotencyRecord] = attrs.field(factory=dict)
+    """The idempotency keys in use, by route and key."""
     executions: dict[str, Execution] = attrs.field(factory=dict)
     runs: list[Execution] = attrs.field(factory=list)
     """The same executions, oldest first."""
@@ -84,26 +89,31 @@ class ApiKey:
     prefix: str
     read_only: bool = False
     has_creator: bool = True
-    recent: deque[float] = attrs.field(factory=deque)
+    recent_requests: deque[float] = attrs.field(factory=deque)
     """When the requests that count against its rate limit arrived."""
 
 
 @attrs.define(kw_only=True)
 class World:
-    """The settings and the parts that every route shares."""
+    """The settings and the state that all routes share."""
 
     clock: Clock
     ledger: Ledger
-    faults: Faults
+    faults: FaultQueues
     send_time: float
     poll_interval: float
+    retry_after: float
     rate_limit: int | None
     daily_cap: int | None
     stablecoin_cap: int | None
     """Both caps are in 18-decimal units."""
     legacy: bool
     sponsored: bool
+    traces: bool
     id_seed: float
+    keys: dict[str, ApiKey] = attrs.field(factory=dict)
+    unsettled: dict[str, Callable[[], Payment | None]] = attrs.field(factory=dict)
+    """For each execution that has not settled, a function that gives what it may still pay."""
     executions_started: int = 0
     tokens: dict[tuple[int, str], Asset] = attrs.field(factory=dict)
     """The tokens that a test added, by chain id and address."""

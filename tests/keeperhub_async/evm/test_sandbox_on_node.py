@@ -13,7 +13,7 @@ from tests.keeperhub_async.evm.harness import (
     SAFE,
     USDC,
 )
-from tests.keeperhub_core.testing.plain import PAYEE, Wired
+from tests.keeperhub_core.testing.plain import PAYEE, Wired, abi
 
 MODES = pytest.mark.parametrize(
     "mode", [{}, {"relay": RELAY}, {"safe": SAFE}], ids=["direct", "relayed", "safe"]
@@ -151,3 +151,21 @@ def test_dry_runs_ask_the_node(chain):
         assert client.simulate(tokenAddress=...).json["shortfallWei"] == str(5 * 10**17)
         assert client.simulate(tokenAddress=PAYEE).json["failureKind"] == "validation"
         assert client.simulate(chainId=1).status == 503
+
+
+@MODES
+def test_a_contract_call_settles_on_the_node(chain, mode):
+    transfer = abi("transfer", ["address", "uint256"])
+    balance_of = abi("balanceOf", ["address"], ["uint256"], "view")
+    with Sandbox(node_url=chain.url, stablecoin_cap=None, **mode) as sandbox:
+        client = Wired(sandbox)
+        overdraft = client.call(USDC, transfer, PAYEE, str(10**12), simulate=True).json
+        assert overdraft["revertReason"] == "Error(transfer amount exceeds balance)"
+        sandbox.inject(Fault.REVERT)
+        sent = [client.call(USDC, transfer, PAYEE, "10000").json["status"] for _ in range(3)]
+        assert sent == ["failed", "completed", "completed"]
+        assert client.call(USDC, balance_of, PAYEE).json == {"result": "10000"}
+        [call], [payment] = sandbox.calls, sandbox.payments
+    assert (call.sender, call.args) == (mode.get("safe", chain.wallet), (PAYEE, 10_000))
+    assert (payment.token, payment.recipient, payment.amount) == (USDC, PAYEE, CENT)
+    assert [paid.hash for paid in chain.payments()] == [call.hash]

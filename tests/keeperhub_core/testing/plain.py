@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
 PAYEE = "0x" + "12" * 20
 TRANSFER = "/api/execute/transfer"
+CALL = "/api/execute/contract-call"
 
 
 class Reply(NamedTuple):
@@ -27,6 +28,21 @@ def body(**changes):
     return json.dumps({k: v for k, v in (fields | changes).items() if v is not ...}).encode()
 
 
+def abi(name, inputs=(), outputs=(), mutability="nonpayable", errors=()):
+    """One function as a JSON ABI. A parameter is a type, "type name" or an ABI entry."""
+
+    def parameters(items):
+        return [
+            dict(zip(("type", "name"), item.split(), strict=False)) if type(item) is str else item
+            for item in items
+        ]
+
+    function = {"type": "function", "name": name, "stateMutability": mutability}
+    function |= {"inputs": parameters(inputs), "outputs": parameters(outputs)}
+    errors = [{"type": "error", "name": n, "inputs": parameters(types)} for n, types in errors]
+    return [function, *errors]
+
+
 class _Client:
     def __init__(self, service, api_key=None):
         self.service = service
@@ -41,6 +57,18 @@ class _Client:
     def send(self, key="k", **changes):
         headers = self.auth | ({"Idempotency-Key": key} if key else {})
         return self.request("POST", TRANSFER, headers, body(**changes))
+
+    def call(self, contract, entries, *args, key="k", **changes):
+        """Call the first function of an ABI."""
+        fields = {
+            "chainId": 84532,
+            "contractAddress": contract,
+            "abi": json.dumps(entries),
+            "functionName": entries[0]["name"],
+            "functionArgs": json.dumps(args),
+        }
+        headers = self.auth | {"Idempotency-Key": key}
+        return self.request("POST", CALL, headers, json.dumps(fields | changes).encode())
 
     def status(self, execution_id):
         return self.get(f"/api/execute/{execution_id}/status")

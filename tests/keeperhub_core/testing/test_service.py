@@ -274,3 +274,60 @@ def test_the_model_shares_no_code_with_the_client():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert "keeperhub" not in ast.unparse(node), path.name
                 assert getattr(node, "level", 0) <= 1, path.name
+
+
+def holdings(client, **query):
+    balances = client.get("/api/user/wallet/balances", **query).json["balances"]
+    return next(entry for entry in balances if entry["chainId"] == 84532)
+
+
+def test_a_safe_pays_but_the_dry_run_ignores_it(service, client):
+    safe = service.add_safe("base-sepolia")
+    [listed] = client.get("/api/user/safe").json["safes"]
+    assert (listed["safeAddress"], listed["isSigningActive"]) == (safe, True)
+    assert (client.simulate().status, client.send().json["status"]) == (200, "failed")
+    service.set_balance(84532, "USDC", 3, wallet=safe)
+    service.set_balance(84532, "USDC", 0)
+    assert (client.simulate().status, client.send().json["status"]) == (400, "completed")
+    assert holdings(client, safeId=listed["id"])["supportedTokens"][0]["balance"] == "2.000000"
+
+
+def test_a_failed_balance_read_looks_almost_like_zero(service, client):
+    service.add_token(84532, OTHER, balance=0)
+    service.fail_balance_reads(84532, "USDC")
+    assert [token["balance"] for token in holdings(client)["supportedTokens"]] == ["0", "0.000000"]
+    assert "error" not in holdings(client)
+    service.fail_balance_reads(84532, "native")
+    assert (holdings(client)["nativeBalance"], "error" in holdings(client)) == ("0", True)
+    service.clear_faults()
+    assert holdings(client)["supportedTokens"][0]["balance"] == "1000.000000"
+
+
+def test_keys_show_their_scopes_and_an_old_one_has_no_user(service, client):
+    reader, old = service.add_key(read_only=True), service.add_key(has_creator=False)
+    page = client.get("/api/keys", limit=2).json
+    assert [(key["keyPrefix"], key["scope"]) for key in page["items"]] == [
+        (service.api_key[:8], None),
+        (reader[:8], "mcp:read"),
+    ]
+    assert page["meta"] == {"total": 3, "page": 1, "pageSize": 2, "totalPages": 2}
+    assert Direct(service, old).get("/api/user").status == 400
+    assert Direct(service, old).send().json["status"] == "completed"
+
+
+def test_an_added_stablecoin_is_listed_and_limited(service, client):
+    service.add_token(84532, OTHER, symbol="DAI", stablecoin=True)
+    tokens = client.get("/api/supported-tokens").json["tokens"]
+    assert [t["isStablecoin"] for t in tokens if t["tokenAddress"] == OTHER] == [True]
+    assert "101.00 DAI exceeds" in client.simulate(tokenAddress=OTHER, amount="101").json["error"]
+
+
+def test_a_billing_refusal_leaves_a_row_and_the_total_can_be_wrong(service, client):
+    service.inject(Fault.BILLING_REFUSED)
+    assert list(client.send().json) == ["error"]
+    assert (client.latest()["status"], client.latest()["result"]) == ("failed", None)
+    service.inject(Fault.RUNS_MISCOUNTED)
+    assert [(len(page["runs"]), page["total"]) for page in (client.runs(), client.runs())] == [
+        (1, 2),
+        (1, 1),
+    ]
