@@ -65,12 +65,13 @@ class Service:
         sponsored: bool = False,
         traces: bool = True,
         ledger: Ledger | None = None,
+        _ledger: Ledger | None = None,  # The first release's name for ``ledger``.
     ) -> None:
         self._clock = Clock(now)
         self._memory = MemoryLedger(self._clock)
         self._world = World(
             clock=self._clock,
-            ledger=ledger or self._memory,
+            ledger=ledger or _ledger or self._memory,
             faults=FaultQueues(),
             send_time=_duration(send_time),
             poll_interval=_duration(poll_interval),
