@@ -11,6 +11,7 @@ from keeperhub_core import (
     Failed,
     InvalidTransfer,
     JournalError,
+    LookupFailed,
     Outcome,
     Reason,
     Succeeded,
@@ -82,6 +83,14 @@ class Answer(BaseModel):
     )
 
 
+class Report(BaseModel):
+    # The result of a tool that only looks something up. Every field of a subclass needs a default,
+    # which it has when the outcome is an error.
+    outcome: Literal["ok", "error"] = "ok"
+    reason: str | None = None
+    message: str
+
+
 def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
     # The outcome's own transaction goes first, so that it is kept when the list is shortened.
     receipts = sorted(outcome.receipts, key=lambda each: each.hash != outcome.transaction_hash)
@@ -140,6 +149,8 @@ def from_error(error: Exception) -> Answer:
                 reason="misconfigured",
                 message=truncate(str(error), MAX_TEXT),
             )
+        case LookupFailed():
+            reason, message = error.reason, truncate(str(error), MAX_TEXT)
         case JournalError():
             reason, message = Reason.JOURNAL_UNAVAILABLE.value, _NO_JOURNAL
         case _:

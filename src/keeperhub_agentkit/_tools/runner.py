@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, TypedDict, TypeVar
 
 import attrs
@@ -24,7 +25,7 @@ from keeperhub_core.parsing import check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
 from .._registry.tool import Tool
-from .answers import Answer, from_error
+from .answers import Answer, Report, from_error
 
 Arguments = TypeVar("Arguments", bound=BaseModel)
 
@@ -79,9 +80,7 @@ class ToolRunner:
                 f"give a client or its settings ({', '.join(settings)}), not both"
             )
         hub = client or KeeperHub(**settings)
-        return cls(
-            hub, limits, deadline or min(_DEFAULT_DEADLINE, (hub._policy or Policy()).deadline)
-        )
+        return cls(hub, limits, deadline or min(_DEFAULT_DEADLINE, hub.policy.deadline))
 
     def paying_tool(
         self,
@@ -134,13 +133,13 @@ class ToolRunner:
                     raise ConfigurationError("Tools on an AsyncKeeperHub work through acall only.")
                 return answer(request(arguments))
             except Exception as error:
-                return _answer_error(error, arguments)
+                return _answer_error(output_model, error, arguments)
 
         async def acall(arguments: Arguments) -> BaseModel:
             try:
                 return answer(await request(arguments))
             except Exception as error:
-                return _answer_error(error, arguments)
+                return _answer_error(output_model, error, arguments)
 
         return Tool(
             name=name,
@@ -149,7 +148,7 @@ class ToolRunner:
             output_model=output_model,
             function=call,
             async_function=acall if is_async else None,
-            on_invalid_arguments=from_error,
+            on_invalid_arguments=partial(_answer_error, output_model),
             read_only=True,
             idempotent=True,
         )
@@ -181,10 +180,14 @@ def _with_duplicate_window(limits: Limits | None, window: float | None) -> Limit
     return attrs.evolve(limits, duplicate_window=max(given, default=_DEFAULT_DUPLICATE_WINDOW))
 
 
-def _answer_error(error: Exception, arguments: BaseModel) -> Answer:
+def _answer_error(
+    output_model: type[BaseModel], error: Exception, arguments: BaseModel | None = None
+) -> BaseModel:
     if not isinstance(error, InvalidToolArguments | InvalidTransfer | TaskConflict):
         log.error("A KeeperHub tool could not do its work.", exc_info=error)
     answer = from_error(error)
+    if issubclass(output_model, Report):
+        return output_model(outcome="error", reason=answer.reason, message=answer.message)
     with contextlib.suppress(InvalidTransfer):
         answer.task_id = parse_task_id(getattr(arguments, "task_id", None))
     return answer
