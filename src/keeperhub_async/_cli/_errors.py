@@ -16,8 +16,8 @@ from keeperhub_core import (
     ResolutionRefused,
     TaskConflict,
 )
-from keeperhub_core._payouts import InvalidPayouts
 from keeperhub_core.formatting import counted, hide_secrets
+from keeperhub_core.payouts import InvalidPayouts, PayoutRefused
 
 from ._invocation import Invocation
 from ._outcomes import Exit, show_commands
@@ -89,7 +89,9 @@ def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
             for pattern, flag in _FLAGS.items():
                 message = re.sub(pattern, flag, message)
         kinds = (kind for cls, kind in _KINDS.items() if isinstance(error, cls))
-        return error.kind if isinstance(error, Refusal) else next(kinds, "error"), message
+        return (
+            error.kind if isinstance(error, Refusal | PayoutRefused) else next(kinds, "error")
+        ), message
     for line in "".join(traceback.format_exception(error)).splitlines():
         invocation.terminal.err.line(hide_secrets(line, urls=True))
     return "crashed", f"The command crashed ({type(error).__name__}), which is a bug."
@@ -105,7 +107,9 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
     if isinstance(error, InvalidPayouts):
         fields["problems"] = [attrs.asdict(problem) for problem in error.problems]
         count = counted(len(error.problems), "problem")
-        fields["message"] = message = f"Nothing was sent: the file has {count}."
+        fields["message"] = message = (
+            f"Nothing was sent: the file has {count}. Fix it, then run this again."
+        )
         for problem in error.problems:
             page.prose(str(problem), label="- ")
     elif isinstance(error, InvalidTransfer):
@@ -118,7 +122,7 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
         page.prose(advice)
         page.line(f"  {invocation.command(command, online=False)}", "strong")
 
-    more = error.more if isinstance(error, Refusal) else {}
+    more = error.more if isinstance(error, Refusal | PayoutRefused) else {}
     if invocation.way_back:
         page.prose("Money may have moved. This command continues the work, and cannot pay twice:")
         show_commands(invocation, page, [invocation.way_back])

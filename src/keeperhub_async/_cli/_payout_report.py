@@ -1,81 +1,153 @@
-"""What became of each row of a payout, as words and as JSON."""
+"""Reports a payout's run or dry run, in words and as JSON."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from keeperhub_core import Failed, Outcome, Succeeded, Unknown
-from keeperhub_core._payouts import PayoutRow
-from keeperhub_core._values.outcomes import _as_json
-from keeperhub_core.formatting import counted
+from keeperhub_async.payouts import Payout
+from keeperhub_core import Failed, Outcome, Simulation, Succeeded, Unknown
+from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core.payouts import DryRun, PayoutFile, PayoutRow, RowResult, describe_lines
 
 from ._invocation import Invocation
-from ._outcomes import TONES, amount_of, as_json, next_commands, show_commands
-from ._payout_run import PayoutRun
+from ._outcomes import TONES, Exit, next_commands, show_commands
+from ._terminal import Page
 
-_ORDER = ("paid", "paid earlier", "failed", "unknown", "not sent")
-
-
-def results_of(invocation: Invocation, run: PayoutRun, again: str) -> list[dict[str, Any]]:
-    results = []
-    for row in (planned.row for planned in run.plan.rows):
-        outcome = run.outcome_of(row)
-        fields = _not_sent(row) if outcome is None else as_json(invocation, outcome, again)
-        results.append({"line": row.line, "reference": row.reference, **fields})
-    return results
+_LABELS = ("paid", "paid earlier", "failed", "unknown", "not sent")
 
 
-def _not_sent(row: PayoutRow) -> dict[str, Any]:
-    return {
-        "outcome": "not_sent",
-        "task_id": row.transfer.task_id,
-        "transfer": _as_json(row.transfer),
-        "message": "The run stopped before it paid this row.",
+def report_run(
+    invocation: Invocation,
+    payout: Payout,
+    *,
+    code: Exit,
+    stopped: str | None,
+    again: str,
+    out: Path | None,
+) -> None:
+    """Report each row. ``stopped`` says why the run ended early, and ``again`` continues it."""
+    page, file, results = invocation.terminal.out, payout.plan.file, payout.results
+    failed = [(each.row, each.outcome) for each in results if isinstance(each.outcome, Failed)]
+    _show_failures(page, file, failed, "failed")
+    for result in results:
+        if isinstance(result.outcome, Unknown):
+            _show_unknown(invocation, file, result.row, result.outcome, again)
+    if stopped:
+        page.prose(stopped, "warning", label="Stopped. ", hang=False)
+    tally = Counter(_label(result.outcome) for result in results)
+    counts = ", ".join(f"{tally[label]:,} {label}" for label in _LABELS if tally[label])
+    page.prose(f"{counted(len(results), 'row')}: {counts}.", TONES[code.name.lower()])
+    if out:
+        page.line(f"The results are in {out}")
+    commands = [again] if stopped or _has_work_left(payout) else []
+    if commands:
+        page.prose("When you are ready, this command continues the run. It pays no row twice:")
+        show_commands(invocation, page, commands)
+    if invocation.terminal.json:
+        invocation.terminal.document(
+            {
+                "outcome": code.name.lower(),
+                "plan": payout.plan.to_dict(),
+                "outcomes": [_as_json(invocation, result, again) for result in results],
+                "stopped": stopped,
+                "next_commands": commands,
+            }
+        )
+
+
+def report_dry_run(invocation: Invocation, dry_run: DryRun, again: str) -> Exit:
+    """Report the simulations, and return the exit code."""
+    page, plan = invocation.terminal.out, dry_run.plan
+    failed = [(row, each) for row, each in dry_run.simulations if not each.passed]
+    _show_failures(page, plan.file, failed, "would fail")
+    in_doubt = len(plan.rows_in("unresolved", "edited", "blocked"))
+    tally = {
+        "would pass": len(dry_run.simulations) - len(failed),
+        "would fail": len(failed),
+        "not simulated": len(plan.rows_in("new")) - len(dry_run.simulations) + in_doubt,
+        "paid earlier": len(plan.rows_in("paid")),
     }
+    counts = ", ".join(f"{count:,} {label}" for label, count in tally.items() if count)
+    code = Exit.SUCCEEDED if dry_run.passed else Exit.UNKNOWN if in_doubt else Exit.FAILED
+    summary = f"Dry run of {counted(len(plan.rows), 'row')}: {counts}. Nothing was sent."
+    page.prose(summary, TONES[code.name.lower()])
+    if dry_run.obstacles:
+        kinds = " and ".join(dry_run.obstacles)
+        page.prose(f"The rows cannot all be paid together: see the warning above ({kinds}).")
+    if failed or dry_run.obstacles:
+        page.prose("Put that right, then try the dry run again.")
+    elif plan.totals:
+        page.prose("This command pays:")
+        show_commands(invocation, page, [again])
+    document = {"outcome": code.name.lower(), "plan": plan.to_dict(), "dry_run": dry_run.to_dict()}
+    invocation.terminal.document(document)
+    return code
 
 
-def _word(outcome: Outcome | None) -> str:
+def _as_json(invocation: Invocation, result: RowResult, again: str) -> dict[str, Any]:
+    fields = result.to_dict()
+    if isinstance(result.outcome, Unknown):
+        fields["next_commands"] = next_commands(invocation, result.outcome, again)
+    return fields
+
+
+def _has_work_left(payout: Payout) -> bool:
+    """Tell whether running the same file again could pay or settle more rows."""
+    return any(
+        planned.state in ("new", "unresolved") and not isinstance(result.outcome, Succeeded)
+        for planned, result in zip(payout.plan.rows, payout.results, strict=True)
+    )
+
+
+def _label(outcome: Outcome | None) -> str:
     if isinstance(outcome, Succeeded):
         return "paid earlier" if outcome.paid_earlier else "paid"
     return "not sent" if outcome is None else outcome.outcome
 
 
-def show_run(
-    invocation: Invocation, run: PayoutRun, again: str, stopped: str | None, out: Path | None
-) -> None:
-    page, tally = invocation.terminal.out, Counter[str]()
-    for row in (planned.row for planned in run.plan.rows):
-        outcome = run.outcome_of(row)
-        tally[_word(outcome)] += 1
-        if isinstance(outcome, Failed | Unknown):
-            _show_trouble(invocation, row, outcome, again)
-    if stopped:
-        page.prose(stopped, "warning", label="Stopped. ", hang=False)
-    counts = ", ".join(f"{tally[word]:,} {word}" for word in _ORDER if tally[word])
-    worst = "unknown" if tally["unknown"] or stopped else "failed" if tally["failed"] else None
-    page.prose(f"{counted(tally.total(), 'row')}: {counts}.", TONES[worst or "succeeded"])
-    if out:
-        page.line(f"The results are in {out}")
-    if stopped or run.has_work_left:
-        page.prose("When you are ready, this goes on from here, and pays no row twice:")
-        show_commands(invocation, page, [again])
+def _payment(file: PayoutFile, row: PayoutRow) -> str:
+    transfer = row.transfer
+    return f"{format_amount(transfer.amount)} {file.asset_name(transfer)} to {transfer.recipient}"
 
 
-def _show_trouble(
-    invocation: Invocation, row: PayoutRow, outcome: Failed | Unknown, again: str
+def _show_failures(
+    page: Page,
+    file: PayoutFile,
+    failures: Iterable[tuple[PayoutRow, Failed | Simulation]],
+    verb: str,
 ) -> None:
-    page, word = invocation.terminal.out, outcome.outcome
-    what = f"{amount_of(row.transfer)} to {row.transfer.recipient}"
-    page.prose(what, TONES[word], label=f"Line {row.line} {word}: ")
-    page.prose(outcome.message, label="  ")
-    if outcome.detail:
-        page.prose(outcome.detail, label="  Detail: ")
-    if outcome.explorer_link:
-        page.line(f"  {outcome.explorer_link}")
-    if isinstance(outcome, Unknown):
-        commands = next_commands(invocation, outcome, again)
-        if len(commands) > 1:
-            page.prose("Look at the wallet's history, then run one of these:", label="  ")
-        if commands != [again]:
-            show_commands(invocation, page, commands)
+    """Print one message for all the rows that failed for the same reason."""
+    by_reason = defaultdict(list)
+    for row, failure in failures:
+        by_reason[failure.reason].append((row, failure))
+    for group in by_reason.values():
+        row, first = group[0]
+        lines = describe_lines([row.line for row, _ in group]).capitalize()
+        if len(group) > 1:
+            page.prose(f"{lines} {verb} for the same reason.", "bad")
+        page.prose(_payment(file, row), "bad", label=f"Line {row.line} {verb}: ")
+        _show_cause(page, first)
+        page.line()
+
+
+def _show_unknown(
+    invocation: Invocation, file: PayoutFile, row: PayoutRow, outcome: Unknown, again: str
+) -> None:
+    page = invocation.terminal.out
+    page.prose(_payment(file, row), "warning", label=f"Line {row.line} unknown: ")
+    _show_cause(page, outcome)
+    commands = next_commands(invocation, outcome, again)
+    if len(commands) > 1:
+        page.prose("Look at the wallet's history, then run one of these:", label="  ")
+    if commands != [again]:
+        show_commands(invocation, page, commands)
     page.line()
+
+
+def _show_cause(page: Page, result: Failed | Unknown | Simulation) -> None:
+    page.prose(result.message, label="  ")
+    if result.detail:
+        page.prose(result.detail, label="  Detail: ")
+    if not isinstance(result, Simulation) and result.explorer_link:
+        page.line(f"  {result.explorer_link}")

@@ -1,147 +1,103 @@
-"""A payout's plan, with what KeeperHub says of the wallet, as words and as JSON."""
+"""Prints a payout's plan."""
 
+from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any, get_args
 
-import attrs
-
-from keeperhub_core._payouts import PayoutRow
-from keeperhub_core._payouts._plan import Caution, Plan, RowState, make_plan
-from keeperhub_core._values.outcomes import _as_json
-from keeperhub_core._wire.account import Balance, DailyCap
-from keeperhub_core._wire.request_errors import RequestError
 from keeperhub_core.formatting import counted, format_amount
 from keeperhub_core.parsing import NATIVE
+from keeperhub_core.payouts import PayoutFile, PayoutRow, Plan
 
-from .._client.journal_client import JournalClient
-from ._account import Account
 from ._balances import cap_in_words
-from ._outcomes import amount_of
-from ._terminal import Page
+from ._terminal import Page, printable
 
-_SHOWN = 10
-_PER_MINUTE = 20  # Sixty requests, at three to a payment.
-_WORDS: dict[RowState, str] = {
-    "new": "new",
-    "paid": "already paid",
-    "unresolved": "unresolved",
-    "edited": "edited",
-}
+_MAX_SHOWN = 10
+_WIDTH = 79
 
 
-@attrs.frozen
-class Proposal:
-    batch: str
-    plan: Plan
-    wallet: str | None
-    cap: DailyCap | None
-
-    def to_dict(self) -> dict[str, Any]:
-        rows = [
-            {
-                "line": each.row.line,
-                "reference": each.row.reference,
-                "state": each.state,
-                "transfer": _as_json(each.row.transfer),
-            }
-            for each in self.plan.rows
-        ]
-        totals = [
-            {
-                "token": each.token,
-                "asset": each.asset,
-                "new": format_amount(each.new),
-                "unresolved": format_amount(each.unresolved),
-                "balance": None if each.balance is None else format_amount(each.balance),
-            }
-            for each in self.plan.totals
-        ]
-        return {
-            "batch": self.batch,
-            "wallet": self.wallet,
-            "rows": rows,
-            "totals": totals,
-            "daily_cap": self.cap and self.cap.to_dict(),
-            "warnings": [attrs.asdict(warning) for warning in self.plan.warnings],
-        }
-
-    def show(self, page: Page) -> None:
-        plan, chain = self.plan, self.plan.rows[0].row.transfer.chain
-        counts = ((len(plan.having(state)), _WORDS[state]) for state in get_args(RowState))
-        summary = ", ".join(f"{count:,} {word}" for count, word in counts if count)
-        heading = f"Batch {self.batch} on {chain.name} has {counted(len(plan.rows), 'row')}"
-        page.prose(f"{heading}: {summary}.", "strong")
-        _show_rows(page, "To settle first, and never paid twice", plan.having("unresolved"))
-        _show_rows(page, "To pay", plan.having("new"))
-        if plan.totals:
-            page.line()
-            page.line(f"Totals, from the wallet {self.wallet}" if self.wallet else "Totals")
-        for each in plan.totals:
-            doubtful = (
-                f", and up to {format_amount(each.unresolved)} unresolved"
-                if each.unresolved
-                else ""
-            )
-            held = "is not known" if each.balance is None else f"is {format_amount(each.balance)}"
-            text = f"{format_amount(each.new)} {each.asset}{doubtful}. The balance {held}."
-            cap = f" Cap: {cap_in_words(self.cap)}" if each.token == NATIVE and self.cap else ""
-            page.prose(text + cap, label="  ")
-        if (due := len(plan.having("new"))) > _PER_MINUTE:
-            page.line()
-            minutes = counted((due - 1) // _PER_MINUTE, "minute")
-            page.prose(f"At KeeperHub's usual rate limit, this takes {minutes} or more.")
-        for warning in plan.warnings:
-            page.line()
-            page.prose(warning.message, "warning", label="Warning: ", hang=False)
-            for detail in warning.details[:_SHOWN]:
-                page.prose(detail, label="  - ")
-            _show_rest(page, len(warning.details))
-
-
-def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow]) -> None:
-    if rows:
+def show_plan(page: Page, plan: Plan) -> None:
+    counts = Counter(planned.state.replace("paid", "already paid") for planned in plan.rows)
+    summary = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    heading = f"Batch {plan.file.batch} on {plan.file.chain.name}"
+    page.prose(f"{heading} has {counted(len(plan.rows), 'row')}: {summary}.", "strong")
+    _show_columns(page, plan.file)
+    # An address is too wide for the table of rows, so a token with no symbol gets a number.
+    unnamed = [total.token for total in plan.totals if total.asset == total.token]
+    names = {total.token: total.asset for total in plan.totals}
+    names |= {token: f"of token {number}" for number, token in enumerate(unnamed, 1)}
+    _show_rows(page, "To settle first (may be paid already)", plan.rows_in("unresolved"), names)
+    _show_rows(page, "To pay", plan.rows_in("new"), names)
+    if plan.totals:
+        _show_totals(page, plan, names)
+    for warning in plan.warnings:
         page.line()
-        page.line(title)
-        page.table(
-            (
-                f"line {row.line}",
-                row.transfer.recipient,
-                amount_of(row.transfer),
-                row.reference or "",
-            )
-            for row in rows[:_SHOWN]
-        )
-        _show_rest(page, len(rows))
+        page.prose(warning.message, "warning", label=f"Warning ({warning.kind}): ", hang=False)
+        for detail in warning.details[:_MAX_SHOWN]:
+            page.prose(detail, label="  - ")
+        _show_remainder(page, len(warning.details))
+    page.line()
 
 
-def _show_rest(page: Page, count: int) -> None:
-    if count > _SHOWN:
-        page.line(f"  and {count - _SHOWN:,} more")
+def _show_columns(page: Page, file: PayoutFile) -> None:
+    page.line()
+    page.line("Columns")
+    for field, column in file.columns.items():
+        page.prose(column, label=f"  {field + ':':<12}")
+    if file.other_columns:
+        page.prose(", ".join(file.other_columns), label=f"  {'ignored:':<12}")
 
 
-def propose(
-    batch: str, rows: Sequence[PayoutRow], journal_client: JournalClient, account: Account
-) -> Proposal:
-    prefix = f"{batch}:"
-    tasks = list(
-        takewhile(lambda t: t.task_id.startswith(prefix), journal_client.tasks(after=prefix))
+def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow], names: dict[str, str]) -> None:
+    if not rows:
+        return
+    page.line()
+    page.line(title)
+    shown = rows[:_MAX_SHOWN]
+    amounts = [f"{format_amount(r.transfer.amount)} {names[r.transfer.token]}" for r in shown]
+    used = len(f"  line {shown[-1].line}  {shown[0].transfer.recipient}  {max(amounts, key=len)}  ")
+    page.table(
+        (f"line {row.line}", row.transfer.recipient, amount, _cut(row.reference, _WIDTH - used))
+        for row, amount in zip(shown, amounts, strict=True)
     )
-    plan = make_plan(rows, tasks, (), None)
-    if not plan.totals:
-        return Proposal(batch, plan, None, None)
+    _show_remainder(page, len(rows))
 
-    wallet = account.wallet()
-    balances: tuple[Balance, ...] | RequestError
-    cap: DailyCap | RequestError
-    if isinstance(wallet, RequestError):
-        balances = cap = wallet
-    else:
-        balances, cap = account.balances(), account.daily_cap()
-    known_cap = None if isinstance(cap, RequestError) else cap
-    plan = make_plan(rows, tasks, () if isinstance(balances, RequestError) else balances, known_cap)
-    # These figures only inform: each row's own simulation and send decide.
-    if setback := next((each for each in (balances, cap) if isinstance(each, RequestError)), None):
-        message = f"The balance or the daily cap could not be checked. {setback.problem.message}"
-        plan = attrs.evolve(plan, warnings=(*plan.warnings, Caution("unchecked", message)))
-    return Proposal(batch, plan, wallet if isinstance(wallet, str) else None, known_cap)
+
+def _cut(reference: str | None, width: int) -> str:
+    """Shorten a reference to fit. Its end is kept, since that is usually what differs."""
+    text = printable(reference or "")
+    if len(text) <= width:
+        return text
+    return f"...{text[3 - width :]}" if width > 5 else ""
+
+
+def _show_totals(page: Page, plan: Plan, names: dict[str, str]) -> None:
+    page.line()
+    page.line(f"Totals, from the wallet {plan.wallet}" if plan.wallet else "Totals")
+    for total in plan.totals:
+        name = names[total.token]
+        text = f"{format_amount(total.new)} {name}"
+        if total.unresolved:
+            text += f", and up to {format_amount(total.unresolved)} unresolved"
+        balance = "not known" if total.balance is None else format_amount(total.balance)
+        page.prose(f"{text}. The balance is {balance}.", label="  ")
+        if total.token != NATIVE:
+            page.prose(f"Contract: {total.token}", label="    ")
+        elif plan.daily_cap:
+            page.prose(f"Daily cap: {cap_in_words(plan.daily_cap)}", label="    ")
+        if total.rounded_off:
+            cut = format_amount(total.rounded_off)
+            page.prose(f"Rounding down cut {cut} {name} in all.", label="    ")
+    page.line()
+    page.prose(f"At KeeperHub's usual speed, this takes about {_duration(plan.estimated_seconds)}.")
+
+
+def _duration(seconds: int) -> str:
+    if seconds < 90:
+        return counted(seconds, "second")
+    if seconds < 90 * 60:
+        return counted(round(seconds / 60), "minute")
+    return counted(round(seconds / 3600), "hour")
+
+
+def _show_remainder(page: Page, count: int) -> None:
+    if count > _MAX_SHOWN:
+        page.line(f"  and {count - _MAX_SHOWN:,} more")

@@ -1,22 +1,10 @@
-"""Payout files: bytes in, transfers or every problem out.
+"""Reading payout files and planning their payment. The public names are in ``payouts``.
 
-Two rules shape the package. Whatever could change an amount or an asset is refused, never guessed.
-And however a file is sorted, saved or typed again, each row keeps its task id or is refused.
+A file is read in this order: ``text`` decodes it, ``layout`` finds its header and rows,
+``headers`` and ``columns`` decide what each column holds, and ``reader`` turns each row into a
+transfer, with ``numbers``, ``assets`` and ``task_ids``. ``other_columns`` checks that the rest of
+the file does not contradict that reading. Then ``planner`` compares the rows with the journal.
+
+Two rules apply throughout. Anything that could change an amount or an asset is refused and never
+guessed. And however a file is sorted, saved or retyped, each row keeps its task id or is refused.
 """
-
-from ._problems import InvalidPayouts, Problem
-from ._read import PayoutFile, PayoutRow, read_payouts
-from ._task_ids import Scheme, task_prefix
-from ._text import MAX_BYTES, MAX_ROWS
-
-__all__ = [
-    "MAX_BYTES",
-    "MAX_ROWS",
-    "InvalidPayouts",
-    "PayoutFile",
-    "PayoutRow",
-    "Problem",
-    "Scheme",
-    "read_payouts",
-    "task_prefix",
-]

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from keeperhub_async import KeeperHub
-from keeperhub_async._cli import _results
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
-from keeperhub_core._payouts import MAX_BYTES
+from keeperhub_core.formatting import spreadsheet_cell
+from keeperhub_core.payouts import MAX_BYTES
 from tests.keeperhub_async.cli.running import leave_unanswered
 from tests.support import sends
 
@@ -173,7 +173,7 @@ def test_the_plan_warns_of_the_balance_and_needs_no_answer_about_it(cli, sandbox
     assert list(warnings(cli(PLAN, "--json"))) == ["insufficient_balance"]
     sandbox.set_balance("base-sepolia", "USDC", "55.5")
     assert warnings(cli(PLAN, "--json")) == {}
-    sandbox.inject(Fault.SERVER_ERROR, on="other")
+    sandbox.inject(Fault.SERVER_ERROR, on="other", times=None)
     result = cli(PAYOUT, "--json")
     assert (result.code, list(warnings(result))) == (0, ["unchecked"])
 
@@ -258,6 +258,5 @@ def test_results_are_never_a_payout_file(cli, sandbox):
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\uff1d1"])
-def test_a_formula_stays_text(sandbox, text):
-    _results.write_results(_results.open_results(Path("out.csv")), [{"transfer": {"asset": text}}])
-    assert results()[0]["asset"] == f"'{text}"
+def test_a_formula_stays_text(text):
+    assert spreadsheet_cell(text) == f"'{text}"

@@ -39,7 +39,8 @@ def test_a_stopped_payout_resumes(cli, sandbox, stop):
         result = ended(process)
     reported = sorted(row["outcome"] for row in results())
     if stop == signal.SIGKILL:
-        assert reported == []
+        # The rows that were in progress are unknown, since the run could not check them.
+        assert reported == ["not_sent"] * 4 + ["succeeded"] * 2 + ["unknown"] * 4
     else:
         assert (result.code, reported) == (3, ["not_sent"] * 7 + ["succeeded"] * 2 + ["unknown"])
     assert len(sandbox.payments) == 3

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keeperhub_core._payouts import MAX_BYTES, MAX_ROWS, InvalidPayouts, read_payouts
-from keeperhub_core._values.chains import parse_chain
-from keeperhub_core._values.errors import ConfigurationError, InvalidTransfer, KeeperHubError
+from keeperhub_core import ConfigurationError, InvalidTransfer, KeeperHubError
+from keeperhub_core.parsing import parse_chain
+from keeperhub_core.payouts import MAX_BYTES, MAX_ROWS, InvalidPayouts, read_payouts
 from tests.paths import SHARED
 
 CHAIN = parse_chain("base-sepolia")

@@ -1,4 +1,4 @@
-"""From bytes to numbered records of trimmed cells, within the size limits."""
+"""Decodes a file and splits it into records of trimmed cells, within the size limits."""
 
 import csv
 import re
@@ -8,22 +8,24 @@ from itertools import islice
 
 import attrs
 
-from ._problems import InvalidPayouts, Problem
+from .problems import InvalidPayouts, Problem
 
 MAX_BYTES = 16 * 2**20
 MAX_ROWS = 50_000
 MAX_HEADING = 100
-"""How many filled lines may hold the titles and the header."""
+"""The header must be within this many non-empty lines of the top."""
 _MAX_LINES = 1_100_000  # A spreadsheet may save all 2**20 of its rows, empty ones too.
 
 INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
-_EDGES = " \t\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000" + INVISIBLE
+_PADDING = " \t\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000" + INVISIBLE
 FILLED_LINE = re.compile(r'[^\s,;|"].*')
 _SPLIT = "split it into several files, and pay each under the same batch name"
 
 
 @attrs.frozen
 class Record:
+    """One row of cells, with the number of the line that it starts on."""
+
     line: int
     cells: list[str]
 
@@ -49,7 +51,7 @@ def decode(data: bytes) -> str:
     if "\0" in text:
         raise _not_text(None)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # Counted before any parsing, so that a huge file is refused at once.
+    # Lines are counted before any parsing, so that a huge file is refused quickly.
     excess = islice(FILLED_LINE.finditer(text), MAX_ROWS + MAX_HEADING, None)
     if text.count("\n") > _MAX_LINES or any(excess):
         raise too_many_rows()
@@ -71,8 +73,8 @@ def _not_text(line: int | None) -> InvalidPayouts:
 
 
 def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Record]:
-    """The records that hold anything. Those that cannot be read go to ``problems``."""
-    # Without strict, "12"5 is 125, and an open quote swallows the rest of the file.
+    """Yield the non-empty records. A record that is not valid CSV is added to ``problems``."""
+    # Without strict, "12"5 would read as 125, and an unclosed quote would hide all later rows.
     reader = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     broken = 0
     while broken <= MAX_ROWS:
@@ -97,8 +99,8 @@ def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Reco
 
 
 def trim(cell: str) -> str:
-    """A cell without its padding, or the marks that make a spreadsheet keep it as text."""
-    cell = cell.strip().strip(_EDGES)
+    """Remove a cell's padding, and the marks that make a spreadsheet treat it as text."""
+    cell = cell.strip().strip(_PADDING)
     if cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2:
         cell = cell[2:-1]
-    return cell.lstrip("'" + _EDGES).rstrip(_EDGES)
+    return cell.lstrip("'" + _PADDING).rstrip(_PADDING)

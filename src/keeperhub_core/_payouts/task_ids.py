@@ -1,7 +1,8 @@
-"""A row's task id.
+"""Builds a row's task id from the batch name, the chain and the row's reference.
 
-A new id for an old row is a second payment. So whatever a spreadsheet or a typist may do to a
-reference is either folded away or refused, both before the change and after it.
+If a paid row gets a new task id, it is paid again. So each change that a spreadsheet or a typist
+may make to a reference is either normalised away, or the reference is refused both before the
+change and after it.
 """
 
 import re
@@ -11,18 +12,18 @@ from typing import Literal
 from .._values.chains import Chain
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
-from ._problems import Refused
-from ._text import INVISIBLE
-from ._words import MONTHS, vocabulary
+from .problems import CellError
+from .text import INVISIBLE
+from .words import MONTHS, word_set
 
-Scheme = Literal["reference", "recipient"]
+TaskIdScheme = Literal["reference", "recipient"]
 
 MAX_REFERENCE = 160  # With the longest batch name and chain id, the task id still fits.
 _EXACT_DIGITS = 15  # A spreadsheet turns later digits into zeros.
 
-# No colon, so that an id splits one way only; no capitals, so that a name has one spelling.
+# A batch name has no colon, which separates the parts of an id, and only one letter case.
 _BATCH = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_TASK_ID = re.compile(r"[a-z0-9._-]+:[0-9]+:(ref|to):")
+_TASK_ID = re.compile(r"([a-z0-9._-]+):[0-9]+:(?:ref|to):")
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys(INVISIBLE, "")
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
@@ -30,49 +31,57 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u201c\u201d", '"')
 )
 _NUMBER_OR_DATE = re.compile(r"[a-z0-9 .,:/+%$()'-]+")
-_NUMBER_OR_DATE_WORDS = MONTHS | vocabulary("am pm mon tue wed thu fri sat sun")
+_NUMBER_OR_DATE_WORDS = MONTHS | word_set("am pm mon tue wed thu fri sat sun")
 _EXPONENT_OR_TIME = re.compile(r"(?<=[0-9.])e(?=[+-]?[0-9]+$)|(?<=[0-9])(t(?=[0-9]+:)|z$)")
 _COMPUTED = re.compile(r"[=+@'-].*|#+|#n/?[av]|#.*!|err:[0-9]+|true|false")
-# The plain cure, given alone, would pay again the rows whose references were only damaged.
+# Advising only a new reference would pay a row again if saving had damaged its old one.
 _RENAME = "if this batch has been run, restore the reference that it ran with; if not, "
 
 
-def task_prefix(batch: str, chain: Chain, scheme: Scheme) -> str:
-    """What every task id of this batch begins with, and no other batch's, chain's or scheme's."""
+def check_batch_name(batch: str) -> None:
     if not _BATCH.fullmatch(batch):
         raise ConfigurationError(
-            f"batch: {quote_value(batch)} cannot name a batch; use up to 64 lower-case "
-            "letters, digits, "
-            "'.', '_' and '-', beginning with a letter or a digit, such as 'payroll-2025-12'"
+            f"batch: {quote_value(batch)} cannot name a batch; use up to 64 lower-case letters, "
+            "digits, '.', '_' and '-', beginning with a letter or a digit, as in 'payroll-2025-12'"
         )
+
+
+def task_prefix(batch: str, chain: Chain, scheme: TaskIdScheme) -> str:
+    """Return the prefix that is unique to the task ids of this batch, chain and scheme."""
     return f"{batch}:{chain.id}:{'ref' if scheme == 'reference' else 'to'}:"
 
 
-def fold_reference(cell: str) -> str:
-    """The one spelling of a reference."""
+def batch_of(task_id: str) -> str | None:
+    """Return the name of the payout batch that a task id belongs to, or None for any other id."""
+    match = _TASK_ID.match(task_id)
+    return match[1] if match else None
+
+
+def normalize_reference(cell: str) -> str:
+    """Return the form of a reference that goes into the task id, or raise ``CellError``."""
     too_long = len(cell) > 4 * MAX_REFERENCE
     text = cell if too_long else unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
     text = " ".join(text.split())
     if not text:
-        raise Refused("the row has no reference", _RENAME + "give every row its own")
+        raise CellError("the row has no reference", _RENAME + "give every row its own")
     if too_long or len(text) > MAX_REFERENCE:
-        raise Refused(f"the reference is over {MAX_REFERENCE} characters", "shorten it")
-    # Opened or saved in another encoding, any other character comes back garbled or as "?".
+        raise CellError(f"the reference is over {MAX_REFERENCE} characters", "shorten it")
+    # Saving a file in another encoding garbles non-ASCII characters or turns them into "?".
     if not (text.isascii() and text.isprintable()) or "?" in text:
-        raise Refused(
+        raise CellError(
             "the reference has a character that may not survive saving in another encoding",
             _RENAME + "use unaccented letters, digits and punctuation other than '?'",
         )
     text = text.lower()
     if _TASK_ID.match(text):
-        raise Refused(
+        raise CellError(
             "this is a whole task id, as in a results file, and as a reference it would pay again",
             "run the original payout file",
         )
     if text.isdigit() and len(number := str(int(text))) <= _EXACT_DIGITS:
         return number
     if _COMPUTED.fullmatch(text) or _is_number_or_date(text):
-        raise Refused(
+        raise CellError(
             "a spreadsheet takes this reference for a number, a date or a formula, and rewrites it",
             _RENAME + "put a word in front, as in 'inv-2025-12'",
         )

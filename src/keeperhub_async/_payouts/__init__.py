@@ -1,0 +1,1 @@
+"""Running payouts. The public names are in ``keeperhub_async.payouts``."""

@@ -1,0 +1,146 @@
+"""A payout on the blocking client."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Self
+
+from keeperhub_core import Chain, Outcome, Reason, Simulation
+from keeperhub_core.parsing import parse_chain
+from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
+
+from .._client.sync_client import KeeperHub
+from .pins import TokenLookup
+from .planning import plan_payout
+from .run import LOCK_POLL_SECONDS, Run
+
+ENDS_A_DRY_RUN = (
+    *(Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.NO_WALLET, Reason.PLAN_LIMIT),
+    *(Reason.WRONG_ENDPOINT, Reason.UNSUPPORTED_CHAIN, Reason.UNREACHABLE, Reason.UNAVAILABLE),
+)
+"""The refusals that concern the account or the service, which every later row would meet too."""
+
+
+def do_nothing(*_: object) -> None:
+    pass
+
+
+class Payout:
+    """A payout file that has been read and planned. Get one from ``prepare``.
+
+    Attributes:
+        plan: What ``run`` would do, with the warnings to consider first.
+    """
+
+    def __init__(self, hub: KeeperHub, plan: Plan) -> None:
+        self._hub = hub
+        self.plan = plan
+        self._run: Run | None = None
+
+    @property
+    def results(self) -> tuple[RowResult, ...]:
+        """Each row's result in the latest run, in the file's order, even if ``run`` raised."""
+        return self._run.results if self._run else ()
+
+    @classmethod
+    def prepare(
+        cls,
+        hub: KeeperHub,
+        data: bytes,
+        *,
+        batch: str,
+        chain: Chain | str | int,
+        token: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        ignore_columns: Collection[str] = (),
+        round_down: bool = False,
+    ) -> Self:
+        """Read a payout file, and compare it with the journal and the account. Nothing is sent.
+
+        Args:
+            hub: The client to pay with. Its limits apply to every row.
+            data: The file's contents.
+            batch: The payout's name. A row is paid once under one name.
+            chain: The chain to pay on.
+            token: A symbol, an address or ``native``, if the file does not name its tokens.
+            columns: The column to read for a field, as in ``{"amount": "Fee earned"}``.
+            ignore_columns: Columns that are neither read nor checked.
+            round_down: Cut the decimals that a token does not have, and do not refuse them.
+
+        Raises:
+            InvalidPayouts: The file has mistakes.
+            PayoutRefused: Paying the file could pay someone twice, or it is in base units.
+            ConfigurationError: ``batch`` or ``columns`` is not valid.
+            InvalidTransfer: ``chain`` or ``token`` is not known.
+            LookupFailed: The file names a token by symbol, and KeeperHub's list cannot be read.
+            JournalError: The journal cannot be read.
+        """
+        tokens = TokenLookup(hub, batch, parse_chain(chain))
+        file = read_payouts(
+            data,
+            batch=batch,
+            chain=chain,
+            token=token,
+            columns=columns,
+            ignore_columns=ignore_columns,
+            round_down=round_down,
+            find_tokens=tokens.find,
+        )
+        return cls(hub, plan_payout(hub, file, tokens))
+
+    def dry_run(self, *, on_simulation: Callable[[Simulation], object] = do_nothing) -> DryRun:
+        """Simulate each new row. Nothing is sent.
+
+        Args:
+            on_simulation: Called with each row's simulation as it finishes.
+        """
+        simulations: list[tuple[PayoutRow, Simulation]] = []
+        for row in self.plan.rows_in("new"):
+            simulations.append((row, simulation := self._hub.simulate(row.transfer)))
+            on_simulation(simulation)
+            if simulation.reason in ENDS_A_DRY_RUN:
+                break
+        return DryRun(self.plan, tuple(simulations))
+
+    def run(
+        self,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        on_outcome: Callable[[Outcome], object] = do_nothing,
+        on_wait: Callable[[], object] = do_nothing,
+    ) -> tuple[RowResult, ...]:
+        """Settle the unresolved rows, pay the new ones, and return ``results``.
+
+        Running a payout again, or two at once, pays no row twice.
+
+        Args:
+            out: A CSV file in which to keep the results up to date.
+            on_outcome: Called with the outcome of each of those rows as it finishes.
+            on_wait: Called once if the run must first wait for another that has the same ``out``.
+
+        Raises:
+            BatchStopped: A refusal, such as a bad key or the daily cap, left rows unsent.
+            TaskConflict: Another wallet began this batch. Nothing was sent.
+            PayoutRefused: Another run has changed the batch since ``prepare``. Nothing was sent.
+            ConfigurationError: ``out`` cannot be used. Nothing was sent.
+            ResultsNotWritten: Writing ``out`` failed, and the run stopped.
+            JournalError: The journal failed.
+        """
+        run = self._run = Run(self._hub, self.plan, out)
+        try:
+            if not run.try_lock():
+                on_wait()
+                while not run.try_lock():
+                    time.sleep(LOCK_POLL_SECONDS)
+            run.start()
+            for transfers in run.groups():
+                outcomes = self._hub.transfer_many(transfers)
+                with run.deferring_daily_cap(), contextlib.closing(outcomes):
+                    for outcome in outcomes:
+                        run.record(outcome)
+                        on_outcome(outcome)
+        finally:
+            run.finish(sys.exception())
+        return self.results

@@ -1,0 +1,190 @@
+"""The bookkeeping of one run of a payout, which the sync and the async payout share."""
+
+import contextlib
+import os
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from keeperhub_core import (
+    BatchStopped,
+    JournalError,
+    NextStep,
+    Outcome,
+    Reason,
+    Succeeded,
+    Transfer,
+    Unknown,
+)
+from keeperhub_core.parsing import NATIVE
+from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, make_plan
+
+from .._client.sync_client import KeeperHub
+from .pins import pin_batch
+from .planning import read_history
+from .results_file import ResultsFile, check_results_path
+
+LOCK_POLL_SECONDS = 0.1
+# A row is marked in the results file before it is sent. A large payout marks its rows in groups,
+# so that it waits for the whole file to be written no more than this many times.
+_MAX_WRITES_BEFORE_SENDS = 200
+
+
+class Run:
+    """Knows each row's outcome at every moment, however the run ends.
+
+    Call ``try_lock`` until it succeeds, then ``start``, then pay each of ``groups`` and ``record``
+    the outcomes. Always call ``finish``. Only ``record`` and ``groups`` itself never block.
+    """
+
+    def __init__(self, hub: KeeperHub, plan: Plan, out: str | os.PathLike[str] | None) -> None:
+        if out is not None:
+            check_results_path(out, journal=hub.journal.path)
+        self._hub = hub
+        self._plan = plan
+        self._file = None if out is None else ResultsFile(out, plan.file.other_columns)
+        self._rows = {row.transfer.task_id: row for row in plan.file.rows}
+        self._outcomes = {each.row.transfer.task_id: _stored_outcome(each) for each in plan.rows}
+        self._in_progress: dict[str, PayoutRow] = {}
+        self._daily_cap_stop: BatchStopped | None = None
+        # A cancelled async run may call ``finish`` while a worker thread is still in ``start``.
+        self._start_and_finish = threading.Lock()
+
+    @property
+    def results(self) -> tuple[RowResult, ...]:
+        return tuple(RowResult(row, self._outcomes[key]) for key, row in self._rows.items())
+
+    def try_lock(self) -> bool:
+        """Return False while another run is writing the same results file."""
+        return self._file is None or self._file.try_lock()
+
+    def start(self) -> None:
+        """Check the journal again, since it may have changed, and write the first results."""
+        with self._start_and_finish:
+            file = self._plan.file
+            current = make_plan(file, read_history(self._hub.journal, file))
+            for planned, now in zip(self._plan.rows, current.rows, strict=True):
+                if not planned.conflict:
+                    self._outcomes[now.row.transfer.task_id] = _stored_outcome(now)
+            unconfirmed = self._confirm_wallet(current)
+            if self._plan.totals:
+                pin_batch(self._hub.journal, file)
+            if self._file:
+                self._file.open(self.results)
+            if unconfirmed is not None:
+                raise BatchStopped(unconfirmed)
+
+    def _confirm_wallet(self, plan: Plan) -> Unknown | None:
+        """Check that the API key's wallet paid the paid rows. Another raises ``TaskConflict``."""
+        for row in plan.rows_in("paid"):
+            self.record(outcome := self._hub.status(task_id=row.transfer.task_id))
+            if isinstance(outcome, Unknown):
+                return outcome
+        return None
+
+    def groups(self) -> Iterator[Iterator[Transfer]]:
+        """Yield the transfers to make. Each group must finish before the next one starts."""
+        # An open send can be repeated safely for a limited time, so it goes before the new rows.
+        unresolved = deque(self._plan.rows_in("unresolved"))
+        while unresolved:
+            yield self._feed(unresolved)
+        new = deque(self._plan.rows_in("new"))
+        while new:
+            if self._daily_cap_stop:
+                new = deque(row for row in new if row.transfer.token != NATIVE)
+            yield self._feed(new)
+        if self._daily_cap_stop:
+            raise self._daily_cap_stop
+
+    @contextlib.contextmanager
+    def deferring_daily_cap(self) -> Iterator[None]:
+        """Let the daily cap stop only the rows in native coin, since it does not cover tokens."""
+        try:
+            yield
+        except BatchStopped as stop:
+            transfer = stop.outcome.transfer
+            if stop.outcome.reason != Reason.DAILY_CAP or not transfer or transfer.token != NATIVE:
+                raise
+            self._daily_cap_stop = stop
+
+    def _feed(self, queue: deque[PayoutRow]) -> Iterator[Transfer]:
+        while queue:
+            if queue[0].transfer.task_id not in self._in_progress:
+                self._mark_in_progress(
+                    islice(queue, 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS)
+                )
+            yield queue.popleft().transfer
+
+    def _mark_in_progress(self, rows: Iterable[PayoutRow]) -> None:
+        """Make the file say ``unknown`` first, so that it stays true if the process is killed."""
+        message = "The run had reached this row, and its outcome was not yet known."
+        for row in rows:
+            self._in_progress[row.transfer.task_id] = row
+            if self._file and self._outcomes[row.transfer.task_id] is None:
+                self._file.update(RowResult(row, _unknown(row, message, Reason.IN_PROGRESS)))
+        if self._file:
+            self._file.flush()
+
+    def record(self, outcome: Outcome) -> None:
+        assert outcome.task_id
+        # If the journal shows a row as paid, a later call's doubt does not change that.
+        earlier = self._outcomes[outcome.task_id]
+        is_paid = isinstance(earlier, Succeeded)
+        self._set_outcome(self._rows[outcome.task_id], earlier if is_paid else outcome)
+
+    def _set_outcome(self, row: PayoutRow, outcome: Outcome | None) -> None:
+        self._outcomes[row.transfer.task_id] = outcome
+        if self._file:
+            self._file.update(RowResult(row, outcome))
+        self._in_progress.pop(row.transfer.task_id, None)
+
+    def finish(self, error: BaseException | None) -> None:
+        """Account for the rows that were in progress, and write the final results."""
+        with self._start_and_finish, contextlib.ExitStack() as cleanup:
+            if self._file:
+                cleanup.callback(self._file.close)
+            message = "The run ended before this row's outcome was known."
+            for task_id, row in list(self._in_progress.items()):
+                outcome = self._outcomes[task_id]
+                if (outcome is None or isinstance(outcome, Unknown)) and self._may_be_sent(task_id):
+                    outcome = _unknown(row, message, _reason(error))
+                self._set_outcome(row, outcome)
+
+    def _may_be_sent(self, task_id: str) -> bool:
+        # The calls have been stopped, and each send is written to the journal before it leaves.
+        try:
+            task = self._hub.journal.show(task_id)
+        except JournalError:
+            return True
+        return task is not None and task.state != "failed"
+
+
+def _stored_outcome(planned: PlannedRow) -> Outcome | None:
+    """Return what the journal alone says of a row, which no API key or outage can change."""
+    if planned.conflict:
+        reason = Reason.TASK_CONFLICT if planned.task else Reason.JOURNAL_UNAVAILABLE
+        return _unknown(planned.row, f"The row was not sent: {planned.conflict}", reason, "review")
+    if planned.state == "unresolved":
+        return _unknown(planned.row, "An earlier send may have paid this row.", Reason.UNRESOLVED)
+    if planned.state == "paid":
+        return _unknown(planned.row, "The row's payment was not checked.", Reason.UNRESOLVED)
+    return None
+
+
+def _unknown(row: PayoutRow, message: str, reason: str, next_step: NextStep = "retry") -> Unknown:
+    return Unknown(
+        task_id=row.transfer.task_id,
+        transfer=row.transfer,
+        message=message,
+        reason=reason,
+        next_step=next_step,
+    )
+
+
+def _reason(error: BaseException | None) -> str:
+    if isinstance(error, BatchStopped):
+        return error.outcome.reason
+    if isinstance(error, JournalError):
+        return Reason.JOURNAL_UNAVAILABLE
+    return "crashed" if isinstance(error, Exception) else "interrupted"

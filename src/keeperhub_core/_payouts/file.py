@@ -1,0 +1,56 @@
+"""The payments that were read from a file."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import attrs
+
+from .._account.values import SupportedToken
+from .._values.chains import Chain
+from .._values.outcomes import _as_json
+from .._values.transfer import Transfer
+from .problems import PlanWarning
+from .task_ids import TaskIdScheme
+
+
+@attrs.frozen(kw_only=True)
+class PayoutRow:
+    """One payment in a file."""
+
+    line: int
+    reference: str | None
+    """The reference as written in the file. The task id holds its normalised form."""
+    transfer: Transfer
+    rounded_off: Decimal = Decimal(0)
+    """How much ``round_down`` cut from the amount in the file."""
+    other_cells: tuple[str, ...] = ()
+    """The row's cells under ``PayoutFile.other_columns``."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the row's line, reference and transfer as JSON types."""
+        return {"line": self.line, "reference": self.reference, "transfer": _as_json(self.transfer)}
+
+
+@attrs.frozen(kw_only=True)
+class PayoutFile:
+    """A payout file that was read without problems. It has at least one row."""
+
+    batch: str
+    chain: Chain
+    scheme: TaskIdScheme
+    """Whether the task ids are built from references or from recipients."""
+    rows: tuple[PayoutRow, ...]
+    columns: Mapping[str, str]
+    """For each field that the file has, such as ``amount``, the column that it was read from."""
+    other_columns: tuple[str, ...]
+    """The columns that were ignored."""
+    symbols: Mapping[str, SupportedToken]
+    """The token that each symbol from KeeperHub's list stands for. The keys are in upper case."""
+    warnings: tuple[PlanWarning, ...]
+    """The doubts that the file's own columns raise."""
+
+    def asset_name(self, transfer: Transfer) -> str:
+        """Return the symbol by which the file names a transfer's token, or else its ``asset``."""
+        symbols = (each.symbol for each in self.symbols.values() if each.address == transfer.token)
+        return next(symbols, transfer.asset)

@@ -1,0 +1,183 @@
+"""Works out what running a payout file would do, given the journal and the account's funds."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from .._account.values import Balance, DailyCap, SupportedToken
+from .._runtime.journal import Summary
+from .._values.amounts import format_amount, total
+from .._values.errors import ConfigurationError
+from .._values.outcomes import Task
+from .._values.text import counted
+from .file import PayoutFile, PayoutRow
+from .problems import WARNING_KINDS, PayoutRefused, PlanWarning
+
+RowState: TypeAlias = Literal["new", "paid", "unresolved", "edited", "blocked"]
+
+# Sends on one chain go one at a time, and KeeperHub usually answers each in 4 to 8 seconds.
+_SECONDS_PER_ROW = 6
+
+
+@attrs.frozen
+class PlannedRow:
+    """A row, and what the journal holds under its task id."""
+
+    row: PayoutRow
+    state: RowState
+    """A row is ``new`` if it was never sent or certainly failed. It is ``edited`` if its task was
+    sent as a different transfer, and ``blocked`` if its task is unreadable or is no transfer."""
+    task: Task | None = None
+    conflict: str | None = None
+    """For an edited or blocked row, a clause that says what its task is."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the row as JSON types."""
+        return {**self.row.to_dict(), "state": self.state}
+
+
+@attrs.frozen
+class TokenTotal:
+    """How much of one token a run would pay."""
+
+    token: str
+    asset: str
+    new: Decimal
+    unresolved: Decimal
+    """It is separate from ``new`` because it may have left the account already."""
+    rounded_off: Decimal
+    """How much ``round_down`` cut from these rows in all."""
+    balance: Decimal | None
+    """What the paying account holds, or None if that is not known."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON types, with amounts as strings."""
+        return {
+            name: format_amount(value) if isinstance(value, Decimal) else value
+            for name, value in attrs.asdict(self).items()
+        }
+
+
+@attrs.frozen(kw_only=True)
+class BatchHistory:
+    """What the journal holds that bears on one payout file."""
+
+    tasks: Sequence[Task] = ()
+    """The tasks under the batch's name, on every chain."""
+    unreadable: Mapping[str, str] = attrs.Factory(dict)
+    """The ids of the batch's tasks that cannot be read, each with the cause."""
+    recent: Sequence[Summary] = ()
+    """The tasks of any batch, or of none, that are unresolved or were paid recently."""
+    by_reference: Mapping[str, Task] = attrs.Factory(dict)
+    """For each of the file's references that is itself the id of a task, that task."""
+
+
+@attrs.frozen(kw_only=True)
+class Funds:
+    """What KeeperHub reports about the paying account. It informs the plan, and decides nothing."""
+
+    balances: Sequence[Balance] = ()
+    daily_cap: DailyCap | None = None
+    tokens: Sequence[SupportedToken] = ()
+    """KeeperHub's list for the chain, which tells the stablecoins."""
+    has_unknown_runs: bool = False
+    """KeeperHub lists earlier runs, although the journal is empty."""
+    error: str | None = None
+    """Why some of these figures could not be read."""
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    """What running a payout file would do. Get one from ``make_plan``."""
+
+    file: PayoutFile
+    rows: tuple[PlannedRow, ...]
+    totals: tuple[TokenTotal, ...]
+    warnings: tuple[PlanWarning, ...]
+    wallet: str | None
+    """The account that would pay, if KeeperHub was asked and told."""
+    daily_cap: DailyCap | None
+
+    @property
+    def estimated_seconds(self) -> int:
+        """Roughly how long the run takes, at KeeperHub's usual speed."""
+        return _SECONDS_PER_ROW * len(self.rows_in("new", "unresolved"))
+
+    def refuse_warnings(self, allow: Collection[str] = ()) -> None:
+        """Treat warnings as errors, as ``--strict`` does. Use it when nobody reads the plan.
+
+        Args:
+            allow: The kinds of warning to accept.
+
+        Raises:
+            PayoutRefused: The plan has a warning of another kind. The error's kind is ``strict``.
+            ConfigurationError: ``allow`` names something that is not a kind of warning.
+        """
+        for kind in set(allow).difference(WARNING_KINDS):
+            raise ConfigurationError(f"{kind!r} is not one of {', '.join(WARNING_KINDS)}")
+        if refused := [warning for warning in self.warnings if warning.kind not in allow]:
+            kinds = list(dict.fromkeys(warning.kind for warning in refused))
+            raise PayoutRefused(
+                "strict",
+                f"the plan has {counted(len(refused), 'warning')}, which --strict does not accept. "
+                "Remove the cause or, if you have checked it, add "
+                + " ".join(f"--allow {kind}" for kind in kinds),
+                kinds=kinds,
+                plan=self.to_dict(),
+            )
+
+    def rows_in(self, *states: RowState) -> list[PayoutRow]:
+        """Return the rows in any of these states, in the file's order."""
+        return [planned.row for planned in self.rows if planned.state in states]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the plan as JSON types."""
+        return {
+            "batch": self.file.batch,
+            "wallet": self.wallet,
+            "columns": dict(self.file.columns),
+            "ignored_columns": list(self.file.other_columns),
+            "estimated_seconds": self.estimated_seconds,
+            "rows": [row.to_dict() for row in self.rows],
+            "totals": [each.to_dict() for each in self.totals],
+            "daily_cap": self.daily_cap.to_dict() if self.daily_cap else None,
+            "warnings": [attrs.asdict(warning) for warning in self.warnings],
+        }
+
+
+def classify_rows(file: PayoutFile, history: BatchHistory) -> Iterator[PlannedRow]:
+    tasks = {task.task_id: task for task in history.tasks}
+    for row in file.rows:
+        task = tasks.get(row.transfer.task_id)
+        if cause := history.unreadable.get(row.transfer.task_id):
+            yield PlannedRow(row, "blocked", conflict=f"its task cannot be read. {cause}")
+        elif task and task.transfer is None:
+            yield PlannedRow(row, "blocked", task, "its task id belongs to a contract call.")
+        elif task is None or task.transfer is None or task.state == "failed":
+            yield PlannedRow(row, "new", task)
+        elif task.transfer.idempotency_key != row.transfer.idempotency_key:
+            yield PlannedRow(row, "edited", task, f"its task is {task.state} as {task.transfer}.")
+        else:
+            yield PlannedRow(row, "paid" if task.state == "paid" else "unresolved", task)
+
+
+def token_totals(
+    file: PayoutFile, rows: Iterable[PlannedRow], balances: Iterable[Balance]
+) -> Iterator[TokenTotal]:
+    held = {balance.token: balance.amount for balance in balances}
+    by_token: dict[str, list[PlannedRow]] = defaultdict(list)
+    for planned in rows:
+        if planned.state in ("new", "unresolved"):
+            by_token[planned.row.transfer.token].append(planned)
+    for token, due in by_token.items():
+        yield TokenTotal(
+            token=token,
+            asset=file.asset_name(due[0].row.transfer),
+            new=total(each.row.transfer.amount for each in due if each.state == "new"),
+            unresolved=total(each.row.transfer.amount for each in due if each.state != "new"),
+            rounded_off=total(each.row.rounded_off for each in due),
+            balance=held.get(token),
+        )

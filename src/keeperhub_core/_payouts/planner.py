@@ -1,0 +1,259 @@
+"""Makes a payout's plan, and checks it for anything that could pay twice or is likely to fail."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+
+from .._account.values import DEFAULT_TRANSFER_CAP, DailyCap
+from .._values.amounts import format_amount
+from .._values.text import counted
+from .._values.transfer import NATIVE, USDC, Transfer
+from .file import PayoutFile, PayoutRow
+from .plan import (
+    BatchHistory,
+    Funds,
+    Plan,
+    PlannedRow,
+    TokenTotal,
+    classify_rows,
+    token_totals,
+)
+from .problems import PayoutRefused, PlanWarning, describe_lines
+from .task_ids import batch_of
+from .words import words_of
+
+_Sent = tuple[Transfer, str]
+"""A transfer that is paid or unresolved, and which of the two."""
+
+
+def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = None) -> Plan:
+    """Compare a file with the journal. ``Payout.prepare`` gathers the arguments and calls this.
+
+    Args:
+        file: The result of ``read_payouts``.
+        history: The batch's tasks in the journal.
+        funds: The balances on the file's chain, and the daily cap, if they were read.
+
+    Raises:
+        PayoutRefused: A new row repeats a payment that was sent under another reference, or
+            its reference is the id of a task that was paid outside the batch.
+    """
+    funds = funds or Funds()
+    rows = tuple(classify_rows(file, history))
+    new = [planned.row for planned in rows if planned.state == "new"]
+    orphans = _orphaned_tasks(rows, history)
+    _refuse_renamed(new, orphans)
+    _refuse_foreign_task_ids(file, new, history)
+    totals = tuple(token_totals(file, rows, funds.balances))
+    warnings = [
+        *file.warnings,
+        *_repeats(file, new, history),
+        *_missing([each for each in orphans if each[0].chain.id == file.chain.id], new),
+        *_other_chains(each for each, _ in orphans if each.chain.id != file.chain.id),
+        *_edited(rows),
+        *_blocked(rows, history),
+        *_short_of_funds(totals, funds.daily_cap),
+        *_over_transfer_cap(file, new, funds),
+    ]
+    if funds.has_unknown_runs:
+        message = (
+            "This journal is empty, but KeeperHub lists earlier transfers or calls. If this batch "
+            "was run with another journal, its rows would be paid again. Check --journal, "
+            "KEEPERHUB_JOURNAL and --namespace before you go on."
+        )
+        warnings.append(PlanWarning("empty_journal", message))
+    if funds.error:
+        message = f"The plan could not be checked against the account. {funds.error}"
+        warnings.append(PlanWarning("unchecked", message))
+    return Plan(
+        file=file,
+        rows=rows,
+        totals=totals,
+        warnings=tuple(warnings),
+        wallet=next((balance.account for balance in funds.balances), None),
+        daily_cap=funds.daily_cap,
+    )
+
+
+def _orphaned_tasks(rows: Sequence[PlannedRow], history: BatchHistory) -> list[_Sent]:
+    """Return the batch's sent payments that no row accounts for under the same task id."""
+    states = {planned.row.transfer.task_id: planned.state for planned in rows}
+    new_recipients = {planned.row.transfer.recipient for planned in rows if planned.state == "new"}
+    # Renumbering gives a sent task's id to another row, and moves its payment to a new id.
+    return [
+        (task.transfer, task.state)
+        for task in history.tasks
+        if task.transfer and task.state != "failed"
+        if task.task_id not in states
+        or (states[task.task_id] == "edited" and task.transfer.recipient in new_recipients)
+    ]
+
+
+def _payment(transfer: Transfer) -> tuple[int, str, str, Decimal]:
+    return transfer.chain.id, transfer.recipient, transfer.token, transfer.amount
+
+
+def _refuse_renamed(new: Iterable[PayoutRow], orphans: Iterable[_Sent]) -> None:
+    sent = {_payment(transfer): (transfer, state) for transfer, state in orphans}
+    if renamed := [row for row in new if _payment(row.transfer) in sent]:
+        row = renamed[0]
+        earlier, state = sent[_payment(row.transfer)]
+        raise PayoutRefused(
+            "reference_changed",
+            f"{counted(len(renamed), 'row')} would repeat a payment of this batch under a new "
+            f"reference. Line {row.line} has {row.reference!r}, and is the same payment as "
+            f"{earlier.task_id}, which is {state}. Restore the reference; or, if a second payment "
+            "is meant, keep the earlier row in the file too.",
+            lines=[row.line for row in renamed],
+        )
+
+
+def _refuse_foreign_task_ids(
+    file: PayoutFile, new: Iterable[PayoutRow], history: BatchHistory
+) -> None:
+    """Refuse a reference that names a task sent by ``transfer``, since its row gets a new id.
+
+    Under any header but "task id", a reference such as "7" may equal a task's id by chance, so
+    there the recipient must be the same too.
+    """
+    holds_task_ids = "task" in "".join(words_of(file.columns.get("reference", "")))
+    sent = [
+        (row, task)
+        for row in new
+        if (task := history.by_reference.get(row.reference or "")) and task.state != "failed"
+        if holds_task_ids or (task.transfer and task.transfer.recipient == row.transfer.recipient)
+    ]
+    if sent:
+        lines, task = [row.line for row, _ in sent], sent[0][1]
+        raise PayoutRefused(
+            "task_id_used",
+            f"the reference on {describe_lines(lines)} is the id of a task that was sent outside "
+            f"this batch: {task.task_id!r} is {task.state}. A batch gives each row a task id of "
+            "its own, so it would pay again. Delete such rows or, if a second payment is meant, "
+            "give it another reference.",
+            lines=lines,
+        )
+
+
+def _repeats(
+    file: PayoutFile, new: Sequence[PayoutRow], history: BatchHistory
+) -> Iterator[PlanWarning]:
+    """Warn of new rows that another batch has just paid, as after a mistyped batch name."""
+    batches: dict[tuple[int, str, str, Decimal], set[str]] = defaultdict(set)
+    for each in history.recent:
+        if (batch := batch_of(each.task_id)) and batch != file.batch:
+            batches[each.chain_id, each.recipient, each.token, each.amount].add(batch)
+    lines = defaultdict(list)
+    for row in new:
+        for batch in batches.get(_payment(row.transfer), ()):
+            lines[batch].append(row.line)
+    ranked = sorted(lines, key=lambda batch: (-len(lines[batch]), batch))
+    if ranked:
+        yield PlanWarning(
+            "repeats_batch",
+            f"Batch {ranked[0]} recently sent the same payment as {len(lines[ranked[0]]):,} of "
+            f"{counted(len(new), 'new row')}. A new batch name pays everyone again. If you meant "
+            f"to continue that batch, use --batch {ranked[0]}",
+            tuple(f"Batch {batch} has sent {describe_lines(lines[batch])}." for batch in ranked),
+        )
+
+
+def _missing(orphans: Sequence[_Sent], new: Sequence[PayoutRow]) -> Iterator[PlanWarning]:
+    """Warn of sent payments that the file lacks, since an edit may have made their rows new."""
+    by_recipient = {row.transfer.recipient: row for row in new}
+    by_amount = {(row.transfer.token, row.transfer.amount): row for row in new}
+    likely, others = [], []
+    for earlier, state in orphans:
+        text = f"{earlier.task_id} is {state}: {format_amount(earlier.amount)} {earlier.asset}"
+        if row := by_recipient.get(earlier.recipient):
+            likely.append(f"{text}. Line {row.line} would pay the same recipient again.")
+        elif row := by_amount.get((earlier.token, earlier.amount)):
+            others.append(f"{text}. Line {row.line} would pay the same amount to someone else.")
+        else:
+            others.append(f"{text}.")
+    if orphans:
+        message = f"This file lacks {counted(len(orphans), 'payment')} that the batch has sent."
+        if new:
+            message += (
+                " A row whose reference, recipient or token was edited can count as new, "
+                "and would be paid a second time."
+            )
+        yield PlanWarning("missing", message, (*likely, *others))
+
+
+def _other_chains(transfers: Iterable[Transfer]) -> Iterator[PlanWarning]:
+    for name, count in Counter(transfer.chain.name for transfer in transfers).items():
+        yield PlanWarning(
+            "other_chain",
+            f"This batch has already sent {counted(count, 'payment')} on {name}. "
+            "Those do not count on this chain, so their rows would be paid again.",
+        )
+
+
+def _edited(rows: Iterable[PlannedRow]) -> Iterator[PlanWarning]:
+    details = tuple(
+        f"Line {planned.row.line} says {planned.row.transfer}, but {planned.conflict}"
+        for planned in rows
+        if planned.state == "edited"
+    )
+    if details:
+        yield PlanWarning(
+            "edited",
+            f"{counted(len(details), 'row')} changed after being sent, and will not be sent "
+            "again. Restore the earlier values, and pay any difference as a payment of its own.",
+            details,
+        )
+
+
+def _blocked(rows: Iterable[PlannedRow], history: BatchHistory) -> Iterator[PlanWarning]:
+    details = {
+        task_id: f"{task_id} is not in this file, and cannot be read: a new row may repeat it."
+        for task_id in history.unreadable
+    } | {
+        planned.row.transfer.task_id: f"Line {planned.row.line} is not sent: {planned.conflict}"
+        for planned in rows
+        if planned.state == "blocked"
+    }
+    if details:
+        message = f"{counted(len(details), 'task')} of this batch cannot be compared with the file."
+        yield PlanWarning("blocked", message, tuple(details.values()))
+
+
+def _short_of_funds(totals: Iterable[TokenTotal], cap: DailyCap | None) -> Iterator[PlanWarning]:
+    for each in totals:
+        needed = f"The new rows need {format_amount(each.new)} {each.asset}"
+        if each.balance is not None and each.new > each.balance:
+            yield PlanWarning(
+                "insufficient_balance",
+                f"{needed}, and the wallet holds {format_amount(each.balance)}. "
+                "Fund it first, or some will fail.",
+            )
+        if each.token == NATIVE and cap and cap.left is not None and each.new > cap.left:
+            yield PlanWarning(
+                "daily_cap",
+                f"{needed}, and KeeperHub's daily cap leaves {format_amount(cap.left)} today. "
+                "Rows beyond the cap are not paid, but token rows are. Raise the cap, or run this "
+                "again after midnight UTC.",
+            )
+
+
+def _over_transfer_cap(
+    file: PayoutFile, new: Iterable[PayoutRow], funds: Funds
+) -> Iterator[PlanWarning]:
+    listed = (*funds.tokens, *file.symbols.values())
+    stablecoins = {each.address: each.symbol for each in listed if each.is_stablecoin}
+    stablecoins |= {file.chain.usdc: USDC} if file.chain.usdc else {}
+    details = tuple(
+        f"Line {row.line} pays {format_amount(row.transfer.amount)} {symbol}."
+        for row in new
+        if (symbol := stablecoins.get(row.transfer.token))
+        and row.transfer.amount > DEFAULT_TRANSFER_CAP
+    )
+    if details:
+        yield PlanWarning(
+            "transfer_cap",
+            f"KeeperHub refuses a stablecoin transfer of over {DEFAULT_TRANSFER_CAP} USD, so "
+            f"{counted(len(details), 'row')} will fail. Your organisation cannot raise that limit; "
+            "only the server's operator can. Unless they have, pay such rows some other way.",
+            details,
+        )
