@@ -117,16 +117,16 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
     page.prose(message, "bad", label="" if kind == "not_confirmed" else "Error: ", hang=False)
     if isinstance(error, click.UsageError) and error.ctx:
         page.line(f"Try: {error.ctx.command_path} --help")
-    elif kind in _NEXT_STEPS and not invocation.way_back:
+    elif kind in _NEXT_STEPS and not invocation.recovery_command:
         advice, command = _NEXT_STEPS[kind]
         page.prose(advice)
         page.line(f"  {invocation.command(command, online=False)}", "strong")
 
     more = error.more if isinstance(error, Refusal | PayoutRefused) else {}
-    if invocation.way_back:
+    if invocation.recovery_command:
         page.prose("Money may have moved. This command continues the work, and cannot pay twice:")
-        show_commands(invocation, page, [invocation.way_back])
-        more = {"next_commands": [invocation.way_back]}
+        show_commands(invocation, page, [invocation.recovery_command])
+        more = {"next_commands": [invocation.recovery_command]}
     terminal.document({"error": fields, **more})
     sent_nothing = isinstance(error, click.ClickException | KeeperHubError)
-    return Exit.USAGE if sent_nothing and not invocation.way_back else Exit.UNKNOWN
+    return Exit.USAGE if sent_nothing and not invocation.recovery_command else Exit.UNKNOWN

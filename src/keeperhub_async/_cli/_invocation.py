@@ -42,7 +42,7 @@ class Invocation:
     confirmations: int = 1
     require_chain: bool = False
     paying_account: tuple[str, ...] = ()
-    way_back: str | None = None
+    recovery_command: str | None = None
     """The command that continues the work. It is set as soon as money may have moved."""
 
     @property

@@ -174,7 +174,7 @@ def _dry_run(invocation: Invocation, payout: Payout, again: str) -> Exit:
 
 def _run(invocation: Invocation, payout: Payout, out: Path | None, again: str) -> Exit:
     terminal = invocation.terminal
-    invocation.way_back = again
+    invocation.recovery_command = again
     stopped, code = None, Exit.SUCCEEDED
     try:
         with terminal.progress(len(payout.plan.rows_in("unresolved", "new"))) as advance:
@@ -184,7 +184,7 @@ def _run(invocation: Invocation, payout: Payout, out: Path | None, again: str) -
                 on_wait=lambda: terminal.err.prose(f"Waiting for another run that writes {out}"),
             )
     except (TaskConflict, PayoutRefused):  # These are raised only before anything is sent.
-        invocation.way_back = None
+        invocation.recovery_command = None
         raise
     except BatchStopped as stop:
         stopped, code = stop.outcome.message, exit_code([stop.outcome])

@@ -84,7 +84,7 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     # Tasks that became unresolved during the question were not confirmed, so they are left out.
     chosen = task_ids or [task.task_id for task in (*unresolved, *unreadable) if task.task_id]
     if chosen:
-        invocation.way_back = invocation.command("resume", about=task_ids)
+        invocation.recovery_command = invocation.command("resume", about=task_ids)
     return _settle(invocation, len(chosen), lambda hub: hub.resume(chosen))
 
 

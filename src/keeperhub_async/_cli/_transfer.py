@@ -62,7 +62,7 @@ def transfer(
                 reason=reason,
                 next_step="retry",
             )
-        invocation.way_back = again
+        invocation.recovery_command = again
         return report(invocation, outcome, again)
 
 

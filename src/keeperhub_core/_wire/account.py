@@ -10,10 +10,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .._account.values import DEFAULT_TRANSFER_CAP as DEFAULT_TRANSFER_CAP
-from .._account.values import Balance as Balance
-from .._account.values import DailyCap as DailyCap
-from .._account.values import SupportedToken
+from .._account.values import Balance, DailyCap, SupportedToken
 from .._runtime.replies import NoReply, Reply
 from .._values.amounts import MAX_DECIMALS, from_units
 from .._values.chains import Chain, find_chain
