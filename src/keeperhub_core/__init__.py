@@ -17,33 +17,31 @@ from ._contracts.parameters import Parameter
 from ._runtime.commands import Phase, Step
 from ._values.chains import Chain
 from ._values.errors import (
-    BatchStopped,
     ConfigurationError,
     InvalidTransfer,
     JournalError,
     JournalTimeout,
     KeeperHubError,
     ResolutionRefused,
-    TaskConflict,
-    TransferFailed,
-    TransferUnknown,
 )
+from ._values.executions import Receipt
 from ._values.limits import Limits
 from ._values.outcomes import (
+    BatchStopped,
     Candidate,
     Failed,
-    HistoryEntry,
     NextStep,
     Outcome,
-    Receipt,
     Simulation,
     Succeeded,
-    Task,
-    TaskState,
+    TransferFailed,
+    TransferUnknown,
     Unknown,
 )
 from ._values.policy import Policy
+from ._values.reason_names import ReasonName
 from ._values.reasons import Reason
+from ._values.tasks import HistoryEntry, Task, TaskConflict, TaskState
 from ._values.transfer import Transfer
 
 __all__ = [
@@ -78,6 +76,7 @@ __all__ = [
     "ReadFailed",
     "ReadReverted",
     "Reason",
+    "ReasonName",
     "Receipt",
     "ResolutionRefused",
     "Simulation",

@@ -1,7 +1,7 @@
 """The lifecycle as a machine that any driver can run."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
@@ -10,25 +10,26 @@ from ._account.values import Account, Balance, DailyCap, SupportedToken
 from ._contracts.abi import Abi, ContractFunction
 from ._contracts.call import Arguments
 from ._contracts.read import parse_read, read_contract
-from ._lifecycle import operations, resolve
-from ._lifecycle.transitions import Mode
+from ._lifecycle import entry_points, resolve
+from ._lifecycle.declare_unpaid import declare_unpaid
+from ._lifecycle.state import Mode
+from ._operations.transfer import TransferOperation
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
 from ._runtime.pacing import Traffic
+from ._task.decisions import Decider
 from ._values.chains import Chain, parse_chain
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.outcomes import Outcome, Simulation
-from ._values.policy import Policy, Verification, check_seconds
+from ._values.policy import Policy, Verification, check_note, check_seconds
 from ._values.text import quote_value
 from ._values.time import Instant
 from ._values.transfer import Transfer, parse_task_id
 from ._wire.decoding import as_id
 
 T = TypeVar("T")
-
-_MAX_NOTE = 1000
 
 
 class Machine(Generic[T]):
@@ -39,8 +40,8 @@ class Machine(Generic[T]):
         make_call: Callable[["Machine[T]"], CallContext],
         run: Callable[[CallContext], Flow[T]],
     ):
-        self._call = make_call(self)
-        self._flow = run(self._call)
+        self._context = make_call(self)
+        self._flow = run(self._context)
         self._started = False
         self._stopping = False
         self._muted = False
@@ -52,10 +53,10 @@ class Machine(Generic[T]):
         """
         if not self._started:
             self._started = True
-            self._call.begin(now)
-        self._call.now = now
+            self._context.begin(now)
+        self._context.now = now
         if self._stopping:
-            self._call.expire()
+            self._context.expire()
         try:
             command = self._flow.send(event)
             while self._is_muted(command):
@@ -63,7 +64,7 @@ class Machine(Generic[T]):
         except StopIteration as end:
             return Finish(result=end.value)
         if not isinstance(command, (Notify, UseJournal)):
-            self._call.io_count += 1
+            self._context.io_count += 1
         return command
 
     def mute(self) -> None:
@@ -80,7 +81,7 @@ class Machine(Generic[T]):
     def close(self) -> None:
         """Give up this call's turns, whether it finished, raised or was cancelled."""
         self._flow.close()
-        self._call.close()
+        self._context.close()
 
 
 class Core:
@@ -125,12 +126,16 @@ class Core:
         settings = self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
             raise ConfigurationError(f"require_chain is set, but rpc_urls lacks {chain.name}")
-        run = partial(operations.pay, transfer=transfer, limits=self._limits(limits))
+        run = partial(
+            entry_points.pay, operation=TransferOperation(transfer), limits=self._limits(limits)
+        )
         return self._machine(run, deadline, queued)
 
     def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Machine[Simulation]:
         _checked("transfer", transfer, Transfer)
-        run = partial(operations.preview, transfer=transfer, limits=self._limits(None))
+        run = partial(
+            entry_points.preview, operation=TransferOperation(transfer), limits=self._limits(None)
+        )
         return self._machine(run, deadline)
 
     def status(
@@ -144,19 +149,19 @@ class Core:
     ) -> Machine[Outcome]:
         if (execution_id is None) == (task_id is None):
             raise ConfigurationError("give either an execution id or a task id")
-        reach = Mode.WATCH if wait else Mode.READ_ONCE
+        mode = Mode.WAIT if wait else Mode.READ_ONCE
         if execution_id is None:
-            run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=reach)
+            run = partial(entry_points.follow_task, task_id=parse_task_id(task_id), mode=mode)
         else:
             execution_id = _execution_id(execution_id)
-            run = partial(operations.follow_execution, execution_id=execution_id, reach=reach)
+            run = partial(entry_points.follow_execution, execution_id=execution_id, mode=mode)
         return self._machine(run, deadline, queued)
 
     def resume(
         self, task_id: str, *, deadline: float | None = None, queued: bool = False
     ) -> Machine[Outcome]:
         """Recover a task's open work. It may repeat a send, but begins no new attempt."""
-        run = partial(operations.follow_task, task_id=parse_task_id(task_id), reach=Mode.RESEND)
+        run = partial(entry_points.follow_task, task_id=parse_task_id(task_id), mode=Mode.RESUME)
         return self._machine(run, deadline, queued)
 
     def resolve(
@@ -167,18 +172,27 @@ class Core:
         execution_id: str | None = None,
         declare: Literal["paid", "unpaid"] | None = None,
         deadline: float | None = None,
+        ruled_out: Iterable[str] = (),
+        skip_wait: bool = False,
+        by: str | None = None,
     ) -> Machine[Outcome]:
-        if not isinstance(note, str) or not 0 < len(note := " ".join(note.split())) <= _MAX_NOTE:
-            raise ConfigurationError(f"give a note of 1 to {_MAX_NOTE} characters that says why")
+        """Start ``KeeperHub.resolve``."""
+        decider = Decider(check_note("note", note), None if by is None else check_note("by", by))
+        if isinstance(ruled_out, str) or not isinstance(ruled_out, Iterable):
+            raise ConfigurationError("ruled_out must be a list of execution ids")
+        named = frozenset(map(_execution_id, ruled_out))
+        if (_checked("skip_wait", skip_wait, bool) or named) and declare != "unpaid":
+            raise ConfigurationError("ruled_out and skip_wait apply only to declaring 'unpaid'")
         if execution_id is not None and declare is None:
-            decide = partial(resolve.attach, execution_id=_execution_id(execution_id), note=note)
+            attached = _execution_id(execution_id)
+            decide = partial(resolve.attach, execution_id=attached, decider=decider)
         elif execution_id is None and declare == "paid":
-            decide = partial(resolve.declare_paid, note=note)
+            decide = partial(resolve.declare_paid, decider=decider)
         elif execution_id is None and declare == "unpaid":
-            decide = partial(resolve.declare_unpaid, note=note)
+            decide = partial(declare_unpaid, decider=decider, ruled_out=named, skip_wait=skip_wait)
         else:
             raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
-        run = partial(operations.resolve, task_id=parse_task_id(task_id), decide=decide)
+        run = partial(entry_points.resolve, task_id=parse_task_id(task_id), decide=decide)
         return self._machine(run, deadline)
 
     def read(

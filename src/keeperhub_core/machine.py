@@ -1,5 +1,6 @@
 """For SDKs that run the lifecycle on I/O of their own. See docs/guides/drivers.md."""
 
+from ._lifecycle.task_report import read_task
 from ._machine import Core, Machine
 from ._runtime.batches import CONCURRENCY, Batch
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
@@ -14,7 +15,6 @@ from ._runtime.journal import (
 )
 from ._runtime.leases import Lease
 from ._runtime.replies import NoReply, Reply
-from ._task.codec import read_task
 from ._task.memory_store import MemoryStore
 from ._task.rows import read_row
 from ._values.policy import Verification

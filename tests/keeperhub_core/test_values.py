@@ -25,7 +25,7 @@ from keeperhub_core import (
     TransferUnknown,
     Unknown,
 )
-from keeperhub_core._values.transfer import body_of
+from keeperhub_core._operations.transfer import TransferOperation
 from tests.paths import ROOT
 from tests.support import OTHER, PAYEE, invoice
 
@@ -93,6 +93,10 @@ def test_bad_input_names_the_field_and_the_cure(change, field, cure):
         invoice(**change)
     assert raised.value.field == field
     assert len(str(raised.value)) < 800
+
+
+def body_of(transfer):
+    return TransferOperation(transfer).request_body(simulate=False)
 
 
 def test_a_chain_of_the_callers_own():

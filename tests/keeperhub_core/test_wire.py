@@ -5,16 +5,29 @@ import json
 import pytest
 
 from keeperhub_core._lifecycle.verdicts import Paid, Undecided, Unpaid, judge
+from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._wire import decoding
-from keeperhub_core._wire.execute import Accepted, Bound, Busy, Passed, read_dry_run, read_send
+from keeperhub_core._wire.execute import (
+    Accepted,
+    DryRunPassed,
+    KeyConflict,
+    KeyLocked,
+    read_dry_run,
+    read_send,
+)
 from keeperhub_core._wire.lookups import lacks_chain, read_runs, read_wallet
 from keeperhub_core._wire.request_errors import RequestError
 from keeperhub_core._wire.status import read_status
 from keeperhub_core.machine import Reply
 from tests.paths import SHARED
+from tests.support import invoice
 
 CAPTURES = SHARED / "captures"
 HASH, SECOND = "0x" + "1" * 64, "0x" + "2" * 64
+
+
+def read_token_dry_run(answer):
+    return read_dry_run(answer, TransferOperation(invoice()).check_return_value)
 
 
 def reply(body, status=200, **headers):
@@ -43,7 +56,7 @@ def verdict(answer, execution_id="x"):
         (
             "completed",
             {"receipts": [receipt()], "result": {"executedCall": {"reverted": True}}},
-            Undecided,
+            Paid,
         ),
         ("completed", {"receipts": [receipt(chainId=1)], "network": "8453"}, RequestError),
         ("completed", {"receipts": [receipt(hash="0x12")]}, RequestError),
@@ -53,7 +66,7 @@ def verdict(answer, execution_id="x"):
         ("settled", {"receipts": [receipt()]}, Undecided),
         ("failed", {"receipts": [receipt()]}, Undecided),
         ("failed", {"receipts": [receipt("reverted")], "transactionHash": HASH}, Unpaid),
-        ("failed", {"receipts": [receipt("safe_inner_failure")]}, Unpaid),
+        ("failed", {"receipts": [receipt("safe_inner_failure")]}, Undecided),
         ("failed", {"receipts": [receipt("reverted")], "transactionHash": SECOND}, Undecided),
         (
             "failed",
@@ -61,7 +74,8 @@ def verdict(answer, execution_id="x"):
             Undecided,
         ),
         ("running", {"receipts": [receipt("reverted")]}, Undecided),
-        ("failed", {"result": {"broadcastAttempted": False}}, Unpaid),
+        ("failed", {"result": {"broadcastAttempted": False}}, Undecided),
+        ("failed", {"result": {"broadcastAttempted": False}, "error": "No token selected"}, Unpaid),
         ("failed", {"result": {"broadcastAttempted": 0}}, Undecided),
         ("failed", {"result": {"broadcastAttempted": False}, "transactionHash": HASH}, Undecided),
         ("failed", {"error": "Reverted. Nothing was broadcast."}, Undecided),
@@ -73,7 +87,7 @@ def test_what_a_status_proves(status, fields, kind):
 
 def test_a_payment_names_the_transaction_that_was_verified():
     body = {"executionId": "x", "status": "completed", "transactionHash": SECOND}
-    assert verdict(reply(body | {"receipts": [receipt()]})).payment.seen.hash == HASH
+    assert verdict(reply(body | {"receipts": [receipt()]})).payment.snapshot.hash == HASH
 
 
 @pytest.mark.parametrize(
@@ -91,8 +105,8 @@ def test_a_payment_names_the_transaction_that_was_verified():
 )
 def test_what_passes_as_a_dry_run(change, passes):
     body = {"status": "simulated", "success": True, "wouldRevert": False} | change
-    assert isinstance(read_dry_run(reply(body)), Passed) == passes
-    assert not isinstance(read_dry_run(reply(body, 202)), Passed)
+    assert isinstance(read_token_dry_run(reply(body)), DryRunPassed) == passes
+    assert not isinstance(read_token_dry_run(reply(body, 202)), DryRunPassed)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +114,7 @@ def test_what_passes_as_a_dry_run(change, passes):
 )
 def test_a_code_makes_a_validation_failure_chain_state(code, reason):
     body = {"success": False, "wouldRevert": True, "failureKind": "validation", "code": code}
-    assert read_dry_run(reply(body, 400)).problem.reason == reason
+    assert read_token_dry_run(reply(body, 400)).problem.reason == reason
 
 
 @pytest.mark.parametrize("status", [200, 202, 302, 400, 404, 408, 409, 429, 499, 500, 524])
@@ -143,14 +157,14 @@ RECORDED = {
     "execute-401-missing-key": "unauthorized",
     "execute-401-wrong-key": "unauthorized",
     "execute-403-daily-cap": "daily_cap",
-    "execute-409-conflict-null-original-id": Bound,
+    "execute-409-conflict-null-original-id": KeyConflict,
     "execute-409-conflict-with-original-id": Accepted,
-    "execute-409-in-progress": Busy,
+    "execute-409-in-progress": KeyLocked,
     "simulate-200-no-simulation-envelope": "unavailable",
-    "simulate-200-ok": Passed,
+    "simulate-200-ok": DryRunPassed,
     "simulate-400-insufficient-balance": "insufficient_balance",
     "simulate-400-revert": "would_revert",
-    "simulate-ok-erc20-returns-true": Passed,
+    "simulate-ok-erc20-returns-true": DryRunPassed,
     "status-404-execution-not-found": "not_found",
     "status-completed-contract-call-sponsored": Paid,
     "status-completed-sponsored-executed-call": Paid,
@@ -172,7 +186,7 @@ def test_recorded_replies(name, expected):
     if name.startswith("status"):
         result = verdict(answer, json.loads(answer.body).get("executionId"))
     else:
-        result = (read_send if name.startswith("execute") else read_dry_run)(answer)
+        result = (read_send if name.startswith("execute") else read_token_dry_run)(answer)
     assert (result.problem.reason if isinstance(expected, str) else type(result)) == expected
 
 
@@ -182,4 +196,4 @@ def test_recorded_look_ups():
     assert len(read_wallet(recorded("other-200-user-wallet"))) == 42
     assert isinstance(read_runs(recorded("other-404-no-list-route")), RequestError)
     replay = recorded("execute-202-replay")
-    assert (read_send(replay).replay, decoding.allowance(replay).remaining) == (True, 53)
+    assert (read_send(replay).is_replay, decoding.allowance(replay).remaining) == (True, 53)

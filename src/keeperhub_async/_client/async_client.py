@@ -142,6 +142,9 @@ class AsyncKeeperHub(
         execution_id: str | None = None,
         declare: Literal["paid", "unpaid"] | None = None,
         deadline: float | None = None,
+        ruled_out: Iterable[str] = (),
+        skip_wait: bool = False,
+        by: str | None = None,
     ) -> Outcome:
         """Record a person's decision about a task that evidence has not settled.
 
@@ -149,7 +152,14 @@ class AsyncKeeperHub(
         """
         return await self._call(
             lambda core: core.resolve(
-                task_id, note=note, execution_id=execution_id, declare=declare, deadline=deadline
+                task_id,
+                note=note,
+                execution_id=execution_id,
+                declare=declare,
+                deadline=deadline,
+                ruled_out=ruled_out,
+                skip_wait=skip_wait,
+                by=by,
             )
         )
 

@@ -194,6 +194,9 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         execution_id: str | None = None,
         declare: Literal["paid", "unpaid"] | None = None,
         deadline: float | None = None,
+        ruled_out: Iterable[str] = (),
+        skip_wait: bool = False,
+        by: str | None = None,
     ) -> Outcome:
         """Record a person's decision about a task that evidence has not settled.
 
@@ -203,6 +206,11 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
             execution_id: The execution that the task's send became. Its result settles the task.
             declare: ``"paid"`` or ``"unpaid"``. Give either this or ``execution_id``.
             deadline: Seconds for the whole call. The default is the policy's.
+            ruled_out: With ``"unpaid"``, executions that you have checked are not this task's
+                payment: a candidate that paid something else, or one that KeeperHub has lost.
+            skip_wait: With ``"unpaid"``, do not wait out an execution that KeeperHub says it did
+                not broadcast. If its transaction lands after all, the task can be paid twice.
+            by: Your name, which is kept in the task's history.
 
         Raises:
             ResolutionRefused: The decision could lead to a second payment.
@@ -211,7 +219,14 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         """
         return self._call(
             lambda core: core.resolve(
-                task_id, note=note, execution_id=execution_id, declare=declare, deadline=deadline
+                task_id,
+                note=note,
+                execution_id=execution_id,
+                declare=declare,
+                deadline=deadline,
+                ruled_out=ruled_out,
+                skip_wait=skip_wait,
+                by=by,
             )
         )
 

@@ -1,169 +1,153 @@
-"""What evidence proves, and the outcomes that are made of it."""
+"""The three verdicts on an execution, and the rules for what KeeperHub's status reply proves."""
 
 import enum
+from typing import TypeAlias
 
 import attrs
 
-from .._task.record import VOICES, ExecutionSnapshot, Payment
-from .._values.outcomes import Candidate, Failed, NextStep, Receipt, Succeeded, Unknown
+from .._values.executions import ExecutionSnapshot, Payment
+from .._values.outcomes import Candidate, NextStep
 from .._values.reasons import NEEDS_FIX, Problem, Reason
-from .._values.time import as_datetime
-from .._values.transfer import Transfer
+from .._wire import error_texts
 from .._wire.execute import TRANSFER_CAP_MESSAGE
 from .._wire.request_errors import RequestError, is_transfer_cap
-from .._wire.status import Report
+from .._wire.status import StatusReport
 
-ENDED = ("completed", "failed", "unconfirmed")
-"""The statuses of an execution whose handler has done its work."""
+ENDED_STATUSES = ("completed", "failed", "unconfirmed")
+"""The statuses of an execution whose handler has finished."""
 REVERTED_MESSAGE = "The transaction was mined and reverted, so no money moved."
 
 
-class Outlook(enum.Enum):
-    """Whether asking again can help."""
+class Cause(enum.IntEnum):
+    """Why an outcome is undecided. The later the member, the more likely waiting is to help."""
 
-    FINAL = enum.auto()
-    UNLIKELY = enum.auto()
-    """A refusal, which is sometimes a passing fault in disguise."""
-    GLITCH = enum.auto()
+    PERMANENT = enum.auto()
+    REFUSED = enum.auto()
+    """A 401 or a 404. The server also answers these when its database has a brief fault."""
+    TRANSIENT_ERROR = enum.auto()
     PENDING = enum.auto()
+    """The execution is still in progress."""
 
 
 @attrs.frozen
 class Paid:
     payment: Payment
-    corroborated: bool = False
+    node_agrees: bool = False
 
 
 @attrs.frozen
 class Unpaid:
-    seen: ExecutionSnapshot
+    snapshot: ExecutionSnapshot
     problem: Problem
-    corroborated: bool = False
+    node_agrees: bool = False
 
 
 @attrs.frozen
 class Undecided:
+    """The evidence so far proves nothing. If it stays so, the call returns ``Unknown``."""
+
     problem: Problem
     next_step: NextStep
-    outlook: Outlook = Outlook.FINAL
-    wait: float | None = None
-    seen: ExecutionSnapshot | None = None
+    cause: Cause = Cause.PERMANENT
+    retry_after: float | None = None
+    snapshot: ExecutionSnapshot | None = None
     candidates: tuple[Candidate, ...] = ()
+
+    # The remaining fields decide whether a person may declare the task unpaid.
     disputed: bool = False
-    may_yet_pay: bool = True
-    """Its handler may be alive, or its transaction may still be mined."""
+    """The user's node contradicts KeeperHub."""
+    may_still_pay: bool = True
+    """The handler may be alive, or the transaction may still be mined."""
     shown_paid: bool = False
-    """One source says that it paid, and the other has not shown otherwise."""
+    """KeeperHub or the node says that it paid, and the other has not shown otherwise."""
+    reported_unsent: bool = False
+    """KeeperHub says that it broadcast nothing, in a case where that claim can be wrong."""
+    read_error: RequestError | None = None
+    """KeeperHub or the node could not be read, so evidence may exist that was not seen."""
 
 
-Verdict = Paid | Unpaid | Undecided
+Verdict: TypeAlias = Paid | Unpaid | Undecided
 
 
-def doubt_of(setback: RequestError, next_step: NextStep) -> Undecided:
-    reason = setback.problem.reason
-    if setback.retryable:
-        outlook = Outlook.GLITCH
+def undecided_after(error: RequestError, next_step: NextStep) -> Undecided:
+    """Describe an outcome that is undecided because a request failed."""
+    reason = error.problem.reason
+    if error.retryable:
+        cause = Cause.TRANSIENT_ERROR
     elif reason in (Reason.UNAUTHORIZED, Reason.NOT_FOUND):
-        outlook = Outlook.UNLIKELY
+        cause = Cause.REFUSED
     else:
-        outlook = Outlook.FINAL
+        cause = Cause.PERMANENT
     if reason in NEEDS_FIX or reason == Reason.NOT_FOUND:
         next_step = "review"
-    return Undecided(setback.problem, next_step, outlook, setback.retry_after)
+    return Undecided(error.problem, next_step, cause, error.retry_after)
 
 
-def judge(report: Report) -> Verdict:
-    """KeeperHub's word. A status word or an error text alone proves nothing."""
-    seen = report.seen
-    statuses = {receipt.status for receipt in seen.receipts}
-    # A hash with no receipt of its own may be a second transaction, still on its way.
-    accounted = any(receipt.hash == seen.hash for receipt in seen.receipts)
+def judge(report: StatusReport) -> Verdict:
+    """Return what KeeperHub's report proves. The status word alone never proves anything."""
+    snapshot, status = report.snapshot, report.snapshot.status
+    receipt_statuses = {receipt.status for receipt in snapshot.receipts}
+    # A hash without a receipt of its own may be a second transaction that is not yet mined.
+    hash_has_receipt = any(receipt.hash == snapshot.hash for receipt in snapshot.receipts)
 
-    def problem(reason: Reason, message: str) -> Problem:
-        return Problem(reason, message, report.error, None, "keeperhub", seen.id)
+    if status == "completed" and receipt_statuses == {"success"}:
+        mined_hash = snapshot.hash if hash_has_receipt else snapshot.receipts[-1].hash
+        return Paid(Payment("keeperhub", attrs.evolve(snapshot, hash=mined_hash)))
+    if status == "failed" and hash_has_receipt and receipt_statuses == {"reverted"}:
+        return Unpaid(snapshot, _problem(report, Reason.REVERTED, REVERTED_MESSAGE))
+    if status == "failed" and hash_has_receipt and snapshot.has_inner_failure:
+        message = (
+            "The transaction was mined, and logged that a Safe's inner call failed. Any contract "
+            "can emit that log, so the money may have moved. A node can often tell."
+        )
+        problem = _problem(report, Reason.UNPROVEN, message)
+        all_mined = receipt_statuses <= {"reverted", "safe_inner_failure"}
+        return Undecided(problem, "resolve", snapshot=snapshot, may_still_pay=not all_mined)
+    if status == "failed" and not snapshot.hash and (verdict := _judge_failure_before_hash(report)):
+        return verdict
 
-    if seen.status == "completed" and statuses == {"success"} and not report.call_reverted:
-        proven = seen if accounted else attrs.evolve(seen, hash=seen.receipts[-1].hash)
-        return Paid(Payment("keeperhub", proven))
-    if seen.status == "failed" and accounted and statuses <= {"reverted", "safe_inner_failure"}:
-        return Unpaid(seen, problem(Reason.REVERTED, REVERTED_MESSAGE))
-    if seen.status == "failed" and not seen.hash and report.never_broadcast:
-        if is_transfer_cap(report.error):
-            return Unpaid(seen, problem(Reason.TRANSFER_CAP, TRANSFER_CAP_MESSAGE))
-        return Unpaid(seen, problem(Reason.NOT_BROADCAST, "KeeperHub broadcast nothing."))
+    is_in_progress = status in ("pending", "running", "unconfirmed")
+    if status in ENDED_STATUSES and not (status == "unconfirmed" and snapshot.hash):
+        message = f"KeeperHub calls the execution {status}, with no proof either way."
+    else:
+        message = (
+            f"The execution is {status if is_in_progress else 'in a state that proves nothing'}."
+        )
+        if is_in_progress or report.poll_hint != 0:
+            problem = _problem(report, Reason.PENDING, message)
+            return Undecided(problem, "wait", Cause.PENDING, report.poll_hint, snapshot)
+    return Undecided(_problem(report, Reason.UNPROVEN, message), "resolve", snapshot=snapshot)
 
-    if seen.status in ENDED and not (seen.status == "unconfirmed" and seen.hash):
-        message = f"KeeperHub calls the execution {seen.status}, with no proof either way."
-        return Undecided(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
-    known = seen.status in ("pending", "running", "unconfirmed")
-    message = f"The execution is {seen.status if known else 'in a state that proves nothing'}."
-    if report.poll_hint == 0 and not known:
-        return Undecided(problem(Reason.UNPROVEN, message), "resolve", seen=seen)
-    return Undecided(
-        problem(Reason.PENDING, message), "wait", Outlook.PENDING, report.poll_hint, seen
+
+def _judge_failure_before_hash(report: StatusReport) -> Verdict | None:
+    """Judge an execution that failed without a transaction hash.
+
+    KeeperHub first offers a send to a gas sponsor. After an error that it does not recognise, it
+    tries again with the wallet's own gas, although the sponsor may have paid. If that second try is
+    refused, it reports ``broadcastAttempted: false``. So the flag is proof only together with the
+    text of a refusal that comes before any sponsor is asked.
+    """
+    snapshot, error = report.snapshot, report.error
+    if not report.broadcast_attempted and error_texts.is_billing_refusal(error):
+        message = "KeeperHub refused the execution over billing, and broadcast nothing."
+        return Unpaid(snapshot, _problem(report, Reason.NOT_BROADCAST, message))
+    if report.broadcast_attempted is not False:
+        return None
+    if error_texts.is_refused_before_sponsor(error):
+        if is_transfer_cap(error):
+            return Unpaid(snapshot, _problem(report, Reason.TRANSFER_CAP, TRANSFER_CAP_MESSAGE))
+        message = "KeeperHub broadcast nothing."
+        return Unpaid(snapshot, _problem(report, Reason.NOT_BROADCAST, message))
+
+    reason = Reason.INSUFFICIENT_GAS if error_texts.is_gas_shortfall(error) else Reason.UNPROVEN
+    message = (
+        "KeeperHub says that it broadcast nothing, but it can say so after a gas sponsor has "
+        "already paid."
     )
+    problem = _problem(report, reason, message)
+    return Undecided(problem, "resolve", snapshot=snapshot, reported_unsent=True)
 
 
-def _link(transfer: Transfer | None, seen: ExecutionSnapshot | None) -> str | None:
-    if seen and seen.hash and transfer and transfer.chain.explorer_url:
-        return f"{transfer.chain.explorer_url.rstrip('/')}/tx/{seen.hash}"
-    return seen.link if seen else None
-
-
-def _receipts(seen: ExecutionSnapshot | None) -> tuple[Receipt, ...]:
-    return seen.receipts if seen else ()
-
-
-def succeeded(transfer: Transfer | None, payment: Payment, *, earlier: bool) -> Succeeded:
-    seen = payment.seen
-    paid = f"Paid {transfer}" if transfer else "The execution succeeded"
-    when = " earlier" if earlier and transfer else ""
-    return Succeeded(
-        task_id=transfer.task_id if transfer else None,
-        transfer=transfer,
-        message=f"{paid}{when}, on the word of {VOICES[payment.vouched_by]}. "
-        f"{payment.remark}".strip(),
-        execution_id=seen.id if seen else None,
-        transaction_hash=seen.hash if seen else None,
-        explorer_link=_link(transfer, seen),
-        receipts=_receipts(seen),
-        vouched_by=payment.vouched_by,
-        paid_earlier=earlier,
-        received=payment.received,
-    )
-
-
-def failed(transfer: Transfer | None, problem: Problem, seen: ExecutionSnapshot | None) -> Failed:
-    return Failed(
-        task_id=transfer.task_id if transfer else None,
-        transfer=transfer,
-        message=problem.message,
-        execution_id=problem.execution_id,
-        transaction_hash=seen.hash if seen else None,
-        explorer_link=_link(transfer, seen),
-        receipts=_receipts(seen),
-        reason=problem.reason,
-        vouched_by=problem.vouched_by,
-        detail=problem.detail,
-        request_id=problem.request_id,
-        retry_at=as_datetime(problem.retry_at) if problem.retry_at else None,
-        related_task_id=problem.related_task_id,
-    )
-
-
-def unknown(task_id: str | None, transfer: Transfer | None, doubt: Undecided) -> Unknown:
-    seen = doubt.seen
-    return Unknown(
-        task_id=task_id,
-        transfer=transfer,
-        message=doubt.problem.message,
-        execution_id=seen.id if seen else doubt.problem.execution_id,
-        transaction_hash=seen.hash if seen else None,
-        explorer_link=_link(transfer, seen),
-        receipts=_receipts(seen),
-        reason=doubt.problem.reason,
-        next_step=doubt.next_step,
-        detail=doubt.problem.detail,
-        request_id=doubt.problem.request_id,
-        candidates=doubt.candidates,
-    )
+def _problem(report: StatusReport, reason: Reason, message: str) -> Problem:
+    execution_id = report.snapshot.id
+    return Problem(reason, message, report.error, vouched_by="keeperhub", execution_id=execution_id)

@@ -8,7 +8,6 @@ import attrs
 
 from .._account.values import SupportedToken
 from .._values.chains import Chain
-from .._values.outcomes import _as_json
 from .._values.transfer import Transfer
 from .problems import PlanWarning
 from .task_ids import TaskIdScheme
@@ -29,7 +28,7 @@ class PayoutRow:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the row's line, reference and transfer as JSON types."""
-        return {"line": self.line, "reference": self.reference, "transfer": _as_json(self.transfer)}
+        return {"line": self.line, "reference": self.reference, "transfer": self.transfer.to_dict()}
 
 
 @attrs.frozen(kw_only=True)

@@ -11,7 +11,7 @@ from .._account.values import Balance, DailyCap, SupportedToken
 from .._runtime.journal import Summary
 from .._values.amounts import format_amount, total
 from .._values.errors import ConfigurationError
-from .._values.outcomes import Task
+from .._values.tasks import Task
 from .._values.text import counted
 from .file import PayoutFile, PayoutRow
 from .problems import WARNING_KINDS, PayoutRefused, PlanWarning

@@ -1,9 +1,9 @@
 """When a batch starts more work, and what one call's end means for the rest."""
 
-from .._values.errors import BatchStopped, TaskConflict
-from .._values.outcomes import Outcome, Succeeded, Unknown
+from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
 from .._values.reasons import STOPS_A_BATCH, Reason
+from .._values.tasks import TaskConflict
 from .._values.transfer import Transfer
 
 CONCURRENCY = 4

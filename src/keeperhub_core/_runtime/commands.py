@@ -1,4 +1,4 @@
-"""What the machine asks of a driver, and what the driver answers."""
+"""The commands that a machine gives its driver, and the events that the driver answers with."""
 
 import enum
 from collections.abc import Callable, Generator
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class Phase(enum.StrEnum):
+    """The part of the lifecycle that a step belongs to."""
+
     VALIDATE = "validate"
     SIMULATE = "simulate"
     EXECUTE = "execute"
@@ -31,13 +33,13 @@ class Step:
 
     phase: Phase
     kind: str
-    """What happened, such as ``sending`` or ``no_answer``. The set is open."""
+    """What happened, such as ``sending`` or ``no_answer``. Later releases may add kinds."""
     message: str
     at: datetime
     task_id: str | None = None
     execution_id: str | None = None
     outcome: Outcome | None = None
-    """Set on the last step of a call that has one."""
+    """The call's outcome. It is set only on the last step."""
 
 
 @attrs.frozen(kw_only=True)
@@ -53,7 +55,7 @@ class CallService:
     headers: tuple[tuple[str, str], ...] = ()
     body: bytes = b""
     write_within: float | None = None
-    """If the first byte cannot leave within so many seconds, by either clock, none may."""
+    """Send nothing if the first byte cannot leave within this many seconds, by either clock."""
 
 
 @attrs.frozen(kw_only=True)
@@ -74,7 +76,10 @@ class Wait:
 
 @attrs.frozen(kw_only=True)
 class Approve:
-    """Call ``approve(transfer, simulation)``. Answer True if it gave True in time, else False."""
+    """Call ``approve(transfer, simulation)``.
+
+    Answer True if it returned True in time, the exception if it raised one, and otherwise False.
+    """
 
     approve: Callable[[Transfer, Simulation], object]
     transfer: Transfer
@@ -84,14 +89,14 @@ class Approve:
 
 @attrs.frozen(kw_only=True)
 class Notify:
-    """Tell whoever listens, and answer None."""
+    """Pass the step to any log or hook, and answer None."""
 
     step: Step
 
 
 @attrs.frozen(kw_only=True)
 class Finish(Generic[T]):
-    """The call is over."""
+    """The call is over, and this is its result."""
 
     result: T
 

@@ -7,7 +7,7 @@ import attrs
 
 from .._values.amounts import total
 from .._values.chains import find_chain
-from .._values.outcomes import TaskState
+from .._values.tasks import TaskState
 from .._values.transfer import USDC
 from .leases import Lease
 
@@ -151,3 +151,15 @@ def totals_of(command: UseJournal, stored: Stored) -> tuple[SpendingTotal, ...]:
             )
         )
     return tuple(totals)
+
+
+@attrs.frozen(kw_only=True)
+class ExtraReads:
+    """What the lifecycle asks for besides the task. Each field becomes one of ``UseJournal``."""
+
+    execution_ids: tuple[str, ...] = ()
+    spending_queries: tuple[SpendingQuery, ...] = ()
+    pause: bool = False
+
+
+NO_READS = ExtraReads()

@@ -1,136 +1,150 @@
-"""One call's view of the journal."""
+"""One call's view of one task in the journal."""
 
-from __future__ import annotations
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
-from collections.abc import Callable
+from attrs import evolve
 
 from .._task.codec import decode, encode
-from .._task.record import Fact, Record
+from .._task.record import Record
 from .._values.errors import JournalError
 from .commands import Flow
 from .context import CallContext
-from .journal import Row, Stored, UseJournal
+from .journal import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
 
-_BRIEF = 5.0
-_LEAST = 0.05
+# These two are in seconds.
+_SHORT_TIMEOUT = 5.0
+_MIN_TIMEOUT = 0.05
 
-Decision = Callable[[Record, Stored], Record]
+Event: TypeAlias = Callable[[Record], Record]
+"""Something that has already happened. It is true whether or not the journal stores it."""
+Decision: TypeAlias = Callable[[Record, Stored], Record]
+"""A change that counts only if the journal stores it, such as beginning a send."""
 
 
 class TaskView:
-    """Holds the latest record, and any facts that the journal has not yet taken.
+    """Holds the task's latest record, and any events that the journal has not stored yet.
 
-    Those facts are folded into every later look and write, so that a journal which fails after a
-    send does not cost the caller the outcome.
+    Unsaved events are applied to every later read and write. So a journal that fails after a send
+    does not cost the caller the outcome. Methods that return a bool say whether the journal worked.
     """
 
     record: Record
-    """Set by ``open`` where the journal knows the task, and otherwise by the caller."""
+    first_read: Stored
 
-    def __init__(self, call: CallContext) -> None:
+    def __init__(self, context: CallContext, if_new: Record | None = None) -> None:
+        if if_new:
+            self.record = if_new
         self.stored = Stored()
+        """The journal's latest answer."""
         self.error: JournalError | None = None
         """Why the last use of the journal failed."""
-        self._call = call
-        self._unsaved: tuple[Fact, ...] = ()
-        self._looked_at = -1
-        self._known: tuple[str, Record] | None = None
+        self._context = context
+        self._unsaved: tuple[Event, ...] = ()
+        self._read_at_io_count: int | None = None
 
     @property
     def is_current(self) -> bool:
-        """The record is the journal's own, and nothing has been waited for since it was read."""
-        return not self._unsaved and self._looked_at == self._call.io_count
+        """Whether the record is the stored one, with no request or wait since it was read."""
+        return not self._unsaved and self._read_at_io_count == self._context.io_count
 
-    def open(
-        self, spending_since: float | None = None, execution_ids: tuple[str, ...] = ()
-    ) -> Flow[bool]:
-        """The first look. Gives whether the task is known, and raises if that cannot be told."""
-        if not (yield from self._use(None, True, spending_since, execution_ids)):
-            assert self.error
-            raise self.error
+    def load(self, reads: ExtraReads = NO_READS) -> Flow[bool]:
+        """Make the first read. Return whether the task exists, or raise the journal's error."""
+        yield from self._use(None, reads, wait_until_deadline=True)
+        self._raise_error()
+        self.first_read = self.stored
         return self.stored.document is not None
 
-    def look(self, execution_ids: tuple[str, ...] = ()) -> Flow[bool]:
-        return self._use(None, False, None, execution_ids)
+    def refresh(self, reads: ExtraReads = NO_READS) -> Flow[bool]:
+        return self._use(None, reads, wait_until_deadline=False)
 
-    def note(self, fact: Fact) -> Flow[None]:
-        """Record something that has happened, whether or not the journal can take it now."""
-        self._unsaved += (fact,)
-        if not (yield from self.save()):
-            self.record = fact(self.record)
-            yield self._call.notify(
-                "journal_failed", f"The journal did not record it: {self.error}"
-            )
+    def find_owners(self, execution_ids: tuple[str, ...]) -> Flow[Mapping[str, str]]:
+        """Return the tasks that own these executions. One that is left out may be anybody's."""
+        if execution_ids and (yield from self.refresh(ExtraReads(execution_ids=execution_ids))):
+            return self.stored.owners
+        return {}
 
-    def save(self) -> Flow[bool]:
+    def apply(self, event: Event) -> Flow[None]:
+        """Store an event, or keep it in memory if the journal fails."""
+        self._unsaved += (event,)
+        if not (yield from self.flush()):
+            self.record = event(self.record)
+            message = f"The journal did not record it: {self.error}"
+            yield self._context.notify("journal_failed", message)
+
+    def flush(self) -> Flow[bool]:
+        """Store any unsaved events, and read the record again."""
         if not self._unsaved:
-            return self.look()
-        return self._use(lambda record, _: record, False, None, ())
+            return self.refresh()
+        return self._use(lambda record, _: record, NO_READS, wait_until_deadline=False)
 
-    def decide(
-        self,
-        decision: Decision,
-        *,
-        patient: bool = True,
-        spending_since: float | None = None,
-        execution_ids: tuple[str, ...] = (),
+    def commit(
+        self, decision: Decision, reads: ExtraReads = NO_READS, *, wait_until_deadline: bool = True
     ) -> Flow[bool]:
-        """Make a change that counts only if the journal takes it."""
-        return self._use(decision, patient, spending_since, execution_ids)
+        """Make a decision on the latest record, inside the journal's transaction."""
+        return self._use(decision, reads, wait_until_deadline)
 
-    def _read(self, document: str) -> Record:
-        known = self._known
-        return known[1] if known and known[0] == document else decode(document)
+    def commit_or_raise(self, decision: Decision, reads: ExtraReads = NO_READS) -> Flow[None]:
+        yield from self.commit(decision, reads)
+        self._raise_error()
+
+    def _raise_error(self) -> None:
+        if self.error:
+            raise self.error
 
     def _use(
-        self,
-        decision: Decision | None,
-        patient: bool,
-        spending_since: float | None,
-        execution_ids: tuple[str, ...],
+        self, decision: Decision | None, reads: ExtraReads, wait_until_deadline: bool
     ) -> Flow[bool]:
-        call, facts = self._call, self._unsaved
-        rest = call.ends_at - call.now.monotonic
-        if self.error and rest <= 0:
+        context, events = self._context, self._unsaved
+        if self.error and context.now.monotonic >= context.ends_at:
             return False
-        if patient:
-            rest = call.time_left
-        elif call.time_left > 0:  # A stuck journal must leave time to read the outcome.
-            rest = min(_BRIEF, max(rest / 2, rest - call.time_left))
+
+        def with_totals(stored: Stored) -> Stored:
+            return evolve(stored, totals=totals_of(command, stored), spending=())
 
         def change(stored: Stored) -> Row | None:
             assert decision
-            before = self._read(stored.document) if stored.document else self.record
-            after = decision(_folded(before, facts), stored)
-            if after is before:
-                return None
-            row = encode(after)
-            self._known = (row.document, after)
-            return row
+            before = decode(stored.document) if stored.document is not None else self.record
+            after = decision(_apply_all(events, before), with_totals(stored))
+            return None if after is before else encode(after)
 
-        answer: Stored | JournalError = yield UseJournal(
-            task_id=call.task_id,
-            timeout=max(rest, _LEAST),
+        command = UseJournal(
+            task_id=context.task_id,
+            timeout=max(self._timeout(wait_until_deadline), _MIN_TIMEOUT),
             change=change if decision else None,
-            spending_since=spending_since,
-            execution_ids=execution_ids,
+            spending_since=min((query.since for query in reads.spending_queries), default=None),
+            spending_queries=reads.spending_queries,
+            execution_ids=reads.execution_ids,
+            read_pause=reads.pause,
         )
+        answer: Stored | JournalError = yield command
         try:
             if isinstance(answer, JournalError):
                 raise answer
             if answer.document is not None:
-                record = self._read(answer.document)
-                self.record = record if decision else _folded(record, facts)
+                record = decode(answer.document)
+                self.record = record if decision else _apply_all(events, record)
         except JournalError as error:
-            self.error, self._looked_at = error, -1
+            self.error, self._read_at_io_count = error, None
             return False
         if decision:
             self._unsaved = ()
-        self.stored, self.error, self._looked_at = answer, None, call.io_count
+        self.stored, self.error = with_totals(answer), None
+        self._read_at_io_count = context.io_count
         return True
 
+    def _timeout(self, wait_until_deadline: bool) -> float:
+        context = self._context
+        if wait_until_deadline:
+            return context.time_left
+        until_deadline = context.ends_at - context.now.monotonic
+        if context.time_left <= 0:
+            return until_deadline
+        # A journal that hangs must leave time to read the execution's status.
+        return min(_SHORT_TIMEOUT, max(until_deadline / 2, until_deadline - context.time_left))
 
-def _folded(record: Record, facts: tuple[Fact, ...]) -> Record:
-    for fact in facts:
-        record = fact(record)
+
+def _apply_all(events: tuple[Event, ...], record: Record) -> Record:
+    for event in events:
+        record = event(record)
     return record

@@ -1,102 +1,153 @@
-"""A record as the journal stores it: one JSON document, whose format later releases must read."""
+"""The stored format of a record: one JSON document for each task.
 
-import functools
+Every later release must read what this one writes, so each stored name is spelled out here, and
+renaming an attribute changes nothing that is stored. A field at its default value is left out.
+
+An older release ignores fields that it does not know, and drops them if it rewrites the task. That
+is harmless for a field that only informs, such as a fee. A task that has a field which must stop a
+payment is marked as format 2, which the first release refuses to touch. All others stay format 1.
+"""
+
 import json
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 import attrs
 import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from .._operations.base import Operation
+from .._operations.transfer import TransferOperation
 from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
 from .._values.chains import Chain
-from .._values.errors import JournalError, KeeperHubError
-from .._values.outcomes import HistoryEntry, Task
-from .._values.time import as_datetime
+from .._values.errors import JournalError
+from .._values.executions import ExecutionSnapshot, Payment, Receipt
+from .._values.reasons import Problem
+from .._values.time import Stamp
 from .._values.transfer import Transfer
-from .record import Record
+from .record import DismissedSends, Entry, Execution, Record, Send
 
-FORMAT = 1
-
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-
-_converter = cattrs.Converter(omit_if_default=True, detailed_validation=False)
-_converter.register_unstructure_hook(Decimal, format_amount)
-_converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
-# Whole, so that a changed default cannot change what a stored chain means.
-_converter.register_unstructure_hook(Chain, functools.lru_cache(attrs.asdict))
+NEWEST_FORMAT = 2
+_FORMAT_2_FIELDS = {"dismissed"}
 
 
-def _stored_transfer(fields: dict[str, Any], _: object) -> Transfer:
-    # Not validated again: a rule that a later release adds must not lock a task out.
+def _same(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
+
+
+# For each class, the stored name of each attribute. A class comes after those that it contains.
+STORED_NAMES: Mapping[type, Mapping[str, str]] = {
+    Chain: _same("id name coin usdc usdc_decimals explorer_url"),
+    Stamp: _same("wall monotonic clock server"),
+    Problem: _same(
+        "reason message detail request_id vouched_by execution_id retry_at related_task_id"
+    ),
+    Receipt: _same("hash status source block_number gas_used"),
+    ExecutionSnapshot: _same("id status hash link receipts"),
+    Send: _same("id at timeout began ended execution_id"),
+    Execution: {"snapshot": "seen", "first_seen_at": "at", **_same("failure disputed")},
+    Payment: {"snapshot": "seen", **_same("vouched_by received remark at fee payer")},
+    DismissedSends: _same("sends candidate_ids"),
+    Entry: _same("at kind message execution_id by"),
+    Record: {
+        **_same("operation key body wallet sends executions payment failure dismissed history"),
+        "key_fingerprints": "fingerprints",
+        "key_locked_at": "busy_at",
+        "key_used_elsewhere": "shared_key",
+        "suspected_crashes": "suspects",
+        "resend_blocker": "blocked",
+        "declared_unpaid": "disowned",
+    },
+}
+
+
+def _encode_operation(operation: Operation) -> dict[str, Any]:
+    """Return the operation's fields, which are stored at the top level of the document."""
+    transfer = operation.value
+    stored = {
+        "task_id": transfer.task_id,
+        "chain": _converter.unstructure(transfer.chain),
+        "recipient": transfer.recipient,
+        "amount": format_amount(transfer.amount),
+        "token": transfer.token,
+    }
+    return {"transfer": stored, "kind": operation.kind}
+
+
+def _decode_operation(document: dict[str, Any]) -> Operation:
+    if document["kind"] != TransferOperation.kind:
+        raise ValueError("its kind of operation is unknown")
+    stored = document["transfer"]
+    # The transfer is not validated again, since a rule that a later release adds could lock it out.
     transfer = Transfer.__new__(Transfer)
     transfer.__attrs_init__(
-        **{**fields, "chain": Chain(**fields["chain"]), "amount": Decimal(fields["amount"])}
+        task_id=stored["task_id"],
+        chain=_converter.structure(stored["chain"], Chain),
+        recipient=stored["recipient"],
+        amount=Decimal(stored["amount"]),
+        token=stored["token"],
     )
-    return transfer
+    return TransferOperation(transfer)
 
 
-_converter.register_structure_hook(Transfer, _stored_transfer)
+def _make_converter() -> cattrs.Converter:
+    converter = cattrs.Converter(detailed_validation=False)
+    converter.register_unstructure_hook(Decimal, format_amount)
+    converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
+    converter.register_unstructure_hook_func(lambda kind: kind is Operation, _encode_operation)
+    converter.register_structure_hook_func(
+        lambda kind: kind is Operation, lambda document, _: _decode_operation(document)
+    )
+    for cls, names in STORED_NAMES.items():
+        # A chain is stored whole, so that a changed default cannot change what it means.
+        fields: dict[str, Any] = {
+            field.name: override(rename=names[field.name], omit_if_default=cls is not Chain)
+            for field in attrs.fields(cls)
+        }
+        converter.register_unstructure_hook(cls, make_dict_unstructure_fn(cls, converter, **fields))
+        converter.register_structure_hook(cls, make_dict_structure_fn(cls, converter, **fields))
+    return converter
+
+
+_converter = _make_converter()
 
 
 def encode(record: Record) -> Row:
-    transfer = record.transfer
+    fields = _converter.unstructure(record)
+    fields = fields.pop("operation") | fields
+    document = {"format": 2 if _FORMAT_2_FIELDS & fields.keys() else 1, **fields}
+    spending = record.operation.spending
     summary = Summary(
-        task_id=transfer.task_id,
+        task_id=record.task_id,
         state=record.state,
         at=record.payment.at if record.payment else record.history[-1].at,
-        chain_id=transfer.chain.id,
-        recipient=transfer.recipient,
-        token=transfer.token,
-        asset=transfer.asset,
-        amount=transfer.amount,
+        chain_id=record.operation.value.chain.id,
+        recipient=spending.recipient,
+        token=spending.token,
+        asset=spending.asset,
+        amount=spending.amount,
     )
-    fields = {"format": FORMAT, **_converter.unstructure(record)}
     return Row(
         summary=summary,
-        document=_to_json(fields),
-        execution_ids=tuple(execution.seen.id for execution in record.executions),
+        document=json.dumps(document, separators=(",", ":")),
+        execution_ids=tuple(execution.id for execution in record.executions),
     )
 
 
 def decode(document: str) -> Record:
+    """Return the stored record, or raise ``JournalError`` if it is corrupt or too new."""
     try:
         fields = json.loads(document)
-        if fields["format"] <= FORMAT:
-            record = _converter.structure(fields, Record)
-            # Without this, a record that lost its facts would read as a task never sent.
-            if not record.history or not (record.state != "failed" or record.failure):
+        if fields["format"] <= NEWEST_FORMAT:
+            record = _converter.structure(fields | {"operation": fields}, Record)
+            # A damaged record that had lost its sends would otherwise read as safe to send.
+            if not record.history or (record.state == "failed" and not record.failure):
                 raise ValueError("it holds no state")
             return record
-    except (ValueError, LookupError, TypeError, ArithmeticError, KeeperHubError) as error:
+    except Exception as error:  # Damaged bytes can make the decoder raise almost anything.
         raise JournalError(
             f"A task in the journal is corrupt ({error!r}); restore the journal from a backup."
         ) from error
     raise JournalError("A newer keeperhub-sdk wrote this task; upgrade to read it.")
-
-
-def read_task(document: str) -> Task:
-    """The public view of a stored document."""
-    return task_of(decode(document))
-
-
-def task_of(record: Record) -> Task:
-    history = tuple(
-        HistoryEntry(
-            at=as_datetime(entry.at),
-            kind=entry.kind,
-            message=entry.message,
-            execution_id=entry.execution_id,
-        )
-        for entry in record.history
-    )
-    return Task(
-        task_id=record.transfer.task_id,
-        transfer=record.transfer,
-        state=record.state,
-        wallet=record.wallet,
-        execution_ids=tuple(execution.seen.id for execution in record.executions),
-        updated_at=history[-1].at,
-        history=history,
-    )

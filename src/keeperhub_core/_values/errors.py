@@ -1,19 +1,16 @@
-"""What the SDK raises. Whatever the network or the service does is an outcome instead."""
+"""The errors that the SDK raises. Whatever the network or the server does is an outcome instead.
 
-from __future__ import annotations
+The errors that carry an outcome are in ``outcomes.py``, and ``TaskConflict`` is in ``tasks.py``.
+"""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .outcomes import Failed, TaskState, Unknown
-    from .transfer import Transfer
+from typing import Any
 
 
 class KeeperHubError(Exception):
-    """The root of every error that this SDK raises."""
+    """The base class of every error that this SDK raises."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Subclasses take other arguments than ``args``, and must still cross a process pool.
+        # A subclass's constructor does not take ``args``, so unpickling must not call it.
         return type(self).__new__, (type(self), *self.args), self.__dict__
 
 
@@ -22,21 +19,17 @@ class ConfigurationError(KeeperHubError, ValueError):
 
 
 class InvalidTransfer(KeeperHubError, ValueError):
-    """A field of a transfer is wrong. Nothing was sent."""
+    """A field of a transfer is wrong. Nothing was sent.
+
+    Attributes:
+        field: The name of the field.
+        problem: What is wrong with it, and how to correct it.
+    """
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}")
         self.field = field
         self.problem = problem
-
-
-class TaskConflict(KeeperHubError):
-    """The task id already names other work, which is paid or may be. Nothing was sent."""
-
-    def __init__(self, message: str, *, earlier: Transfer, state: TaskState) -> None:
-        super().__init__(message)
-        self.earlier = earlier
-        self.state = state
 
 
 class JournalError(KeeperHubError):
@@ -48,28 +41,16 @@ class JournalTimeout(JournalError):
 
 
 class ResolutionRefused(KeeperHubError):
-    """A person's decision was not recorded, because it could lead to a second payment."""
+    """A person's decision was not recorded, because it could lead to a second payment.
 
+    Attributes:
+        candidates: The executions that stand in the way until they are named in ``ruled_out``.
+        can_skip_wait: Whether ``skip_wait=True`` would remove the cause.
+    """
 
-class TransferFailed(KeeperHubError):
-    """``Failed.raise_for_outcome()``: no money moved."""
-
-    def __init__(self, outcome: Failed) -> None:
-        super().__init__(outcome.message)
-        self.outcome = outcome
-
-
-class TransferUnknown(KeeperHubError):
-    """``Unknown.raise_for_outcome()``: the money may have moved. Keep the task id."""
-
-    def __init__(self, outcome: Unknown) -> None:
-        super().__init__(str(outcome))
-        self.outcome = outcome
-
-
-class BatchStopped(KeeperHubError):
-    """A refusal would have hit every remaining transfer. Run the batch again once it is lifted."""
-
-    def __init__(self, outcome: Failed | Unknown) -> None:
-        super().__init__(f"Stopped, since every transfer would meet this: {outcome.message}")
-        self.outcome = outcome
+    def __init__(
+        self, *args: object, candidates: tuple[str, ...] = (), can_skip_wait: bool = False
+    ) -> None:
+        super().__init__(*args)
+        self.candidates = candidates
+        self.can_skip_wait = can_skip_wait

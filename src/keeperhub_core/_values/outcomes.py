@@ -1,4 +1,4 @@
-"""What a call comes back with."""
+"""The three outcomes of a call, the errors that carry them, and the result of a dry run."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,13 +7,16 @@ from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias
 
 import attrs
 
-from .amounts import format_amount
-from .errors import TransferFailed, TransferUnknown
+from .errors import KeeperHubError
+from .executions import Receipt
+from .json_values import JsonValue
+from .operations import AnyOperation
+from .reason_names import ReasonName, as_optional_reason, as_reason
 from .reasons import NEEDS_FIX
 from .transfer import Transfer
 
-TaskState: TypeAlias = Literal["paid", "failed", "unresolved"]
 NextStep: TypeAlias = Literal["retry", "wait", "resolve", "review"]
+"""What to do about an ``Unknown``. Its ``advice`` says the same in a sentence."""
 
 _ADVICE: Mapping[str, str] = {
     "retry": "Repeat the transfer with the same task id, or resume it; it cannot pay twice.",
@@ -23,73 +26,37 @@ _ADVICE: Mapping[str, str] = {
     "review": "Put right what the message names and ask again; do not pay it under a new task id.",
 }
 
-
-class _Value:
-    __slots__ = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as JSON types. Amounts are strings and times are ISO 8601."""
-        fields: dict[str, Any] = _as_json(self)
-        return fields
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Transfer):
-        return {
-            "task_id": value.task_id,
-            "chain": value.chain.name,
-            "chain_id": value.chain.id,
-            "recipient": value.recipient,
-            "amount": format_amount(value.amount),
-            "token": value.token,
-            "asset": value.asset,
-        }
-    if attrs.has(type(value)):
-        return {name: _as_json(item) for name, item in attrs.asdict(value, recurse=False).items()}
-    if isinstance(value, tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="seconds")
-    if isinstance(value, Decimal):
-        return format_amount(value)
-    return str(value) if isinstance(value, str) else value
-
-
-@attrs.frozen(kw_only=True)
-class Receipt:
-    """What the chain recorded of one transaction."""
-
-    hash: str
-    status: str
-    """``success``, ``reverted``, or another word for a receipt that proves neither."""
-    source: str = "keeperhub"
-    """Who read it: ``keeperhub``, or ``chain`` for your own node."""
-    block_number: int | None = None
-    gas_used: int | None = None
+same_as_transfer: Any = attrs.Factory(lambda self: self.transfer, takes_self=True)
+"""The default of an ``operation`` field, so that a value can be built from a transfer alone."""
 
 
 @attrs.frozen(kw_only=True)
 class Candidate:
-    """An execution that may be the one behind a send whose answer was lost."""
+    """An execution that may come from a send whose reply was lost."""
 
     execution_id: str
     status: str
+    """The word in KeeperHub's list of runs: ``success``, ``error`` or ``running``."""
     started_at: datetime
     transaction_hash: str | None = None
 
 
 @attrs.frozen(kw_only=True)
-class _Outcome(_Value):
+class _Outcome(JsonValue):
     outcome: ClassVar[str]
+    """``succeeded``, ``failed`` or ``unknown``."""
 
     task_id: str | None = None
-    transfer: Transfer | None = None
-    """None where the journal has no record, as for an execution that someone else started."""
+    transfer: Transfer | None = attrs.field(default=None, repr=False)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
     message: str
+    """The SDK's own description. It never holds text from the server or a contract."""
     execution_id: str | None = None
     transaction_hash: str | None = None
     explorer_link: str | None = None
     receipts: tuple[Receipt, ...] = ()
+    operation: AnyOperation | None = attrs.field(default=same_as_transfer)
+    """What the task does. It is None if the journal has no record of the task."""
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -101,7 +68,8 @@ class _Outcome(_Value):
         return self.message
 
     def to_dict(self) -> dict[str, Any]:
-        return {"outcome": self.outcome, **_as_json(self)}
+        """Return the fields as JSON types, with the kind of outcome under ``outcome``."""
+        return {"outcome": self.outcome, **super().to_dict()}
 
 
 @attrs.frozen(kw_only=True)
@@ -111,13 +79,14 @@ class Succeeded(_Outcome):
     outcome: ClassVar[str] = "succeeded"
 
     vouched_by: str
-    """``keeperhub``, ``chain`` or ``person``."""
+    """Where the evidence came from: ``keeperhub``, ``chain`` (your node) or ``person``."""
     paid_earlier: bool
-    """An earlier call made the payment, and this one moved nothing."""
+    """Whether an earlier call made the payment, so that this one moved nothing."""
     received: Decimal | None = None
-    """What really arrived, where the chain was asked."""
+    """The amount that really arrived, if your node was asked."""
 
     def raise_for_outcome(self) -> Self:
+        """Return this outcome. On the other two outcomes, the method raises."""
         return self
 
 
@@ -127,39 +96,44 @@ class Failed(_Outcome):
 
     outcome: ClassVar[str] = "failed"
 
-    reason: str
+    reason: ReasonName = attrs.field(converter=as_reason)
     vouched_by: str | None = None
-    """``keeperhub``, ``chain`` or ``person``; None where nothing was sent or refused."""
+    """``keeperhub``, ``chain`` or ``person``. It is None if the SDK itself stopped the call."""
     detail: str | None = None
-    """Text from the service or a contract: bounded, and not to be trusted."""
+    """Text from the server or a contract. It is cut to 300 characters and must not be trusted."""
     request_id: str | None = None
+    """The id to quote to KeeperHub's support."""
     retry_at: datetime | None = None
-    """When trying again can first help, where that is known."""
+    """The earliest time at which trying again can help, if that is known."""
     related_task_id: str | None = None
+    """For a ``duplicate``, the task that has the same payment."""
 
     @property
     def next_step(self) -> Literal["fix", "later"]:
-        """Whether the request or the set-up must change, or the same one may work later."""
+        """``fix`` if the request or the set-up must change, or ``later`` if a retry may work."""
         return "fix" if self.reason in NEEDS_FIX else "later"
 
     def raise_for_outcome(self) -> NoReturn:
+        """Raise ``TransferFailed``."""
         raise TransferFailed(self)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields and ``next_step`` as JSON types."""
         return {**super().to_dict(), "next_step": self.next_step}
 
 
 @attrs.frozen(kw_only=True)
 class Unknown(_Outcome):
-    """The money may have moved. This is not a failure: keep the task id."""
+    """The money may have moved. This is not a failure: never pay it under a new task id."""
 
     outcome: ClassVar[str] = "unknown"
 
-    reason: str
+    reason: ReasonName = attrs.field(converter=as_reason)
     next_step: NextStep
     detail: str | None = None
-    """Text from the service or a contract: bounded, and not to be trusted."""
+    """Text from the server or a contract. It is cut to 300 characters and must not be trusted."""
     request_id: str | None = None
+    """The id to quote to KeeperHub's support."""
     candidates: tuple[Candidate, ...] = ()
 
     @property
@@ -168,12 +142,14 @@ class Unknown(_Outcome):
         return _ADVICE[self.next_step]
 
     def raise_for_outcome(self) -> NoReturn:
+        """Raise ``TransferUnknown``."""
         raise TransferUnknown(self)
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields and ``advice`` as JSON types."""
         return {**super().to_dict(), "advice": self.advice}
 
 
@@ -181,38 +157,46 @@ Outcome: TypeAlias = Succeeded | Failed | Unknown
 
 
 @attrs.frozen(kw_only=True)
-class Simulation(_Value):
-    """A preview. It moves nothing, and promises nothing about gas money or the daily cap."""
+class Simulation(JsonValue):
+    """The result of a dry run. It moves nothing, and checks neither gas money nor the daily cap."""
 
-    transfer: Transfer
+    transfer: Transfer = attrs.field(repr=False)
     passed: bool
     message: str
     wallet: str | None = None
-    """The wallet that would pay."""
+    """The wallet that would sign. It also pays, unless a Safe is active on the chain."""
     gas_estimate: int | None = None
-    reason: str | None = None
+    reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
+    """Why it did not pass."""
     detail: str | None = None
+    operation: AnyOperation = attrs.field(default=same_as_transfer)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A simulation is not true or false: read its `passed` field.")
 
 
-@attrs.frozen(kw_only=True)
-class HistoryEntry:
-    at: datetime
-    kind: str
-    message: str
-    execution_id: str | None = None
+class TransferFailed(KeeperHubError):
+    """Raised by ``Failed.raise_for_outcome()``. No money moved; ``outcome`` says why."""
+
+    def __init__(self, outcome: Failed) -> None:
+        super().__init__(outcome.message)
+        self.outcome = outcome
 
 
-@attrs.frozen(kw_only=True)
-class Task(_Value):
-    """What the journal holds about one task."""
+class TransferUnknown(KeeperHubError):
+    """Raised by ``Unknown.raise_for_outcome()``. The money may have moved, so keep the task id."""
 
-    task_id: str
-    transfer: Transfer
-    state: TaskState
-    wallet: str | None
-    execution_ids: tuple[str, ...]
-    updated_at: datetime
-    history: tuple[HistoryEntry, ...]
+    def __init__(self, outcome: Unknown) -> None:
+        super().__init__(str(outcome))
+        self.outcome = outcome
+
+
+class BatchStopped(KeeperHubError):
+    """A batch stopped, because every remaining item would have ended like ``outcome``.
+
+    Run the same batch again once the cause is gone.
+    """
+
+    def __init__(self, outcome: Failed | Unknown) -> None:
+        super().__init__(f"Stopped, since every transfer would meet this: {outcome.message}")
+        self.outcome = outcome

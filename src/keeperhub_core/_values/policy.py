@@ -9,6 +9,15 @@ from .addresses import parse_address
 from .errors import ConfigurationError, InvalidTransfer
 from .text import quote_value
 
+_MAX_NOTE = 1000
+
+
+def check_note(name: str, value: object) -> str:
+    """Return a person's text on one line, or raise ``ConfigurationError``."""
+    if not isinstance(value, str) or not 0 < len(text := " ".join(value.split())) <= _MAX_NOTE:
+        raise ConfigurationError(f"give {name} as text of 1 to {_MAX_NOTE} characters")
+    return text
+
 
 def check_seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 10**8:

@@ -6,7 +6,10 @@ import attrs
 
 
 class Reason(enum.StrEnum):
-    """The reasons that this release gives. The set is open: expect strings that are not here."""
+    """The reasons that this release gives. Later releases may add more.
+
+    Each member is a ``str`` that equals its value. docs/reference/outcomes.md explains them.
+    """
 
     # The request or the set-up must change.
     INVALID_INPUT = "invalid_input"
@@ -34,12 +37,14 @@ class Reason(enum.StrEnum):
     UNAVAILABLE = "unavailable"
     DEADLINE = "deadline"
     DECLARED_UNPAID = "declared_unpaid"
+    APPROVAL_UNAVAILABLE = "approval_unavailable"
 
     # Nobody knows yet.
     NO_ANSWER = "no_answer"
     IN_PROGRESS = "in_progress"
     PENDING = "pending"
     UNPROVEN = "unproven"
+    INSUFFICIENT_GAS = "insufficient_gas"
     NOT_FOUND = "not_found"
     KEY_CONFLICT = "key_conflict"
     KEY_EXPIRED = "key_expired"
@@ -72,7 +77,7 @@ NEEDS_FIX = frozenset(
     }
 )
 
-# These speak of the account or the service, not of one transfer.
+# These concern the account or the server, so every other item of a batch would meet them too.
 STOPS_A_BATCH = frozenset(
     {
         Reason.UNAUTHORIZED,
@@ -82,17 +87,18 @@ STOPS_A_BATCH = frozenset(
         Reason.DAILY_CAP,
         Reason.WRONG_ENDPOINT,
         Reason.UNREACHABLE,
+        Reason.INSUFFICIENT_GAS,
     }
 )
 
 
 @attrs.frozen
 class Problem:
-    """A reason with its words. Whether it ends as Failed or Unknown is the journal's to say."""
+    """A reason with its details. The task's record decides whether it is Failed or Unknown."""
 
     reason: str
     message: str
-    """Our own words. Text from the service or a contract goes in ``detail`` alone."""
+    """The SDK's own text. Text from the server or a contract goes only in ``detail``."""
     detail: str | None = None
     request_id: str | None = None
     vouched_by: str | None = None

@@ -1,4 +1,8 @@
-"""Ages, from three clocks that can each be wrong."""
+"""Measuring how old something is, with three clocks that can each be wrong.
+
+The wall clock can be set, the monotonic clock stops while a laptop sleeps, and the server's clock
+is known only from the ``Date`` header of its replies.
+"""
 
 import math
 from datetime import UTC, datetime
@@ -19,35 +23,45 @@ class Instant:
 
 
 def elapsed(start: Instant, end: Instant) -> float:
-    """The monotonic clock stops while a laptop sleeps, and the wall clock can be set back."""
+    """Return the seconds between two instants, by whichever local clock shows more."""
     return max(end.wall - start.wall, end.monotonic - start.monotonic)
 
 
 @attrs.frozen
 class Stamp:
-    """A moment, as the journal keeps it."""
+    """A moment by all three clocks, as the journal stores it."""
 
     wall: float
     monotonic: float
     clock: str
-    """Names the client, since only its own monotonic readings can be compared."""
+    """Identifies the client, since monotonic readings of different clients cannot be compared."""
     server: float | None = None
-    """The service's clock: the one that all machines share, and that the key expires by."""
+    """The server's clock, if it was known. Idempotency keys expire by it."""
+
+    @property
+    def earliest(self) -> float:
+        """The earlier of the wall clock and the server's, whose ``Date`` is rounded down."""
+        return self.wall if self.server is None else min(self.wall, self.server + 1)
+
+    @property
+    def latest(self) -> float:
+        """The later of the wall clock and the server's."""
+        return self.wall if self.server is None else max(self.wall, self.server)
 
 
 def greatest_age(then: Stamp, now: Stamp) -> float:
-    """For asking whether a key still protects, where an age too small would pay twice."""
+    """Return an upper bound on an age. Use it to ask whether a key can still be relied on."""
     wall = now.wall - then.wall
-    steady = now.monotonic - then.monotonic if now.clock == then.clock else 0.0
-    if wall < steady - MINUTE:
-        return math.inf
+    monotonic = now.monotonic - then.monotonic if now.clock == then.clock else 0.0
+    if wall < monotonic - MINUTE:
+        return math.inf  # The wall clock was set back, so the true age is unknown.
     if then.server is None or now.server is None:
-        return max(wall, steady)
-    return max(wall, steady, now.server - then.server)
+        return max(wall, monotonic)
+    return max(wall, monotonic, now.server - then.server)
 
 
 def least_age(then: Stamp, now: Stamp) -> float:
-    """For asking whether a send is over, where an age too great would pay twice."""
+    """Return a lower bound on an age. Use it to ask whether a send can no longer arrive."""
     if then.server is not None and now.server is not None:
         return now.server - then.server - 1  # The Date header counts whole seconds.
     if now.clock == then.clock:

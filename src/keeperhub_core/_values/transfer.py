@@ -1,9 +1,9 @@
-"""A transfer, valid once built, and the one canonical form behind its key and its body."""
+"""A transfer. It is validated when it is built, and its fields have one canonical form."""
 
 import hashlib
-import json
 import re
 from decimal import Decimal
+from typing import Any
 
 import attrs
 
@@ -26,12 +26,22 @@ _COIN_PLACEHOLDERS = (ZERO_ADDRESS, "0x" + "e" * 40)
 _USDC_HOMES = {chain.usdc: chain for chain in CHAINS if chain.usdc}
 
 
-@attrs.frozen(init=False)
+@attrs.frozen(init=False, repr=False)
 class Transfer:
     """One piece of work: pay ``amount`` of ``token`` to ``recipient``, once per ``task_id``.
 
     The fields hold the canonical form: a ``Chain``, lower-case addresses, a ``Decimal`` in whole
     units, and a ``token`` that is a contract's address or ``"native"``.
+
+    Args:
+        task_id: Names this payment for ever, in up to 255 characters. A retry keeps it.
+        chain: A name such as ``"base-sepolia"``, a chain id or a ``Chain``.
+        recipient: The address to pay.
+        amount: The amount in whole units, as a ``str``, an ``int`` or a ``Decimal``.
+        token: ``"USDC"``, ``"native"`` for the chain's own coin, or a token's address.
+
+    Raises:
+        InvalidTransfer: A field is wrong. The error names it.
     """
 
     task_id: str
@@ -87,30 +97,37 @@ class Transfer:
 
     @property
     def idempotency_key(self) -> str:
-        """KeeperHub's own recipe, so that any client that follows it guards the same work."""
+        """The key by KeeperHub's published recipe, which other clients derive in the same way."""
         task = self.task_id.replace("%", "%25").replace("|", "%7C")
         token = "" if self.token == NATIVE else self.token
         text = f"{task}|{self.chain.id}|{self.recipient}|{format_amount(self.amount)}|{token}"
         return hashlib.sha256(text.encode()).hexdigest()
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as JSON types, with the chain's id and the asset's name."""
+        return {
+            "task_id": self.task_id,
+            "chain": self.chain.name,
+            "chain_id": self.chain.id,
+            "recipient": self.recipient,
+            "amount": format_amount(self.amount),
+            "token": self.token,
+            "asset": self.asset,
+        }
+
+    def __repr__(self) -> str:
+        token = USDC if self.token == self.chain.usdc else self.token
+        return (
+            f"Transfer(task_id={self.task_id!r}, chain={self.chain.name!r}, "
+            f"recipient={self.recipient!r}, amount={format_amount(self.amount)!r}, token={token!r})"
+        )
+
     def __str__(self) -> str:
         return f"{format_amount(self.amount)} {self.asset} to {self.recipient} on {self.chain.name}"
 
 
-def body_of(transfer: Transfer, *, simulate: bool = False) -> str:
-    fields: dict[str, object] = {
-        "chainId": transfer.chain.id,
-        "recipientAddress": transfer.recipient,
-        "amount": format_amount(transfer.amount),
-    }
-    if transfer.token != NATIVE:
-        fields["tokenAddress"] = transfer.token
-    if simulate:
-        fields["simulate"] = True
-    return json.dumps(fields)
-
-
 def parse_task_id(value: object) -> str:
+    """Return the task id without surrounding spaces, or raise ``InvalidTransfer``."""
     if not isinstance(value, str) or not (task_id := value.strip(_SPACE)):
         raise InvalidTransfer(
             "task_id",
@@ -126,7 +143,7 @@ def parse_task_id(value: object) -> str:
 
 
 def parse_token_name(value: object) -> str:
-    """``NATIVE``, ``USDC`` or an address, before any chain is known."""
+    """Return ``"native"``, ``"USDC"`` or a lower-case address, or raise ``InvalidTransfer``."""
     text = value.strip() if isinstance(value, str) else ""
     for name in (NATIVE, USDC):
         if text.lower() == name.lower():

@@ -1,11 +1,12 @@
-"""The execute route: dry runs and sends."""
+"""Reading the replies of the execute routes, to dry runs and to sends."""
 
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from .._runtime.replies import NoReply, Reply
-from .._task.record import ExecutionSnapshot
+from .._values.executions import ExecutionSnapshot
 from .._values.reasons import Problem, Reason
 from .decoding import (
     as_address,
@@ -44,18 +45,20 @@ class _DryRun:
 
 
 @attrs.frozen
-class Passed:
+class DryRunPassed:
     wallet: str | None
     gas_estimate: int | None
 
 
 @attrs.frozen
 class SimulatorDown(RequestError):
-    """Also what a chain that the service lacks looks like, for ever."""
+    """The simulator is down. A chain that the server does not support gets the same reply."""
 
 
-def read_dry_run(answer: Reply | NoReply) -> Passed | ExecutionSnapshot | RequestError:
-    """A ``ExecutionSnapshot`` is of the execution that the service made of it."""
+def read_dry_run(
+    answer: Reply | NoReply, check_return_value: Callable[[object], str | None]
+) -> DryRunPassed | ExecutionSnapshot | RequestError:
+    """Read the reply to a dry run. A snapshot means that the server executed it as a real send."""
     if isinstance(answer, NoReply) or not (body := decode(answer, _DryRun)):
         return read_request_error(answer)
     if body.status != "simulated" and (execution_id := as_id(body.execution_id)):
@@ -67,9 +70,9 @@ def read_dry_run(answer: Reply | NoReply) -> Passed | ExecutionSnapshot | Reques
 
     if answer.status == 200 and body.status == "simulated":
         if body.success is True and body.would_revert is False:
-            if body.simulated_return_value in (False, "false", "0", "0x" + "0" * 64):
-                return refused(Reason.WOULD_REVERT, "The token would refuse it: it returns false.")
-            return Passed(as_address(body.from_), as_count(body.gas_estimate))
+            if objection := check_return_value(body.simulated_return_value):
+                return refused(Reason.WOULD_REVERT, objection)
+            return DryRunPassed(as_address(body.from_), as_count(body.gas_estimate))
     elif answer.status == 503 and body.failure_kind == "unavailable":
         problem = Problem(Reason.UNAVAILABLE, "KeeperHub's simulator is unavailable.", detail)
         return SimulatorDown(
@@ -105,46 +108,46 @@ class _Sent:
 
 @attrs.frozen
 class Accepted:
-    """The send has an execution. Its status word is frozen and proves nothing."""
+    """The reply names an execution. A replay repeats an old status, so that proves nothing."""
 
-    seen: ExecutionSnapshot
-    replay: bool
+    snapshot: ExecutionSnapshot
+    is_replay: bool
 
 
 @attrs.frozen
-class Busy(RequestError):
-    """Another request holds the key."""
+class KeyLocked(RequestError):
+    """409 "in progress": another request with this idempotency key has not finished."""
 
     server_time: float | None = None
 
 
 @attrs.frozen
-class Bound(RequestError):
-    """The key is bound to another spelling of this work, whose fate is not told."""
+class KeyConflict(RequestError):
+    """409 "conflict": the key was used with another body, and no execution is named."""
 
 
 def read_send(answer: Reply | NoReply) -> Accepted | RequestError:
     if isinstance(answer, NoReply) or not (body := decode(answer, _Sent)):
         return read_request_error(answer)
     if execution_id := as_id(body.execution_id):
-        seen = ExecutionSnapshot(
+        snapshot = ExecutionSnapshot(
             execution_id,
             as_word(body.status),
             as_hash(body.transaction_hash),
             as_link(body.transaction_link),
         )
-        return Accepted(seen, replay=body.idempotent_replay is True)
-    setback = read_request_error(answer)
-    if body.execution_id is not None:  # It names an execution, though none that can be read.
-        return attrs.evolve(setback, unsent=False)
+        return Accepted(snapshot, is_replay=body.idempotent_replay is True)
+    error = read_request_error(answer)
+    if body.execution_id is not None:  # An unreadable id still means that one was started.
+        return attrs.evolve(error, unsent=False)
     if answer.status != 409:
-        return setback
+        return error
     if body.code != "idempotency_conflict":
         problem = Problem(Reason.IN_PROGRESS, "KeeperHub is still working on an earlier request.")
-        wait = setback.retry_after
-        return Busy(problem, retryable=True, retry_after=wait, server_time=server_time(answer))
+        wait = error.retry_after
+        return KeyLocked(problem, retryable=True, retry_after=wait, server_time=server_time(answer))
     if original := as_id(body.original_execution_id):
-        return Accepted(ExecutionSnapshot(original, "replayed"), replay=True)
+        return Accepted(ExecutionSnapshot(original, "replayed"), is_replay=True)
     message = "Another client sent this task under the same key, and KeeperHub does not name it."
     # The reply's own text advises a new key, which pays twice, so it is not passed on.
-    return Bound(Problem(Reason.KEY_CONFLICT, message, request_id=request_id(answer)))
+    return KeyConflict(Problem(Reason.KEY_CONFLICT, message, request_id=request_id(answer)))

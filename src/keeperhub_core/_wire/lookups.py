@@ -1,4 +1,4 @@
-"""The routes outside the rate limit."""
+"""Reading the look-up routes that the lifecycle uses. The rate limit does not count them."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -66,12 +66,12 @@ class Run:
 class RunsPage:
     runs: tuple[Run, ...]
     total: int | None
-    more: bool
+    has_more: bool
 
 
 def runs_path(start: float, end: float, page: int) -> str:
-    # By page, since the cursor skips runs that share a timestamp. Not by network, since the
-    # service matches the text that each caller happened to send.
+    # This uses page numbers, because the cursor skips runs that share a timestamp. It does not
+    # filter by network, because the server matches whatever spelling each client sent.
     first, last = (f"{as_datetime(max(moment, 0)):%Y-%m-%dT%H:%M:%S}Z" for moment in (start, end))
     query = {"range": "custom", "customStart": first, "customEnd": last, "limit": 100, "page": page}
     return "/api/analytics/runs?source=direct&" + urlencode(query)

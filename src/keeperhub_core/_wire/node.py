@@ -1,4 +1,4 @@
-"""The little of Ethereum's JSON-RPC that checking a transfer needs."""
+"""The few requests and replies of Ethereum's JSON-RPC that verification needs."""
 
 import json
 import re
@@ -12,6 +12,11 @@ from .decoding import decode
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 _QUANTITY = re.compile(r"0x[0-9a-fA-F]{1,64}")
 DECIMALS_CALL = "0x313ce567"
+
+
+@attrs.frozen
+class _Envelope:
+    error: Any = None
 
 
 @attrs.frozen
@@ -58,7 +63,7 @@ class _TransactionReply:
 
 
 @attrs.frozen
-class Movement:
+class TransferLog:
     token: str
     sender: str
     recipient: str
@@ -66,13 +71,14 @@ class Movement:
 
 
 @attrs.frozen
-class Mined:
+class MinedTransaction:
+    hash: str
     succeeded: bool
     block_number: int
     gas_used: int | None
     sender: str
     target: str
-    movements: tuple[Movement, ...]
+    transfer_logs: tuple[TransferLog, ...]
 
 
 @attrs.frozen
@@ -84,7 +90,7 @@ class Transaction:
 
 
 class Unreadable(Exception):
-    """The node gave no usable answer. Its own words are dropped: they can echo its URL."""
+    """The node gave no usable answer. Its error text is dropped, since that can hold its URL."""
 
 
 def request(method: str, *params: object) -> bytes:
@@ -98,8 +104,11 @@ def _quantity(text: object) -> int:
 
 
 def _body(answer: Reply | NoReply, shape: Any) -> Any:
-    body = decode(answer, shape) if isinstance(answer, Reply) and answer.status == 200 else None
-    if body is None:
+    if not isinstance(answer, Reply) or answer.status != 200:
+        raise Unreadable
+    envelope, body = decode(answer, _Envelope), decode(answer, shape)
+    # Some nodes send a null result beside an error, and that must not be read as "no receipt".
+    if envelope is None or envelope.error is not None or body is None:
         raise Unreadable
     return body.result
 
@@ -108,17 +117,17 @@ def read_number(answer: Reply | NoReply) -> int:
     return _quantity(_body(answer, _Number))
 
 
-def read_receipt(answer: Reply | NoReply, hash: str) -> Mined | None:
+def read_receipt(answer: Reply | NoReply, hash: str) -> MinedTransaction | None:
     receipt: _Receipt | None = _body(answer, _ReceiptReply)
     if receipt is None or receipt.block_number is None:
         return None
-    if receipt.block_hash == "0x" + "0" * 64:  # A sequencer's preview, in no block yet.
+    if receipt.block_hash == "0x" + "0" * 64:  # A sequencer's preview is in no block yet.
         return None
     status = _quantity(receipt.status)
     if receipt.transaction_hash.lower() != hash or status > 1:
         raise Unreadable
-    movements = tuple(
-        Movement(
+    transfer_logs = tuple(
+        TransferLog(
             log.address.lower(),
             "0x" + log.topics[1][-40:].lower(),
             "0x" + log.topics[2][-40:].lower(),
@@ -131,13 +140,14 @@ def read_receipt(answer: Reply | NoReply, hash: str) -> Mined | None:
         and _QUANTITY.fullmatch(log.data)
         and not log.removed
     )
-    return Mined(
+    return MinedTransaction(
+        hash,
         status == 1,
         _quantity(receipt.block_number),
         None if receipt.gas_used is None else _quantity(receipt.gas_used),
         receipt.from_.lower(),
         (receipt.to or "").lower(),
-        movements,
+        transfer_logs,
     )
 
 

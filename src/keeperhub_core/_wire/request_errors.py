@@ -1,4 +1,4 @@
-"""Replies that are not the answer asked for."""
+"""Reading a request that failed: no reply, an error status, or a body that makes no sense."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .._runtime.replies import NoReply, Reply
 from .._values.reasons import Problem, Reason
 from .decoding import as_detail, decode, request_id, retry_after
 
-# A proxy says these of an exchange that it gave up on, which the service may still be working on.
+# A proxy answers these when it gives up on a request, which the server may still be working on.
 _CUT_SHORT = (408, 499)
 
 
@@ -16,9 +16,9 @@ _CUT_SHORT = (408, 499)
 class RequestError:
     problem: Problem
     unsent: bool = False
-    """This request certainly started nothing. It says nothing of any other."""
+    """This request certainly started nothing. That says nothing about any other request."""
     retryable: bool = False
-    """Waiting may lift it."""
+    """The same request may work after a wait."""
     retry_after: float | None = None
 
 
@@ -33,7 +33,7 @@ class _Error:
 
 
 def is_rate_limit(reply: Reply) -> bool:
-    """The 429 for too many open executions has the same headers, about another limit."""
+    """Tell the rate limit from the 429 for too many open executions, which has the same headers."""
     return reply.status == 429 and b"Rate limit" in reply.body
 
 

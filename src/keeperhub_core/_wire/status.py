@@ -1,13 +1,14 @@
-"""The status route."""
+"""Reading the reply of the status route."""
 
+from decimal import Decimal
 from typing import Any
 
 import attrs
 
 from .._runtime.replies import NoReply, Reply
-from .._task.record import ExecutionSnapshot
+from .._values.amounts import from_units
 from .._values.chains import find_chain
-from .._values.outcomes import Receipt
+from .._values.executions import ExecutionSnapshot, Receipt
 from .._values.reasons import Problem, Reason
 from .decoding import (
     as_address,
@@ -53,28 +54,33 @@ class _Status:
     receipts: list[_Receipt] | None = None
     result: Any = None
     error: Any = None
+    gas_used_wei: Any = None
     created_at: Any = None
     completed_at: Any = None
     poll_interval_hint: Any = None
 
 
 @attrs.frozen
-class Report:
-    """KeeperHub's account of one execution."""
+class StatusReport:
+    """What KeeperHub reports about one execution."""
 
-    seen: ExecutionSnapshot
+    snapshot: ExecutionSnapshot
     kind: str | None = None
     chain_id: int | None = None
     sponsored: bool = False
-    never_broadcast: bool = False
-    call_reverted: bool = False
+    broadcast_attempted: bool | None = None
+    """False is the server's default, so it is not proof by itself. See ``verdicts.py``."""
     recipient: str | None = None
     amount: str | None = None
-    token: str | None = None
-    """The contract that was called, where KeeperHub could trace the transaction."""
     symbol: str | None = None
-    paid_coin: bool = False
-    """It succeeded, and lacks the echo of the request that a token's transfer has."""
+    """A token transfer usually echoes these three. A missing echo proves nothing."""
+    looks_like_coin_transfer: bool = False
+    """The send itself succeeded, and echoed none of the three."""
+    contract: str | None = None
+    caller: str | None = None
+    """The contract that was called and the account that called it, if the server traced them."""
+    fee: Decimal | None = None
+    """The gas fee in the native coin, unless a sponsor paid it."""
     error: str | None = None
     created_at: float | None = None
     completed_at: float | None = None
@@ -82,7 +88,7 @@ class Report:
 
 
 def chain_id_of(network: object) -> int | None:
-    """None where it cannot be told, which never rules a chain out."""
+    """Return the id for a chain's id or name. None means unknown, and rules no chain out."""
     if isinstance(network, str) and (chain := find_chain(network)):
         return chain.id
     return as_count(network) or _OLD_NAMES.get(str(network))
@@ -98,7 +104,7 @@ def _receipt(fields: _Receipt) -> Receipt:
     )
 
 
-def read_status(answer: Reply | NoReply, execution_id: str) -> Report | RequestError:
+def read_status(answer: Reply | NoReply, execution_id: str) -> StatusReport | RequestError:
     if isinstance(answer, Reply) and answer.status == 404:
         message = f"KeeperHub does not show execution {execution_id} to this API key."
         return RequestError(Problem(Reason.NOT_FOUND, message, request_id=request_id(answer)))
@@ -116,8 +122,11 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | RequestE
 
     result = body.result if isinstance(body.result, dict) else {}
     call = traced if isinstance(traced := result.get("executedCall"), dict) else {}
+    attempted = result.get("broadcastAttempted")
+    # For a sponsored send, older servers put the gas units in this field.
+    fee_wei = as_count(body.gas_used_wei) if body.sponsored is False else None
     hint = answer.headers.get("x-poll-interval-hint", body.poll_interval_hint)
-    return Report(
+    return StatusReport(
         ExecutionSnapshot(
             execution_id,
             as_word(body.status),
@@ -128,13 +137,14 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> Report | RequestE
         kind=body.type if isinstance(body.type, str) else None,
         chain_id=next(iter(chains), None),
         sponsored=body.sponsored is True,
-        never_broadcast=result.get("broadcastAttempted") is False,
-        call_reverted=call.get("reverted") is True,
+        broadcast_attempted=attempted if isinstance(attempted, bool) else None,
         recipient=as_address(result.get("recipient")),
         amount=as_detail(result.get("amount")),
-        token=as_address(call.get("contractAddress")),
+        contract=as_address(call.get("contractAddress")),
+        caller=as_address(call.get("from")),
+        fee=None if fee_wei is None else from_units(fee_wei, 18),
         symbol=as_detail(result.get("symbol")),
-        paid_coin=result.get("success") is True and not result.keys() & _ECHOED,
+        looks_like_coin_transfer=result.get("success") is True and not result.keys() & _ECHOED,
         error=as_detail(body.error),
         created_at=as_time(body.created_at),
         completed_at=as_time(body.completed_at),

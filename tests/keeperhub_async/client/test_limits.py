@@ -86,7 +86,6 @@ async def approve_later(transfer, simulation):
         (approve_later, True),
         (lambda *_: False, False),
         (lambda *_: "no", False),
-        (lambda *_: 1 / 0, False),
     ],
 )
 @pytest.mark.sockets

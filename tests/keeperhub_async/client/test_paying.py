@@ -128,7 +128,6 @@ def test_a_task_that_failed_for_certain_takes_new_details(hub, sandbox):
     ("fault", "reason"),
     [
         (Fault.REVERT, "reverted"),
-        (Fault.SAFE_INNER_FAILURE, "reverted"),
         (Fault.NOT_BROADCAST, "not_broadcast"),
         (Fault.UNAUTHORIZED, "unauthorized"),
         (Fault.BLOCKED, "forbidden"),

@@ -313,7 +313,7 @@ async def test_a_locked_journal_leaves_the_event_loop_free(connect, sandbox):
 @lasting
 @pytest.mark.parametrize(
     ("document", "words"),
-    [('{"format": 2}', "newer keeperhub-sdk"), ('{"format": 1}', "corrupt"), ("", "corrupt")],
+    [('{"format": 99}', "newer keeperhub-sdk"), ('{"format": 1}', "corrupt"), ("", "corrupt")],
 )
 def test_a_task_that_cannot_be_read_is_never_paid(journal, sandbox, pay, document, words):
     put(journal, invoice().task_id, document, scope=sandbox.url)

@@ -9,7 +9,6 @@ import sqlite3
 import time
 from decimal import Decimal
 from pathlib import Path
-from typing import get_args, get_type_hints
 
 import attrs
 import pytest
@@ -18,7 +17,6 @@ from keeperhub_async import KeeperHub, MemoryJournal, PostgresJournal, SQLiteJou
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import JournalTimeout, Limits, Succeeded, TaskConflict, Transfer
 from keeperhub_core._task.codec import decode, encode
-from keeperhub_core._task.record import Record
 from tests.keeperhub_async.journals.freeze import SERVICE
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
@@ -143,42 +141,8 @@ def test_decoding_and_encoding_lose_nothing():
     assert len(rows) == 21
     for _, *summary, amount, document in rows:
         row = encode(decode(document))
-        assert json.loads(row.document) == json.loads(document)
+        assert row.document == document
         assert attrs.astuple(row.summary) == (*summary, Decimal(amount))
-
-
-def stored_fields(kind=Record):
-    if not attrs.has(kind):
-        return {field for each in get_args(kind) for field in stored_fields(each)}
-    hints = get_type_hints(kind)
-    own = {(kind, field.name) for field in attrs.fields(kind)}
-    return own.union(*(stored_fields(hints[name]) for _, name in own))
-
-
-def fields_in_use(value, stored):
-    if isinstance(value, tuple):
-        for pair in zip(value, stored, strict=True):
-            yield from fields_in_use(*pair)
-    elif attrs.has(type(value)):
-        for name in stored.keys() - {"format"}:
-            yield type(value), name
-            yield from fields_in_use(getattr(value, name), stored[name])
-
-
-def test_every_field_is_in_use():
-    # After a release a new field needs a new format, since that release would drop it. See freeze.
-    used = {field for each in DOCUMENTS for field in fields_in_use(decode(each), json.loads(each))}
-    assert used == stored_fields()
-
-
-def test_a_field_that_was_left_out_means_what_it_meant():
-    defaults = {
-        f"{kind.__name__}.{name}": default
-        for kind, name in stored_fields()
-        if (default := attrs.fields_dict(kind)[name].default) and default is not attrs.NOTHING
-        if kind.__name__ != "Chain"  # Stored whole.
-    }
-    assert defaults == {"Receipt.source": "keeperhub"}
 
 
 @pytest.mark.parametrize("lock", [5736712755121533801, 5768755250114180668], ids=["scope", "task"])

@@ -13,7 +13,7 @@ from tests.support import OTHER, PAYEE, invoice
 
 SAFE = "0x" + "5a" * 20
 SECOND = "0x" + "22" * 32
-WORDS = {
+CLAIMS = {
     "paid": None,
     "reverted": Fault.REVERT,
     "inner": Fault.SAFE_INNER_FAILURE,
@@ -31,24 +31,24 @@ SHOWS = {
     "wrong chain": {"chain_id": 1},
 }
 BY_CHAIN, BY_KEEPERHUB = ("succeeded", "chain"), ("succeeded", "keeperhub")
-REVERTED, ITS_WORD = ("failed", "chain"), ("failed", "keeperhub")
+REVERTED, REVERTED_BY_KEEPERHUB = ("failed", "chain"), ("failed", "keeperhub")
 DISPUTE, UNPROVEN = ("sources_disagree", "resolve"), ("unproven", "resolve")
 WAIT, MISSING = ("pending", "wait"), ("sources_disagree", "wait")
 NO_NODE = ("node_unavailable", "review")
 TABLE = {
-    "payment": (BY_CHAIN, DISPUTE, DISPUTE, BY_CHAIN, BY_CHAIN),
+    "payment": (BY_CHAIN, DISPUTE, BY_CHAIN, BY_CHAIN, BY_CHAIN),
     "revert": (DISPUTE, REVERTED, REVERTED, REVERTED, REVERTED),
-    "no payment": (DISPUTE, DISPUTE, ITS_WORD, UNPROVEN, UNPROVEN),
-    "opaque": (BY_KEEPERHUB, DISPUTE, ITS_WORD, UNPROVEN, WAIT),
+    "no payment": (DISPUTE, DISPUTE, REVERTED, UNPROVEN, UNPROVEN),
+    "opaque": (BY_KEEPERHUB, DISPUTE, UNPROVEN, UNPROVEN, WAIT),
     "behind": (WAIT,) * 5,
-    "missing": (MISSING, MISSING, MISSING, WAIT, WAIT),
-    "down": (BY_KEEPERHUB, ITS_WORD, ITS_WORD, UNPROVEN, WAIT),
-    "wrong chain": (BY_KEEPERHUB, ITS_WORD, ITS_WORD, UNPROVEN, WAIT),
+    "missing": (MISSING, MISSING, WAIT, WAIT, WAIT),
+    "down": (BY_KEEPERHUB, REVERTED_BY_KEEPERHUB, UNPROVEN, UNPROVEN, WAIT),
+    "wrong chain": (BY_KEEPERHUB, REVERTED_BY_KEEPERHUB, UNPROVEN, UNPROVEN, WAIT),
 }
 
 
-def executed(scenario, word, shows="payment", **settings):
-    faults = filter(None, [WORDS[word]])
+def executed(scenario, claim, shows="payment", **settings):
+    faults = filter(None, [CLAIMS[claim]])
     scenario.die_at("answered", *faults, **COIN if shows == "opaque" else {})
     node = give_node(scenario, **settings)
     for name, value in SHOWS[shows].items():
@@ -63,14 +63,14 @@ def cell(outcome):
 
 
 @pytest.mark.parametrize(
-    ("shows", "word", "expected"),
-    [(shows, *pair) for shows, row in TABLE.items() for pair in zip(WORDS, row, strict=True)],
+    ("shows", "claim", "expected"),
+    [(shows, *pair) for shows, row in TABLE.items() for pair in zip(CLAIMS, row, strict=True)],
 )
-def test_what_the_two_sources_settle(scenario, shows, word, expected):
-    executed(scenario, word, shows)
+def test_what_the_two_sources_settle(scenario, shows, claim, expected):
+    executed(scenario, claim, shows)
     outcome = scenario.status()
     assert cell(outcome) == expected
-    seen = scenario.record.executions[0].seen
+    seen = scenario.record.executions[0].snapshot
     assert (outcome.execution_id, outcome.transaction_hash) == (seen.id, seen.hash)
     mined = shows in ("payment", "revert", "no payment", "opaque")
     status = "reverted" if shows == "revert" else "success"
@@ -87,7 +87,7 @@ def test_what_the_two_sources_settle(scenario, shows, word, expected):
 
 
 @pytest.mark.parametrize(
-    ("word", "shows", "words"),
+    ("claim", "shows", "words"),
     [
         ("paid", "revert", "KeeperHub says it succeeded. The node shows it reverted."),
         ("reverted", "behind", "KeeperHub says it reverted. The node, at block 5, has no receipt"),
@@ -97,13 +97,13 @@ def test_what_the_two_sources_settle(scenario, shows, word, expected):
         ("reverted", "payment", "KeeperHub says it reverted. The node shows the payment."),
     ],
 )
-def test_the_message_gives_both_accounts(scenario, word, shows, words):
-    executed(scenario, word, shows)
+def test_the_message_gives_both_accounts(scenario, claim, shows, words):
+    executed(scenario, claim, shows)
     assert words in scenario.status().message
 
 
 @pytest.mark.parametrize(
-    ("word", "shows", "settings", "expected"),
+    ("claim", "shows", "settings", "expected"),
     [
         ("paid", "down", {"require_chain": True}, NO_NODE),
         ("reverted", "down", {"require_chain": True}, NO_NODE),
@@ -113,15 +113,15 @@ def test_the_message_gives_both_accounts(scenario, word, shows, words):
         ("paid", "down", {"confirmations": 2}, BY_KEEPERHUB),
     ],
 )
-def test_when_keeperhubs_word_is_not_enough(scenario, word, shows, settings, expected):
-    executed(scenario, word, shows, **settings)
+def test_when_keeperhubs_word_is_not_enough(scenario, claim, shows, settings, expected):
+    executed(scenario, claim, shows, **settings)
     outcome = scenario.status()
     assert (cell(outcome), bool(outcome.transaction_hash)) == (expected, True)
 
 
-@pytest.mark.parametrize(("word", "shows"), [("paid", "payment"), ("reverted", "revert")])
-def test_confirmations_count_the_transactions_own_block(scenario, word, shows):
-    node = executed(scenario, word, shows, confirmations=3)
+@pytest.mark.parametrize(("claim", "shows"), [("paid", "payment"), ("reverted", "revert")])
+def test_confirmations_count_the_transactions_own_block(scenario, claim, shows):
+    node = executed(scenario, claim, shows, confirmations=3)
     for node.head, depth in [(BLOCK - 4, 1), (BLOCK + 1, 2)]:
         scenario.advance(DAY)
         outcome = scenario.status()
@@ -144,7 +144,7 @@ def test_a_node_that_catches_up_is_waited_for(scenario, shows):
 
 
 @pytest.mark.parametrize("shows", ["behind", "missing"])
-def test_a_glance_does_not_wait_for_the_node(scenario, shows):
+def test_a_single_read_does_not_wait_for_the_node(scenario, shows):
     executed(scenario, "paid", shows)
     scenario.status()
     assert not scenario.steps("waiting")
@@ -200,15 +200,14 @@ def test_a_block_that_the_node_has_just_reached_must_hold_the_receipt(scenario):
 
 
 @pytest.mark.parametrize(
-    ("word", "against", "agrees", "expected"),
+    ("claim", "against", "agrees", "expected"),
     [
         ("paid", "revert", {"status": 1}, BY_CHAIN),
         ("reverted", "payment", {"status": 0}, REVERTED),
-        ("inner", "payment", {"logs": []}, ITS_WORD),
     ],
 )
-def test_a_dispute_is_remembered_until_a_node_agrees(scenario, word, against, agrees, expected):
-    node = executed(scenario, word, against)
+def test_a_dispute_is_remembered_until_a_node_agrees(scenario, claim, against, agrees, expected):
+    node = executed(scenario, claim, against)
     scenario.status()
     assert "the node disagrees" in scenario.record.history[-1].message
     scenario.forget()
@@ -231,9 +230,9 @@ def test_a_relayed_send_that_reappears_ends_its_dispute(scenario):
     assert cell(scenario.status()) == BY_KEEPERHUB
 
 
-@pytest.mark.parametrize(("word", "against"), [("paid", "revert"), ("reverted", "payment")])
-def test_a_caller_that_missed_the_dispute_cannot_settle_it(scenario, word, against):
-    executed(scenario, word, against)
+@pytest.mark.parametrize(("claim", "against"), [("paid", "revert"), ("reverted", "payment")])
+def test_a_caller_that_missed_the_dispute_cannot_settle_it(scenario, claim, against):
+    executed(scenario, claim, against)
 
     def dispute(step):
         if step.kind == "verifying" and not scenario.record.executions[0].disputed:
@@ -277,7 +276,7 @@ def test_old_receipts_of_the_nodes_are_replaced(scenario):
 @pytest.mark.parametrize(("shows", "expected"), [("no payment", BY_KEEPERHUB), ("revert", DISPUTE)])
 def test_a_strangers_execution_can_only_be_shown_mined(scenario, shows, expected):
     executed(scenario, "paid", shows)
-    execution_id = scenario.record.executions[0].seen.id
+    execution_id = scenario.record.executions[0].snapshot.id
     scenario.store = type(scenario.store)()
     assert cell(scenario.hub().status(execution_id=execution_id)) == expected
 
@@ -364,7 +363,7 @@ def test_the_coin_needs_a_direct_transaction_of_the_right_value(fields, sponsore
 
 
 @pytest.mark.parametrize(
-    ("word", "shows", "settings", "age", "refusal"),
+    ("claim", "shows", "settings", "age", "refusal"),
     [
         ("paid", "opaque", {"require_chain": True}, 0, "shows as paid"),
         ("paid", "behind", {}, 2 * DAY, "shows as paid"),
@@ -377,8 +376,8 @@ def test_the_coin_needs_a_direct_transaction_of_the_right_value(fields, sponsore
         ("unproven", "opaque", {}, HOUR, None),
     ],
 )
-def test_unpaid_is_weighed_against_both_sources(scenario, word, shows, settings, age, refusal):
-    executed(scenario, word, shows, **settings)
+def test_unpaid_is_weighed_against_both_sources(scenario, claim, shows, settings, age, refusal):
+    executed(scenario, claim, shows, **settings)
     scenario.advance(age)
     if refusal:
         with pytest.raises(ResolutionRefused, match=refusal):

@@ -27,19 +27,19 @@ def traced(contract):
 
 
 @pytest.mark.parametrize(
-    ("task", "echo", "words"),
+    ("task", "echo"),
     [
-        ({}, {"symbol": "odd"} | traced(USDC), "made such a payment"),
-        ({}, {"symbol": "usdc.e"}, "paid this recipient this amount of usdc.e. Attach"),
-        ({}, {}, "paid this recipient this amount of a token"),
-        ({"token": TOKEN}, {"symbol": "USDC"}, "paid this recipient"),
-        ({"token": TOKEN}, {"symbol": "GOV"}, "paid this recipient"),
-        ({"chain": BRIDGED}, {"symbol": "USDbC"}, "paid this recipient"),
+        ({}, {"symbol": "odd"} | traced(USDC)),
+        ({}, {"symbol": "usdc.e"}),
+        ({}, {}),
+        ({"token": TOKEN}, {"symbol": "USDC"}),
+        ({"token": TOKEN}, {"symbol": "GOV"}),
+        ({"chain": BRIDGED}, {"symbol": "USDbC"}),
     ],
 )
-def test_unpaid_is_refused_where_a_candidate_may_have_paid_this_token(scenario, task, echo, words):
+def test_unpaid_is_refused_where_a_candidate_may_have_paid_this_token(scenario, task, echo):
     execution_id = lost_payment(scenario, echo, **task)
-    refused(scenario, f"{execution_id} {words}")
+    refused(scenario, f"{execution_id} made a payment that may be this one")
     assert scenario.resolve(execution_id=execution_id).outcome == "succeeded"
 
 
@@ -100,8 +100,15 @@ def test_the_node_shows_the_amount_that_keeperhub_does_not_echo(scenario, token)
 
 @pytest.mark.parametrize("token", [USDC, TOKEN])
 def test_another_amount_is_neither_credited_nor_ruled_out(scenario, token):
-    refused(scenario, "recipient 1.4, not 1.5", execution_id=unechoed(scenario, token, 1_400_000))
-    refused(scenario, "recipient 1.4, not 1.5. .* took a fee")
+    execution_id = unechoed(scenario, token, 1_400_000)
+    refused(scenario, "recipient 1.4, not 1.5. .* took a fee", execution_id=execution_id)
+    refused(scenario, "1.4 arrived, 0.1 less")
+
+
+def test_an_amount_that_the_node_could_not_read_is_not_credited(scenario):
+    execution_id = unechoed(scenario, TOKEN, 1_400_000)
+    scenario.intercept.broken = ("eth_call",)
+    refused(scenario, "an unknown amount", execution_id=execution_id)
 
 
 def test_a_fee_is_believed_where_keeperhub_echoes_the_amount(scenario):
@@ -160,7 +167,7 @@ def test_a_payment_from_an_unlisted_safe_keeps_the_task_from_being_freed(scenari
     scenario.advance(2 * DAY)
     node = give_node(scenario)
     node.sender, node.logs = OTHER, [log(SAFE)]
-    refused(scenario, f"no Transfer .* from {SAFE}: if that is yours, add it to paying_accounts.$")
+    refused(scenario, f"no Transfer .* from {SAFE}: if that is yours, add it to paying_accounts\\.")
     scenario.settings["paying_accounts"] = [SAFE]
     assert (
         scenario.resolve(execution_id=scenario.service.payments[0].execution_id).vouched_by

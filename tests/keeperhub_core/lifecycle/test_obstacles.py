@@ -102,7 +102,7 @@ def test_a_resend_may_use_the_last_second_of_its_protection(scenario):
     scenario.advance(9 * MINUTE - 1.5)
     scenario.forget()
     core = scenario.core()
-    core._shared.traffic.pacer.close(1, scenario.now.monotonic)
+    core._client.traffic.pacer.close(1, scenario.now.monotonic)
     scenario.run(core, core.transfer(invoice()))
     assert scenario.requests == ["user", "send", "status"]
 
@@ -115,7 +115,7 @@ def test_a_slow_409_is_dated_by_the_server(scenario):
         (scenario.advance(20) or busy) if is_send(command) else None
     )
     scenario.die_at("no_answer")
-    assert scenario.record.busy_at == sent_at + 3
+    assert scenario.record.key_locked_at == sent_at + 3
 
 
 def test_a_write_in_doubt_is_taken_back_even_past_the_deadline(scenario):
@@ -160,7 +160,7 @@ def test_a_slow_write_comes_out_of_the_sends_time_out(scenario):
 @pytest.mark.parametrize("pause", ["advance", "sleep"])
 def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(scenario, pause):
     core = scenario.core()
-    hook = at("simulated", lambda: core._shared.traffic.pacer.close(1, scenario.now.monotonic))
+    hook = at("simulated", lambda: core._client.traffic.pacer.close(1, scenario.now.monotonic))
 
     def intercept(command):
         if isinstance(command, Notify):

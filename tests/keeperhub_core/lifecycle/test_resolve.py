@@ -2,7 +2,7 @@
 
 import pytest
 
-from keeperhub_core import JournalError, TaskConflict
+from keeperhub_core import JournalError, Limits, TaskConflict
 from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
@@ -185,7 +185,7 @@ def test_an_execution_that_keeperhub_has_forgotten_ages_from_when_it_was_known(s
     failed = scenario.resolve(declare="unpaid")
     assert why(failed) == UNPAID
     (execution,) = scenario.record.executions
-    assert execution.failure.execution_id == execution.seen.id
+    assert execution.failure.execution_id == execution.snapshot.id
 
 
 def test_candidates_that_failed_or_paid_something_else_do_not_hinder_unpaid(scenario):
@@ -193,12 +193,12 @@ def test_candidates_that_failed_or_paid_something_else_do_not_hinder_unpaid(scen
     scenario.inject(Fault.DROPPED)
     scenario.hub(store=MemoryStore()).transfer(invoice("slow"), deadline=1)
     scenario.inject(Fault.REVERT)
-    for changes in [{}, {"recipient": OTHER}, COIN]:
-        strangers(scenario, **changes)
+    *_, coin = [strangers(scenario, **changes) for changes in [{}, {"recipient": OTHER}, COIN]]
     scenario.advance(HOUR)
     refused(scenario, "may be its own")
     scenario.advance(DAY)
-    assert why(scenario.resolve(declare="unpaid")) == UNPAID
+    refused(scenario, f"{coin.execution_id} made a payment")  # It echoes nothing that rules it out.
+    assert why(scenario.resolve(declare="unpaid", ruled_out=[coin.execution_id])) == UNPAID
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_candidates_that_failed_or_paid_something_else_do_not_hinder_unpaid(scen
         (Fault.REQUEST_LOST, "user", 2 * DAY, "answer was lost"),
         (Fault.SERVER_ERROR, "runs", 2 * DAY, "runs cannot be checked"),
         (Fault.UNAUTHORIZED, "runs", DAY, "runs cannot be checked"),
-        (Fault.UNAUTHORIZED, "runs", DAY + 1, None),
+        (Fault.UNAUTHORIZED, "runs", 2 * DAY, "runs cannot be checked"),
         (Fault.SERVER_ERROR, "status", 2 * DAY, "cannot be checked"),
     ],
 )
@@ -215,10 +215,8 @@ def test_unpaid_needs_keeperhubs_answers(scenario, fault, on, age, words):
     scenario.abandon(Fault.REVERT, Fault.REPLY_LOST)
     scenario.advance(age)
     scenario.inject(fault, on=on)
-    if words:
-        refused(scenario, words)
-    else:
-        assert why(scenario.resolve(declare="unpaid")) == UNPAID
+    refused(scenario, words)
+    assert why(scenario.resolve(declare="unpaid")) == UNPAID
 
 
 def test_a_decision_is_refused_at_its_deadline_or_by_a_broken_journal(scenario):
@@ -250,7 +248,7 @@ def test_a_waiting_call_does_not_take_unpaid_as_leave_to_pay(scenario):
     assert scenario.pay().outcome == "succeeded"
 
 
-def disowned():
+def declared_unpaid():
     """A handler takes two hours, and after one a person declares its execution unpaid."""
     scenario = Scenario(send_time=4 * HOUR)
     scenario.abandon(Fault.GATEWAY_TIMEOUT)
@@ -263,10 +261,10 @@ def disowned():
 
 @pytest.mark.parametrize("wait", [4 * HOUR, 3 * DAY])
 def test_unpaid_yields_to_a_payment_made_since(wait):
-    scenario, execution_id = disowned()
+    scenario, execution_id = declared_unpaid()
     scenario.advance(wait)
     assert scenario.pay().execution_id == execution_id
-    assert (scenario.paid, scenario.history[-2:], scenario.record.disowned) == (
+    assert (scenario.paid, scenario.history[-2:], scenario.record.declared_unpaid) == (
         1,
         ["reopened", "paid"],
         (),
@@ -275,7 +273,7 @@ def test_unpaid_yields_to_a_payment_made_since(wait):
 
 
 def test_new_details_are_not_paid_once_the_old_ones_have_been():
-    scenario, _ = disowned()
+    scenario, _ = declared_unpaid()
     scenario.inject(Fault.UNAUTHORIZED, on="simulate")
     assert scenario.pay().reason == "unauthorized"
     scenario.advance(4 * HOUR)
@@ -284,20 +282,21 @@ def test_new_details_are_not_paid_once_the_old_ones_have_been():
 
 
 def test_a_payment_of_the_old_details_is_not_credited_to_new_ones():
-    scenario, _ = disowned()
+    scenario, _ = declared_unpaid()
     assert scenario.pay(amount=500).outcome == "failed"
     scenario.advance(4 * HOUR)
-    assert scenario.status().outcome == "failed"
+    paid = scenario.status()
+    assert (paid.outcome, paid.transfer) == ("succeeded", invoice())
 
 
 def test_unpaid_yields_to_a_replay_that_has_paid():
-    scenario, execution_id = disowned()
+    scenario, execution_id = declared_unpaid()
     outcome = scenario.pay(deadline=DAY, on_step=at("sending", lambda: scenario.advance(4 * HOUR)))
     assert (outcome.outcome, outcome.execution_id, scenario.paid) == ("succeeded", execution_id, 1)
 
 
 def test_unpaid_yields_to_keeperhubs_receipt_though_the_node_is_down():
-    scenario, _ = disowned()
+    scenario, _ = declared_unpaid()
     scenario.advance(4 * HOUR)
     give_node(scenario, require_chain=True).broken = ("eth_chainId",)
     assert scenario.pay(deadline=1).reason == "node_unavailable"
@@ -320,10 +319,11 @@ def test_unpaid_for_a_task_that_has_failed_or_is_paid(scenario):
     assert "status" not in scenario.requests
 
 
-def test_a_call_out_of_time_leaves_a_persons_word_standing():
-    scenario, _ = disowned()
+def test_a_declaration_that_there_was_no_time_to_check_is_unknown():
+    scenario, _ = declared_unpaid()
     history = scenario.history
-    assert (why(scenario.status(deadline=0.001)), scenario.history) == (UNPAID, history)
+    assert why(scenario.status(deadline=0.001)) == ("unknown", "deadline", "retry")
+    assert scenario.history == history
 
 
 def test_unpaid_ends_a_waiting_call_that_has_no_time_to_check_it(scenario):
@@ -338,3 +338,58 @@ def test_unpaid_ends_a_waiting_call_that_has_no_time_to_check_it(scenario):
     scenario.amend_status(lambda body: {"status": "unconfirmed", "completedAt": None})
     outcome = scenario.pay(deadline=2 * DAY, on_step=at("waiting", declare))
     assert (why(outcome), scenario.history[-1]) == (UNPAID, "resolved")
+
+
+def unproven_candidate():
+    """A lost send's execution is still running after an hour, and a person declares it unpaid."""
+    scenario = Scenario(send_time=4 * HOUR)
+    scenario.abandon(Fault.GATEWAY_TIMEOUT)
+    scenario.advance(HOUR + 5)
+    execution_id = candidates(scenario)["running"]
+    assert why(scenario.resolve(declare="unpaid")) == UNPAID
+    return scenario, execution_id
+
+
+def test_a_candidate_that_pays_after_the_declaration_stops_a_new_send():
+    scenario, execution_id = unproven_candidate()
+    scenario.advance(3 * DAY)
+    outcome = scenario.pay()
+    assert why(outcome) == ("unknown", "unproven", "resolve")
+    assert [each.execution_id for each in outcome.candidates] == [execution_id]
+    assert scenario.resolve(execution_id=execution_id).outcome == "succeeded"
+    assert scenario.paid == 1
+
+
+@pytest.mark.parametrize("fault", [Fault.SERVER_ERROR, Fault.NOT_FOUND, Fault.BLOCKED])
+def test_a_candidate_that_cannot_be_read_again_stops_a_new_send(fault):
+    scenario, _ = unproven_candidate()
+    scenario.advance(3 * DAY)
+    scenario.inject(fault, on="status", times=None)
+    assert (scenario.pay().outcome, scenario.paid) == ("unknown", 1)
+
+
+def test_a_task_is_in_format_2_only_while_it_has_a_candidate_to_recheck():
+    scenario, _ = unproven_candidate()
+    assert [row.document[:11] for row in scenario.store] == ['{"format":2']
+    scenario.resolve(declare="paid")
+    assert [row.document[:11] for row in scenario.store] == ['{"format":1']
+
+
+def test_a_transaction_that_lands_during_the_approval_is_noticed():
+    scenario, execution_id = declared_unpaid()
+    scenario.advance(3 * HOUR - 60)
+    limits = Limits(approve=lambda *_: scenario.advance(90) or True)
+    scenario.forget()
+    assert scenario.hub(limits=limits).transfer(invoice()).execution_id == execution_id
+    assert "send" not in scenario.requests
+
+
+def test_a_node_that_is_down_stops_a_declaration_and_a_send_after_one(scenario):
+    scenario.die_at("unsettled", Fault.FAILED_BUT_LANDED)
+    scenario.advance(2 * DAY)
+    give_node(scenario).broken = ("eth_chainId",)
+    refused(scenario, "cannot be checked. The node")
+    with_node, scenario.settings = scenario.settings, {}
+    assert why(scenario.resolve(declare="unpaid")) == UNPAID
+    scenario.settings = with_node
+    assert (scenario.pay().reason, scenario.paid) == ("node_unavailable", 1)

@@ -5,7 +5,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from attrs import evolve
 
-from keeperhub_core._lifecycle.protection import Clearance, _windows, is_young, protection_left
+from keeperhub_core._lifecycle.candidates import search_windows
+from keeperhub_core._lifecycle.key_protection import CrashCheck, protection_left, sends_are_recent
+from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.record import Send, new_record
 from keeperhub_core._values.time import Stamp, as_datetime
 from keeperhub_core.testing import Fault
@@ -67,18 +69,26 @@ def ids(outcome):
     return [candidate.execution_id for candidate in outcome.candidates]
 
 
-def test_ended_runs_are_not_read_unless_the_key_was_seen_locked(scenario):
+def test_successful_runs_are_not_read_unless_the_key_was_seen_locked(scenario):
     runs = lost(scenario)
     runs.add("a", "success")
-    runs.add("b", "error")
+    runs.add("b", "error", status="failed")
     runs.add("c", "running", status="unconfirmed")
-    assert (why(scenario.status()), runs.read) == (CLEAR, ["c"])
+    assert (why(scenario.status()), runs.read) == (CLEAR, ["b", "c"])
+
+
+@pytest.mark.parametrize("fault", [Fault.FALLBACK_GAS_SHORTFALL, Fault.SAFE_INNER_FAILURE_BUT_PAID])
+def test_a_send_is_not_repeated_after_a_failure_that_may_have_paid(scenario, fault):
+    scenario.abandon(fault, Fault.REPLY_LOST)
+    scenario.advance(20 * MINUTE)
+    assert (why(scenario.pay()), scenario.paid) == (("unknown", "unproven", "resolve"), 1)
 
 
 def test_a_harmless_run_does_not_hide_a_later_one(scenario):
     runs = lost(scenario)
     runs.add("ended", "success")
-    runs.add("unpaid", "running", status="failed", result={"broadcastAttempted": False})
+    refusal = {"result": {"broadcastAttempted": False}, "error": "No token selected"}
+    runs.add("unpaid", "running", status="failed", **refusal)
     runs.add("alive", "running")
     outcome = scenario.status()
     assert (why(outcome), ids(outcome)) == (RUNNING, ["ended", "unpaid", "alive"])
@@ -111,7 +121,7 @@ def test_a_run_that_ended_while_the_key_was_locked_is_suspect(scenario, started,
     outcome = scenario.status()
     assert (why(outcome), runs.read) == (expected, ["a"] * (started < 101))
     if expected == CRASHED:
-        assert (ids(outcome), scenario.record.suspects) == (["later", "a"], ("a",))
+        assert (ids(outcome), scenario.record.suspected_crashes) == (["later", "a"], ("a",))
 
 
 def test_a_run_that_began_after_the_lock_was_seen_is_no_suspect(scenario):
@@ -184,7 +194,7 @@ def test_the_list_is_read_to_its_end_or_not_trusted(scenario, page, read, whole)
 
     scenario.intercept = answer
     outcome = scenario.status()
-    assert numbers == list(range(1, read + 1))
+    assert numbers == list(range(1, read + 1)) * (1 if whole else 3)
     assert why(outcome) == (CLEAR if whole else ("unknown", "runs_unreadable", "resolve"))
     assert outcome.message.endswith("The list is incomplete.") != whole
 
@@ -195,7 +205,7 @@ def stamp(wall, server=None):
 
 def with_sends(*sends, **fields):
     opened = tuple(Send(f"s{n}", at, timeout) for n, (at, timeout) in enumerate(sends))
-    return evolve(new_record(invoice()), sends=opened, **fields)
+    return evolve(new_record(TransferOperation(invoice())), sends=opened, **fields)
 
 
 @pytest.mark.parametrize(
@@ -215,25 +225,30 @@ def with_sends(*sends, **fields):
     ],
 )
 def test_the_windows_of_open_sends(sends, now, windows):
-    assert _windows(with_sends(*sends), now) == windows
+    assert search_windows(with_sends(*sends), now) == windows
 
 
 def test_a_strangers_run_may_be_ten_minutes_older():
-    assert _windows(with_sends((stamp(1000), 30), shared_key=True), stamp(5000)) == [(340, 1690)]
+    assert search_windows(with_sends((stamp(1000), 30), key_used_elsewhere=True), stamp(5000)) == [
+        (340, 1690)
+    ]
 
 
 def test_a_listing_covers_only_the_sends_and_the_lock_that_it_saw():
-    record, now = with_sends((stamp(0), 30), busy_at=7), stamp(HOUR)
-    listed = Clearance(stamp(HOUR - 40), frozenset({"s0"}), 7)
+    record, now = with_sends((stamp(0), 30), key_locked_at=7), stamp(HOUR)
+    listed = CrashCheck(stamp(HOUR - 40), frozenset({"s0"}), 7)
     assert protection_left(record, listed, now) == 500
-    for stale in (evolve(listed, busy_at=None), evolve(listed, send_ids=frozenset())):
+    for stale in (evolve(listed, key_locked_at=None), evolve(listed, send_ids=frozenset())):
         assert protection_left(record, stale, now) == 540 - HOUR
-    assert protection_left(evolve(record, blocked=object()), listed, now) == 0
+    assert protection_left(evolve(record, resend_blocker=object()), listed, now) == 0
 
 
 def test_a_resend_needs_a_second_to_spare(scenario):
     record = with_sends((stamp(0), 30))
-    assert (is_young(record, stamp(538.5)), is_young(record, stamp(539))) == (True, False)
+    assert (sends_are_recent(record, stamp(538.5)), sends_are_recent(record, stamp(539))) == (
+        True,
+        False,
+    )
     lost(scenario, 23 * HOUR - 1.5)
     assert why(scenario.status()) == CLEAR
     scenario.advance(0.5)

@@ -102,7 +102,7 @@ def test_a_failure_that_repeats_is_recorded_once(scenario):
     scenario.intercept = lambda command: reply({}, 401) if asks(command, "transfer") else None
     for amount in (1, 1, 2):
         scenario.pay(amount=amount)
-    assert (scenario.history, scenario.record.transfer.amount) == (["failed"] * 2, 2)
+    assert (scenario.history, scenario.record.operation.value.amount) == (["failed"] * 2, 2)
     assert scenario.status().transfer.amount == 2
 
 
@@ -142,7 +142,7 @@ def test_a_refusal_carries_the_services_words_and_request_id(scenario, lost):
 )
 def test_the_status_of_a_strangers_execution(scenario, fault, expected):
     scenario.die_at("answered", *filter(None, [fault]))
-    seen = scenario.record.executions[0].seen
+    seen = scenario.record.executions[0].snapshot
     stranger = scenario.hub(store=MemoryStore())
     if fault is Fault.UNCONFIRMED:
         glance = stranger.status(execution_id=seen.id)

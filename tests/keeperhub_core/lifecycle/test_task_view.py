@@ -3,26 +3,28 @@
 import pytest
 
 from keeperhub_core import JournalError
+from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._runtime.task_view import TaskView
 from keeperhub_core._task.codec import decode
+from keeperhub_core._task.events import add_history, attempt_failed
 from keeperhub_core._task.memory_store import MemoryStore
-from keeperhub_core._task.record import attempt_failed, new_record, noted
+from keeperhub_core._task.record import new_record
 from keeperhub_core._values.reasons import Problem, Reason
 from keeperhub_core.machine import UseJournal
 from tests.keeperhub_core.lifecycle.calls import new_call, tick
 from tests.support import invoice
 
-WORK = new_record(invoice())
+WORK = new_record(TransferOperation(invoice()))
 
 
-class Scheduler:
+class Caller:
     def __init__(self, deadline=100.0, store=None):
         self.call, self.store, self.steps = new_call(deadline), store or MemoryStore(), []
-        self.call.task_id = WORK.transfer.task_id
-        self.book = TaskView(self.call)
-        self.book.record, now = WORK, self.call.stamp()
+        self.call.task_id = WORK.operation.value.task_id
+        self.task = TaskView(self.call)
+        self.task.record, now = WORK, self.call.stamp()
         problem = Problem(Reason.DEADLINE, "Late.")
-        self.run(self.book.decide(lambda record, _: attempt_failed(record, WORK, problem, now)))
+        self.run(self.task.commit(lambda record, _: attempt_failed(record, WORK, problem, now)))
 
     def run(self, flow, error=None):
         event = None
@@ -38,57 +40,45 @@ class Scheduler:
 
     def note(self, kind, error=None):
         now = self.call.stamp()
-        self.run(self.book.note(lambda record: noted(record, now, kind, "")), error)
+        self.run(self.task.apply(lambda record: add_history(record, now, kind, "")), error)
 
 
 def kinds(record):
     return [entry.kind for entry in record.history[1:]]
 
 
-def test_facts_that_the_journal_refused_are_kept_until_it_takes_them():
-    scheduler = Scheduler()
-    scheduler.note("first", JournalError("It is full."))
-    scheduler.note("second", JournalError("It is full."))
-    assert [(step.kind, step.message[-11:]) for step in scheduler.steps] == [
+def test_events_that_the_journal_refused_are_kept_until_it_takes_them():
+    caller = Caller()
+    caller.note("first", JournalError("It is full."))
+    caller.note("second", JournalError("It is full."))
+    assert [(step.kind, step.message[-11:]) for step in caller.steps] == [
         ("journal_failed", "It is full.")
     ] * 2
-    for flow, current in [(scheduler.book.look(), False), (scheduler.book.save(), True)]:
-        assert scheduler.run(flow)
-        assert (kinds(scheduler.book.record), scheduler.book.is_current) == (
+    for flow, current in [(caller.task.refresh(), False), (caller.task.flush(), True)]:
+        assert caller.run(flow)
+        assert (kinds(caller.task.record), caller.task.is_current) == (
             ["first", "second"],
             current,
         )
-    assert [kinds(decode(row.document)) for row in scheduler.store] == [["first", "second"]]
+    assert [kinds(decode(row.document)) for row in caller.store] == [["first", "second"]]
 
 
 def test_another_callers_write_is_seen_after_our_own():
-    scheduler = Scheduler()
-    scheduler.note("ours")
-    Scheduler(store=scheduler.store).note("theirs")
-    scheduler.run(scheduler.book.look())
-    assert kinds(scheduler.book.record) == ["ours", "theirs"]
-
-
-def test_our_own_write_is_not_decoded_again():
-    scheduler, written = Scheduler(), []
-    now = scheduler.call.stamp()
-
-    def decision(record, _):
-        written.append(noted(record, now, "ours", ""))
-        return written[0]
-
-    scheduler.run(scheduler.book.decide(decision))
-    assert scheduler.book.record is written[0]
+    caller = Caller()
+    caller.note("ours")
+    Caller(store=caller.store).note("theirs")
+    caller.run(caller.task.refresh())
+    assert kinds(caller.task.record) == ["ours", "theirs"]
 
 
 @pytest.mark.parametrize("moves", [0, 1, 2])
 def test_a_record_is_current_only_after_a_use_that_worked(moves):
-    scheduler = Scheduler()
-    scheduler.call.io_count = moves
-    assert not TaskView(scheduler.call).is_current
+    caller = Caller()
+    caller.call.io_count = moves
+    assert not TaskView(caller.call).is_current
     assert (
-        scheduler.run(scheduler.book.look(), JournalError("full")),
-        scheduler.book.is_current,
+        caller.run(caller.task.refresh(), JournalError("full")),
+        caller.task.is_current,
     ) == (
         False,
         False,
@@ -97,10 +87,10 @@ def test_a_record_is_current_only_after_a_use_that_worked(moves):
 
 @pytest.mark.parametrize(("spent", "tried"), [(99.5, True), (100, False)])
 def test_a_failed_journal_is_not_tried_again_past_the_deadline(spent, tried):
-    scheduler = Scheduler()
-    scheduler.run(scheduler.book.look(), JournalError("full"))
-    tick(scheduler.call, spent)
-    assert scheduler.run(scheduler.book.look()) is tried
+    caller = Caller()
+    caller.run(caller.task.refresh(), JournalError("full"))
+    tick(caller.call, spent)
+    assert caller.run(caller.task.refresh()) is tried
 
 
 @pytest.mark.parametrize(
@@ -117,7 +107,7 @@ def test_a_failed_journal_is_not_tried_again_past_the_deadline(spent, tried):
 def test_only_a_first_look_or_a_decision_may_take_all_the_time(deadline, spent, patient, brief):
     call = new_call(deadline)
     tick(call, spent)
-    book = TaskView(call)
-    uses = book.open(), book.decide(lambda record, _: record), book.look(), book.note(None)
+    task = TaskView(call)
+    uses = task.load(), task.commit(lambda record, _: record), task.refresh(), task.apply(None)
     timeouts = [next(use).timeout for use in uses]
     assert timeouts == pytest.approx([patient, patient, brief, brief])

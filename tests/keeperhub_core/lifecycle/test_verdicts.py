@@ -1,5 +1,7 @@
 """What KeeperHub's status reply proves, and how long each doubt is pursued."""
 
+import re
+
 import pytest
 
 from keeperhub_core._task.memory_store import MemoryStore
@@ -10,6 +12,7 @@ from tests.support import invoice
 FIRST, SECOND = "0x" + "11" * 32, "0x" + "22" * 32
 UNPROVEN, PENDING = ("unknown", "unproven", "resolve"), ("unknown", "pending", "wait")
 REVERTED, PAID = ("failed", "reverted", "later"), "succeeded"
+OVER_THE_CAP = "Stablecoin transfer of 120.00 USDC exceeds the 100.00 USD per-transaction limit"
 NOTHING = {"result": {"broadcastAttempted": False}}
 
 
@@ -31,21 +34,25 @@ def report(status, hash=FIRST, *receipts, **more):
             report(
                 "completed", FIRST, receipt("success"), result={"executedCall": {"reverted": True}}
             ),
-            UNPROVEN,
+            PAID,
         ),
         (report("completed", FIRST, receipt("reverted")), UNPROVEN),
         (report("completed", None, **NOTHING), UNPROVEN),
         (report("failed", FIRST, receipt("success")), UNPROVEN),
         (
             report("failed", FIRST, receipt("reverted"), receipt("safe_inner_failure", SECOND)),
-            REVERTED,
+            UNPROVEN,
         ),
         (report("failed", SECOND, receipt("reverted")), UNPROVEN),
         (report("failed", FIRST, **NOTHING), UNPROVEN),
         (report("failed", None), UNPROVEN),
-        (report("failed", None, **NOTHING), ("failed", "not_broadcast", "later")),
+        (report("failed", None, **NOTHING), UNPROVEN),
         (
-            report("failed", None, error="over the per-transaction limit", **NOTHING),
+            report("failed", None, error="No token selected", **NOTHING),
+            ("failed", "not_broadcast", "later"),
+        ),
+        (
+            report("failed", None, error=OVER_THE_CAP, **NOTHING),
             ("failed", "transfer_cap", "fix"),
         ),
         (report("running", FIRST, receipt("success")), PENDING),
@@ -60,11 +67,12 @@ def test_what_a_report_proves(scenario, fields, expected):
     scenario.amend_status(lambda body: fields)
     outcome = scenario.status()
     assert (outcome.outcome if expected == PAID else why(outcome)) == expected
-    assert outcome.execution_id == scenario.record.executions[0].seen.id
+    assert outcome.execution_id == scenario.record.executions[0].snapshot.id
     assert outcome.transaction_hash == fields["transactionHash"]
     assert getattr(outcome, "vouched_by", "keeperhub") == "keeperhub"
-    assert (fields["status"] in outcome.message) == (
-        expected in (UNPROVEN, PENDING) and fields["status"] != "archived"
+    has_own_message = re.search("broadcast nothing|inner call", outcome.message)
+    assert (fields["status"] in outcome.message and not has_own_message) == (
+        expected in (UNPROVEN, PENDING) and fields["status"] != "archived" and not has_own_message
     )
 
 
@@ -77,10 +85,10 @@ def test_a_success_is_linked_to_a_hash_that_has_a_receipt(scenario):
 
 def test_never_broadcast_cannot_undo_a_hash_or_its_link(scenario):
     scenario.die_at("answered", Fault.FAILED_BUT_LANDED)
-    before = scenario.record.executions[0].seen
+    before = scenario.record.executions[0].snapshot
     scenario.amend_status(lambda body: report("failed", None, transactionLink=None, **NOTHING))
     assert why(scenario.status()) == UNPROVEN
-    assert scenario.record.executions[0].seen == before
+    assert scenario.record.executions[0].snapshot == before
 
 
 @pytest.mark.parametrize(
@@ -146,7 +154,10 @@ def test_a_deadline_before_any_request_goes_by_the_journal(scenario):
     assert why(scenario.pay(deadline=0.001)) == ("unknown", "no_answer", "retry")
     scenario.die_at("answered")
     outcome = scenario.pay(deadline=0.001)
-    assert (why(outcome), outcome.execution_id) == (PENDING, scenario.record.executions[0].seen.id)
+    assert (why(outcome), outcome.execution_id) == (
+        PENDING,
+        scenario.record.executions[0].snapshot.id,
+    )
 
 
 def test_a_passing_faults_retry_after_is_honoured(scenario):
@@ -165,7 +176,7 @@ def test_a_status_that_is_not_known_is_not_repeated(scenario):
 def test_a_strangers_execution_is_read_once_or_as_often_as_it_asks():
     scenario = Scenario(poll_interval=7)
     scenario.die_at("answered", Fault.DROPPED)
-    execution_id = scenario.record.executions[0].seen.id
+    execution_id = scenario.record.executions[0].snapshot.id
     for wait, reads in [(False, 1), (True, 3)]:
         scenario.forget()
         scenario.hub(store=MemoryStore()).status(execution_id=execution_id, wait=wait, deadline=20)

@@ -1,0 +1,178 @@
+"""A person's declaration that a task is unpaid.
+
+The next call then pays the task, so everything that can still be checked is checked first: the
+task's own executions, the age of its open sends, and the candidates for any lost send.
+"""
+
+from .._runtime.commands import Flow
+from .._runtime.journal import Stored
+from .._task import decisions
+from .._task.record import Record
+from .._values.reasons import Reason
+from .._values.time import least_age
+from .._wire.request_errors import RequestError
+from .candidates import KEY_LOCK, examine_candidate, list_candidates
+from .key_protection import sync_server_clock
+from .recheck import executions_to_recheck, recheck
+from .resolve import refuse, require_same_wallet
+from .state import CallState
+from .verdicts import Paid, Undecided, Verdict, undecided_after
+from .verify import record_verdict
+
+_HOW_LONG = "That is so for a day after it began, or for an hour if it shows no hash."
+_HOW_TO_SKIP = (
+    "KeeperHub says that it broadcast nothing. If the wallet's history agrees, and you accept that "
+    "a late transaction would pay twice, you can skip the wait with skip_wait."
+)
+
+
+def declare_unpaid(
+    state: CallState, decider: decisions.Decider, ruled_out: frozenset[str], skip_wait: bool
+) -> Flow[None]:
+    """Check the declaration and record it. ``KeeperHub.resolve`` describes the arguments."""
+    context, task = state.context, state.task
+    yield from require_same_wallet(state)
+    if error := (yield from sync_server_clock(context)):
+        refuse(task.record, error.problem.message)
+    check = _DeclarationCheck(state, ruled_out, skip_wait)
+    yield from check.earlier_failures()
+    yield from check.own_executions()
+    checked = task.record
+    if checked.payment:
+        refuse(checked, "it is paid.")
+    check.age_of_sends()
+    if any(not send.execution_id for send in checked.sends):
+        yield from check.candidates()
+
+    now = context.stamp()
+    declaration = decisions.UnpaidDeclaration(
+        tuple(check.ruled_out), tuple(check.waits_skipped), tuple(check.unproven_candidates)
+    )
+
+    def declare(record: Record, _: Stored) -> Record:
+        if record.payment or (record.sends, record.unsettled) != (checked.sends, checked.unsettled):
+            return record
+        return decisions.declared_unpaid(record, declaration, decider, now)
+
+    yield from task.commit_or_raise(declare)
+    if task.record.state != "failed":
+        refuse(task.record, "it changed meanwhile; look at it again.")
+    # These were read a moment ago, so the outcome of this call need not read them again.
+    state.rechecked_at |= dict.fromkeys(executions_to_recheck(task.record), context.now)
+
+
+class _DeclarationCheck:
+    """Each check raises ``ResolutionRefused``, or notes what the person has taken on themselves."""
+
+    def __init__(self, state: CallState, named: frozenset[str], skip_wait: bool) -> None:
+        self.ruled_out: list[str] = []
+        self.waits_skipped: list[str] = []
+        self.unproven_candidates: list[str] = []
+        self._state = state
+        self._named = named
+        self._skip_wait = skip_wait
+
+    def earlier_failures(self) -> Flow[None]:
+        """Recheck a task that is already failed. This reopens it if an execution has paid."""
+        state = self._state
+        while state.record.state == "failed" and (
+            set(executions_to_recheck(state.record)) - state.rechecked_at.keys()
+        ):
+            if undecided := (yield from recheck(state)):
+                problem = undecided.problem
+                assert problem.execution_id
+                missing = (problem.execution_id,) if problem.reason == Reason.NOT_FOUND else ()
+                if not missing or problem.execution_id not in self._named:
+                    why = f"its execution cannot be checked. {problem.message}"
+                    refuse(state.record, why, missing)
+                self.ruled_out.append(problem.execution_id)
+                state.rechecked_at[problem.execution_id] = state.context.now
+
+    def own_executions(self) -> Flow[None]:
+        state = self._state
+        for execution in () if state.record.payment else state.record.unsettled:
+            verdict = yield from self._examine(execution.id)
+            yield from record_verdict(state.context, state.task, verdict)
+            if state.record.payment:
+                return
+            if not isinstance(verdict, Undecided):
+                continue
+            if verdict.shown_paid:
+                refuse(state.record, f"its execution shows as paid. {verdict.problem.message}")
+            if error := verdict.read_error:
+                # After a lasting 404 the declaration is accepted. But unless the person names the
+                # execution, every later call must read it before it can send.
+                if error.problem.reason != Reason.NOT_FOUND:
+                    why = f"its execution cannot be checked. {error.problem.message}"
+                    refuse(state.record, why)
+                if execution.id in self._named:
+                    self.ruled_out.append(execution.id)
+            elif verdict.problem.reason == Reason.NODE_UNAVAILABLE:
+                refuse(state.record, f"its execution cannot be checked. {verdict.problem.message}")
+            self._require_wait_over(execution.id, verdict, "its transaction may still be mined.")
+
+    def _examine(self, execution_id: str) -> Flow[Verdict]:
+        """Examine an execution. A 404 is read again, since only one that lasts means anything."""
+        state = self._state
+        while True:
+            verdict = yield from state.examiner.examine(execution_id, state.record)
+            error = verdict.read_error if isinstance(verdict, Undecided) else None
+            if not error or error.problem.reason != Reason.NOT_FOUND:
+                return verdict
+            if not (yield from state.retries.wait_before_retry(undecided_after(error, "retry"))):
+                return verdict
+
+    def age_of_sends(self) -> None:
+        record, now = self._state.record, self._state.context.stamp()
+        for send in record.sends:
+            if least_age(send.at, now) < KEY_LOCK and send.execution_id not in self.waits_skipped:
+                refuse(
+                    record, "a send is under 10 minutes old, and may still pay; try again later."
+                )
+
+    def candidates(self) -> Flow[None]:
+        context, task, record = self._state.context, self._state.task, self._state.record
+        candidates = yield from list_candidates(context, task)
+        if isinstance(candidates, RequestError):
+            refuse(record, f"its runs cannot be checked. {candidates.problem.message}")
+        paid: dict[str, str] = {}
+        for execution_id in (candidate.execution_id for candidate in candidates):
+            verdict = yield from examine_candidate(context, record, execution_id)
+            if verdict is None:
+                continue
+            name, is_named = f"execution {execution_id}", execution_id in self._named
+            if isinstance(verdict, RequestError):
+                if not (is_named and verdict.problem.reason == Reason.NOT_FOUND):
+                    refuse(record, f"{name} cannot be checked. {verdict.problem.message}")
+            elif isinstance(verdict, Paid) or verdict.shown_paid:
+                if not is_named:
+                    paid[execution_id] = _describe_paid_candidate(name, verdict)
+            elif verdict.read_error:
+                refuse(record, f"{name} cannot be checked. {verdict.read_error.problem.message}")
+            else:
+                why = f"{name} may be its own, and may still be mined."
+                self._require_wait_over(execution_id, verdict, why)
+            (self.ruled_out if is_named else self.unproven_candidates).append(execution_id)
+        if paid:
+            advice = (
+                "Look each one up in an explorer. If it paid this task, attach it. If it is "
+                "another payment, attach it to its own task, or name it in ruled_out."
+            )
+            refuse(record, " ".join([*paid.values(), advice]), tuple(paid))
+
+    def _require_wait_over(self, execution_id: str, verdict: Undecided, why: str) -> None:
+        if not verdict.may_still_pay:
+            return
+        if not verdict.reported_unsent:
+            refuse(self._state.record, f"{why} {_HOW_LONG}")
+        if not self._skip_wait:
+            refuse(self._state.record, f"{why} {_HOW_LONG} {_HOW_TO_SKIP}", can_skip_wait=True)
+        self.waits_skipped.append(execution_id)
+
+
+def _describe_paid_candidate(name: str, verdict: Paid | Undecided) -> str:
+    if isinstance(verdict, Undecided):
+        return f"{name} may have made this payment. {verdict.problem.message}"
+    if verdict.payment.vouched_by == "chain":
+        return f"{name} made such a payment, as the node shows. {verdict.payment.remark}".strip()
+    return f"{name} made a payment that may be this one. If you set a node, it can often tell."

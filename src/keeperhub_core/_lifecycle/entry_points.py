@@ -1,0 +1,150 @@
+"""One flow for each method of a client, from its first read of the journal to its result."""
+
+from collections.abc import Callable
+
+from attrs import evolve
+
+from .._operations.base import Operation
+from .._operations.limit_checks import LimitCheck
+from .._runtime.commands import Flow, Phase
+from .._runtime.context import CallContext, OutOfTime
+from .._runtime.journal import ExtraReads
+from .._runtime.task_view import TaskView
+from .._task.record import new_record
+from .._values.errors import JournalTimeout, ResolutionRefused
+from .._values.limits import Limits
+from .._values.outcomes import Outcome, Simulation
+from .._values.reasons import Problem, Reason
+from . import outcomes
+from .examine import Examiner
+from .loop import run_task
+from .retries import RetryBudget
+from .simulate import dry_run
+from .state import CallState, Mode
+from .validate import check_no_conflict
+from .verdicts import Paid, Undecided, Unpaid
+
+_TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
+_NO_SUCH_TASK = Problem(
+    Reason.NOT_FOUND,
+    "This journal has no such task, but another may have paid it. Check the task id, the "
+    "journal, the namespace and the base URL.",
+)
+
+
+def pay(context: CallContext, operation: Operation, limits: tuple[Limits, ...]) -> Flow[Outcome]:
+    """Carry out the operation, unless its task is already paid."""
+
+    def flow() -> Flow[Outcome]:
+        requested = new_record(operation)
+        task = TaskView(context, requested)
+        yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
+        yield from task.load(LimitCheck(limits, operation, context.stamp()).reads)
+        return (yield from run_task(CallState(context, task, Mode.PAY, requested, limits)))
+
+    context.task_id = operation.value.task_id
+    return _report_outcome(context, flow(), operation)
+
+
+def preview(
+    context: CallContext, operation: Operation, limits: tuple[Limits, ...]
+) -> Flow[Simulation]:
+    """Check the limits and make a dry run, without sending."""
+    context.task_id, requested = operation.value.task_id, new_record(operation)
+    task, check = TaskView(context, requested), LimitCheck(limits, operation, context.stamp())
+    yield from task.load(check.reads)
+    check_no_conflict(task.record, requested)
+    problem = check.violation(task.stored)
+    if task.record.payment:
+        problem = Problem(Reason.ALREADY_PAID, "The task is paid, so nothing would be sent.")
+    elif task.record.state == "unresolved":
+        message = "The task may be paid already, so it is not simulated; repeat the transfer."
+        problem = Problem(Reason.UNRESOLVED, message)
+    if problem:
+        return outcomes.simulation(operation, problem)
+    context.phase = Phase.SIMULATE
+    try:
+        return outcomes.simulation(operation, (yield from dry_run(context, task, requested)))
+    except OutOfTime:
+        return outcomes.simulation(operation, context.last_problem or _TOO_LATE)
+
+
+def follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome]:
+    """Learn the outcome of a stored task, for ``status`` and ``resume``."""
+    return _report_outcome(context, _follow_task(context, task_id, mode))
+
+
+def follow_execution(context: CallContext, execution_id: str, mode: Mode) -> Flow[Outcome]:
+    """Learn the outcome of an execution, or of its whole task if the journal knows it."""
+
+    def flow() -> Flow[Outcome]:
+        task = TaskView(context)
+        yield from task.load(ExtraReads(execution_ids=(execution_id,)))
+        # Reporting only a failed execution would invite a retry of a task that a later one paid.
+        if task_id := task.stored.owners.get(execution_id):
+            return (yield from _follow_task(context, task_id, mode))
+        yield context.notify("started", "Asked what became of the execution.", execution_id)
+        return (yield from _follow_unowned_execution(context, execution_id, mode))
+
+    return _report_outcome(context, flow())
+
+
+def resolve(
+    context: CallContext, task_id: str, decide: Callable[[CallState], Flow[None]]
+) -> Flow[Outcome]:
+    """Record a person's decision, and return the task's outcome after it."""
+    context.task_id, task = task_id, TaskView(context)
+    if not (yield from task.load()):
+        raise ResolutionRefused(f"This journal has no task {task_id!r}.")
+    deciding = CallState(context, task, Mode.READ_ONCE)
+    try:
+        yield from decide(deciding)
+    except OutOfTime:
+        raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None
+    reporting = CallState(context, task, Mode.READ_ONCE)
+    reporting.rechecked_at = deciding.rechecked_at
+    return (yield from _report_outcome(context, run_task(reporting)))
+
+
+def _follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome]:
+    context.task_id, task = task_id, TaskView(context)
+    yield context.notify("started", "Asked what became of the task.")
+    if (yield from task.load()):
+        return (yield from run_task(CallState(context, task, mode)))
+    # This is not Failed, since a mistyped id or the wrong journal would then invite a new payment.
+    return outcomes.unknown(task_id, None, Undecided(_NO_SUCH_TASK, "review"))
+
+
+def _follow_unowned_execution(context: CallContext, execution_id: str, mode: Mode) -> Flow[Outcome]:
+    context.phase = Phase.VERIFY
+    examiner, retries = Examiner(context), RetryBudget(context, waits=mode >= Mode.WAIT)
+    undecided = Undecided(_TOO_LATE, "wait")
+    try:
+        while True:
+            yield context.notify("verifying", "Reading the execution's status.", execution_id)
+            verdict = yield from examiner.examine(execution_id, None)
+            if isinstance(verdict, Paid):
+                return outcomes.succeeded(None, verdict.payment, paid_earlier=True)
+            if isinstance(verdict, Unpaid):
+                return outcomes.failed(None, verdict.problem, verdict.snapshot)
+            undecided = verdict
+            if not (yield from retries.wait_before_retry(undecided)):
+                break
+    except OutOfTime:
+        pass
+    return evolve(outcomes.unknown(None, None, undecided), execution_id=execution_id)
+
+
+def _report_outcome(
+    context: CallContext, flow: Flow[Outcome], operation: Operation | None = None
+) -> Flow[Outcome]:
+    """Run a flow, release the call's turns, and report the outcome as the call's last step."""
+    try:
+        outcome = yield from flow
+    except JournalTimeout as error:
+        problem = Problem(Reason.JOURNAL_UNAVAILABLE, f"This call sent nothing. {error}")
+        outcome = outcomes.unknown(context.task_id, operation, Undecided(problem, "retry"))
+    context.close()
+    context.phase = Phase.DONE
+    yield context.notify("finished", outcome.message, outcome.execution_id, outcome)
+    return outcome

@@ -1,0 +1,36 @@
+"""Phase 3, execute: make the first send of a new attempt."""
+
+from .._runtime.commands import Flow, Phase
+from .._runtime.journal import Stored
+from .._runtime.pacing import Priority
+from .._task import events
+from .._task.record import Record
+from .._values.reasons import Problem
+from .recheck import recheck_time_left
+from .send import send
+from .simulate import dry_run_time_left
+from .state import CallState
+from .verdicts import Undecided
+
+
+def execute(state: CallState) -> Flow[Undecided | None]:
+    context, requested, dry_run = state.context, state.requested, state.attempt.dry_run
+    assert dry_run
+    context.phase = Phase.EXECUTE
+    yield from context.acquire_send_turn(requested.operation.value.chain.id, Priority.SEND)
+    yield from context.acquire_rate_slot(Priority.SEND)
+    limits = state.limit_check()
+
+    def begin_attempt(record: Record, stored: Stored) -> Record | Problem | None:
+        # This runs inside the journal's transaction, so two callers cannot both pass it.
+        if record.state != "failed" or state.failure_since_start(record):
+            return None  # Another caller has sent the task since this one last looked.
+        if problem := limits.violation(stored):
+            return problem
+        fingerprint = context.client.key_fingerprint
+        return events.attempt_began(record, requested, dry_run.wallet, fingerprint)
+
+    def safe_for(record: Record) -> float:
+        return min(dry_run_time_left(state), recheck_time_left(state, record))
+
+    return (yield from send(state, begin_attempt, safe_for, limits.reads))

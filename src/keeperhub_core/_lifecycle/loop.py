@@ -1,0 +1,163 @@
+"""The loop that takes a task through its phases until there is an outcome.
+
+A call does not remember which phase it is in. Each time round the loop, it looks at the task's
+record, which other callers may have changed, and the record decides what comes next:
+
+    The record holds            What happens next
+    ------------------------    ---------------------------------------------------------
+    a payment                   The call returns ``Succeeded``.
+    an unsettled execution      verify: read its status, and send nothing.
+    an open send                recover: repeat it if that is safe, without a new dry run.
+    none of these               simulate and execute, or return ``Failed`` if this call's
+                                attempt is over.
+
+So a call that follows a crash, or one that races with another process, needs no special code.
+
+Each phase does one piece of work and updates the record. It returns None to go round the loop
+again at once, or an ``Undecided`` that explains why it made no progress. The loop then waits and
+tries again, or returns ``Unknown``.
+"""
+
+from .._runtime.commands import Flow
+from .._runtime.context import OutOfTime
+from .._values.outcomes import Outcome
+from .._values.reasons import Problem, Reason
+from . import outcomes
+from .approve import approve
+from .execute import execute
+from .recheck import NOT_RECHECKED, needs_recheck, never_rechecked, recheck
+from .recover import recover
+from .send import SEND_UNANSWERED
+from .simulate import dry_run_time_left, simulate
+from .state import CallState, Mode
+from .validate import (
+    WALLET_UNCONFIRMED,
+    check_limits,
+    check_same_operation,
+    confirm_wallet,
+    is_wallet_confirmed,
+)
+from .verdicts import Undecided
+from .verify import verify
+
+
+def run_task(state: CallState) -> Flow[Outcome]:
+    """Run phases until the task has an outcome or the deadline arrives."""
+    try:
+        while True:
+            result = yield from _run_next_phase(state)
+            if isinstance(result, Undecided):
+                if not (yield from wait_and_refresh(state, result)):
+                    return _unknown(state, result)
+            elif result is not None:
+                return result
+    except OutOfTime:
+        return (yield from _finish_at_deadline(state))
+
+
+def _run_next_phase(state: CallState) -> Flow[Outcome | Undecided | None]:
+    record = state.record
+    check_same_operation(state)
+    if not is_wallet_confirmed(state):
+        return (yield from confirm_wallet(state))
+    if record.payment:
+        return outcomes.succeeded(record.operation, record.payment, not state.may_have_paid)
+
+    state.failure = state.failure or state.failure_since_start(record)
+    if record.unsettled:
+        return (yield from verify(state))
+    if record.sends:
+        return (yield from recover(state))
+
+    # From here on, nothing is paid and nothing is open.
+    if needs_recheck(state):
+        return (yield from recheck(state))
+    if not state.may_begin_attempt:
+        return (yield from _fail(state))
+    if problem := check_limits(state):
+        yield from state.refuse_attempt(problem)
+    elif dry_run_time_left(state) <= 0:
+        yield from simulate(state)
+    elif not state.attempt.approved:
+        yield from approve(state)
+    else:
+        return (yield from execute(state))
+    return None
+
+
+def wait_and_refresh(state: CallState, undecided: Undecided) -> Flow[bool]:
+    """If another try can help, wait, read the record again and return True."""
+    state.last_undecided = undecided
+    if undecided.problem is not state.context.last_problem:
+        yield state.context.notify("unsettled", undecided.problem.message)
+    if not (yield from state.retries.wait_before_retry(undecided)):
+        return False
+    yield from state.task.refresh()
+    return True
+
+
+def _fail(state: CallState) -> Flow[Outcome | None]:
+    """Return ``Failed``, but only on a fresh read of the journal that shows nothing open.
+
+    If the last read is stale, this makes a new one and returns None, because another caller may
+    have sent the task in the meantime.
+    """
+    task, record = state.task, state.record
+    refusal = state.attempt.refusal if state.mode is Mode.PAY else None
+    problem = state.failure or refusal or record.failure
+    assert problem
+    if task.is_current:
+        execution = record.execution(problem.execution_id)
+        operation = (state.requested if state.mode is Mode.PAY else record).operation
+        return outcomes.failed(operation, problem, execution.snapshot if execution else None)
+    if (yield from task.flush()):
+        return None
+    message = (
+        f"{problem.message} But the journal, which must confirm that no other send is "
+        f"open, cannot be used: {task.error}"
+    )
+    return _unknown(state, Undecided(Problem(Reason.JOURNAL_UNAVAILABLE, message), "retry"))
+
+
+def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
+    """Give the outcome that the journal supports, with no more requests."""
+    context, task = state.context, state.task
+    context.close()
+    problem = context.last_problem or Problem(Reason.DEADLINE, "The deadline came before the send.")
+    is_failed = state.record.state == "failed" and not never_rechecked(state)
+    if state.may_begin_attempt and is_failed and not task.error:
+        yield from state.refuse_attempt(problem)
+    elif not task.is_current:
+        yield from task.refresh()
+    state.attempt.refusal = state.attempt.refusal or problem
+
+    while True:
+        record = state.record
+        check_same_operation(state)
+        if not is_wallet_confirmed(state):
+            return _unknown(state, WALLET_UNCONFIRMED)
+        if record.payment:
+            return outcomes.succeeded(record.operation, record.payment, not state.may_have_paid)
+        if record.state == "unresolved":
+            return _unknown(state, _why_unresolved(state))
+        if never_rechecked(state):
+            return _unknown(state, state.last_undecided or NOT_RECHECKED)
+        state.failure = state.failure or state.failure_since_start(record)
+        if (outcome := (yield from _fail(state))) is not None:
+            return outcome
+
+
+def _why_unresolved(state: CallState) -> Undecided:
+    """Return the latest explanation, if it is about the thing that is open now."""
+    last, unsettled = state.last_undecided, state.record.unsettled
+    if last and bool(last.snapshot) == bool(unsettled):
+        return last
+    if not unsettled:
+        return Undecided(SEND_UNANSWERED, "retry")
+    problem = Problem(Reason.PENDING, "The deadline came before the execution was settled.")
+    return Undecided(problem, "wait", snapshot=unsettled[-1].snapshot)
+
+
+def _unknown(state: CallState, undecided: Undecided) -> Outcome:
+    operation = (state.requested if state.mode is Mode.PAY else state.record).operation
+    return outcomes.unknown(state.context.task_id, operation, undecided)

@@ -1,0 +1,121 @@
+"""Checking an unproven failure again, before it leads to a new send or to ``Failed``.
+
+A task can be stored as failed without proof that nothing was paid:
+
+- A person declared it unpaid. One of its transactions may have landed since.
+- An earlier release failed it on evidence that turned out not to be proof.
+
+Every execution concerned is read again. If one has paid, or may be about to, the task becomes
+unresolved again. If one cannot be read, nothing is sent and the outcome is ``Unknown``.
+"""
+
+import math
+
+from attrs import evolve
+
+from .._runtime.commands import Flow
+from .._task import events
+from .._task.record import Execution, Record
+from .._values.reasons import Problem, Reason
+from .._values.time import elapsed
+from .._wire import error_texts
+from .._wire.request_errors import RequestError
+from .candidates import examine_candidate
+from .state import CHECK_LIFETIME, CallState
+from .verdicts import Cause, Paid, Undecided, Unpaid, Verdict, undecided_after
+
+_WHY = "The task's earlier failure is not proven, so it must be checked again before a new send."
+NOT_RECHECKED = Undecided(Problem(Reason.DEADLINE, f"{_WHY} The deadline came first."), "retry")
+
+
+def executions_to_recheck(record: Record) -> list[str]:
+    """Return the ids of the executions that could still show a failed task to be paid."""
+    misjudged = [each.id for each in record.executions if failed_without_proof(each)]
+    candidates = record.dismissed.candidate_ids if record.dismissed else ()
+    return [*record.declared_unpaid, *misjudged, *candidates]
+
+
+def failed_without_proof(execution: Execution) -> bool:
+    """Return whether an earlier release failed this execution on evidence that is not proof."""
+    failure = execution.failure
+    if not failure or failure.vouched_by != "keeperhub":
+        return False
+    if failure.reason in (Reason.NOT_BROADCAST, Reason.TRANSFER_CAP):
+        text = failure.detail
+        return not (
+            error_texts.is_refused_before_sponsor(text) or error_texts.is_billing_refusal(text)
+        )
+    return execution.snapshot.has_inner_failure
+
+
+def recheck_time_left(state: CallState, record: Record) -> float:
+    """Return for how many more seconds this call's rechecks allow a send."""
+    seconds = (_time_left(state, execution_id) for execution_id in executions_to_recheck(record))
+    return min(seconds, default=math.inf)
+
+
+def needs_recheck(state: CallState) -> bool:
+    return recheck_time_left(state, state.record) <= 0
+
+
+def never_rechecked(state: CallState) -> bool:
+    """Return whether a failure that was unproven when the call began has not been read again."""
+    unproven = set(executions_to_recheck(state.initial)) & set(executions_to_recheck(state.record))
+    return not unproven <= state.rechecked_at.keys()
+
+
+def _time_left(state: CallState, execution_id: str) -> float:
+    checked_at = state.rechecked_at.get(execution_id)
+    return CHECK_LIFETIME - elapsed(checked_at, state.context.now) if checked_at else 0
+
+
+def recheck(state: CallState) -> Flow[Undecided | None]:
+    """Read one of the executions that is due to be checked again."""
+    context, record = state.context, state.record
+    execution_id = next(id for id in executions_to_recheck(record) if _time_left(state, id) <= 0)
+    state.rechecked_at.pop(execution_id, None)
+    started = context.now
+    if known := record.execution(execution_id):
+        verdict = yield from state.examiner.examine(execution_id, record)
+        result: Verdict | RequestError | None = verdict
+    elif execution_id in (yield from state.task.find_owners((execution_id,))):
+        result = None  # The candidate has since been attached to another task.
+    else:
+        result = yield from examine_candidate(context, record, execution_id)
+
+    if isinstance(result, RequestError):
+        return _cannot_recheck(execution_id, result)
+    if isinstance(result, Undecided) and result.read_error and not result.shown_paid:
+        return _cannot_recheck(execution_id, result.read_error)
+    state.rechecked_at[execution_id], state.last_undecided = started, None
+    if result and _contradicts_failure(result, known):
+        now = context.stamp()
+        event = events.execution_reopened if known else events.dismissed_sends_reopened
+        yield from state.task.apply(
+            lambda latest: event(latest, execution_id, now) if latest.key == record.key else latest
+        )
+    return None
+
+
+def _contradicts_failure(verdict: Verdict, known: Execution | None) -> bool:
+    if isinstance(verdict, Paid | Unpaid):
+        return isinstance(verdict, Paid)
+    if verdict.shown_paid or (known and failed_without_proof(known)):
+        return True
+    # A transaction that is on its way, or that the person cannot have seen, outweighs their word.
+    hash = verdict.snapshot.hash if verdict.snapshot else None
+    return bool(hash and (verdict.may_still_pay or (known and hash != known.snapshot.hash)))
+
+
+def _cannot_recheck(execution_id: str, error: RequestError) -> Undecided:
+    message = f"{_WHY} {error.problem.message}"
+    undecided = undecided_after(error, "retry")
+    if error.problem.reason == Reason.NOT_FOUND:
+        message += (
+            f" If that lasts and the wallet's history shows no payment, declare the task unpaid "
+            f"again, and name {execution_id} in ruled_out."
+        )
+        undecided = evolve(undecided, next_step="resolve")
+    # Even a refusal can be a brief fault of the server, so every error is retried.
+    problem = evolve(error.problem, message=message, execution_id=execution_id)
+    return evolve(undecided, problem=problem, cause=Cause.TRANSIENT_ERROR)

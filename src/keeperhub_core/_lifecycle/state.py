@@ -1,0 +1,130 @@
+"""What one call remembers while it works on one task."""
+
+import enum
+
+import attrs
+
+from .._operations.limit_checks import LimitCheck
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._runtime.task_view import TaskView
+from .._task import events
+from .._task.record import Record
+from .._values.errors import JournalTimeout
+from .._values.limits import Limits
+from .._values.reasons import Problem, Reason
+from .._values.time import MINUTE, Instant
+from .._wire.execute import DryRunPassed
+from .examine import Examiner
+from .retries import RetryBudget
+from .verdicts import Undecided
+
+CHECK_LIFETIME = 5 * MINUTE
+"""A dry run, or a recheck of an earlier failure, allows a send for this long."""
+
+
+class Mode(enum.IntEnum):
+    """What a call is allowed to do. Each mode includes the ones before it."""
+
+    READ_ONCE = enum.auto()
+    """Read the current status."""
+    WAIT = enum.auto()
+    """Keep reading the status until the execution is settled."""
+    RESUME = enum.auto()
+    """Repeat an open send."""
+    PAY = enum.auto()
+    """Begin a new attempt."""
+
+
+@attrs.define
+class Attempt:
+    """How far this call has got with a new attempt."""
+
+    dry_run: DryRunPassed | None = None
+    simulated_at: Instant | None = None
+    approved: bool = False
+    refusal: Problem | None = None
+    """Why this call begins no attempt. It may still recover a send that another call left open."""
+
+
+class CallState:
+    """The state that the phases of one call share.
+
+    ``requested`` is a new record for the operation that the caller passed. It can differ from the
+    stored record, because a task that has failed may be given other details.
+    """
+
+    def __init__(
+        self,
+        context: CallContext,
+        task: TaskView,
+        mode: Mode,
+        requested: Record | None = None,
+        limits: tuple[Limits, ...] = (),
+    ) -> None:
+        self.context = context
+        self.task = task
+        self.mode = mode
+        self.limits = limits
+        self.requested = requested or task.record
+        self.initial = task.record
+        """The record as it was when this call began."""
+        self.examiner = Examiner(context)
+        self.retries = RetryBudget(context, waits=mode >= Mode.WAIT)
+        self.attempt = Attempt()
+        self.rechecked_at: dict[str, Instant] = {}
+        """When each execution of an earlier, unproven failure was last read. See ``recheck.py``."""
+        self.has_sent = False
+        self.may_have_paid = False
+        """A send of this call may have moved money, as opposed to being refused or replayed."""
+        self.failure: Problem | None = None
+        """An execution failed during this call. After that, the call sends nothing more."""
+        self.last_undecided: Undecided | None = None
+        """The explanation to give if the call ends as ``Unknown``."""
+
+    @property
+    def record(self) -> Record:
+        return self.task.record
+
+    @property
+    def may_begin_attempt(self) -> bool:
+        return self.mode is Mode.PAY and not (self.failure or self.attempt.refusal)
+
+    def limit_check(self) -> LimitCheck:
+        return LimitCheck(self.limits, self.requested.operation, self.context.stamp())
+
+    def failure_since_start(self, record: Record) -> Problem | None:
+        """Return a failure of the requested operation that anyone recorded since the call began."""
+        if record.key != self.requested.key:
+            return None
+        new_history = record.history[len(self.initial.history) :]
+        is_declared = record.failure and record.failure.reason == Reason.DECLARED_UNPAID
+        if is_declared and any(entry.kind == "resolved" for entry in new_history):
+            return record.failure
+        for execution in record.executions:
+            if execution.failure and not self.had_failed_at_start(execution.id):
+                return execution.failure
+        return None
+
+    def had_failed_at_start(self, execution_id: str) -> bool:
+        execution = self.initial.execution(execution_id)
+        return bool(execution and execution.failure)
+
+    def refuse_attempt(self, problem: Problem) -> Flow[None]:
+        """End this call's attempt without a send, and store the reason in the task's record."""
+        self.attempt.refusal, now = problem, self.context.stamp()
+        saved = yield from self.task.commit(
+            lambda record, _: events.attempt_failed(record, self.requested, problem, now),
+            wait_until_deadline=False,
+        )
+        if not saved:
+            self.raise_if_journal_is_broken()
+
+    def raise_if_journal_is_broken(self) -> None:
+        """Raise the journal's error, unless it is a time-out or this call has sent something.
+
+        Callers rely on a ``JournalError`` meaning that the call sent nothing.
+        """
+        error = self.task.error
+        if error and not self.has_sent and not isinstance(error, JournalTimeout):
+            raise error

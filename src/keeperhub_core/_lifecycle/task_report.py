@@ -1,0 +1,51 @@
+"""Building the public ``Task`` from a stored document."""
+
+from .._task.codec import decode
+from .._task.record import Record
+from .._values.tasks import HistoryEntry, Task
+from .._values.time import as_datetime
+from . import outcomes
+
+
+def read_task(document: str) -> Task:
+    """Return the task that a journal's document describes.
+
+    Raises:
+        JournalError: The document is corrupt, or a newer release wrote it.
+    """
+    record = decode(document)
+    payment, operation = record.payment, record.operation
+    history = tuple(
+        HistoryEntry(
+            at=as_datetime(entry.at),
+            kind=entry.kind,
+            message=entry.message,
+            execution_id=entry.execution_id,
+            by=entry.by,
+        )
+        for entry in record.history
+    )
+    open_snapshot = record.unsettled[-1].snapshot if record.unsettled else None
+    snapshot = payment.snapshot if payment else open_snapshot
+    return Task(
+        **operation.public_fields,
+        task_id=record.task_id,
+        state=record.state,
+        wallet=record.wallet,
+        execution_ids=tuple(execution.id for execution in record.executions),
+        updated_at=history[-1].at,
+        history=history,
+        reason=record.failure.reason if record.failure and record.state == "failed" else None,
+        transaction_hash=snapshot.hash if snapshot else None,
+        explorer_link=snapshot.explorer_link(operation.value.chain) if snapshot else None,
+        paid_at=as_datetime(payment.at) if payment else None,
+        paying_account=(payment.payer or record.wallet) if payment else None,
+        fee=payment.fee if payment else None,
+        resolved_by=_last_to(record, "resolved"),
+        payment=outcomes.succeeded(operation, payment, paid_earlier=True) if payment else None,
+    )
+
+
+def _last_to(record: Record, kind: str) -> str | None:
+    """Return the name of the person who made the latest decision of this kind."""
+    return next((entry.by for entry in reversed(record.history) if entry.kind == kind), None)

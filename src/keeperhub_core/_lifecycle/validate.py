@@ -1,0 +1,86 @@
+"""Phase 1, validate: check that the request agrees with the stored task and with the limits.
+
+The operation's own fields were checked when the user built it.
+"""
+
+from attrs import evolve
+
+from .._runtime.commands import Flow
+from .._task import events
+from .._task.record import Record
+from .._values.reasons import Problem, Reason
+from .._values.tasks import TaskConflict
+from .._wire.lookups import USER_PATH, read_wallet
+from .._wire.request_errors import RequestError
+from .state import CallState, Mode
+from .verdicts import Undecided, undecided_after
+
+WALLET_UNCONFIRMED = Undecided(
+    Problem(
+        Reason.WALLET_UNCONFIRMED,
+        "The task was begun under another API key, whose wallet cannot be matched.",
+    ),
+    "review",
+)
+
+
+def check_same_operation(state: CallState) -> None:
+    """Raise ``TaskConflict`` if a call that can send has other details than the stored task."""
+    if state.mode >= Mode.RESUME:
+        check_no_conflict(state.record, state.requested)
+
+
+def check_no_conflict(record: Record, requested: Record) -> None:
+    """Raise ``TaskConflict`` unless the details are the same or the stored task has failed."""
+    if record.state != "failed" and record.key != requested.key:
+        raise TaskConflict(
+            f"Task {record.task_id!r} is already {record.operation.value}, and it is "
+            f"{record.state}. A different payment needs a task id of its own.",
+            earlier=record.operation.value,
+            state=record.state,
+        )
+
+
+def check_limits(state: CallState) -> Problem | None:
+    """Return the limit that the operation breaks, judged by the call's first read of the journal.
+
+    This only avoids a pointless dry run. The check that counts is made in ``execute.py``, in the
+    same transaction that records the send.
+    """
+    return state.limit_check().violation(state.task.first_read)
+
+
+def is_wallet_confirmed(state: CallState) -> bool:
+    """Return whether this call's API key may act on the task, or report its payment."""
+    record = state.record
+    if record.state == "failed" or (record.payment and not record.wallet):
+        return True  # No wallet holds anything of this task.
+    return state.context.client.key_fingerprint in record.key_fingerprints
+
+
+def confirm_wallet(state: CallState) -> Flow[Undecided | None]:
+    """Check that an API key which is new to this task pays from the task's wallet.
+
+    KeeperHub keeps idempotency keys per organisation. Under another organisation's API key, a
+    repeated send would be a second payment.
+    """
+    context, record = state.context, state.record
+    if record.wallet is None:
+        return WALLET_UNCONFIRMED
+    wallet = read_wallet((yield from context.request(USER_PATH)))
+    if isinstance(wallet, RequestError):
+        problem = WALLET_UNCONFIRMED.problem
+        problem = evolve(problem, message=f"{problem.message} {wallet.problem.message}")
+        return evolve(undecided_after(wallet, "retry"), problem=problem)
+    if wallet is None:
+        return WALLET_UNCONFIRMED
+    if wallet != record.wallet:
+        raise TaskConflict(
+            f"Task {record.task_id!r} is already {record.operation.value}, {record.state}, from "
+            f"the wallet {record.wallet}; this API key pays from {wallet}. Use that wallet's key.",
+            earlier=record.operation.value,
+            state=record.state,
+        )
+    fingerprint = context.client.key_fingerprint
+    yield from state.task.apply(lambda latest: events.key_confirmed(latest, wallet, fingerprint))
+    return None

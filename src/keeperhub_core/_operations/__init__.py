@@ -1,0 +1,1 @@
+"""Everything that differs between the kinds of operation, behind the protocol in ``base.py``."""

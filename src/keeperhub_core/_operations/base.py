@@ -1,0 +1,107 @@
+"""The protocol through which the lifecycle runs any kind of operation."""
+
+import enum
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, ClassVar, Protocol
+
+import attrs
+
+from .._runtime.commands import Flow
+from .._runtime.replies import NoReply, Reply
+from .._values.executions import ExecutionSnapshot, Payment, Receipt
+from .._values.operations import AnyOperation, Spending
+from .._wire.node import MinedTransaction
+from .._wire.status import StatusReport
+
+
+class NodeResult(enum.IntEnum):
+    """What the user's node shows of one transaction.
+
+    If an execution has several transactions, the result that comes first here decides it.
+    """
+
+    PAID = enum.auto()
+    NO_ANSWER = enum.auto()
+    """The node is down, unreadable or on another chain."""
+    MISSING = enum.auto()
+    """There is no receipt, although the node has reached the block that KeeperHub named."""
+    NOT_MINED = enum.auto()
+    TOO_FEW_CONFIRMATIONS = enum.auto()
+    CANNOT_TELL = enum.auto()
+    """It succeeded, but the operation would be an inner call, which a receipt does not show."""
+    NO_PAYMENT = enum.auto()
+    """It succeeded, but it did not carry out the operation."""
+    REVERTED = enum.auto()
+
+
+@attrs.frozen
+class Finding:
+    """A ``NodeResult`` with its details."""
+
+    result: NodeResult
+    message: str
+    receipt: Receipt | None = None
+    received: Decimal | None = None
+    payer: str | None = None
+    paid_by_other_account: bool = False
+    """The recipient was paid from an unlisted account, which may be the organisation's Safe."""
+
+    def payment(self, snapshot: ExecutionSnapshot) -> Payment:
+        """Return the payment that a ``PAID`` finding proves."""
+        assert self.receipt
+        snapshot = attrs.evolve(snapshot, hash=self.receipt.hash)
+        return Payment("chain", snapshot, self.received, self.message, payer=self.payer)
+
+
+class Node(Protocol):
+    """The user's RPC node. The ``node.read_*`` functions raise ``Unreadable`` on a bad answer."""
+
+    paying_accounts: tuple[str, ...]
+
+    def request(self, method: str, *params: object) -> Flow[Reply | NoReply]: ...
+
+
+class Operation(Protocol):
+    """What the lifecycle needs to know about a transfer or a contract call."""
+
+    kind: ClassVar[str]
+    """KeeperHub's name for this kind. It is the last part of the route, and a run's type."""
+    verb: ClassVar[str]
+    past_tense: ClassVar[str]
+    """These two are for messages, as in "Asked to pay ..." and "Paid ..."."""
+
+    @property
+    def value(self) -> AnyOperation:
+        """The object that the user passed."""
+
+    @property
+    def public_fields(self) -> Mapping[str, Any]:
+        """The ``transfer`` and ``operation`` fields of an outcome, a task or a simulation."""
+
+    @property
+    def idempotency_key(self) -> str: ...
+
+    @property
+    def spending(self) -> Spending:
+        """What the operation spends, for the limits."""
+
+    def request_body(self, *, simulate: bool) -> str: ...
+
+    def check_return_value(self, returned: object) -> str | None:
+        """Return why a dry run that did not revert must not be followed by a send, if so."""
+
+    def known_mismatch(self, report: StatusReport) -> str | None:
+        """Return how KeeperHub's report proves that an execution is not this operation.
+
+        Ruling an execution out lets the task be sent again, so this needs proof. The text continues
+        a sentence that begins with the execution's name.
+        """
+
+    def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
+        """Return, in the same form, a reason to doubt that an execution is this operation."""
+
+    def check_receipt(
+        self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
+    ) -> Flow[Finding]:
+        """Return whether a transaction that succeeded on the chain carried out this operation."""

@@ -1,0 +1,102 @@
+"""How a person's decision changes a task's record, once the lifecycle has checked it."""
+
+from collections.abc import Collection
+
+import attrs
+from attrs import evolve
+
+from .._values.executions import ExecutionSnapshot, Payment
+from .._values.reasons import Problem, Reason
+from .._values.time import Stamp
+from .events import add_history, key_confirmed, task_paid
+from .record import DismissedSends, Execution, Record
+
+_DECLARED_UNPAID = Problem(
+    Reason.DECLARED_UNPAID, "A person declared it unpaid.", vouched_by="person"
+)
+
+
+@attrs.frozen
+class Decider:
+    """Who made a decision and why, for the task's history."""
+
+    note: str
+    by: str | None = None
+
+
+@attrs.frozen
+class UnpaidDeclaration:
+    ruled_out: tuple[str, ...]
+    """The executions that the person named as not being this task's payment."""
+    waits_skipped: tuple[str, ...]
+    """The executions that the person chose not to wait for."""
+    unproven_candidates: tuple[str, ...]
+    """The candidates that showed no payment, but have not failed for certain."""
+
+
+def declared_paid(record: Record, decider: Decider, fingerprint: str, at: Stamp) -> Record:
+    if record.payment:
+        return record
+    snapshot = record.unsettled[-1].snapshot if record.unsettled else None
+    record = add_history(record, at, "resolved", f"Declared paid: {decider.note}", by=decider.by)
+    record = task_paid(record, Payment("person", snapshot), True, at)
+    return key_confirmed(record, record.wallet, fingerprint)
+
+
+def attached(
+    record: Record,
+    snapshot: ExecutionSnapshot,
+    send_ids: Collection[str],
+    decider: Decider,
+    fingerprint: str,
+    at: Stamp,
+) -> Record:
+    """Give the task an execution, as the answer to the sends in ``send_ids``."""
+    sends = tuple(
+        evolve(send, execution_id=send.execution_id or snapshot.id) if send.id in send_ids else send
+        for send in record.sends
+    )
+    record = evolve(
+        record,
+        sends=sends,
+        executions=(*record.executions, Execution(snapshot, at)),
+        payment=record.payment and evolve(record.payment, snapshot=snapshot),
+    )
+    # If the task has no wallet to compare, it accepts the API key that could read its execution.
+    record = key_confirmed(record, None, fingerprint)
+    return add_history(record, at, "resolved", f"Attached: {decider.note}", snapshot.id, decider.by)
+
+
+def declared_unpaid(
+    record: Record, declaration: UnpaidDeclaration, decider: Decider, at: Stamp
+) -> Record:
+    """Close everything that is open, and keep what must be rechecked before a new send."""
+    ruled_out = declaration.ruled_out
+    executions = tuple(
+        evolve(each, failure=evolve(_DECLARED_UNPAID, execution_id=each.id))
+        if not each.failure or each.id in ruled_out
+        else each
+        for each in record.executions
+    )
+    own_ids = (*record.declared_unpaid, *(each.id for each in record.unsettled))
+    earlier = record.dismissed or DismissedSends((), ())
+    candidate_ids = _without((*earlier.candidate_ids, *declaration.unproven_candidates), ruled_out)
+    dismissed = DismissedSends((*earlier.sends, *record.sends), candidate_ids)
+    record = evolve(
+        record,
+        sends=(),
+        executions=executions,
+        failure=_DECLARED_UNPAID,
+        declared_unpaid=_without(own_ids, ruled_out),
+        dismissed=dismissed if candidate_ids else None,
+    )
+    message = f"Declared unpaid: {decider.note}"
+    if ruled_out:
+        message += f" (Ruled out: {', '.join(ruled_out)}.)"
+    if declaration.waits_skipped:
+        message += f" (Skipped the wait for: {', '.join(declaration.waits_skipped)}.)"
+    return add_history(record, at, "resolved", message, by=decider.by)
+
+
+def _without(ids: tuple[str, ...], excluded: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each for each in dict.fromkeys(ids) if each not in excluded)

@@ -1,0 +1,253 @@
+"""The events that change a task's record. Each is a pure function from a record to a record.
+
+A caller never writes back a record that it read earlier. It gives the journal an event, which is
+applied to the latest record inside the journal's transaction. So a slow caller cannot undo a newer
+change. An event that has already been applied, or no longer applies, returns the record unchanged,
+so a write that may or may not have committed can safely be made again.
+"""
+
+from attrs import evolve
+
+from .._values.executions import ExecutionSnapshot, Payment
+from .._values.reasons import Problem, Reason
+from .._values.time import Stamp, least_age
+from .record import Entry, Execution, Record, Send
+
+
+def add_history(
+    record: Record,
+    at: Stamp,
+    kind: str,
+    message: str,
+    execution_id: str | None = None,
+    by: str | None = None,
+) -> Record:
+    entry = Entry(at.wall, kind, message, execution_id, by)
+    return evolve(record, history=(*record.history, entry))
+
+
+# Attempts
+
+
+def _for_new_attempt(record: Record, requested: Record) -> Record:
+    """Start again with the requested operation, whose details may differ, and keep the past."""
+    fresh = evolve(requested, executions=record.executions, history=record.history)
+    if record.key != requested.key:
+        return fresh  # A late payment of the old details must not be credited to the new ones.
+    return evolve(fresh, declared_unpaid=record.declared_unpaid, dismissed=record.dismissed)
+
+
+def attempt_began(
+    record: Record, requested: Record, wallet: str | None, fingerprint: str
+) -> Record:
+    record = _for_new_attempt(record, requested)
+    return evolve(record, wallet=wallet, key_fingerprints=(fingerprint,))
+
+
+def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stamp) -> Record:
+    """An attempt ended without a send. If another caller's send is open, nothing changes."""
+    if record.state != "failed" or (record.failure == problem and record.key == requested.key):
+        return record
+    if record.key != requested.key and (record.declared_unpaid or record.dismissed):
+        return record  # The old details stay, so that a late payment of them is still noticed.
+    record = evolve(
+        _for_new_attempt(record, requested),
+        failure=problem,
+        wallet=record.wallet,
+        key_fingerprints=record.key_fingerprints,
+    )
+    return add_history(record, at, "failed", problem.message, problem.execution_id)
+
+
+def dry_run_executed(
+    record: Record, requested: Record, snapshot: ExecutionSnapshot, fingerprint: str, at: Stamp
+) -> Record:
+    """A server that does not know ``simulate`` took a dry run for a send."""
+    if record.execution(snapshot.id):
+        return record
+    if record.state == "failed":
+        record = attempt_began(record, requested, None, fingerprint)
+    record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
+    return add_history(record, at, "answered", "KeeperHub executed the simulation.", snapshot.id)
+
+
+def key_confirmed(record: Record, wallet: str | None, fingerprint: str) -> Record:
+    """An API key was shown to pay from ``wallet``."""
+    if record.wallet != wallet or fingerprint in record.key_fingerprints:
+        return record
+    return evolve(record, key_fingerprints=(*record.key_fingerprints, fingerprint))
+
+
+# Sends
+
+
+def send_began(record: Record, send: Send) -> Record:
+    position = len(record.history)
+    # A caller that was killed never reports that its request ended, so its time-out is used.
+    earlier = tuple(
+        evolve(other, ended=position)
+        if other.ended is None and least_age(other.at, send.at) > other.timeout
+        else other
+        for other in record.sends
+    )
+    record = evolve(record, sends=(*earlier, evolve(send, began=position)))
+    kind = "resent" if earlier else "sent"
+    return add_history(record, send.at, kind, f"Sending {record.operation.value}.")
+
+
+def send_closed(record: Record, send_id: str, problem: Problem, at: Stamp) -> Record:
+    """The request never left, or was refused. That closes this send and no other."""
+    if not record.send(send_id):
+        return record
+    others = tuple(send for send in record.sends if send.id != send_id)
+    return add_history(
+        evolve(record, sends=others, failure=problem), at, "refused", problem.message
+    )
+
+
+def send_unanswered(record: Record, send_id: str, problem: Problem, at: Stamp) -> Record:
+    """The request is over and proved nothing, so the send stays open."""
+    send = record.send(send_id)
+    if not send or send.ended is not None:
+        return record
+    return add_history(_request_ended(record, send_id), at, "unanswered", problem.message)
+
+
+def send_answered(record: Record, send_id: str, snapshot: ExecutionSnapshot, at: Stamp) -> Record:
+    """The reply to a send named an execution."""
+    known, send = record.execution(snapshot.id), record.send(send_id)
+    if known and (not send or send.execution_id):
+        return record
+    record = _request_ended(record, send_id, snapshot.id)
+    record = add_history(record, at, "answered", f"It is {snapshot.status}.", snapshot.id)
+    if not known:
+        return evolve(record, executions=(*record.executions, Execution(snapshot, at)))
+    return _close_sends_of(record, snapshot.id, known.failure) if known.failure else record
+
+
+def key_was_locked(record: Record, send_id: str, problem: Problem, at: Stamp) -> Record:
+    """The server answered 409 "in progress". If no other send is open, the lock is not ours."""
+    if not record.send(send_id):
+        return record
+    locked_at = (at.wall if at.server is None else at.server) + 1  # Date has whole seconds.
+    record = evolve(
+        record,
+        key_locked_at=max(locked_at, record.key_locked_at or locked_at),
+        key_used_elsewhere=record.key_used_elsewhere or len(record.sends) == 1,
+    )
+    return send_unanswered(record, send_id, problem, at)
+
+
+def resends_blocked(record: Record, send_id: str, problem: Problem, at: Stamp) -> Record:
+    """Another client holds the key for another body, and nobody knows when that key expires."""
+    if record.resend_blocker or not record.send(send_id):
+        return record
+    record = evolve(_request_ended(record, send_id), resend_blocker=problem)
+    return add_history(record, at, "blocked", problem.message)
+
+
+def crash_suspected(record: Record, execution_ids: list[str], at: Stamp) -> Record:
+    new = [each for each in execution_ids if each not in record.suspected_crashes]
+    if not new or not record.sends:
+        return record
+    record = evolve(record, suspected_crashes=(*record.suspected_crashes, *new))
+    message = f"A handler may have crashed after running {', '.join(new)}."
+    return add_history(record, at, "suspected", message)
+
+
+def dismissed_sends_reopened(record: Record, candidate_id: str, at: Stamp) -> Record:
+    """A candidate has paid since a person declared the task unpaid. A person must look again."""
+    if not record.dismissed or record.payment:
+        return record
+    message = f"It was declared unpaid, but execution {candidate_id} may have paid it since."
+    record = evolve(
+        record,
+        sends=(*record.dismissed.sends, *record.sends),
+        dismissed=None,
+        resend_blocker=Problem(Reason.UNPROVEN, message),
+    )
+    return add_history(record, at, "reopened", message, candidate_id)
+
+
+def _request_ended(record: Record, send_id: str, execution_id: str | None = None) -> Record:
+    position = len(record.history) + 1  # This is just after the entry that will report it.
+    sends = tuple(
+        evolve(send, ended=position, execution_id=execution_id) if send.id == send_id else send
+        for send in record.sends
+    )
+    return evolve(record, sends=sends)
+
+
+def _close_sends_of(record: Record, execution_id: str, failure: Problem) -> Record:
+    """Close the sends that a failed execution answered, and those that ended before they began.
+
+    If one of those earlier sends had paid, the server would have replayed that payment. A send that
+    overlapped may have reached the server after the failure freed the key, so it stays open.
+    """
+    answered = [send.began for send in record.sends if send.execution_id == execution_id]
+    last_began = max(answered, default=-1)
+    still_open = tuple(
+        send
+        for send in record.sends
+        if send.execution_id != execution_id and (send.ended is None or send.ended > last_began)
+    )
+    return evolve(record, sends=still_open, failure=failure)
+
+
+# Executions
+
+
+def execution_updated(
+    record: Record, snapshot: ExecutionSnapshot, disputed: bool, at: Stamp
+) -> Record:
+    """An execution is still unsettled. A hash, a link or a dispute is kept once it is known."""
+    known = record.execution(snapshot.id)
+    if not known or known.failure or record.payment:
+        return record
+    snapshot = evolve(
+        snapshot,
+        hash=snapshot.hash or known.snapshot.hash,
+        link=snapshot.link or known.snapshot.link,
+    )
+    latest = evolve(known, snapshot=snapshot, disputed=known.disputed or disputed)
+    if latest == known:
+        return record
+    message = f"It is {snapshot.status}" + (", and the node disagrees." if disputed else ".")
+    return add_history(_replace_execution(record, latest), at, "status", message, snapshot.id)
+
+
+def execution_failed(
+    record: Record, snapshot: ExecutionSnapshot, problem: Problem, node_agrees: bool, at: Stamp
+) -> Record:
+    known = record.execution(snapshot.id)
+    if not known or known.failure or record.payment or (known.disputed and not node_agrees):
+        return record
+    record = _replace_execution(record, evolve(known, snapshot=snapshot, failure=problem))
+    record = _close_sends_of(record, snapshot.id, problem)
+    return add_history(record, at, "failed", problem.message, snapshot.id)
+
+
+def execution_reopened(record: Record, execution_id: str, at: Stamp) -> Record:
+    """A recheck found that an execution which was stored as failed may have paid after all."""
+    known = record.execution(execution_id)
+    if not known or not known.failure or record.payment:
+        return record
+    others = tuple(each for each in record.declared_unpaid if each != execution_id)
+    record = evolve(_replace_execution(record, evolve(known, failure=None)), declared_unpaid=others)
+    message = "It was recorded as unpaid, but it may have paid."
+    return add_history(record, at, "reopened", message, execution_id)
+
+
+def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) -> Record:
+    known = record.execution(payment.snapshot.id) if payment.snapshot else None
+    if record.payment or (known and known.disputed and not node_agrees):
+        return record
+    payment = evolve(payment, at=at.latest)
+    record = evolve(record, payment=payment, sends=(), failure=None, dismissed=None)
+    message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
+    return add_history(record, at, "paid", message, known.id if known else None)
+
+
+def _replace_execution(record: Record, execution: Execution) -> Record:
+    executions = (execution if each.id == execution.id else each for each in record.executions)
+    return evolve(record, executions=tuple(executions))

@@ -1,0 +1,73 @@
+"""What a journal shows about a task."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal, TypeAlias
+
+import attrs
+
+from .errors import KeeperHubError
+from .json_values import JsonValue
+from .operations import AnyOperation
+from .outcomes import Succeeded, same_as_transfer
+from .reason_names import ReasonName, as_optional_reason
+from .transfer import Transfer
+
+TaskState: TypeAlias = Literal["paid", "failed", "unresolved"]
+"""``unresolved`` means that the money may have moved. ``failed`` means that nothing is open."""
+
+
+@attrs.frozen(kw_only=True)
+class HistoryEntry:
+    """One event in a task's history."""
+
+    at: datetime
+    kind: str
+    """What happened, such as ``sent`` or ``paid``. Later releases may add kinds."""
+    message: str
+    execution_id: str | None = None
+    by: str | None = None
+    """For a person's decision, the name that they gave."""
+
+
+@attrs.frozen(kw_only=True)
+class Task(JsonValue):
+    """What the journal holds about one task. ``list`` and ``show`` return these."""
+
+    task_id: str
+    transfer: Transfer = attrs.field(repr=False)
+    state: TaskState
+    wallet: str | None
+    """The wallet that signs for the task, once a dry run has named it."""
+    execution_ids: tuple[str, ...]
+    updated_at: datetime
+    history: tuple[HistoryEntry, ...]
+    operation: AnyOperation = attrs.field(default=same_as_transfer)
+    reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
+    """Why a failed task's last attempt ended."""
+    transaction_hash: str | None = None
+    """The transaction that paid, or for an unresolved task the latest one that is known."""
+    explorer_link: str | None = None
+    paid_at: datetime | None = None
+    paying_account: str | None = None
+    """The account that paid: the one in the transaction if that is known, else ``wallet``."""
+    fee: Decimal | None = None
+    """The gas fee in the native coin. It is None if it is not known, or a sponsor paid it."""
+    approved_by: str | None = None
+    resolved_by: str | None = None
+    payment: Succeeded | None = attrs.field(default=None, repr=False, metadata={"json": False})
+    """The outcome of a paid task, from the journal alone."""
+
+
+class TaskConflict(KeeperHubError):
+    """The task id already names other work, which is paid or may be. Nothing was sent.
+
+    Attributes:
+        earlier: The operation that the journal holds under the task id.
+        state: The state of that task.
+    """
+
+    def __init__(self, message: str, *, earlier: AnyOperation, state: TaskState) -> None:
+        super().__init__(message)
+        self.earlier = earlier
+        self.state = state

@@ -1,0 +1,124 @@
+"""The stored format of a record, in both directions. Users hold documents like these."""
+
+import json
+from decimal import Decimal
+
+import attrs
+import pytest
+
+from keeperhub_core import JournalError, Receipt
+from keeperhub_core._operations.transfer import TransferOperation
+from keeperhub_core._task.codec import STORED_NAMES, decode, encode
+from keeperhub_core._task.record import DismissedSends, Entry, Execution, Record, Send
+from keeperhub_core._values.executions import ExecutionSnapshot, Payment
+from keeperhub_core._values.reasons import Problem
+from keeperhub_core._values.time import Stamp
+from tests.support import PAYEE, invoice
+
+USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
+STAMP = Stamp(1.0, 2.0, "clock", 3.0)
+STORED_STAMP = {"wall": 1.0, "monotonic": 2.0, "clock": "clock", "server": 3.0}
+PROBLEM = Problem("reverted", "m", "d", "r", "chain", "x", 4.0, "twin")
+STORED_PROBLEM = {
+    "reason": "reverted", "message": "m", "detail": "d", "request_id": "r", "vouched_by": "chain",
+    "execution_id": "x", "retry_at": 4.0, "related_task_id": "twin",
+}  # fmt: skip
+RECEIPT = Receipt(hash="0x1", status="success", source="chain", block_number=5, gas_used=6)
+SNAPSHOT = ExecutionSnapshot("x", "completed", "0x1", "link", (RECEIPT,))
+STORED_SNAPSHOT = {
+    "id": "x", "status": "completed", "hash": "0x1", "link": "link",
+    "receipts": [
+        {"hash": "0x1", "status": "success", "source": "chain", "block_number": 5, "gas_used": 6}
+    ],
+}  # fmt: skip
+SEND = Send("s", STAMP, 30.0, 1, 2, "x")
+STORED_SEND = {
+    "id": "s", "at": STORED_STAMP, "timeout": 30.0, "began": 1, "ended": 2, "execution_id": "x"
+}  # fmt: skip
+
+RECORD = Record(
+    TransferOperation(invoice()),
+    key="key",
+    body="body",
+    wallet="wallet",
+    key_fingerprints=("f",),
+    sends=(SEND,),
+    executions=(Execution(SNAPSHOT, STAMP, PROBLEM, disputed=True),),
+    payment=Payment("chain", SNAPSHOT, Decimal("1.4"), "remark", 7.0, Decimal("0.01"), "payer"),
+    failure=PROBLEM,
+    key_locked_at=8.0,
+    key_used_elsewhere=True,
+    suspected_crashes=("y",),
+    resend_blocker=PROBLEM,
+    declared_unpaid=("z",),
+    history=(Entry(9.0, "resolved", "m", "x", "me"),),
+)
+DOCUMENT = {
+    "format": 1,
+    "transfer": {
+        "task_id": "invoice-42",
+        "chain": {
+            "id": 84532, "name": "base-sepolia", "coin": "ETH", "usdc": USDC, "usdc_decimals": 6,
+            "explorer_url": "https://sepolia.basescan.org",
+        },
+        "recipient": PAYEE, "amount": "1.5", "token": USDC,
+    },
+    "kind": "transfer", "key": "key", "body": "body", "wallet": "wallet", "fingerprints": ["f"],
+    "sends": [STORED_SEND],
+    "executions": [
+        {"seen": STORED_SNAPSHOT, "at": STORED_STAMP, "failure": STORED_PROBLEM, "disputed": True}
+    ],
+    "payment": {
+        "vouched_by": "chain", "seen": STORED_SNAPSHOT, "received": "1.4", "remark": "remark",
+        "at": 7.0, "fee": "0.01", "payer": "payer",
+    },
+    "failure": STORED_PROBLEM, "busy_at": 8.0, "shared_key": True, "suspects": ["y"],
+    "blocked": STORED_PROBLEM, "disowned": ["z"],
+    "history": [{"at": 9.0, "kind": "resolved", "message": "m", "execution_id": "x", "by": "me"}],
+}  # fmt: skip
+CASES = {
+    "format 1": (RECORD, DOCUMENT),
+    "dismissed sends": (
+        attrs.evolve(RECORD, dismissed=DismissedSends((SEND,), ("c",))),
+        DOCUMENT | {"format": 2, "dismissed": {"sends": [STORED_SEND], "candidate_ids": ["c"]}},
+    ),
+}
+
+
+@pytest.mark.parametrize(("record", "document"), CASES.values(), ids=CASES)
+def test_a_record_and_its_document_correspond(record, document):
+    assert json.loads(encode(record).document) == document
+    assert decode(json.dumps(document)) == record
+
+
+def test_the_cases_use_every_stored_name():
+    text = json.dumps([document for _, document in CASES.values()])
+    names = {name for stored in STORED_NAMES.values() for name in stored.values()}
+    assert {name for name in names if f'"{name}":' not in text} == {"operation"}
+
+
+def test_a_field_that_was_left_out_means_what_it_meant():
+    defaults = {
+        f"{cls.__name__}.{field.name}": field.default
+        for cls in STORED_NAMES
+        for field in attrs.fields(cls)
+        if field.default and field.default is not attrs.NOTHING
+        if cls.__name__ != "Chain"  # A chain is stored whole.
+    }
+    assert defaults == {"Receipt.source": "keeperhub"}
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        (json.dumps(DOCUMENT | {"format": 3}), "newer"),
+        (json.dumps(DOCUMENT | {"kind": "swap"}), "corrupt"),
+        (json.dumps(DOCUMENT | {"history": []}), "corrupt"),
+        ("", "corrupt"),
+        ("[" * 100_000, "corrupt"),
+    ],
+    ids=range(5),
+)
+def test_an_unreadable_document_is_an_error(document, words):
+    with pytest.raises(JournalError, match=words):
+        decode(document)
