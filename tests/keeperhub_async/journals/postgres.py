@@ -29,7 +29,7 @@ extra_float_digits = 0
 
 
 def find_programs():
-    """The folder that holds the server, or None without it or without psycopg."""
+    """Return the folder of PostgreSQL's programs, or None if they or psycopg are missing."""
     found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))[::-1]]
     folders = (Path(initdb).resolve().parent for initdb in found if initdb)
     if os.name != "posix" or not importlib.util.find_spec("psycopg"):
@@ -37,8 +37,8 @@ def find_programs():
     return next((folder for folder in folders if (folder / "postgres").exists()), None)
 
 
-def _as_ordinary_user():
-    """PostgreSQL refuses to run as root."""
+def as_ordinary_user():
+    """Return arguments for ``subprocess``, since PostgreSQL refuses to run as root."""
     if os.geteuid():
         return {}
     import pwd
@@ -51,7 +51,7 @@ def _as_ordinary_user():
 
 
 class Postgres:
-    """Runs for the length of a ``with`` block.
+    """A server that runs for the length of a ``with`` block.
 
     Without ``fsync`` it is quicker, and still keeps through ``crash`` exactly what it committed.
     """
@@ -60,7 +60,7 @@ class Postgres:
         self._fsync = fsync
 
     def __enter__(self):
-        self._programs, self._user = find_programs(), _as_ordinary_user()
+        self._programs, self._user = find_programs(), as_ordinary_user()
         self._folder = Path(tempfile.mkdtemp(prefix="keeperhub-postgres-"))
         self._data = self._folder / "data"
         self._process = None
@@ -139,14 +139,14 @@ class Postgres:
         return psycopg.connect(url or self.url, autocommit=True)
 
     def run(self, sql, url=None):
-        """Its rows, if it gives any."""
+        """Run statements, and return their rows if there are any."""
         with self.connect(url) as connection:
             connection.execute("SET synchronous_commit = on")
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
 
     def new_url(self):
-        """Of a schema that nothing has used."""
+        """Create an empty schema, and return a URL that selects it."""
         schema = f"journal_{next(self._schemas)}"
         self.run(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"

@@ -1,4 +1,4 @@
-"""A network between a journal and its server, which can fail at a chosen statement."""
+"""A TCP proxy between a journal and its server, which can fail at a chosen statement."""
 
 import contextlib
 import socket
@@ -12,10 +12,10 @@ class Relay:
         self._sockets = [self._listener]
         self._trap = None
         self.port = self._listener.getsockname()[1]
-        self.sprung = threading.Event()
+        self.caught = threading.Event()
         self.release = threading.Event()
         self.answered = threading.Event()
-        """The server has answered what was trapped."""
+        """The server has answered the delayed request."""
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -28,7 +28,7 @@ class Relay:
             sock.close()
 
     def hold(self, words):
-        """Keep back the next request with these words until ``release``, then lose its answer."""
+        """Delay the next request with these bytes until ``release``, then lose its answer."""
         self._trap = words
 
     def lose_answer_to(self, words):
@@ -52,7 +52,7 @@ class Relay:
                 if self._trap is not None and self._trap in data:
                     self._trap = None
                     trapped.set()
-                    self.sprung.set()
+                    self.caught.set()
                     self.release.wait()
                     return server.sendall(data)
                 server.sendall(data)

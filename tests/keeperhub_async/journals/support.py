@@ -1,4 +1,4 @@
-"""Short ways to put a journal through its paces."""
+"""Helpers for the tests of journals."""
 
 import contextlib
 import multiprocessing
@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import anyio
+import attrs
+import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
+from keeperhub_async._journals.sql.journal import WriteLocks
 from keeperhub_core import Policy, Transfer
 from keeperhub_core.machine import Row, Summary, UseJournal
 from tests.needs import need
@@ -18,8 +21,18 @@ SCOPE = "https://service.example"
 RECIPIENT = "0x" + "12" * 20
 PATIENCE = 30
 
+SERVERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("postgres", "pgbouncer")]
+DATABASES = ["sqlite", *SERVERS]
+durable = pytest.mark.parametrize("connect", DATABASES, indirect=True)
+"""Runs a test on every journal but the one in memory."""
 
-def row(task_id, document="{}", *, state="paid", at=0.0, amount="1", execution_ids=()):
+
+def run_sql(journal, sql, values=()):
+    """Run one statement in an SQL journal's database, as another program would."""
+    return journal._transact(lambda execute: execute(sql, values), WriteLocks(scope=""), PATIENCE)
+
+
+def row(task_id, document="{}", *, state="paid", at=0.0, amount="1", execution_ids=(), **fields):
     summary = Summary(
         task_id=task_id,
         state=state,
@@ -30,7 +43,9 @@ def row(task_id, document="{}", *, state="paid", at=0.0, amount="1", execution_i
         asset="ETH",
         amount=Decimal(amount),
     )
-    return Row(summary=summary, document=document, execution_ids=execution_ids)
+    return Row(
+        summary=attrs.evolve(summary, **fields), document=document, execution_ids=execution_ids
+    )
 
 
 def use(journal, task_id=None, change=None, *, scope=SCOPE, timeout=PATIENCE, **asked):
@@ -46,14 +61,17 @@ def page(journal, *, scope=SCOPE, state=None, after="", limit=100):
     return journal.page(scope, state=state, after=after, limit=limit, timeout=PATIENCE)
 
 
-def count_up(journal, times=1):
+def count_up(journal, times=1, timeout=PATIENCE):
+    def change(stored):
+        return row("count", str(int(stored.document or 0) + 1))
+
     for _ in range(times):
-        use(journal, "count", lambda stored: row("count", str(int(stored.document or 0) + 1)))
+        use(journal, "count", change, timeout=timeout)
 
 
 @contextlib.contextmanager
-def held(journal, task_id, **asked):
-    """Another thread is in the middle of changing the task."""
+def inside_change(journal, task_id, **asked):
+    """Keep another thread inside a transaction that changes the task, until the block ends."""
     inside, release = threading.Event(), threading.Event()
 
     def change(_):
@@ -88,9 +106,9 @@ def forked(work, *arguments):
     return process
 
 
-def finish(*processes):
+def finish(*processes, timeout=PATIENCE):
     for process in processes:
-        process.join(PATIENCE)
+        process.join(timeout)
         process.kill()
     assert [process.exitcode for process in processes] == [0] * len(processes)
 
@@ -136,6 +154,6 @@ def sends(sandbox):
 
 
 def on(kind, action):
-    """A hook that acts at the first step of this kind."""
+    """Return an ``on_step`` hook that calls ``action`` at the first step of this kind."""
     waiting = [action]
     return lambda step: waiting.pop()() if waiting and step.kind == kind else None

@@ -8,17 +8,18 @@ from decimal import Decimal
 import anyio
 import pytest
 
-from keeperhub_async import AsyncKeeperHub, KeeperHub, MemoryJournal, PostgresJournal, SQLiteJournal
+from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Failed, JournalError, JournalTimeout, Limits, Succeeded
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
     SCOPE,
     count_up,
+    durable,
     finish,
     forked,
-    held,
     in_processes,
     in_threads,
+    inside_change,
     invoice,
     on,
     page,
@@ -29,8 +30,6 @@ from tests.keeperhub_async.journals.support import (
     settings,
     use,
 )
-
-lasting = pytest.mark.parametrize("connect", ["sqlite", "postgres"], indirect=True)
 
 AWKWARD = [
     "'; DROP TABLE keeperhub_tasks; --",
@@ -56,28 +55,6 @@ AWKWARD = [
     "\U0001f4b8",
     "".join(chr(0x10000 + number * 4001) for number in range(255)),
 ]
-
-
-@pytest.fixture(params=["memory", "sqlite", "postgres"])
-def connect(request, tmp_path):
-    """Gives another handle on one journal at each call."""
-    memory, opened = MemoryJournal(), []
-    url = request.getfixturevalue("postgres").new_url() if request.param == "postgres" else None
-
-    def connect():
-        if request.param == "memory":
-            return memory
-        opened.append(PostgresJournal(url) if url else SQLiteJournal(tmp_path / "journal.db"))
-        return opened[-1]
-
-    yield connect
-    for journal in opened:
-        journal.close()
-
-
-@pytest.fixture
-def journal(connect):
-    return connect()
 
 
 def pin(journal, name, value=None, scope=SCOPE):
@@ -157,7 +134,7 @@ def test_any_text_is_an_id_of_its_own_in_the_order_of_code_points(journal):
     assert use(journal, execution_ids=tuple(AWKWARD)).owners == {text: text for text in AWKWARD}
 
 
-@lasting
+@durable
 @pytest.mark.parametrize("name", ["a\0b", "\ud800"], ids=["nul", "surrogate"])
 def test_text_that_a_database_cannot_hold_is_refused(journal, name):
     pin(journal, "a", "mine")
@@ -165,7 +142,7 @@ def test_text_that_a_database_cannot_hold_is_refused(journal, name):
         pin(journal, name)
 
 
-@lasting
+@durable
 def test_a_write_that_fails_half_way_stores_nothing(journal):
     with pytest.raises(JournalError):
         put(journal, "a", execution_ids=("x", "\0"))
@@ -197,13 +174,13 @@ def test_no_change_is_lost_between_threads(journal, connect):
     assert use(journal, "count").document == "80"
 
 
-@lasting
+@durable
 def test_no_change_is_lost_between_processes_that_all_find_it_new(connect):
     in_processes(6, lambda _: count_up(connect(), 8))
     assert use(connect(), "count").document == "48"
 
 
-@lasting
+@durable
 def test_a_parent_and_its_children_share_a_journal_that_was_open(journal):
     count_up(journal)
     children = [forked(lambda: (count_up(journal, 10), journal.close())) for _ in range(2)]
@@ -214,12 +191,12 @@ def test_a_parent_and_its_children_share_a_journal_that_was_open(journal):
 
 
 def test_a_child_forked_during_a_change_can_use_the_journal(journal):
-    with held(journal, "count") as release:
+    with inside_change(journal, "count") as release:
         threading.Timer(0.05, release.set).start()
         finish(forked(count_up, journal))
 
 
-@lasting
+@durable
 def test_a_killed_writer_leaves_no_lock(journal):
     inside = multiprocessing.get_context("fork").Event()
     child = forked(use, journal, "count", lambda _: (inside.set(), time.sleep(PATIENCE)))
@@ -229,7 +206,7 @@ def test_a_killed_writer_leaves_no_lock(journal):
     assert use(journal, "count").document == "1"
 
 
-def test_a_look_is_of_one_moment(journal, connect):
+def test_a_read_sees_one_snapshot(journal, connect):
     def work(number):
         handle = connect()
         for turn in range(1, 40):
@@ -245,13 +222,13 @@ def test_a_look_is_of_one_moment(journal, connect):
 
 @pytest.mark.parametrize("asked", [{"spending_since": 0}, {"execution_ids": ("x",)}])
 def test_a_change_that_looks_at_other_tasks_waits_for_theirs(journal, connect, asked):
-    with held(connect(), "b"), pytest.raises(JournalTimeout):
+    with inside_change(connect(), "b"), pytest.raises(JournalTimeout):
         use(journal, "a", lambda _: row("a"), timeout=0.05, **asked)
     assert use(journal, "a").document is None
 
 
 def test_clients_that_race_keep_a_budget_exactly(connect, sandbox):
-    # Approval follows the first look at the budget, so all pass that before any has spent.
+    # Approval comes after the first budget check, so every client passes it before any spends.
     together = threading.Barrier(8)
     limits = Limits(daily_budget={"USDC": 3}, approve=lambda *_: together.wait(PATIENCE) >= 0)
     outcomes = in_threads(
@@ -261,7 +238,7 @@ def test_clients_that_race_keep_a_budget_exactly(connect, sandbox):
     assert sum(isinstance(each, Succeeded) for each in outcomes) == len(sandbox.payments) == 3
 
 
-@lasting
+@durable
 def test_processes_that_race_keep_a_budget_exactly(connect, sandbox):
     def work(number):
         limits = Limits(daily_budget={"USDC": 7})
@@ -281,9 +258,9 @@ def test_a_paid_task_is_answered_from_the_journal_after_its_key_has_lapsed(conne
     assert (len(sandbox.requests), len(sandbox.payments)) == (3, 1)
 
 
-@lasting
+@durable
 def test_a_locked_journal_keeps_the_deadline_and_nothing_is_sent(connect, sandbox, pay):
-    with held(connect(), "other", scope=sandbox.url, spending_since=0):
+    with inside_change(connect(), "other", scope=sandbox.url, spending_since=0):
         started = time.monotonic()
         outcome = pay(sandbox, connect(), deadline=0.3)
         assert time.monotonic() - started < 2
@@ -291,7 +268,7 @@ def test_a_locked_journal_keeps_the_deadline_and_nothing_is_sent(connect, sandbo
     assert isinstance(pay(sandbox, connect()), Succeeded)
 
 
-@lasting
+@durable
 @pytest.mark.anyio
 async def test_a_locked_journal_leaves_the_event_loop_free(connect, sandbox):
     simulated = anyio.Event()
@@ -303,14 +280,14 @@ async def test_a_locked_journal_leaves_the_event_loop_free(connect, sandbox):
         release.set()
 
     given = settings(sandbox, connect(), on_step=on("simulated", simulated.set))
-    with held(connect(), "other", scope=sandbox.url, spending_since=0) as release:
+    with inside_change(connect(), "other", scope=sandbox.url, spending_since=0) as release:
         async with AsyncKeeperHub(**given) as hub, anyio.create_task_group() as group:
             group.start_soon(unlock)
             outcome = await hub.transfer(invoice(), deadline=4)
     assert isinstance(outcome, Succeeded)
 
 
-@lasting
+@durable
 @pytest.mark.parametrize(
     ("document", "words"),
     [('{"format": 99}', "newer keeperhub-sdk"), ('{"format": 1}', "corrupt"), ("", "corrupt")],

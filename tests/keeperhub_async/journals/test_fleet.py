@@ -5,6 +5,8 @@ from attrs import evolve
 
 from benchmarks.fleet import faults, race, report
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def evidence(postgres):

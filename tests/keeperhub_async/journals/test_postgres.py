@@ -1,4 +1,4 @@
-"""The ways in which a server, and the road to it, go wrong."""
+"""Failures of a PostgreSQL server, of its settings and of the network."""
 
 import contextlib
 import logging
@@ -23,8 +23,8 @@ from tests.keeperhub_async.journals.support import (
     count_up,
     finish,
     forked,
-    held,
     in_threads,
+    inside_change,
     invoice,
     on,
     page,
@@ -35,6 +35,8 @@ from tests.keeperhub_async.journals.support import (
     settings,
     use,
 )
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def relayed(postgres, url, relay):
 
 @contextlib.contextmanager
 def refused(words, kind=JournalError):
-    """Exactly this error, which shows no password however it is printed."""
+    """Expect exactly this error, which must show no password however it is printed."""
     with pytest.raises(kind, match=words) as caught:
         yield
     error = caught.value
@@ -240,7 +242,7 @@ def test_what_reaches_the_server_after_the_time_out_is_not_stored(relay, relayed
     relay.hold(words)
     with times_out():
         put(relayed, "a", timeout=0.25)
-    assert relay.sprung.is_set()
+    assert relay.caught.is_set()
     relay.release.set()
     assert relay.answered.wait(PATIENCE)
     assert use(journal, "a", lambda _: None).document is None
@@ -274,7 +276,7 @@ def test_a_slow_name_look_up_keeps_the_time_out(url, monkeypatch):
 
 
 def test_a_change_holds_up_only_its_own_task(journal):
-    with held(journal, "a"):
+    with inside_change(journal, "a"):
         assert put(journal, "b", "free", timeout=2).document == "free"
         assert use(journal, "a", timeout=2).document is None
         with times_out("locked"):
@@ -317,3 +319,16 @@ def test_a_child_leaves_its_parents_connection_alone(postgres, url):
         finish(forked(lambda: (count_up(journal), journal.close())))
         count_up(journal)
         assert backend in postgres.run(sql)
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_a_server_that_was_never_reached_fails_within_seconds(postgres, sandbox, listening):
+    with socket.socket() as wrong:
+        wrong.bind(("127.0.0.1", 0))
+        if listening:
+            wrong.listen()
+        port, started = wrong.getsockname()[1], time.monotonic()
+        with pytest.raises(JournalError, match=f"{port}.*could not be reached.*(refused|answer)"):
+            pay_sync(sandbox, postgres.url.replace(str(postgres.port), str(port)))
+    assert time.monotonic() - started < PATIENCE / 3
+    assert sandbox.requests == []

@@ -1,4 +1,4 @@
-"""The ways in which a file goes wrong."""
+"""Failures of a SQLite file, of its path and of its disk."""
 
 import contextlib
 import os
@@ -123,6 +123,10 @@ def truncate(path):
     path.write_bytes(path.read_bytes()[:6000])
 
 
+def cut_to_one_byte(path):
+    path.write_bytes(path.read_bytes()[:1])
+
+
 def replace_with_anothers(path):
     path.unlink()
     run(path, "CREATE TABLE bookmarks (url)")
@@ -138,6 +142,7 @@ def migrate(path):
         (overwrite, "not a journal"),
         (scramble, "corrupt"),
         (truncate, "corrupt"),
+        (cut_to_one_byte, "too short"),
         (replace_with_anothers, "another program's database"),
         (migrate, "format 2, from a newer keeperhub-sdk"),
     ],
