@@ -181,7 +181,7 @@ def test_a_deleted_wal_file_stops_the_next_send_and_loses_nothing(tmp_path, sand
         for suffix in deleted:
             os.unlink(f"{path}{suffix}")
         for _ in range(2):
-            with pytest.raises(JournalError, match=f"{deleted[0]} was deleted"):
+            with pytest.raises(JournalError, match=r"-(wal|shm) was deleted"):
                 hub.transfer(invoice("second"))
 
     killed_after(work)

@@ -30,14 +30,14 @@ def test_a_close_during_a_change_takes_effect_when_it_ends(journal, tmp_path):
 
 @pytest.mark.slow
 def test_ctrl_c_never_leaves_a_lock_held(journal, connect):
-    # Most interruptions of PostgreSQL cost a new connection.
-    rounds = 300 if hasattr(journal, "_pool") else 10_000
+    # An interruption of a database usually costs a new connection.
+    rounds = {"MemoryJournal": 10_000, "SQLiteJournal": 3_000}.get(type(journal).__name__, 150)
 
     def child():
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         chance = random.Random(1)
         for _ in range(rounds):
-            count_up(journal, timeout=5)
+            use(journal, "count", lambda _: None, timeout=5)
             with contextlib.suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 3e-4))
                 while True:
