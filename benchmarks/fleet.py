@@ -58,11 +58,11 @@ def _transfers(count: int) -> list[Transfer]:
 
 
 def _work(base_url: str, api_key: str, journal: str, count: int) -> None:
-    # Every worker takes the tasks in the same order, so that they meet on each.
+    # Every worker takes the tasks in the same order, so that they race for each.
     with KeeperHub(base_url=base_url, api_key=api_key, journal=journal, policy=_POLICY) as hub:
         for outcome in hub.transfer_many(_transfers(count), concurrency=4):
             if not isinstance(outcome, Succeeded):
-                # At once, or being killed later would hide it.
+                # Exit at once, since a later kill would hide the wrong outcome.
                 print(f"A worker was told: {outcome!r}", file=sys.stderr, flush=True)
                 os._exit(1)
 
@@ -88,7 +88,7 @@ class Fleet:
         return any(worker.exitcode is None for worker in self._workers)
 
     def kill_one(self, chance: random.Random) -> bool:
-        """And start another in its place. Gives whether it was still at work."""
+        """Kill a random worker and replace it. Return whether it was still working."""
         place = chance.randrange(len(self._workers))
         victim = self._workers[place]
         victim.kill()
@@ -112,7 +112,7 @@ def race(
     database: Postgres, journal: str, *, workers: int, tasks: int, kills: int, seed: int
 ) -> Evidence:
     chance, killed, crashes = random.Random(seed), 0, 0
-    # Timed by payments rather than seconds, so that all fall within the race on any machine.
+    # Events are timed by payments, not seconds, so they fall within the race on any machine.
     plan = [(chance.uniform(0, tasks * 0.9), "kill") for _ in range(kills)]
     plan.append((tasks / 2, "crash"))
     with Sandbox(rate_limit=None, send_time=0.01, poll_interval=0.02) as sandbox:
@@ -145,7 +145,7 @@ def _sends(requests: Sequence[Request]) -> Counter[str]:
 
 
 def faults(evidence: Evidence) -> Counter[str]:
-    """How often each promise was broken."""
+    """Count how often each guarantee was broken."""
     found: Counter[str] = Counter()
     tasks, sends = {task.task_id: task for task in evidence.tasks}, _sends(evidence.race)
     payments = defaultdict(list)
@@ -173,7 +173,7 @@ def faults(evidence: Evidence) -> Counter[str]:
 
 
 def report(evidence: Evidence) -> int:
-    """Gives the exit code."""
+    """Print the results, and return the exit code."""
     paid = sum(task.state == "paid" for task in evidence.tasks)
     print(f"{evidence.kills} workers killed, {evidence.crashes} database crash")
     print(f"{len(evidence.transfers)} tasks, {_sends(evidence.race).total()} sends")
