@@ -1,4 +1,4 @@
-"""Bytes from a peer, through h11 and then through every decoder, the node's included.
+"""Fuzzes the bytes of a reply, through h11 and then through every decoder, including the node's.
 
 Only ``ExchangeError`` and the node's ``Unreadable`` are raised. How the bytes are cut into packets
 changes nothing. No decoder claims more than the raw JSON proves, and what one passes on is safe
@@ -15,8 +15,8 @@ import atheris
 from keeperhub_async._transports._exchange import Exchange, ExchangeError, HttpRequest
 from keeperhub_core._lifecycle.verdicts import Paid, Unpaid, judge
 from keeperhub_core._task.record import ExecutionSnapshot
-from keeperhub_core._wire import decoding, execute, lookups, node, setbacks, status
-from tests.harness import replies as evidence
+from keeperhub_core._wire import decoding, execute, lookups, node, request_errors, status
+from tests.harness import replies as raw
 
 from .tampering import tamper
 
@@ -90,33 +90,33 @@ def _printable(*texts):
         assert len(text) <= 500, f"unbounded text: {text!r}"
 
 
-def _setback(setback, reply):
-    assert not setback.unsent or evidence.is_refusal(reply), "unsent, with no refusal"
-    assert _is_seconds(setback.retry_after)
-    _printable(setback.problem.message, setback.problem.detail, setback.problem.request_id)
+def _check_error(error, reply):
+    assert not error.unsent or raw.is_refusal(reply), "unsent, with no refusal"
+    assert _is_seconds(error.retry_after)
+    _printable(error.problem.message, error.problem.detail, error.problem.request_id)
 
 
 def _headers(reply):
     assert _is_seconds(decoding.server_time(reply))
     if allowance := decoding.allowance(reply):
         assert 0 <= allowance.remaining <= allowance.limit
-    _setback(setbacks.read_request_error(reply), reply)
+    _check_error(request_errors.read_request_error(reply), reply)
 
 
 def _dry_run(reply):
     result = execute.read_dry_run(reply)
     if isinstance(result, execute.Passed):
-        assert evidence.passes_simulation(reply), "the gate opened with no passed simulation"
+        assert raw.passes_simulation(reply), "passed, though the simulation did not"
         yield "simulation passed"
     elif isinstance(result, ExecutionSnapshot):
-        assert result.id == evidence.fields_of(reply).get("executionId")
+        assert result.id == raw.fields_of(reply).get("executionId")
         assert _is_safe_id(result.id)
     else:
-        _setback(result, reply)
+        _check_error(result, reply)
 
 
 def _send(reply):
-    result, fields = execute.read_send(reply), evidence.fields_of(reply)
+    result, fields = execute.read_send(reply), raw.fields_of(reply)
     if isinstance(result, execute.Accepted):
         assert result.seen.id in (fields.get("executionId"), fields.get("originalExecutionId"))
         assert _is_safe_id(result.seen.id)
@@ -124,7 +124,7 @@ def _send(reply):
         _printable(result.seen.status, result.seen.hash, result.seen.link)
         yield "send accepted"
         return
-    _setback(result, reply)
+    _check_error(result, reply)
     if result.unsent:
         assert fields.get("executionId") is None, "unsent, though it names an execution"
         yield "send refused"
@@ -132,22 +132,22 @@ def _send(reply):
 
 def _status(reply):
     report = status.read_status(reply, _EXECUTION)
-    if isinstance(report, setbacks.RequestError):
-        _setback(report, reply)
+    if isinstance(report, request_errors.RequestError):
+        _check_error(report, reply)
         return
     assert _is_seconds(report.poll_hint)
     _printable(report.error, report.symbol, report.seen.status, report.seen.hash, report.seen.link)
     verdict = judge(report)
     if isinstance(verdict, Paid):
-        assert evidence.proves_paid(reply, _EXECUTION), "paid, with no verified receipt"
+        assert raw.proves_paid(reply, _EXECUTION), "paid, with no verified receipt"
         yield "verified success"
     elif isinstance(verdict, Unpaid):
-        assert evidence.proves_unpaid(reply, _EXECUTION), "unpaid, with no proof"
+        assert raw.proves_unpaid(reply, _EXECUTION), "unpaid, with no proof"
         yield "definite failure"
 
 
 def _lookups(reply):
-    fields = evidence.fields_of(reply)
+    fields = raw.fields_of(reply)
     if isinstance(wallet := lookups.read_wallet(reply), str):
         assert re.fullmatch("0x[0-9a-f]{40}", wallet)
         assert (reply.status, wallet) == (200, fields["walletAddress"].lower())
@@ -156,7 +156,7 @@ def _lookups(reply):
         assert not fields, "a list of chains is an array"
         yield "chain lacking"
     if isinstance(page := lookups.read_runs(reply), lookups.RunsPage):
-        # A run that is passed over may be the crashed one that forbids a resend.
+        # A skipped run could be the crashed one that forbids a resend.
         ids = [run.candidate.execution_id for run in page.runs]
         assert (reply.status, ids) == (200, [run["id"] for run in fields["runs"]])
         assert page.more or not fields.get("nextCursor"), "a further page was missed"
@@ -166,19 +166,19 @@ def _lookups(reply):
 
 
 def _node(reply):
-    result = evidence.fields_of(reply).get("result")
+    result = raw.fields_of(reply).get("result")
     with suppress(node.Unreadable):
-        assert node.read_number(reply) == evidence.quantity(result)
+        assert node.read_number(reply) == raw.quantity(result)
         yield "node: number"
     with suppress(node.Unreadable):
-        assert node.read_transaction(reply).value == evidence.quantity(result["value"])
+        assert node.read_transaction(reply).value == raw.quantity(result["value"])
         yield "node: transaction"
     with suppress(node.Unreadable):
         if mined := node.read_receipt(reply, _HASH):
-            assert evidence.receipt_status(reply, _HASH) == int(mined.succeeded)
+            assert raw.receipt_status(reply, _HASH) == int(mined.succeeded)
             for move in mined.movements:
                 seen = (move.token, move.sender, move.recipient, move.units)
-                assert seen in evidence.token_moves(reply), "a payment with no Transfer log"
+                assert seen in raw.token_moves(reply), "a payment with no Transfer log"
                 yield "node: token moved"
             if not mined.succeeded:
                 yield "node: reverted"

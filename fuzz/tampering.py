@@ -1,4 +1,4 @@
-"""Changes to a JSON document that leave it JSON, which changes to its bytes seldom do."""
+"""Changes a JSON document so that it is still JSON, which a change to its bytes seldom is."""
 
 import json
 
@@ -17,7 +17,7 @@ _CHANGES = (*_ODD_VALUES, *[_REMOVE] * 6, *[_REPEAT] * 3)
 
 
 def tamper(body, place, change):
-    """``body`` with one value replaced, removed or repeated. Both choices are any integers."""
+    """Returns ``body`` with one value replaced, removed or repeated, as two integers choose."""
     try:
         root = [json.loads(body)]
         places = list(_places(root))

@@ -1,4 +1,4 @@
-"""A caller's input to ``Transfer``: five lines, for task id, chain, recipient, amount and token.
+"""Fuzzes the input to ``Transfer``: five lines, for task id, chain, recipient, amount and token.
 
 A line that starts with ``int:``, ``float:``, ``decimal:`` or ``json:`` is a value of that kind.
 
@@ -18,15 +18,14 @@ from fractions import Fraction
 from Crypto.Hash import keccak
 
 from keeperhub_core import InvalidTransfer, Transfer
-from keeperhub_core._task.codec import decode, encode
-from keeperhub_core._task.record import Send, new_record, send_began
-from keeperhub_core._values.time import Stamp
+from keeperhub_core.machine import Reply, read_task
 from keeperhub_core.testing._chains import NETWORKS, SOLANA, WITHOUT_COIN
+from tests.harness.driver import Driver
 
 _FIELDS = ("task_id", "chain", "recipient", "amount", "token")
 DEEP = {"coin", "USDC", "token", "escaped task id", *(f"refused: {name}" for name in _FIELDS)}
 
-_SEND = Send("send", Stamp(0.0, 0.0, "clock"), 1.0)
+_PASSED = {"success": True, "status": "simulated", "wouldRevert": False, "from": "0x" + "5a" * 20}
 _KINDS = {"int": int, "float": float, "decimal": Decimal, "json": json.loads}
 # The model of the service keeps a table of its own, which shares nothing with the client's.
 _CHAINS = {
@@ -62,21 +61,34 @@ def _value(line):
     return line
 
 
+def _first_send(transfer):
+    """Returns the request that pays the transfer, and the journal's row at that moment."""
+    driver, passed = Driver(), Reply(status=200, body=json.dumps(_PASSED).encode())
+    driver.intercept = lambda command: passed if hasattr(command, "path") else None
+    process = driver.process()
+    call = driver.start(process, process.core.transfer(transfer))
+    driver.run_to(call, "send")
+    driver.cancel(call)
+    return call.command, *driver.store
+
+
 def _check_accepted(transfer, task_id, chain, recipient, amount, token):
-    record = send_began(new_record(transfer), _SEND)
+    send, row = _first_send(transfer)
     escaped = "".join({"%": "%25", "|": "%7C"}.get(each, each) for each in task_id)
     recipe = "|".join((escaped, str(chain.id), recipient, amount, token))
-    assert record.key == hashlib.sha256(recipe.encode()).hexdigest(), recipe
+    assert dict(send.headers)["Idempotency-Key"] == hashlib.sha256(recipe.encode()).hexdigest(), (
+        recipe
+    )
     body = {"chainId": chain.id, "recipientAddress": recipient, "amount": amount}
-    assert json.loads(record.body) == body | ({"tokenAddress": token} if token else {})
-    assert decode(encode(record).document) == record, "the journal changed it"
+    assert json.loads(send.body) == body | ({"tokenAddress": token} if token else {})
+    assert read_task(row.document).transfer == transfer, "the journal changed it"
     assert Transfer(**{name: getattr(transfer, name) for name in _FIELDS}) == transfer
     asset = "coin" if not token else "USDC" if token == chain.usdc else "token"
     return {asset} if escaped == task_id else {asset, "escaped task id"}
 
 
 def _meaning(task_id, chain, recipient, amount, token):
-    """Each field as KeeperHub's recipe spells it, or None where it must be refused."""
+    """Returns each field as KeeperHub's recipe spells it, or None where it must be refused."""
     name = chain.strip().lower() if isinstance(chain, str) else chain
     chain = _CHAINS.get(name) if type(name) in (str, int) else None
     token = _token(token, chain) if chain else None

@@ -82,9 +82,13 @@ def proves_unpaid(reply, execution_id):
     if receipts := _objects(fields.get("receipts")):
         hashes = [str(each.get("hash")).lower() for each in receipts]
         return (not named or str(named).lower() in hashes) and all(
-            each.get("receiptStatus") in ("reverted", "safe_inner_failure") for each in receipts
+            each.get("receiptStatus") == "reverted" for each in receipts
         )
-    return not named and _object(fields.get("result")).get("broadcastAttempted") is False
+    # The server also gives that flag to a sponsored send that paid, with a text such as a shortfall.
+    error, flag = fields.get("error"), _object(fields.get("result")).get("broadcastAttempted")
+    if named or not isinstance(error, str) or error.startswith("Insufficient"):
+        return False
+    return flag is False or is_billing_refusal(error)
 
 
 def receipt_status(reply, tx_hash):
