@@ -84,7 +84,7 @@ def proves_unpaid(reply, execution_id):
         return (not named or str(named).lower() in hashes) and all(
             each.get("receiptStatus") == "reverted" for each in receipts
         )
-    # The server also gives that flag to a sponsored send that paid, with a text such as a shortfall.
+    # The server also gives this flag to a sponsored send that paid, with the text of a shortfall.
     error, flag = fields.get("error"), _object(fields.get("result")).get("broadcastAttempted")
     if named or not isinstance(error, str) or error.startswith("Insufficient"):
         return False
