@@ -15,7 +15,7 @@ import attrs
 
 from keeperhub_core import Limits
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, WIDE
+from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, WIDE, WIDE_WITH_PEOPLE
 from tests.evidence.schedules import TIMING, Bounds, Run, search
 from tests.harness.world import OTHER_TASK, TASK
 
@@ -26,7 +26,7 @@ ROOM_FOR_ONE = {
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
 
 SEARCHES = {
-    "one-wide": Bounds(alphabet=WIDE, faults=2),
+    "one-wide": Bounds(alphabet=WIDE_WITH_PEOPLE, faults=2),
     "one-deep": Bounds(alphabet=NARROW, faults=4),
     "two-wide": Bounds(alphabet=WIDE, faults=1, callers=2),
     "two-older": Bounds(alphabet=WIDE, faults=1, callers=2, settings=TIMING | {"legacy": True}),

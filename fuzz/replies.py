@@ -14,9 +14,11 @@ import atheris
 
 from keeperhub_async._transports._exchange import Exchange, ExchangeError, HttpRequest
 from keeperhub_core._lifecycle.verdicts import Paid, Unpaid, judge
-from keeperhub_core._task.record import ExecutionSnapshot
+from keeperhub_core._operations.transfer import TransferOperation
+from keeperhub_core._values.executions import ExecutionSnapshot
 from keeperhub_core._wire import decoding, execute, lookups, node, request_errors, status
 from tests.harness import replies as raw
+from tests.support import invoice
 
 from .tampering import tamper
 
@@ -38,6 +40,7 @@ DEEP = {
 
 _EXECUTION = "exec_1"
 _HASH = "0x" + "ab" * 32
+_USDC_TRANSFER = TransferOperation(invoice())
 _REQUEST = HttpRequest(method="POST", url="http://127.0.0.1/", headers=(), body=b"{}")
 _STATUSES = (200, 202, 204, 301, 400, 401, 403, 404, 408, 409, 422, 429, 499, 500, 503, 524)
 
@@ -104,8 +107,8 @@ def _headers(reply):
 
 
 def _dry_run(reply):
-    result = execute.read_dry_run(reply)
-    if isinstance(result, execute.Passed):
+    result = execute.read_dry_run(reply, _USDC_TRANSFER.check_return_value)
+    if isinstance(result, execute.DryRunPassed):
         assert raw.passes_simulation(reply), "passed, though the simulation did not"
         yield "simulation passed"
     elif isinstance(result, ExecutionSnapshot):
@@ -118,10 +121,10 @@ def _dry_run(reply):
 def _send(reply):
     result, fields = execute.read_send(reply), raw.fields_of(reply)
     if isinstance(result, execute.Accepted):
-        assert result.seen.id in (fields.get("executionId"), fields.get("originalExecutionId"))
-        assert _is_safe_id(result.seen.id)
-        assert not result.seen.receipts, "a send's answer proves nothing"
-        _printable(result.seen.status, result.seen.hash, result.seen.link)
+        assert result.snapshot.id in (fields.get("executionId"), fields.get("originalExecutionId"))
+        assert _is_safe_id(result.snapshot.id)
+        assert not result.snapshot.receipts, "a send's answer proves nothing"
+        _printable(result.snapshot.status, result.snapshot.hash, result.snapshot.link)
         yield "send accepted"
         return
     _check_error(result, reply)
@@ -136,7 +139,13 @@ def _status(reply):
         _check_error(report, reply)
         return
     assert _is_seconds(report.poll_hint)
-    _printable(report.error, report.symbol, report.seen.status, report.seen.hash, report.seen.link)
+    _printable(
+        report.error,
+        report.symbol,
+        report.snapshot.status,
+        report.snapshot.hash,
+        report.snapshot.link,
+    )
     verdict = judge(report)
     if isinstance(verdict, Paid):
         assert raw.proves_paid(reply, _EXECUTION), "paid, with no verified receipt"
@@ -159,7 +168,7 @@ def _lookups(reply):
         # A skipped run could be the crashed one that forbids a resend.
         ids = [run.candidate.execution_id for run in page.runs]
         assert (reply.status, ids) == (200, [run["id"] for run in fields["runs"]])
-        assert page.more or not fields.get("nextCursor"), "a further page was missed"
+        assert page.has_more or not fields.get("nextCursor"), "a further page was missed"
         assert all(map(_is_safe_id, ids))
         if ids:
             yield "runs listed"
@@ -176,7 +185,7 @@ def _node(reply):
     with suppress(node.Unreadable):
         if mined := node.read_receipt(reply, _HASH):
             assert raw.receipt_status(reply, _HASH) == int(mined.succeeded)
-            for move in mined.movements:
+            for move in mined.transfer_logs:
                 seen = (move.token, move.sender, move.recipient, move.units)
                 assert seen in raw.token_moves(reply), "a payment with no Transfer log"
                 yield "node: token moved"

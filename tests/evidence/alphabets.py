@@ -29,9 +29,11 @@ WIDE = {
     "read": [JournalFault.REFUSED, JournalFault.TIMED_OUT, JournalFault.SLOW, *_AT_ANY_STEP],
     "write": [*JournalFault, *_AT_ANY_STEP],
     "reply": _AT_ANY_STEP,
-    "again": [*_CLOCK_FAULTS, *_DECISIONS],
+    "again": _CLOCK_FAULTS,
     "execution": EXECUTION_FAULTS,
 }
+
+WIDE_WITH_PEOPLE = WIDE | {"again": [*_CLOCK_FAULTS, *_DECISIONS]}
 
 NARROW = {
     "send": [

@@ -7,23 +7,41 @@ import pytest
 
 from benchmarks import search as benchmark
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import MINIMAL, NARROW, WIDE
-from tests.evidence.schedules import Bounds, Crash, Run, search
+from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, WIDE
+from tests.evidence.schedules import TIMING, Bounds, Crash, Run, search
+from tests.harness.judge import LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
 
-SMALL = {
-    "one-wide": (
-        Bounds(alphabet=WIDE, faults=1),
-        {"known", "no proof", "foreign key", "looks crashed"},
-    ),
-    "one-narrow": (Bounds(alphabet=NARROW, faults=2), {"known", "no proof", "too old"}),
-    "two": (
+
+def small(name, bounds, *fates, slow=False):
+    """A search, and the fates that its runs must reach besides ``known``."""
+    return pytest.param(bounds, {"known", *fates}, id=name, marks=[pytest.mark.slow] * slow)
+
+
+SMALL = [
+    small("one-wide", Bounds(alphabet=WIDE, faults=1), "no proof", "foreign key", "looks crashed"),
+    small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", "too old", slow=True),
+    small(
+        "two",
         Bounds(alphabet=MINIMAL, faults=2, callers=2, joins_at=("send",)),
-        {"known", "no proof"},
+        "no proof",
+        slow=True,
     ),
-}
+    small(
+        "people",
+        Bounds(alphabet=PEOPLE, faults=2, settings=TIMING | {"node": True}),
+        LANDED_AFTER_OVERRIDE,
+        LANDED_AFTER_WAIT,
+        slow=True,
+    ),
+    small(
+        "limits",
+        Bounds(alphabet=LIMITS, faults=1, callers=2, settings=TIMING | benchmark.ROOM_FOR_ONE),
+        slow=True,
+    ),
+]
 
 
-@pytest.mark.parametrize(("bounds", "expected"), SMALL.values(), ids=SMALL)
+@pytest.mark.parametrize(("bounds", "expected"), SMALL)
 def test_every_schedule_keeps_the_promises(bounds, expected):
     fates, tried = set(), set()
     for run in search(bounds):
@@ -58,6 +76,6 @@ def test_the_command_fails_on_a_violation(monkeypatch, capsys):
     monkeypatch.setattr(benchmark, "SEARCHES", {"tiny": Bounds(alphabet=MINIMAL, faults=1)})
     monkeypatch.setattr("sys.argv", ["search", "--jobs", "1"])
     assert benchmark.main() == 0
-    monkeypatch.setattr("keeperhub_core._lifecycle.protection._SAFE_LOCK", math.inf)
+    monkeypatch.setattr("keeperhub_core._lifecycle.key_protection._SAFE_LOCK", math.inf)
     assert benchmark.main() == 1
     assert "paid twice" in capsys.readouterr().out

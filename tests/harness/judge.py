@@ -24,6 +24,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 # These figures are the ones that docs/guarantees.md states.
 _RESEND_WINDOW = 23 * HOUR
 _SLOW_JOURNAL_GRACE = 0.25
+_CHECK_LIFETIME = 5 * MINUTE
 _WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, HOUR
 
 _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
@@ -83,6 +84,8 @@ class CallFacts:
 
     shown_paid: frozenset = frozenset()
     """The task's executions that already showed as paid when the call began."""
+    not_found: set = attrs.field(factory=set)
+    """The executions whose status was a 404 the last time that the call read it."""
     simulated: set = attrs.field(factory=set)
     approved: bool = False
     journalled: JournalledSend | None = None
@@ -148,7 +151,7 @@ class Judge:
 
     def _objection_to_failed(self, call):
         task = self.tasks[call.task_id]
-        counted = task.executions.keys() - (task.written_off.keys() - self._knowable(call))
+        counted = task.executions.keys() - (task.written_off.keys() - call.facts.shown_paid)
         if any(each.execution_id in counted for each in self._service.payments):
             return "it was paid"
         if any(each.execution_id in counted for each in self._service.in_flight):
@@ -159,8 +162,11 @@ class Judge:
         return None
 
     def _knowable(self, call):
-        """Returns the payments that the call can find by reading what the journal names."""
-        return call.facts.shown_paid & self._recorded
+        """Returns the payments that showed before the call began, or have long been showing."""
+        stale = self._service.now - _CHECK_LIFETIME
+        rows = self.tasks[call.task_id].executions.values()
+        old = {row.id for row in rows if shows_paid(row) and row.completed_at < stale}
+        return call.facts.shown_paid | old
 
     # Events
 
@@ -224,9 +230,6 @@ class Judge:
         send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known)
         call.facts.journalled = task.last_send = send
         task.open_sends.append(send)
-        if not is_resend:
-            for execution_id in self._knowable(call):
-                task.written_off.pop(execution_id, None)
 
     def _resolved(self, call):
         task = self.tasks[call.task_id]
@@ -234,6 +237,9 @@ class Judge:
             self._recorded.add(attached)
         if call.options.get("declare") != "unpaid":
             return
+        # If KeeperHub denies that an execution exists, this call has only the person's word. Later
+        # calls must still read the execution before they send.
+        call.facts.shown_paid -= call.facts.not_found
         task.open_sends.clear()
         task.foreign_key = False
         for row in task.executions.values():
@@ -250,8 +256,8 @@ class Judge:
     def approver_answered(self, call, answer):
         call.facts.approved = answer is True
 
-    def sending(self, call, command):
-        """Checks a send that is about to leave, and returns its journal entry."""
+    def sending(self, call, command, leaves):
+        """Checks a send, and returns its journal entry. ``leaves`` is false with no connection."""
         task, facts = self.tasks[call.task_id], call.facts
         send, facts.journalled, facts.sent = facts.journalled, None, True
         key = dict(command.headers).get("Idempotency-Key")
@@ -263,10 +269,15 @@ class Judge:
             raise Violation("simulated first", "a send left with no passed simulation")
         if self._limits and self._limits.approve and not (send.is_resend or facts.approved):
             raise Violation("approved first", "a send left that the approver had not allowed")
+        if not leaves:
+            facts.unrecorded.append((send, None))
+        elif not send.is_resend:
+            for execution_id in self._knowable(call):
+                task.written_off.pop(execution_id, None)
         return send
 
     def send_answered(self, call, send, reply):
-        """``reply`` is the model's whole ``Delivery``, or None if no connection was made."""
+        """``reply`` is the model's ``Delivery``, which also says when it was answered."""
         call.facts.unrecorded.append((send, reply))
 
     def reply_read(self, call, kind, command, reply):
@@ -275,7 +286,10 @@ class Judge:
             self.tasks[call.task_id].simulated.add(_work(command.body))
         elif kind == "status":
             execution_id = command.path.split("/")[-2]
-            if replies.proves_paid(reply, execution_id):
+            call.facts.not_found.discard(execution_id)
+            if reply.status == 404:
+                call.facts.not_found.add(execution_id)
+            elif replies.proves_paid(reply, execution_id):
                 self._proven.add(execution_id)
             elif b'"unconfirmed"' in reply.body:
                 self._seen_unconfirmed.add(execution_id)

@@ -210,10 +210,9 @@ class World(Driver):
         self.log(call.process.name, request.kind, fault)
         call.clock_faults.clear()
         if request.kind == "send":
-            send = self._sends[request] = self.judge.sending(call, request.command)
+            leaves = not isinstance(fault, ConnectFault)
+            send = self._sends[request] = self.judge.sending(call, request.command, leaves)
             request.is_resend = send.is_resend
-            if isinstance(fault, ConnectFault):
-                self.judge.send_answered(call, send, None)
 
     def _arrive(self, request):
         if request.kind != "send":
