@@ -12,8 +12,8 @@ from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import Succeeded
 from keeperhub_core._runtime.batches import CONCURRENCY
+from tests.harness.driver import Driver
 from tests.support import invoice
-from tests.virtual import Virtual
 
 BURST = 20
 
@@ -34,7 +34,7 @@ def report(label, service, outcomes, ends, send_time):
 
 
 def virtual(send_time, count=1000):
-    world = Virtual(rate_limit=60, send_time=send_time, latency=0.1)
+    world = Driver(rate_limit=60, send_time=send_time, latency=0.1)
     core = world.core()
     machines = (core.transfer(transfer, queued=True) for transfer in transfers(count))
     outcomes = world.run_many(core, machines, CONCURRENCY)

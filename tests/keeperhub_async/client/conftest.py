@@ -6,9 +6,9 @@ import pytest
 
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core._task.memory_store import MemoryStore
+from tests.harness.client import VirtualClient
+from tests.harness.driver import Driver
 from tests.support import QUICK, Killed, at, client, die, invoice
-from tests.virtual import Virtual
-from tests.virtual_client import VirtualHub
 
 _USUAL = {"poll_interval": 0.01, "retry_after": 0, "rate_limit": None}
 
@@ -28,7 +28,7 @@ def options():
 @pytest.fixture
 def world(request, options):
     parameters = getattr(getattr(request.node, "callspec", None), "params", {})
-    return Virtual(**_USUAL | options) if parameters.get("flavour") == "virtual" else None
+    return Driver(**_USUAL | options) if parameters.get("flavour") == "virtual" else None
 
 
 @pytest.fixture
@@ -58,7 +58,9 @@ def connect(flavour, sandbox, world, request):
             if world:
                 store = MemoryStore() if settings.pop("journal", None) else None
                 hook = _off_the_clock(world, settings.pop("on_step", lambda step: None))
-                return VirtualHub(world, store=store, on_step=hook, **{"policy": QUICK} | settings)
+                return VirtualClient(
+                    world, store=store, on_step=hook, **{"policy": QUICK} | settings
+                )
             usual = {
                 "api_key": sandbox.api_key,
                 "base_url": sandbox.url,

@@ -1,4 +1,4 @@
-"""A scripted JSON-RPC node. tests/keeperhub_async/evm holds the same rules to a real one."""
+"""A scripted JSON-RPC node. tests/keeperhub_async/evm checks the same rules on a real one."""
 
 import json
 
@@ -20,7 +20,7 @@ def log(sender, recipient=PAYEE, units=1_500_000, token=USDC):
 
 @attrs.define
 class Node:
-    """It shows any transaction as the usual invoice, paid, until a field is changed."""
+    """Shows every transaction as a payment of the default invoice, until a field is changed."""
 
     sender: str
     logs: list

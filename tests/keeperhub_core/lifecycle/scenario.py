@@ -1,4 +1,4 @@
-"""A virtual world with the short-hands that the machine's tests share."""
+"""The virtual driver, with the shortcuts that the lifecycle's tests share."""
 
 import json
 
@@ -7,12 +7,11 @@ import pytest
 
 from keeperhub_core import ResolutionRefused
 from keeperhub_core._task.codec import decode
-from keeperhub_core._task.memory_store import MemoryStore
-from keeperhub_core.machine import CallService, Reply, UseJournal
+from keeperhub_core.machine import CallService, MemoryStore, Reply, UseJournal
 from keeperhub_core.testing import Fault
+from tests.harness.client import VirtualClient
+from tests.harness.driver import Driver
 from tests.support import Killed, at, die, invoice
-from tests.virtual import Virtual
-from tests.virtual_client import VirtualHub
 
 TASK = "invoice-42"
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -33,20 +32,23 @@ def asks(command, word):
 
 
 def why(outcome):
+    """Returns the kind of a ``Failed`` or an ``Unknown``, its reason and its next step."""
     return outcome.outcome, outcome.reason, outcome.next_step
 
 
 def refused(scenario, words, **decision):
+    """Asserts that ``resolve`` refuses the decision (by default "unpaid") with these words."""
     with pytest.raises(ResolutionRefused, match=f"'{TASK}' .*{words}"):
         scenario.resolve(**decision or {"declare": "unpaid"})
 
 
 def strangers(scenario, **changes):
+    """Pays from the same wallet through another journal, so that no task owns the execution."""
     return scenario.hub(store=MemoryStore()).transfer(invoice("stranger", **changes))
 
 
-class Scenario(Virtual):
-    """Each short-hand makes a new client, as a script that is run again does."""
+class Scenario(Driver):
+    """Each shortcut makes a new client, as a script does when it is run again."""
 
     def __init__(self, **options):
         super().__init__(**options)
@@ -54,7 +56,7 @@ class Scenario(Virtual):
         self.advance, self.inject = self.service.advance, self.service.inject
 
     def hub(self, **settings):
-        return VirtualHub(self, **self.settings | settings)
+        return VirtualClient(self, **self.settings | settings)
 
     def pay(self, task_id=TASK, *, deadline=None, on_step=None, **changes):
         return self.hub(on_step=on_step).transfer(invoice(task_id, **changes), deadline=deadline)
@@ -66,6 +68,7 @@ class Scenario(Virtual):
         return self.hub().resolve(TASK, note="I looked", **options)
 
     def die_at(self, kind, *faults, occurrence=1, **changes):
+        """Pays under these faults, and kills the call at a step of this kind."""
         for fault in faults:
             self.inject(fault)
         with pytest.raises(Killed):
@@ -109,7 +112,7 @@ class Scenario(Virtual):
         return len(self.service.payments)
 
     def forget(self):
-        """Starts the logs of commands and requests afresh."""
+        """Clears the logs of commands and requests."""
         self.commands.clear()
         self.service.requests.clear()
 

@@ -9,8 +9,8 @@ from keeperhub_core import Failed, JournalError, JournalTimeout, Limits, Policy,
 from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core.machine import CallService, NoReply, Notify, Reply, UseJournal, Wait
 from keeperhub_core.testing import Fault
+from tests.harness.driver import Driver
 from tests.support import Killed, at, die, invoice, kinds, sends
-from tests.virtual import Virtual
 
 MINUTE, HOUR = 60, 3600
 
@@ -25,7 +25,7 @@ def pay(world, core=None, transfer=None, **options):
 
 
 def abandoned(fault, core=None, world=None):
-    world = world or Virtual()
+    world = world or Driver()
     world.service.inject(fault)
     world.intercept = on_step(at("no_answer", die))
     with pytest.raises(Killed):
@@ -34,7 +34,7 @@ def abandoned(fault, core=None, world=None):
 
 
 def test_resends_stop_before_a_crashed_handlers_lock_lapses():
-    world = Virtual()
+    world = Driver()
     world.service.inject(Fault.CRASH_AFTER_BROADCAST)
     assert pay(world, deadline=2 * HOUR).reason == "crash_suspected"
     first, *_, last = sends(world.service)
@@ -45,7 +45,7 @@ def test_resends_stop_before_a_crashed_handlers_lock_lapses():
 @pytest.mark.parametrize("dates", [True, False])
 @pytest.mark.parametrize("kind", ["waiting", "resending"])
 def test_a_sleep_just_before_a_resend_is_noticed(dates, kind):
-    world = Virtual()
+    world = Driver()
     world.dates = dates
     world.service.inject(Fault.CRASH_AFTER_BROADCAST)
     world.intercept = on_step(at(kind, lambda: world.sleep(11 * MINUTE)))
@@ -62,7 +62,7 @@ def test_a_resend_may_be_written_only_while_the_key_protects():
 
 
 def test_the_monotonic_clock_counts_when_the_wall_clock_lags():
-    world = Virtual()
+    world = Driver()
     world.dates, core = False, world.core()
     abandoned(Fault.REPLY_LOST, core, world)
     world.service.advance(9 * MINUTE + 10)
@@ -87,7 +87,7 @@ def test_a_machine_whose_clock_is_slow_goes_by_the_servers():
 
 
 def test_candidates_are_found_by_the_servers_clock():
-    world = Virtual()
+    world = Driver()
     world.wall_offset = 5 * HOUR
     abandoned(Fault.CRASH_AFTER_BROADCAST, world=world)
     world.service.advance(2 * HOUR)
@@ -96,7 +96,7 @@ def test_candidates_are_found_by_the_servers_clock():
 
 @pytest.mark.parametrize("pause", ["sleep", "stop"])
 def test_the_date_of_a_reply_that_lay_unread_is_not_the_present(pause):
-    world = Virtual()
+    world = Driver()
     wait = world.sleep if pause == "sleep" else world.service.advance
     pauses = iter([HOUR])
     world.rewrite = lambda command, reply: wait(next(pauses, 0)) or reply
@@ -127,7 +127,7 @@ def test_a_list_with_runs_missing_is_not_trusted(page):
 
 
 def test_an_unconfirmed_run_stays_suspect_once_it_completes():
-    world = Virtual()
+    world = Driver()
     world.service.inject(Fault.UNCONFIRMED)
     abandoned(Fault.REPLY_LOST, world=world)
     abandoned(Fault.IN_PROGRESS, world=world)
@@ -141,13 +141,13 @@ def test_a_connection_never_made_closes_that_send_and_no_other():
     def refuse(command):
         return NoReply(sent=False, cause="refused") if getattr(command, "headers", None) else None
 
-    for world, kind in [(Virtual(), Failed), (abandoned(Fault.REPLY_LOST), Unknown)]:
+    for world, kind in [(Driver(), Failed), (abandoned(Fault.REPLY_LOST), Unknown)]:
         world.intercept = refuse
         assert isinstance(pay(world), kind)
 
 
 def test_a_stale_simulation_is_made_again_but_not_approved_again():
-    world, asked = Virtual(), []
+    world, asked = Driver(), []
 
     def approve(*_):
         asked.append(world.service.advance(6 * MINUTE))
@@ -166,7 +166,7 @@ def test_backoff_doubles_with_jitter_up_to_its_cap():
             each.seconds for each in world.commands if isinstance(each, Wait) if each.seconds > 0.01
         ]
 
-    world = Virtual()
+    world = Driver()
     first = pauses(world)
     for pause, ceiling in zip(first, [0.25, 0.5, 1, 2, 4, 8, 8], strict=True):
         assert ceiling / 2 <= pause <= ceiling
@@ -174,7 +174,7 @@ def test_backoff_doubles_with_jitter_up_to_its_cap():
 
 
 def test_retry_after_and_the_poll_hint_are_honoured():
-    world = Virtual(retry_after=30, poll_interval=7)
+    world = Driver(retry_after=30, poll_interval=7)
     world.service.inject(Fault.TOO_MANY_EXECUTIONS)
     world.service.inject(Fault.UNCONFIRMED)
     assert isinstance(pay(world, deadline=300), Succeeded)
@@ -185,7 +185,7 @@ def test_retry_after_and_the_poll_hint_are_honoured():
 
 
 def test_a_budget_rolls_over_a_day_and_a_twin_is_allowed_after_its_window():
-    world = Virtual()
+    world = Driver()
     core = world.core(limits=Limits(daily_budget={"USDC": 3}, duplicate_window=600))
     reasons = []
     for number, wait in enumerate([0, 599, 2, 86400 - 602, 2]):
@@ -195,7 +195,7 @@ def test_a_budget_rolls_over_a_day_and_a_twin_is_allowed_after_its_window():
 
 
 def test_on_arc_the_native_coin_spends_the_usdc_budget():
-    world = Virtual(daily_cap=None)
+    world = Driver(daily_cap=None)
     core = world.core(limits=Limits(daily_budget={"USDC": 2}, tokens=["USDC", "native"]))
     assert isinstance(
         pay(world, core, invoice("a", chain="arc-testnet", token="native")), Succeeded
@@ -220,7 +220,7 @@ def failing_writes(world, error, numbers, *, commits=False):
 
 @pytest.mark.parametrize("commits", [False, True])
 def test_a_send_that_is_not_written_down_is_not_made(commits):
-    world = Virtual()
+    world = Driver()
     failing_writes(world, JournalError("full"), {1}, commits=commits)
     with pytest.raises(JournalError, match="full"):
         pay(world)
@@ -229,7 +229,7 @@ def test_a_send_that_is_not_written_down_is_not_made(commits):
 
 
 def test_a_write_that_may_yet_commit_leaves_the_outcome_unknown():
-    world = Virtual()
+    world = Driver()
 
     def stuck(command):
         if isinstance(command, UseJournal) and command.change:
@@ -242,7 +242,7 @@ def test_a_write_that_may_yet_commit_leaves_the_outcome_unknown():
 
 
 def test_a_write_that_was_given_up_before_it_began_stores_nothing():
-    world = Virtual()
+    world = Driver()
     failing_writes(world, JournalTimeout("locked"), {1})
     assert isinstance(pay(world), Failed)
     world.store.use(next(each for each in world.commands if getattr(each, "change", None)))
@@ -250,7 +250,7 @@ def test_a_write_that_was_given_up_before_it_began_stores_nothing():
 
 
 def test_a_locked_journal_fails_the_call_at_its_deadline():
-    world = Virtual()
+    world = Driver()
     start = world.service.now
     failing_writes(world, JournalTimeout("locked"), range(99))
     assert isinstance(pay(world), Failed)
@@ -262,7 +262,7 @@ def test_a_locked_journal_fails_the_call_at_its_deadline():
     ("fault", "kind"), [(None, Succeeded), (Fault.REVERT, Unknown), (Fault.REPLY_LOST, Unknown)]
 )
 def test_a_journal_that_fails_after_the_send(error, fault, kind):
-    world = Virtual()
+    world = Driver()
     if fault:
         world.service.inject(fault)
     failing_writes(world, error, range(2, 99))
@@ -278,28 +278,28 @@ def batch(world, count, core=None, **options):
 
 @pytest.mark.parametrize("limit", [12, 60, 200])
 def test_a_batch_learns_the_limit_and_waiting_costs_no_deadline(limit):
-    world = Virtual(rate_limit=limit, send_time=0.5, latency=0.1)
+    world = Driver(rate_limit=limit, send_time=0.5, latency=0.1)
     outcomes = batch(world, 90, deadline=5, queued=True)
     assert {type(outcome) for outcome in outcomes} == {Succeeded}
     assert len(world.service.requests) == 270
 
 
 def test_a_new_client_learns_what_others_have_used():
-    world = Virtual(rate_limit=60, latency=0.1)
+    world = Driver(rate_limit=60, latency=0.1)
     batch(world, 15)
     batch(world, 30, queued=True)
     assert 429 not in [request.status for request in world.service.requests]
 
 
 def test_a_single_call_does_not_outwait_its_deadline_for_a_turn():
-    world = Virtual(rate_limit=6)
+    world = Driver(rate_limit=6)
     core = world.core()
     outcomes = [pay(world, core, invoice(f"t{n}"), deadline=10) for n in range(3)]
     assert [getattr(each, "reason", None) for each in outcomes] == [None, None, "rate_limited"]
 
 
 def test_reads_overlap_the_one_send_and_open_work_goes_first():
-    world = Virtual(send_time=5, latency=0.1)
+    world = Driver(send_time=5, latency=0.1)
     world.service.inject(Fault.REPLY_LOST)
     batch(world, 3, queued=True)
     assert kinds(world.service)[:5] == ["simulate"] * 3 + ["send"] * 2
@@ -309,7 +309,7 @@ def test_reads_overlap_the_one_send_and_open_work_goes_first():
 
 
 def test_sends_on_different_chains_do_not_wait_for_each_other():
-    world = Virtual(send_time=5)
+    world = Driver(send_time=5)
     core = world.core(policy=Policy())
     machines = [core.transfer(invoice(str(chain), chain=chain)) for chain in (1, 8453)]
     world.run_many(core, machines, concurrency=2)
@@ -317,7 +317,7 @@ def test_sends_on_different_chains_do_not_wait_for_each_other():
 
 
 def test_a_stopped_call_sends_nothing_more():
-    world = Virtual()
+    world = Driver()
     core = world.core()
     machine = core.transfer(invoice())
     world.intercept = on_step(at("sending", machine.stop))
