@@ -6,11 +6,12 @@ from decimal import Decimal
 import attrs
 import pytest
 
-from keeperhub_core import JournalError, Receipt
+from keeperhub_core import ContractCall, JournalError, Receipt
+from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.codec import STORED_NAMES, decode, encode
 from keeperhub_core._task.record import DismissedSends, Entry, Execution, Record, Send
-from keeperhub_core._values.executions import ExecutionSnapshot, Payment
+from keeperhub_core._values.executions import ExecutionSnapshot, Log, Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import Stamp
 from tests.support import PAYEE, invoice
@@ -76,7 +77,36 @@ DOCUMENT = {
     "blocked": STORED_PROBLEM, "disowned": ["z"],
     "history": [{"at": 9.0, "kind": "resolved", "message": "m", "execution_id": "x", "by": "me"}],
 }  # fmt: skip
+CALL = ContractCall(
+    task_id="t", chain=84532, contract=PAYEE, function="f((bytes1, uint8[]) a)", args=[[b"a", [1]]]
+)
+STORED_CALL = {
+    "task_id": "t", "chain": DOCUMENT["transfer"]["chain"], "contract": PAYEE,
+    "abi": [{
+        "type": "function", "name": "f", "outputs": [], "stateMutability": "nonpayable",
+        "inputs": [{
+            "name": "a", "type": "tuple",
+            "components": [{"name": "", "type": "bytes1"}, {"name": "", "type": "uint8[]"}],
+        }],
+    }],
+    "args": {"a": ["0x61", ["1"]]}, "value": "0", "token_decimals": 6,
+}  # fmt: skip
 CASES = {
+    "contract call": (
+        attrs.evolve(
+            RECORD,
+            operation=CallOperation(CALL, 6),
+            payment=Payment("chain", logs=(Log(PAYEE, ("0x01",), "0x02"),)),
+        ),
+        {name: value for name, value in DOCUMENT.items() if name != "transfer"}
+        | {"format": 2, "kind": "contract-call", "call": STORED_CALL}
+        | {
+            "payment": {
+                "vouched_by": "chain",
+                "logs": [{"address": PAYEE, "topics": ["0x01"], "data": "0x02"}],
+            }
+        },
+    ),
     "format 1": (RECORD, DOCUMENT),
     "dismissed sends": (
         attrs.evolve(RECORD, dismissed=DismissedSends((SEND,), ("c",))),

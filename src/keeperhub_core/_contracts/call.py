@@ -102,9 +102,16 @@ class ContractCall:
     def idempotency_key(self) -> str:
         """The SHA-256 of ``taskId|chainId|contract|signature|value|arguments``."""
         task = self.task_id.replace("%", "%25").replace("|", "%7C")
-        fields = (task, self.chain.id, self.contract, self.function, format_amount(self.value))
-        text = "|".join(map(str, (*fields, arguments_text(self.function, self.args))))
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(f"{task}|{self._canonical_text()}".encode()).hexdigest()
+
+    @property
+    def transaction_digest(self) -> str:
+        """A hash of everything but the task id. Two tasks that make the same call share it."""
+        return hashlib.sha256(self._canonical_text().encode()).hexdigest()
+
+    def _canonical_text(self) -> str:
+        fields = (self.chain.id, self.contract, self.function, format_amount(self.value))
+        return "|".join(map(str, (*fields, arguments_text(self.function, self.args))))
 
     def to_dict(self) -> dict[str, Any]:
         """The call as JSON types. Integers and the value are strings, and bytes are 0x hex."""

@@ -40,5 +40,9 @@ class ReadFailed(LookupFailed):
         return f"{self.args[0]} {self.detail}" if self.detail else str(self.args[0])
 
 
+class NoReturnData(ReadFailed):
+    """The address returned nothing. It has no code, or its code accepts any call."""
+
+
 class ReadReverted(ReadFailed):
     """The contract reverted the read. ``detail`` holds its reason or its custom error."""

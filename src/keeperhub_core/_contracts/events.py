@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from .._values.errors import ConfigurationError
 from .abi import AbiEntry, ContractFunction
 from .encoding import load_eth_abi
 from .parameters import Parameter, as_tuple
@@ -74,7 +75,10 @@ def decode_event(
 
 def _decode_arguments(entry: AbiEntry, topics: tuple[str, ...], data: str) -> dict[str, Any] | None:
     """None if the log does not fit. ERC-721's Transfer, for one, has the same topic as ERC-20's."""
-    eth_abi = load_eth_abi()
+    try:
+        eth_abi = load_eth_abi()
+    except ConfigurationError:  # A journal must still be listed where the extra is not installed.
+        return None
     inputs = [_as_logged(parameter) for parameter in entry.inputs]
     indexed = [each.canonical_type for each in inputs if each.indexed]
     if len(indexed) != len(topics):

@@ -13,16 +13,18 @@ from .._runtime.replies import NoReply, Reply
 from .._values.chains import Chain, parse_chain
 from .._values.reasons import Problem, Reason
 from .._wire.decoding import as_detail, decode
+from .._wire.execute import describe_undecoded_revert, execute_path
 from .._wire.request_errors import RequestError, read_request_error
 from .abi import Abi, ContractFunction, as_function
 from .call import Arguments, check_arguments, parse_contract
-from .errors import InvalidCall, ReadFailed, ReadReverted, as_invalid_call
+from .errors import InvalidCall, NoReturnData, ReadFailed, ReadReverted, as_invalid_call
 from .parameters import as_tuple
 from .requests import ROUTE, read_body
 
 _ATTEMPTS = 3
 _FAILED = "Contract call failed: "
 _WRONG_OUTPUTS = ("Contract returned ", "could not decode result data")
+_NO_DATA = re.compile(r'Contract returned no data|could not decode result data \(value="0x"')
 _UNDECODED_REVERTS = ("execution reverted", "missing revert data")
 # KeeperHub writes a decoded revert as Error(reason), Panic(name), Custom(arguments) or Custom.
 _DECODED_REVERT = re.compile(r"[\w$]+\(.*\)|[A-Z][\w$]*", re.DOTALL)
@@ -64,7 +66,7 @@ def read_contract(context: CallContext, read: ContractRead) -> Flow[Any]:
     problem = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
     try:
         for attempt in count(1):
-            answer = yield from context.request(f"/api/execute/{ROUTE}", Priority.SIMULATE, body)
+            answer = yield from context.request(execute_path(ROUTE), Priority.SIMULATE, body)
             result = read_result(answer, read.function)
             if not isinstance(result, RequestError):
                 return result
@@ -74,7 +76,11 @@ def read_contract(context: CallContext, read: ContractRead) -> Flow[Any]:
             yield from context.back_off(result.retry_after)
     except OutOfTime:
         pass
-    error = ReadReverted if problem.reason == Reason.WOULD_REVERT else ReadFailed
+    error = ReadFailed
+    if problem.reason == Reason.WOULD_REVERT:
+        error = ReadReverted
+    elif _NO_DATA.match(problem.detail or ""):
+        error = NoReturnData
     raise error(problem.message, reason=problem.reason, detail=problem.detail)
 
 
@@ -123,9 +129,3 @@ def _failure(text: str, function: ContractFunction) -> RequestError:
     return RequestError(
         Problem(Reason.WOULD_REVERT, f"The contract reverted {function.name}.", as_detail(detail))
     )
-
-
-def describe_undecoded_revert(data: str | None) -> str:
-    if not data:
-        return "It gave no reason. The contract may not have this function."
-    return f"Custom error {data[:10]}. Give the contract's ABI to decode it."

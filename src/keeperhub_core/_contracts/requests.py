@@ -20,8 +20,8 @@ ROUTE = "contract-call"
 
 
 def declared_outputs(function: ContractFunction) -> tuple[Parameter, ...]:
-    """The outputs to dry-run with. A token's ``false`` must show even if none was declared."""
-    if function.signature in TOKEN_FUNCTIONS and not function.outputs:
+    """The outputs to dry-run with. A token's ``false`` must show, whatever was declared."""
+    if function.signature in TOKEN_FUNCTIONS:
         return (Parameter("", "bool"),)
     return function.outputs
 

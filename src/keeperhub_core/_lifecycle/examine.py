@@ -173,7 +173,8 @@ def _combine(
     # KeeperHub sees inside Safe and relayed transactions, where the node shows only the outside.
     node_cannot_tell = claims_paid and result is NodeResult.CANNOT_TELL
     if node_cannot_tell and not settings.require_chain:
-        return Paid(Payment("keeperhub", snapshot, remark=finding.message), node_agrees=True)
+        payment = Payment("keeperhub", snapshot, remark=finding.message, logs=finding.logs)
+        return Paid(payment, node_agrees=True)
 
     # Nothing settles it. Keep asking KeeperHub if that can help, and otherwise ask a person.
     can_wait = isinstance(claim, Undecided) and claim.cause is not Cause.PERMANENT

@@ -21,6 +21,7 @@ def succeeded(operation: Operation | None, payment: Payment, paid_earlier: bool)
         vouched_by=payment.vouched_by,
         paid_earlier=paid_earlier,
         received=payment.received,
+        events=operation.events(payment) if operation else (),
     )
 
 

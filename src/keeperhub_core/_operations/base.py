@@ -1,16 +1,20 @@
 """The protocol through which the lifecycle runs any kind of operation."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import attrs
 
+from .._contracts.events import ContractEvent
 from .._runtime.commands import Flow
+from .._runtime.context import CallContext
 from .._runtime.replies import NoReply, Reply
-from .._values.executions import ExecutionSnapshot, Payment, Receipt
+from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
+from .._values.limits import Limits
 from .._values.operations import AnyOperation, Spending
+from .._values.reasons import Problem
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
 
@@ -46,12 +50,15 @@ class Finding:
     payer: str | None = None
     paid_by_other_account: bool = False
     """The recipient was paid from an unlisted account, which may be the organisation's Safe."""
+    logs: tuple[Log, ...] = ()
 
     def payment(self, snapshot: ExecutionSnapshot) -> Payment:
         """Return the payment that a ``PAID`` finding proves."""
         assert self.receipt
         snapshot = attrs.evolve(snapshot, hash=self.receipt.hash)
-        return Payment("chain", snapshot, self.received, self.message, payer=self.payer)
+        return Payment(
+            "chain", snapshot, self.received, self.message, payer=self.payer, logs=self.logs
+        )
 
 
 class Node(Protocol):
@@ -86,9 +93,17 @@ class Operation(Protocol):
     def spending(self) -> Spending:
         """What the operation spends, for the limits."""
 
+    def prepare(
+        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
+    ) -> Flow[Self | Problem]:
+        """Make any look-ups that must come before a dry run. Return the operation, or a refusal.
+
+        If a look-up changes ``spending``, this returns a new operation, and the limits run again.
+        """
+
     def request_body(self, *, simulate: bool) -> str: ...
 
-    def check_return_value(self, returned: object) -> str | None:
+    def check_return_value(self, returned: object) -> Problem | None:
         """Return why a dry run that did not revert must not be followed by a send, if so."""
 
     def known_mismatch(self, report: StatusReport) -> str | None:
@@ -105,3 +120,6 @@ class Operation(Protocol):
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
     ) -> Flow[Finding]:
         """Return whether a transaction that succeeded on the chain carried out this operation."""
+
+    def events(self, payment: Payment) -> tuple[ContractEvent, ...]:
+        """Return the events to report in the outcome."""

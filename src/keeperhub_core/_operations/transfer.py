@@ -1,18 +1,21 @@
 """Transfers, as an operation of the lifecycle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 
 from .._runtime.commands import Flow
+from .._runtime.context import CallContext
 from .._values.amounts import format_amount, parse_amount
 from .._values.chains import CHAINS
 from .._values.errors import InvalidTransfer
 from .._values.executions import Payment
+from .._values.limits import Limits
 from .._values.operations import Spending
+from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
@@ -45,6 +48,12 @@ class TransferOperation:
         transfer = self.value
         return Spending(transfer.recipient, transfer.token, transfer.asset, transfer.amount)
 
+    def prepare(
+        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
+    ) -> Flow[Self]:
+        yield from ()  # A transfer needs no look-up.
+        return self
+
     def request_body(self, *, simulate: bool) -> str:
         transfer = self.value
         fields: dict[str, object] = {
@@ -58,10 +67,10 @@ class TransferOperation:
             fields["simulate"] = True
         return json.dumps(fields)
 
-    def check_return_value(self, returned: object) -> str | None:
+    def check_return_value(self, returned: object) -> Problem | None:
         # For the native coin, the value comes from the recipient's code and means nothing.
         if self.value.token != NATIVE and returned in _SPELLINGS_OF_FALSE:
-            return "The token would refuse it: it returns false."
+            return Problem(Reason.WOULD_REVERT, "The token would refuse it: it returns false.")
         return None
 
     def known_mismatch(self, report: StatusReport) -> str | None:
@@ -108,6 +117,9 @@ class TransferOperation:
         if self.value.token == NATIVE:
             return check_coin_transfer(node, mined, self.value, wallet, sponsored)
         return check_token_transfer(node, mined, self.value, wallet)
+
+    def events(self, payment: Payment) -> tuple[()]:
+        return ()
 
 
 def _parse_or_none(text: str) -> Decimal | None:

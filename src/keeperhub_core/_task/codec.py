@@ -4,8 +4,9 @@ Every later release must read what this one writes, so each stored name is spell
 renaming an attribute changes nothing that is stored. A field at its default value is left out.
 
 An older release ignores fields that it does not know, and drops them if it rewrites the task. That
-is harmless for a field that only informs, such as a fee. A task that has a field which must stop a
-payment is marked as format 2, which the first release refuses to touch. All others stay format 1.
+is harmless for a field that only informs, such as a fee. A contract call, or a task that has a
+field which must stop a payment, is marked as format 2, which the first release refuses to touch.
+All other tasks stay format 1.
 """
 
 import json
@@ -17,20 +18,23 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from .._contracts.call import restore_call
+from .._contracts.parameters import as_tuple
 from .._operations.base import Operation
+from .._operations.call import CallOperation
 from .._operations.transfer import TransferOperation
 from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
 from .._values.chains import Chain
 from .._values.errors import JournalError
-from .._values.executions import ExecutionSnapshot, Payment, Receipt
+from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
 from .record import DismissedSends, Entry, Execution, Record, Send
 
 NEWEST_FORMAT = 2
-_FORMAT_2_FIELDS = {"dismissed"}
+_FORMAT_2_FIELDS = {"call", "dismissed"}
 
 
 def _same(names: str) -> dict[str, str]:
@@ -48,7 +52,8 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     ExecutionSnapshot: _same("id status hash link receipts"),
     Send: _same("id at timeout began ended execution_id"),
     Execution: {"snapshot": "seen", "first_seen_at": "at", **_same("failure disputed")},
-    Payment: {"snapshot": "seen", **_same("vouched_by received remark at fee payer")},
+    Log: _same("address topics data"),
+    Payment: {"snapshot": "seen", **_same("vouched_by received remark at fee payer logs")},
     DismissedSends: _same("sends candidate_ids"),
     Entry: _same("at kind message execution_id by"),
     Record: {
@@ -65,21 +70,44 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
 
 def _encode_operation(operation: Operation) -> dict[str, Any]:
     """Return the operation's fields, which are stored at the top level of the document."""
-    transfer = operation.value
-    stored = {
-        "task_id": transfer.task_id,
-        "chain": _converter.unstructure(transfer.chain),
-        "recipient": transfer.recipient,
-        "amount": format_amount(transfer.amount),
-        "token": transfer.token,
+    value = operation.value
+    stored = {"task_id": value.task_id, "chain": _converter.unstructure(value.chain)}
+    if isinstance(value, Transfer):
+        amount = format_amount(value.amount)
+        stored |= {"recipient": value.recipient, "amount": amount, "token": value.token}
+        return {"transfer": stored, "kind": operation.kind}
+    assert isinstance(operation, CallOperation)
+    stored |= {
+        "contract": value.contract,
+        "abi": value.function.abi,
+        "args": as_tuple(value.function.inputs).to_json(value.args),
+        "value": format_amount(value.value),
+        "token_decimals": operation.token_decimals,
     }
-    return {"transfer": stored, "kind": operation.kind}
+    return {"call": stored, "kind": operation.kind}
 
 
 def _decode_operation(document: dict[str, Any]) -> Operation:
-    if document["kind"] != TransferOperation.kind:
-        raise ValueError("its kind of operation is unknown")
-    stored = document["transfer"]
+    if document["kind"] == TransferOperation.kind:
+        return _decode_transfer(document["transfer"])
+    if document["kind"] == CallOperation.kind:
+        return _decode_call(document["call"])
+    raise ValueError("its kind of operation is unknown")
+
+
+def _decode_call(stored: dict[str, Any]) -> Operation:
+    call = restore_call(
+        task_id=stored["task_id"],
+        chain=_converter.structure(stored["chain"], Chain),
+        contract=stored["contract"],
+        abi=stored["abi"],
+        args=stored["args"],
+        value=Decimal(stored["value"]),
+    )
+    return CallOperation(call, stored["token_decimals"])
+
+
+def _decode_transfer(stored: dict[str, Any]) -> Operation:
     # The transfer is not validated again, since a rule that a later release adds could lock it out.
     transfer = Transfer.__new__(Transfer)
     transfer.__attrs_init__(

@@ -50,6 +50,15 @@ class ExecutionSnapshot:
 
 
 @attrs.frozen
+class Log:
+    """One log of a transaction, in lower-case hex."""
+
+    address: str
+    topics: tuple[str, ...]
+    data: str
+
+
+@attrs.frozen
 class Payment:
     """The evidence that a task was carried out."""
 
@@ -64,6 +73,8 @@ class Payment:
     """The gas fee in the native coin, if the wallet paid it and KeeperHub reported it."""
     payer: str | None = None
     """The account that the money left, if KeeperHub's trace or the node showed it."""
+    logs: tuple[Log, ...] = ()
+    """What a contract call's transaction logged, if the node was asked."""
 
     @property
     def source(self) -> str:

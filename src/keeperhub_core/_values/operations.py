@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import attrs
 
+from .._contracts.call import ContractCall
 from .transfer import Transfer
 
-AnyOperation: TypeAlias = Transfer
+AnyOperation: TypeAlias = Transfer | ContractCall
 """What a task asks KeeperHub to do. Each has ``task_id``, ``chain``, ``to_dict`` and a ``str``."""
 
 
@@ -16,6 +17,7 @@ class Spending:
     """What an operation takes from the wallet, as the limits count it."""
 
     recipient: str
+    """Who receives or may spend it. This is empty for a contract call that spends nothing."""
     token: str
     """The token's address, or ``"native"``."""
     asset: str

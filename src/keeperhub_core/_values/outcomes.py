@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias
 
 import attrs
 
+from .._contracts.events import ContractEvent
 from .errors import KeeperHubError
 from .executions import Receipt
 from .json_values import JsonValue
@@ -19,7 +20,7 @@ NextStep: TypeAlias = Literal["retry", "wait", "resolve", "review"]
 """What to do about an ``Unknown``. Its ``advice`` says the same in a sentence."""
 
 _ADVICE: Mapping[str, str] = {
-    "retry": "Repeat the transfer with the same task id, or resume it; it cannot pay twice.",
+    "retry": "Repeat it with the same task id, or resume it; it cannot pay twice.",
     "wait": "Read its status again later, or reconcile; do not pay it under a new task id.",
     "resolve": "A person must look at the wallet's history and resolve the task; "
     "do not pay it under a new task id.",
@@ -84,6 +85,8 @@ class Succeeded(_Outcome):
     """Whether an earlier call made the payment, so that this one moved nothing."""
     received: Decimal | None = None
     """The amount that really arrived, if your node was asked."""
+    events: tuple[ContractEvent, ...] = ()
+    """What a contract call's transaction logged, if your node was asked."""
 
     def raise_for_outcome(self) -> Self:
         """Return this outcome. On the other two outcomes, the method raises."""
@@ -160,7 +163,8 @@ Outcome: TypeAlias = Succeeded | Failed | Unknown
 class Simulation(JsonValue):
     """The result of a dry run. It moves nothing, and checks neither gas money nor the daily cap."""
 
-    transfer: Transfer = attrs.field(repr=False)
+    transfer: Transfer | None = attrs.field(repr=False)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
     passed: bool
     message: str
     wallet: str | None = None

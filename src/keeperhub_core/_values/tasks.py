@@ -35,7 +35,8 @@ class Task(JsonValue):
     """What the journal holds about one task. ``list`` and ``show`` return these."""
 
     task_id: str
-    transfer: Transfer = attrs.field(repr=False)
+    transfer: Transfer | None = attrs.field(repr=False)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
     state: TaskState
     wallet: str | None
     """The wallet that signs for the task, once a dry run has named it."""

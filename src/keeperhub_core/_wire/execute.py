@@ -29,6 +29,12 @@ def execute_path(kind: str) -> str:
     return f"/api/execute/{kind}"
 
 
+def describe_undecoded_revert(data: str | None) -> str:
+    if not data:
+        return "It gave no reason. The contract may not have this function."
+    return f"Custom error {data[:10]}. Give the contract's ABI to decode it."
+
+
 @attrs.frozen
 class _DryRun:
     execution_id: Any = None
@@ -41,6 +47,7 @@ class _DryRun:
     code: Any = None
     failure_kind: Any = None
     revert_reason: Any = None
+    undecoded_revert_data: Any = None
     error: Any = None
 
 
@@ -56,7 +63,7 @@ class SimulatorDown(RequestError):
 
 
 def read_dry_run(
-    answer: Reply | NoReply, check_return_value: Callable[[object], str | None]
+    answer: Reply | NoReply, check_return_value: Callable[[object], Problem | None]
 ) -> DryRunPassed | ExecutionSnapshot | RequestError:
     """Read the reply to a dry run. A snapshot means that the server executed it as a real send."""
     if isinstance(answer, NoReply) or not (body := decode(answer, _DryRun)):
@@ -64,6 +71,8 @@ def read_dry_run(
     if body.status != "simulated" and (execution_id := as_id(body.execution_id)):
         return ExecutionSnapshot(execution_id, as_word(body.status))
     detail = as_detail(body.revert_reason or body.error)
+    if body.failure_kind == "revert" and (data := as_detail(body.undecoded_revert_data)):
+        detail = describe_undecoded_revert(data)
 
     def refused(reason: Reason, message: str) -> RequestError:
         return RequestError(Problem(reason, message, detail, request_id(answer), "keeperhub"))
@@ -71,7 +80,7 @@ def read_dry_run(
     if answer.status == 200 and body.status == "simulated":
         if body.success is True and body.would_revert is False:
             if objection := check_return_value(body.simulated_return_value):
-                return refused(Reason.WOULD_REVERT, objection)
+                return refused(Reason(objection.reason), objection.message)
             return DryRunPassed(as_address(body.from_), as_count(body.gas_estimate))
     elif answer.status == 503 and body.failure_kind == "unavailable":
         problem = Problem(Reason.UNAVAILABLE, "KeeperHub's simulator is unavailable.", detail)
@@ -91,7 +100,7 @@ def read_dry_run(
     if body.failure_kind == "validation" and not body.code:
         return refused(Reason.INVALID_INPUT, "KeeperHub's simulation found the input invalid.")
     if body.would_revert is True:
-        return refused(Reason.WOULD_REVERT, "The transfer would revert on the chain as it is now.")
+        return refused(Reason.WOULD_REVERT, "It would revert on the chain as it is now.")
     return read_request_error(answer)
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import attrs
 
 from .._runtime.replies import NoReply, Reply
+from .._values.executions import Log
 from .decoding import decode
 
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 _QUANTITY = re.compile(r"0x[0-9a-fA-F]{1,64}")
+_HEX = re.compile(r"0x[0-9a-fA-F]*")
 DECIMALS_CALL = "0x313ce567"
 
 
@@ -79,6 +81,7 @@ class MinedTransaction:
     sender: str
     target: str
     transfer_logs: tuple[TransferLog, ...]
+    logs: tuple[Log, ...]
 
 
 @attrs.frozen
@@ -86,7 +89,12 @@ class Transaction:
     sender: str
     target: str
     value: int
-    has_input: bool
+    input: str
+    """The calldata, as lower-case hex."""
+
+    @property
+    def has_input(self) -> bool:
+        return self.input not in ("", "0x")
 
 
 class Unreadable(Exception):
@@ -115,6 +123,13 @@ def _body(answer: Reply | NoReply, shape: Any) -> Any:
 
 def read_number(answer: Reply | NoReply) -> int:
     return _quantity(_body(answer, _Number))
+
+
+def read_has_code(answer: Reply | NoReply) -> bool:
+    code: str = _body(answer, _Number)
+    if not _HEX.fullmatch(code):
+        raise Unreadable
+    return code not in ("0x", "0x0")
 
 
 def read_receipt(answer: Reply | NoReply, hash: str) -> MinedTransaction | None:
@@ -148,6 +163,11 @@ def read_receipt(answer: Reply | NoReply, hash: str) -> MinedTransaction | None:
         receipt.from_.lower(),
         (receipt.to or "").lower(),
         transfer_logs,
+        tuple(
+            Log(log.address.lower(), tuple(map(str.lower, log.topics)), log.data.lower())
+            for log in receipt.logs
+            if not log.removed and all(map(_HEX.fullmatch, [log.address, log.data, *log.topics]))
+        ),
     )
 
 
@@ -157,5 +177,5 @@ def read_transaction(answer: Reply | NoReply) -> Transaction:
         fields.from_.lower(),
         (fields.to or "").lower(),
         _quantity(fields.value),
-        fields.input not in ("", "0x"),
+        fields.input.lower(),
     )

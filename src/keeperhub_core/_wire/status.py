@@ -1,5 +1,6 @@
 """Reading the reply of the status route."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -79,6 +80,9 @@ class StatusReport:
     contract: str | None = None
     caller: str | None = None
     """The contract that was called and the account that called it, if the server traced them."""
+    function: str | None = None
+    arguments: Mapping[str, object] | None = None
+    """The traced call's signature, and its arguments as text by name. Both are untrusted."""
     fee: Decimal | None = None
     """The gas fee in the native coin, unless a sponsor paid it."""
     error: str | None = None
@@ -122,6 +126,7 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> StatusReport | Re
 
     result = body.result if isinstance(body.result, dict) else {}
     call = traced if isinstance(traced := result.get("executedCall"), dict) else {}
+    signature, arguments = call.get("functionSignature"), call.get("args")
     attempted = result.get("broadcastAttempted")
     # For a sponsored send, older servers put the gas units in this field.
     fee_wei = as_count(body.gas_used_wei) if body.sponsored is False else None
@@ -142,6 +147,8 @@ def read_status(answer: Reply | NoReply, execution_id: str) -> StatusReport | Re
         amount=as_detail(result.get("amount")),
         contract=as_address(call.get("contractAddress")),
         caller=as_address(call.get("from")),
+        function=signature if isinstance(signature, str) else None,
+        arguments=arguments if isinstance(arguments, dict) else None,
         fee=None if fee_wei is None else from_units(fee_wei, 18),
         symbol=as_detail(result.get("symbol")),
         looks_like_coin_transfer=result.get("success") is True and not result.keys() & _ECHOED,

@@ -100,7 +100,7 @@ def test_a_revert_is_told_with_its_reason(text, detail):
 def test_any_other_failure_is_neither_a_revert_nor_a_value(answer, reason):
     with pytest.raises(ReadFailed) as caught:
         read("f() returns (uint8)", answer)
-    assert (type(caught.value), caught.value.reason) == (ReadFailed, reason)
+    assert (isinstance(caught.value, ReadReverted), caught.value.reason) == (False, reason)
 
 
 def test_a_short_outage_is_retried():

@@ -1,0 +1,151 @@
+"""Contract calls, as an operation of the lifecycle."""
+
+import json
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar, Self
+
+import attrs
+
+from .._contracts import requests
+from .._contracts.call import TOKEN_FUNCTIONS, ContractCall
+from .._contracts.errors import InvalidCall
+from .._contracts.events import ContractEvent, decode_event
+from .._contracts.parameters import Parameter
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._values.amounts import from_units
+from .._values.executions import Payment
+from .._values.limits import Limits
+from .._values.operations import Spending
+from .._values.reasons import Problem, Reason
+from .._values.transfer import NATIVE, USDC
+from .._wire.node import MinedTransaction
+from .._wire.status import StatusReport
+from .base import Finding, Node
+from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
+from .call_receipts import check_call
+
+
+@attrs.frozen
+class CallOperation:
+    """See ``Operation`` for what each member means."""
+
+    kind: ClassVar[str] = requests.ROUTE
+    verb: ClassVar[str] = "call"
+    past_tense: ClassVar[str] = "Called"
+
+    value: ContractCall
+    token_decimals: int | None = None
+    """For an ERC-20 function of a token other than USDC, the decimals that ``prepare`` read."""
+
+    @property
+    def public_fields(self) -> Mapping[str, Any]:
+        return {"transfer": None, "operation": self.value}
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.value.idempotency_key
+
+    @property
+    def _is_token_function(self) -> bool:
+        return self.value.function.signature in TOKEN_FUNCTIONS
+
+    @property
+    def _decimals(self) -> int | None:
+        call = self.value
+        return call.chain.usdc_decimals if call.contract == call.chain.usdc else self.token_decimals
+
+    @property
+    def spending(self) -> Spending:
+        call = self.value
+        if call.value:
+            return Spending(call.contract, NATIVE, call.chain.coin or NATIVE, call.value)
+        if not self._is_token_function:
+            # The name identifies the transaction, so that only the same call is its duplicate.
+            name = f"call:{call.transaction_digest}"
+            return Spending(recipient="", token=name, asset=name, amount=Decimal(0))
+        recipient, units = call.args[-2:]
+        asset = USDC if call.contract == call.chain.usdc else call.contract
+        # Nothing is sent until ``prepare`` has read the decimals and the limits have run again.
+        amount = Decimal(0) if self._decimals is None else from_units(units, self._decimals)
+        return Spending(recipient, call.contract, asset, amount)
+
+    def prepare(
+        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
+    ) -> Flow[Self | Problem]:
+        # A dry run passes for an address with no code, and so does the send, which loses its value.
+        call = self.value
+        if node and (problem := (yield from check_code_with_node(node, call))):
+            return problem
+        if self._is_token_function and self._decimals is None:
+            decimals = yield from read_decimals(context, call, limits, has_code=bool(node))
+            if isinstance(decimals, Problem):
+                return decimals
+            return attrs.evolve(self, token_decimals=decimals)
+        if node or self._is_token_function or call.function.outputs:
+            return self  # In the last case, the dry run will show whether anything answers.
+        return (yield from check_code_through_keeperhub(context, call)) or self
+
+    def request_body(self, *, simulate: bool) -> str:
+        return requests.dry_run_body(self.value) if simulate else requests.send_body(self.value)
+
+    def check_return_value(self, returned: object) -> Problem | None:
+        function = self.value.function
+        if returned is False:
+            message = f"{function.name} would return false, which is how a contract refuses."
+            return Problem(Reason.WOULD_REVERT, message)
+        # Some tokens, such as USDT, return nothing although ERC-20 says that they return a bool.
+        if returned is None and function.outputs and not self._is_token_function:
+            message = (
+                f"{function.name} would return nothing, although it declares outputs. Either "
+                f"{self.value.contract} has no code on {self.value.chain.name}, or the signature "
+                "is wrong."
+            )
+            return Problem(Reason.INVALID_INPUT, message)
+        return None
+
+    def known_mismatch(self, report: StatusReport) -> str | None:
+        call = self.value
+        if report.contract not in (None, call.contract):
+            return f"called {report.contract}, not {call.contract}"
+        if report.function not in (None, call.function.signature):
+            return f"called another function than {call.function.name}"
+        if report.arguments is not None and _has_other_arguments(call, report.arguments):
+            return f"called {call.function.name} with other arguments"
+        return None
+
+    def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
+        return None  # A report holds nothing about a call that is short of proof.
+
+    def check_receipt(
+        self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
+    ) -> Flow[Finding]:
+        return check_call(node, mined, self.value, wallet, sponsored)
+
+    def events(self, payment: Payment) -> tuple[ContractEvent, ...]:
+        function = self.value.function
+        return tuple(
+            decode_event(function, log.address, log.topics, log.data) for log in payment.logs
+        )
+
+
+def _has_other_arguments(call: ContractCall, traced: Mapping[str, object]) -> bool:
+    """Compare KeeperHub's trace, which gives each argument as text under its parameter's name."""
+    for index, (parameter, ours) in enumerate(zip(call.function.inputs, call.args, strict=True)):
+        if f"arg{index}" in traced:  # This SDK names every parameter by its position.
+            if _parse_traced(parameter, traced[f"arg{index}"]) not in (None, ours):
+                return True
+        # Another client chose the names, and the server does not keep their order.
+        elif traced and all(_parse_traced(parameter, text) != ours for text in traced.values()):
+            return True
+    return False
+
+
+def _parse_traced(parameter: Parameter, text: object) -> object:
+    """Return the value, or None if it cannot be read. An unreadable value proves nothing."""
+    is_json = parameter.element or parameter.type in ("tuple", "bool")
+    try:
+        return parameter.restore(json.loads(text) if is_json and isinstance(text, str) else text)
+    except (InvalidCall, ValueError, RecursionError):
+        return None
