@@ -31,12 +31,15 @@ class Lease:
             queue: What this method last returned for the lease's name, or None.
             now: The journal's clock, in seconds.
         """
-        # abs() drops a member soon even if the clock has been set far back since its request.
-        members = {
-            holder: (renewed_at, seconds)
-            for holder, (renewed_at, seconds) in json.loads(queue or "{}").items()
-            if abs(now - renewed_at) < seconds
-        }
+        try:
+            # abs() drops a member even if the clock has been set far back since its request.
+            members = {
+                holder: (renewed_at, seconds)
+                for holder, (renewed_at, seconds) in json.loads(queue or "{}").items()
+                if abs(now - renewed_at) < seconds
+            }
+        except (ValueError, TypeError, AttributeError):
+            members = {}  # A damaged queue starts again, so that it cannot block every send.
         if self.seconds <= 0:
             members.pop(self.holder, None)
             return json.dumps(members), 0

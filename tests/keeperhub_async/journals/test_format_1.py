@@ -59,7 +59,7 @@ def sandbox(monkeypatch):
         yield sandbox
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def journal(request, tmp_path, sandbox):
     script = sql(request.param, "rows").replace(SERVICE, sandbox.url)
     if request.param == "sqlite":
@@ -145,6 +145,7 @@ def test_decoding_and_encoding_lose_nothing():
         assert attrs.astuple(row.summary) == (*summary, Decimal(amount))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lock", [5736712755121533801, 5768755250114180668], ids=["scope", "task"])
 def test_it_waits_for_the_locks_that_an_older_release_takes(postgres, lock):
     with contextlib.closing(PostgresJournal(postgres.new_url())) as journal:

@@ -53,6 +53,11 @@ def test_a_place_lapses_even_if_the_clock_is_set_back(now, ahead):
     assert Lease(name="wallet", holder="b", seconds=10).apply(queue, now)[1] == ahead
 
 
+@pytest.mark.parametrize("queue", ["{", "[]", '{"a": 1}', '{"a": ["x", 1]}'])
+def test_a_damaged_queue_starts_again(queue):
+    assert Lease(name="wallet", holder="b", seconds=10).apply(queue, 0) == ('{"b": [0, 10]}', 0)
+
+
 def test_a_holder_that_stops_renewing_loses_its_turn_and_rejoins_last(journal):
     assert ask(journal, "a", 0.02) == 0
     time.sleep(0.03)

@@ -133,11 +133,18 @@ class Totals:
         return ["1", corrupt, *(part for part, _ in self.amount_parts)]
 
     def _buckets(self, changes: Sequence[str]) -> str:
+        """Return a query of what the changes add to each bucket."""
+        # Summing by the narrowest bucket first parses each amount once, and not once per width.
+        start = f"{self.floor.format(f'at / {WIDTHS[0]}')} * {WIDTHS[0]}"
+        signed = ", ".join(map("sum(sign * {}) AS {}".format, self._task_values, self._sums))
+        narrowest = f"""SELECT scope, state, {start} AS start, {_TOKEN}, {signed}
+            FROM ({" UNION ALL ".join(changes)}) AS changes
+            GROUP BY scope, state, start, {_TOKEN}"""
         widths = " UNION ALL ".join(f"SELECT {width} AS width" for width in (0, *WIDTHS))
-        sums = [f"sum(sign * {value})" for value in self._task_values]
-        bucket = f"CASE width WHEN 0 THEN 0 ELSE {self.floor.format('at / width')} END"
-        return f"""SELECT scope, width, {bucket} AS bucket, {_TOKEN}, {", ".join(sums)}
-            FROM ({" UNION ALL ".join(changes)}) AS changes, ({widths}) AS widths
+        sums = [f"sum({name})" for name in self._sums]
+        return f"""SELECT scope, width, CASE width WHEN 0 THEN 0 ELSE start / width END AS bucket,
+                {_TOKEN}, {", ".join(sums)}
+            FROM ({narrowest}) AS narrowest, ({widths}) AS widths
             WHERE state = CASE width WHEN 0 THEN 'unresolved' ELSE 'paid' END
             GROUP BY {_KEY} HAVING {" OR ".join(f"{each} <> 0" for each in sums)}"""
 
