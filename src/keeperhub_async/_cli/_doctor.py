@@ -166,6 +166,10 @@ def doctor(invocation: Invocation) -> Exit:
             report.check_nodes(hub)
         page.line()
         show_balances(page, report.balances)
+        page.prose(
+            "To check that this server behaves as the SDK assumes, by sending dust on a testnet, "
+            'run "keeperhub selftest --chain base-sepolia".'
+        )
         has_problem = any(check["status"] == "problem" for check in report.checks)
         code = Exit.FAILED if has_problem else Exit.SUCCEEDED
     invocation.terminal.document(report.to_dict())

@@ -21,13 +21,14 @@ from ._errors import report_error
 from ._invocation import Invocation
 from ._payout import payout
 from ._sandbox import sandbox
+from ._selftest import selftest
 from ._settling import reconcile, resolve, resume
 from ._tasks import list_tasks, show
 from ._terminal import Terminal
 from ._transfer import status, transfer
 
 _COMMANDS = (
-    *(demo, sandbox, doctor, balances, transfer, payout),
+    *(demo, sandbox, doctor, selftest, balances, transfer, payout),
     *(status, list_tasks, show, reconcile, resume, resolve),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")

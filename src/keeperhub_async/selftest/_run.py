@@ -1,0 +1,174 @@
+"""Runs the self-test, and saves and replays its report."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import attrs
+
+from keeperhub_core import Chain, ConfigurationError
+from keeperhub_core.parsing import (
+    NATIVE,
+    check_seconds,
+    parse_address,
+    parse_chain,
+    parse_token_name,
+)
+
+from .._client.endpoints import Endpoints
+from .._version import __version__
+from ._checks import NOT_CHECKED, CheckResult, run_checks
+from ._connection import Exchange, LiveConnection, ReplayConnection
+from ._plan import Plan, make_plan
+from ._probe import Probe
+from ._redaction import Redactor
+
+_REPORT_FORMAT = 1
+_PLANNING_SECONDS = 60
+
+
+@attrs.frozen
+class Report:
+    """The results of a self-test, and the exchanges that they rest on."""
+
+    plan: Plan
+    checks: tuple[CheckResult, ...]
+    _exchanges: tuple[Exchange, ...] = attrs.field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check that protects money passed. One that could not run did not."""
+        return all(check.status == "passed" for check in self.checks if check.protects_money)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the results as JSON types, without the exchanges."""
+        return {
+            "passed": self.passed,
+            "chain": self.plan.chain_name,
+            "checks": [attrs.asdict(check) for check in self.checks],
+            "not_checked": list(NOT_CHECKED),
+        }
+
+    def redacted(self) -> dict[str, Any]:
+        """Return the results and the exchanges as JSON types, for a bug report or ``replay``.
+
+        API keys, emails, names, URLs, addresses and transaction hashes are replaced.
+        """
+        redactor = Redactor(self._exchanges, self.plan.chain_id)
+        plan = {
+            name: redactor.addresses(value) if isinstance(value, str) else value
+            for name, value in attrs.asdict(self.plan).items()
+        }
+        checks = [attrs.evolve(each, message=redactor.text(each.message)) for each in self.checks]
+        return {
+            "format": _REPORT_FORMAT,
+            "sdk_version": __version__,
+            **attrs.evolve(self, checks=tuple(checks)).to_dict(),
+            "plan": plan | {"problem": self.plan.problem and redactor.text(self.plan.problem)},
+            "exchanges": [redactor.exchange(exchange) for exchange in self._exchanges],
+        }
+
+
+class SelfTest:
+    """Checks a KeeperHub server by sending it dust on a testnet. Use it in a ``with`` block.
+
+    It sends its own requests under fresh idempotency keys, and opens no journal.
+
+    Args:
+        chain: A testnet's name or id, or a ``Chain``.
+        to: The recipient. By default the paying account pays itself.
+        token: ``"native"``, ``"USDC"``, or the address of a token that KeeperHub lists.
+        api_key: As for ``KeeperHub``; by default it comes from the environment.
+        base_url: As for ``KeeperHub``; by default it comes from the environment.
+        rpc_url: An RPC node for the chain, on which the payments are counted.
+        deadline: The seconds that ``run`` may take. The checks that are left then could not run.
+        cut_after: The seconds after which one send's connection is cut. KeeperHub usually takes
+            4 to 8 seconds to answer.
+
+    Raises:
+        InvalidTransfer: ``chain``, ``to`` or ``token`` is malformed.
+        ConfigurationError: Another argument is malformed, or there is no API key.
+    """
+
+    def __init__(
+        self,
+        chain: str | int | Chain,
+        *,
+        to: str | None = None,
+        token: str = NATIVE,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        rpc_url: str | None = None,
+        deadline: float = 300,
+        cut_after: float = 1,
+    ) -> None:
+        self._chain = parse_chain(chain)
+        self._to = None if to is None else parse_address(to, "recipient")
+        self._token = parse_token_name(token)
+        self._deadline = check_seconds("deadline", deadline)
+        self._has_node = rpc_url is not None
+        endpoints = Endpoints(api_key, base_url, None if rpc_url is None else {chain: rpc_url})
+        cut_after = check_seconds("cut_after", cut_after)
+        self._connection = LiveConnection(endpoints, self._chain.id, cut_after)
+        self._plan: Plan | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._connection.close()
+
+    def plan(self) -> Plan:
+        """Return what the next ``run`` will spend. This only reads from the server.
+
+        Raises:
+            ConfigurationError: The chain is a mainnet, KeeperHub does not confirm that it is a
+                testnet, or the token cannot be sent there.
+        """
+        if self._plan is None:
+            self._connection.log.clear()
+            self._connection.set_deadline(min(self._deadline, _PLANNING_SECONDS))
+            self._plan = make_plan(
+                self._connection,
+                self._chain,
+                to=self._to,
+                token=self._token,
+                has_node=self._has_node,
+            )
+        return self._plan
+
+    def run(self, on_result: Callable[[CheckResult], object] | None = None) -> Report:
+        """Run every check. This sends the transfers of ``plan`` without asking.
+
+        Args:
+            on_result: Called with each check's result as soon as it is known.
+
+        Raises:
+            ConfigurationError: As for ``plan``. Nothing has been sent.
+        """
+        plan, self._plan = self.plan(), None  # Another run needs keys of its own.
+        self._connection.set_deadline(self._deadline)
+        results = []
+        for result in run_checks(Probe(self._connection, plan)):
+            results.append(result)
+            if on_result:
+                on_result(result)
+        return Report(plan, tuple(results), tuple(self._connection.log))
+
+
+def replay(saved: Mapping[str, Any]) -> Report:
+    """Run the checks on the replies in a saved report, with no network and no waiting.
+
+    Args:
+        saved: What ``Report.redacted`` returned, or the parsed JSON of a ``--report`` file.
+
+    Raises:
+        ConfigurationError: It is not a report in a format that this release reads.
+    """
+    try:
+        if saved["format"] != _REPORT_FORMAT:
+            raise ConfigurationError("The self-test report is in a format of another release.")
+        plan = Plan(**saved["plan"])
+        exchanges = tuple(Exchange(**fields) for fields in saved["exchanges"])
+    except (KeyError, TypeError) as error:
+        raise ConfigurationError(f"That is not a self-test report: {error!r}.") from None
+    return Report(plan, tuple(run_checks(Probe(ReplayConnection(exchanges), plan))), exchanges)
