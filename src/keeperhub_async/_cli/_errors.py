@@ -20,7 +20,7 @@ from keeperhub_core.formatting import counted, hide_secrets
 from keeperhub_core.payouts import InvalidPayouts, PayoutRefused
 
 from ._invocation import Invocation
-from ._outcomes import Exit, show_commands
+from ._outcomes import Exit, show_commands, with_flags
 
 _KINDS = {
     InvalidTransfer: "invalid_transfer",
@@ -45,6 +45,8 @@ _FLAGS = {
     r"^recipient:": "--to:",
     r"^(chain|amount|token|batch):": r"--\1:",
     r"^(deadline|confirmations|namespace|journal) ": r"--\1 ",
+    r"^since must not be later than until": "--since must not be later than --until",
+    r"^ruled_out ": "--ruled-out ",
     r"^base_url ": "--base-url (or KEEPERHUB_BASE_URL) ",
     r"^paying_accounts:": "--paying-account:",
     r"(?<=and )require_chain|^require_chain": "--require-chain",
@@ -54,9 +56,13 @@ _FLAGS = {
 
 
 class Refusal(KeeperHubError):
-    """A command refuses to act. With ``--json``, ``more`` is printed beside the error."""
+    """A command refuses to act.
 
-    def __init__(self, kind: str, message: str, **more: object) -> None:
+    With ``--json``, ``more`` is printed beside the error. Any ``next_commands`` in it are also
+    printed after the message.
+    """
+
+    def __init__(self, kind: str, message: str, **more: Any) -> None:
         super().__init__(message)
         self.kind = kind
         self.more = more
@@ -84,7 +90,7 @@ def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
     if isinstance(error, click.ClickException):
         return "usage", hide_secrets(error.format_message(), urls=True)
     if isinstance(error, KeeperHubError):
-        message = hide_secrets(str(error), urls=False)
+        message = with_flags(hide_secrets(str(error), urls=False))
         if isinstance(error, ConfigurationError | InvalidTransfer):
             for pattern, flag in _FLAGS.items():
                 message = re.sub(pattern, flag, message)
@@ -94,7 +100,7 @@ def explain(invocation: Invocation, error: BaseException) -> tuple[str, str]:
         ), message
     for line in "".join(traceback.format_exception(error)).splitlines():
         invocation.terminal.err.line(hide_secrets(line, urls=True))
-    return "crashed", f"The command crashed ({type(error).__name__}), which is a bug."
+    return "crashed", f"The command crashed ({type(error).__name__}). Please report this bug."
 
 
 def report_error(invocation: Invocation, error: BaseException) -> Exit:
@@ -122,7 +128,9 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
         page.prose(advice)
         page.line(f"  {invocation.command(command, online=False)}", "strong")
 
-    more = error.more if isinstance(error, Refusal | PayoutRefused) else {}
+    more: dict[str, Any] = error.more if isinstance(error, Refusal | PayoutRefused) else {}
+    if "next_commands" in more:
+        show_commands(invocation, page, more["next_commands"])
     if invocation.recovery_command:
         page.prose("Money may have moved. This command continues the work, and cannot pay twice:")
         show_commands(invocation, page, [invocation.recovery_command])

@@ -1,5 +1,6 @@
 """The options that the commands share, and the clients and follow-up commands built from them."""
 
+import getpass
 import os
 import re
 import shlex
@@ -166,6 +167,17 @@ _VERIFICATION = (
     _option("--paying-account", "ADDRESS", "A Safe that pays for you; repeatable.", multiple=True),
 )
 
+
+def _login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user id often has no name.
+        return None
+
+
+by_option = click.option(
+    "--by", metavar="NAME", default=_login_name, help="Who decides; your login name by default."
+)
 json_option = _settings(_JSON)
 journal_options = _settings(_JSON, *_JOURNAL)
 connection_options = _settings(_JSON, _DEADLINE, *_JOURNAL, _NODES)

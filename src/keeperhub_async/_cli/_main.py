@@ -18,6 +18,7 @@ from ._balances import balances
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
+from ._export import export
 from ._invocation import Invocation
 from ._payout import payout
 from ._sandbox import sandbox
@@ -29,7 +30,7 @@ from ._transfer import status, transfer
 
 _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout),
-    *(status, list_tasks, show, reconcile, resume, resolve),
+    *(status, list_tasks, show, export, reconcile, resume, resolve),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _REPEATED_SIGNAL_SECONDS = 3.0

@@ -1,11 +1,12 @@
 """Presents an outcome as text, JSON and an exit code, with the commands to run next."""
 
 import enum
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from keeperhub_core import Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
+from keeperhub_core import ContractCall, Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
 from keeperhub_core.formatting import format_amount
 
 from ._invocation import Invocation
@@ -39,13 +40,33 @@ def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def amount_of(transfer: Transfer) -> str:
-    return f"{format_amount(transfer.amount)} {transfer.asset}"
+def with_flags(message: str) -> str:
+    """Replace the names of ``resolve``'s arguments in a library message with their flags."""
+    return re.sub(r"(?<= )(ruled|skip)_(out|wait)\b", r"--\1-\2", message)
 
 
-def transfer_fields(transfer: Transfer) -> dict[str, object]:
-    amount = f"{amount_of(transfer)} on {transfer.chain.name}"
-    return {"Amount": amount, "Recipient": transfer.recipient}
+def summarise(operation: Transfer | ContractCall) -> str:
+    """Return a transfer's amount and asset, or the name of the function that a call runs."""
+    if isinstance(operation, Transfer):
+        return f"{format_amount(operation.amount)} {operation.asset}"
+    return f"{operation.function.name}()"
+
+
+def operation_fields(operation: Transfer | ContractCall) -> dict[str, object]:
+    """Describe a transfer or a call completely, as labelled lines."""
+    chain = operation.chain
+    if isinstance(operation, Transfer):
+        amount = f"{summarise(operation)} on {chain.name}"
+        return {"Amount": amount, "Recipient": operation.recipient}
+    fields: dict[str, object] = {
+        "Function": operation.function.signature,
+        "Contract": f"{operation.contract} on {chain.name}",
+        "Value": f"{format_amount(operation.value)} {chain.coin}" if operation.value else None,
+    }
+    arguments = zip(operation.function.inputs, operation.to_dict()["args"], strict=True)
+    for number, (parameter, value) in enumerate(arguments, 1):
+        fields[f"Argument {number}"] = f"{value} ({parameter.name})" if parameter.name else value
+    return fields
 
 
 def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = None) -> list[str]:
@@ -58,11 +79,13 @@ def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = 
         return [invocation.command("status", "--wait", about=[unknown.execution_id or ""])]
     if unknown.reason == Reason.TASK_CONFLICT:
         return [invocation.command("show", about=[task_id], online=False)]
-    if unknown.reason == Reason.NOT_FOUND and unknown.transfer is None:
+    if unknown.reason == Reason.NOT_FOUND and unknown.operation is None:
         return [invocation.command("list", online=False)]
     if step == "resolve":
-        choices = [("--execution-id", each.execution_id) for each in unknown.candidates]
-        choices += [("--declare", "paid"), ("--declare", "unpaid")]
+        choices = [["--execution-id", each.execution_id] for each in unknown.candidates]
+        choices += [["--declare", "paid"], ["--declare", "unpaid"]]
+        if unknown.reason == Reason.NOT_FOUND and unknown.execution_id:
+            choices[-1] += ["--ruled-out", unknown.execution_id]
         return [invocation.command("resolve", *choice, about=[task_id]) for choice in choices]
     if step == "wait":
         return [invocation.command("status", "--task-id", task_id, "--wait")]
@@ -91,10 +114,10 @@ def show_step(page: Page, step: Step) -> None:
 
 def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = None) -> None:
     page, word = invocation.terminal.out, outcome.outcome
-    page.prose(outcome.message, TONES[word], label=f"{word.capitalize()}. ", hang=False)
+    page.prose(with_flags(outcome.message), TONES[word], label=f"{word.capitalize()}. ", hang=False)
     fields: dict[str, object] = {"Task": outcome.task_id}
     if not isinstance(outcome, Succeeded):
-        fields |= transfer_fields(outcome.transfer) if outcome.transfer else {}
+        fields |= operation_fields(outcome.operation) if outcome.operation else {}
         fields |= {"Reason": outcome.reason, "Detail": outcome.detail}
         fields |= {"Request": outcome.request_id}
     fields |= {"Execution": outcome.execution_id}
@@ -112,10 +135,9 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
         when = "once you have fixed the cause" if outcome.next_step == "fix" else later
         page.prose(f"No money moved. Try again with the same task id {when}.")
     else:
-        page.table(
-            ("Candidate", each.execution_id, each.status, format_time(each.started_at))
-            for each in outcome.candidates
-        )
+        for each in outcome.candidates:
+            about = f"{each.execution_id}, {each.status}, {format_time(each.started_at)}"
+            page.fields({"Candidate": about, "": each.transaction_hash})
         warning = "The money may have moved: never pay it under a new task id."
         page.prose(f"{warning} {_ADVICE[outcome.next_step]}")
         show_commands(invocation, page, next_commands(invocation, outcome, again))

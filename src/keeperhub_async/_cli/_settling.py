@@ -8,11 +8,11 @@ from typing import Literal
 import click
 
 from keeperhub_async import KeeperHub
-from keeperhub_core import Outcome, Step
+from keeperhub_core import Outcome, ResolutionRefused, Step, Task
 from keeperhub_core.formatting import counted
 
-from ._errors import confirm
-from ._invocation import Invocation, client_options
+from ._errors import Refusal, confirm
+from ._invocation import Invocation, by_option, client_options
 from ._outcomes import Exit, as_json, exit_code, report, show_outcome
 from ._tasks import describe_journal, show_tasks
 from ._transfer import refuse_api_key
@@ -82,7 +82,10 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
             confirm(invocation, question, tasks=[task.to_dict() for task in unresolved])
         page.line()
     # Tasks that became unresolved during the question were not confirmed, so they are left out.
-    chosen = task_ids or [task.task_id for task in (*unresolved, *unreadable) if task.task_id]
+    chosen = task_ids or [
+        *(task.task_id for task in unresolved),
+        *(task.task_id for task in unreadable if task.task_id),
+    ]
     if chosen:
         invocation.recovery_command = invocation.command("resume", about=task_ids)
     return _settle(invocation, len(chosen), lambda hub: hub.resume(chosen))
@@ -97,7 +100,19 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     help="The execution that made this task's payment.",
 )
 @click.option("--declare", type=click.Choice(["paid", "unpaid"]), help="What you found.")
+@click.option(
+    "--ruled-out",
+    multiple=True,
+    metavar="ID",
+    help="With unpaid: an execution that you checked, and that did not pay this task. Repeatable.",
+)
+@click.option(
+    "--skip-wait",
+    is_flag=True,
+    help="With unpaid: trust KeeperHub's word that it broadcast nothing, without waiting.",
+)
 @click.option("--note", help="How you know. At a terminal, you are asked for it.")
+@by_option
 @client_options
 @click.pass_obj
 def resolve(
@@ -105,19 +120,68 @@ def resolve(
     task_id: str,
     execution_id: str | None,
     declare: Literal["paid", "unpaid"] | None,
+    ruled_out: Sequence[str],
+    skip_wait: bool,
     note: str | None,
+    by: str | None,
 ) -> Exit:
     """Record your own decision on a task whose outcome is unknown.
 
-    After "--declare unpaid" the next transfer or payout pays the task, so look at the wallet's
-    history first. The exit code is the task's outcome: 1 once it is declared unpaid.
+    Once a task is declared unpaid, the next transfer or payout pays it, so look at the wallet's
+    history first. The exit code is the task's outcome, which is 1 once it is declared unpaid.
     """
     if (execution_id is None) == (declare is None):
         raise click.UsageError("Give either --execution-id or --declare.")
+    if (ruled_out or skip_wait) and declare != "unpaid":
+        raise click.UsageError("--ruled-out and --skip-wait go only with --declare unpaid.")
+    for each in ruled_out:
+        refuse_api_key(None, None, each)
     with invocation.hub() as hub:
         if note is None and invocation.terminal.can_ask:
             note = invocation.terminal.ask("How do you know? This is kept in the task's history:")
         if not note:
             raise click.UsageError("Nothing was recorded: give a --note that says how you know.")
-        outcome = hub.resolve(task_id, note=note, execution_id=execution_id, declare=declare)
+        try:
+            outcome = hub.resolve(
+                task_id,
+                note=note,
+                execution_id=execution_id,
+                declare=declare,
+                ruled_out=ruled_out,
+                skip_wait=skip_wait,
+                by=by,
+            )
+        except ResolutionRefused as error:
+            advice, commands = _after_refusal(
+                invocation, error, hub.show(task_id), ruled_out, skip_wait
+            )
+            message = f"{error} {advice}"
+            raise Refusal("resolution_refused", message, next_commands=commands) from None
         return report(invocation, outcome)
+
+
+def _after_refusal(
+    invocation: Invocation,
+    error: ResolutionRefused,
+    task: Task | None,
+    ruled_out: Sequence[str],
+    skip_wait: bool,
+) -> tuple[str, list[str]]:
+    """Return advice and the commands that can follow a refused decision.
+
+    The commands have no ``--note``, so a script that runs them blindly decides nothing.
+    """
+    if task is None:
+        return "To see the tasks that it holds:", [invocation.command("list", online=False)]
+    if not (error.candidates or error.can_skip_wait):
+        status = invocation.command("status", "--task-id", task.task_id)
+        return "To see where the task stands:", [status]
+    choices = [["--execution-id", id] for id in error.candidates if id not in task.execution_ids]
+    unpaid = ["--declare", "unpaid"] + ["--skip-wait"] * (skip_wait or error.can_skip_wait)
+    for id in dict.fromkeys((*ruled_out, *error.candidates)):
+        unpaid += ["--ruled-out", id]
+    commands = [
+        invocation.command("resolve", *choice, about=[task.task_id])
+        for choice in (*choices, unpaid)
+    ]
+    return f"Once you are sure, run {'one of these' if choices else 'this'}:", commands

@@ -8,12 +8,12 @@ import click
 
 from keeperhub_async import UnreadableTask
 from keeperhub_core import Task, TaskState
-from keeperhub_core.formatting import quote_value
+from keeperhub_core.formatting import format_amount, quote_value
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
-from ._outcomes import Exit, amount_of, show_commands, transfer_fields
-from ._terminal import Page
+from ._outcomes import Exit, operation_fields, show_commands, summarise
+from ._terminal import Page, align
 
 
 def describe_journal(invocation: Invocation) -> str:
@@ -35,17 +35,22 @@ def report_unreadable(invocation: Invocation, unreadable: Sequence[UnreadableTas
 
 
 def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
-    rows = [
-        (
-            task.state,
-            f"{task.updated_at:%Y-%m-%d}",
-            amount_of(task.transfer),
-            task.transfer.chain.name,
-            task.task_id,
+    """Print a table of tasks with their explorer links, each of which ends in the hash.
+
+    In a pipe each task takes one line, for grep. At a terminal its link goes on a second line.
+    """
+    rows = [["STATE", "UPDATED", "AMOUNT", "CHAIN", "TRANSACTION", "TASK"]]
+    for task in tasks:
+        operation, link = task.operation, task.explorer_link or task.transaction_hash or "-"
+        day = f"{task.updated_at:%Y-%m-%d}"
+        rows.append(
+            [task.state, day, summarise(operation), operation.chain.name, link, task.task_id]
         )
-        for task in tasks
-    ]
-    page.table([("STATE", "UPDATED", "AMOUNT", "CHAIN", "TASK"), *rows], indent="")
+    links = [row.pop(-2) if page.is_terminal else "-" for row in rows]
+    for number, (line, link) in enumerate(zip(align(rows), links, strict=True)):
+        page.line(line)
+        if number and link != "-":
+            page.line(f"  {link}", "faint")
 
 
 @click.command("list")
@@ -60,8 +65,12 @@ def list_tasks(invocation: Invocation, state: TaskState | None, batch: str | Non
     with invocation.journal_client() as journal:
         tasks = journal.list(state, batch=batch, on_unreadable=unreadable.append)
     if terminal.json:
-        found = {"tasks": tasks, "unreadable": unreadable}
-        terminal.document({name: [t.to_dict() for t in each] for name, each in found.items()})
+        terminal.document(
+            {
+                "tasks": [task.to_dict() for task in tasks],
+                "unreadable": [task.to_dict() for task in unreadable],
+            }
+        )
     elif tasks:
         show_tasks(terminal.out, tasks)
     elif not unreadable:
@@ -85,16 +94,22 @@ def show(invocation: Invocation, task_id: str) -> Exit:
     page.line(f"{task.task_id} is {task.state}.", "strong")
     page.fields(
         {
-            **transfer_fields(task.transfer),
+            **operation_fields(task.operation),
+            "Reason": task.reason,
             "Wallet": task.wallet,
-            "Executions": ", ".join(task.execution_ids) or None,
+            "Paid from": task.paying_account if task.paying_account != task.wallet else None,
+            "Execution": ", ".join(task.execution_ids) or None,
+            "Hash": task.transaction_hash,
+            "Link": task.explorer_link,
+            "Fee": task.fee and f"{format_amount(task.fee)} {task.operation.chain.coin}",
         }
     )
     for day, entries in groupby(task.history, lambda entry: entry.at.date()):
         page.line()
         page.line(f"{day}, UTC", "strong")
         for entry in entries:
-            page.prose(entry.message, "faint", label=f"  {entry.at:%H:%M:%S}  {entry.kind:<11}")
+            message = f"{entry.message} (By {entry.by}.)" if entry.by else entry.message
+            page.prose(message, "faint", label=f"  {entry.at:%H:%M:%S}  {entry.kind:<11}")
     if task.state == "unresolved":
         page.line()
         page.prose("The money may have moved. This command finds out, and never sends:")

@@ -8,7 +8,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, TextIO
+from typing import IO, Any, Literal, TextIO
 
 import click
 
@@ -34,8 +34,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def align(rows: Iterable[Iterable[object]]) -> list[str]:
+    """Return each row as a line, with its cells in aligned columns."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
 def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
+
+
+def _discard_output(stream: IO[str]) -> None:
+    """Python flushes a broken stream again at exit, and an error there changes the exit code."""
+    with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Page:
@@ -60,9 +73,7 @@ class Page:
             stream.flush()
         except OSError:
             self._stream = None
-            # Python flushes the stream again at exit, and an error there changes the exit code.
-            with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno(), stream.fileno())
+            _discard_output(stream)
 
     def line(self, text: str = "", tone: Tone = None) -> None:
         """Print text that must never be wrapped, such as a command."""
@@ -91,10 +102,8 @@ class Page:
 
     def table(self, rows: Iterable[Iterable[object]], indent: str = "  ") -> None:
         """Print aligned columns. No cell is cut or wrapped."""
-        cells = [[printable(str(cell)) for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for row in cells:
-            self.line((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+        for line in align(rows):
+            self.line(indent + line)
 
     def fields(self, fields: Mapping[str, object]) -> None:
         self.table((name, value) for name, value in fields.items() if value is not None)
@@ -136,6 +145,18 @@ class Terminal:
             text = json.dumps(fields, indent=2)
             self._documented = True
             self._stdout.write(text + "\n")
+
+    def copy_to_stdout(self, source: IO[str]) -> None:
+        """Print a whole file as UTF-8. Any error other than a closed pipe is raised."""
+        self._documented = True
+        with click.open_file("-", "w", encoding="utf-8") as stream:
+            try:
+                shutil.copyfileobj(source, stream)
+                stream.flush()
+            except OSError as error:
+                _discard_output(stream)
+                if not isinstance(error, BrokenPipeError):
+                    raise
 
     def ask(self, question: str) -> str:
         """Ask a question and return the answer, which is empty after Ctrl-C or Ctrl-D."""

@@ -91,7 +91,7 @@ def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
     return code
 
 
-def refuse_api_key(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+def refuse_api_key(_: object, __: object, value: str | None) -> str | None:
     """Refuse an API key given as an execution id, because ids are printed."""
     if value and value.strip().startswith(("kh_", "wfb_")):
         raise click.BadParameter("that is an API key, which belongs in KEEPERHUB_API_KEY.")

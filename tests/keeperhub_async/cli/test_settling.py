@@ -123,3 +123,29 @@ def test_list_filters_by_batch(cli):
     listed = cli("list --batch jan --json").json["tasks"]
     assert [task["task_id"] for task in listed] == ["jan:1", "jan:2"]
     assert "No tasks of batch 'feb'" in cli("list --batch feb").out
+
+
+def test_the_printed_commands_lead_a_person_through_ruling_out_a_candidate(cli, sandbox):
+    coin = PAY.replace("1.5", "0.001").replace("USDC", "native")
+    leave_unanswered(cli, sandbox, coin, fault=Fault.REQUEST_LOST)
+    other = cli(coin.replace("inv-1", "other"), "--journal", "other.db", "--json").json
+    sandbox.advance(2 * 86_400)
+    *_, unpaid = cli("status --task-id inv-1 --json").json["next_commands"]
+    refused = cli(unpaid, "--note", "looked", "--json")
+    attach, rule_out = refused.json["next_commands"]
+    assert (refused.code, refused.json["error"]["kind"]) == (2, "resolution_refused")
+    assert f"--execution-id {other['execution_id']}" in attach
+    assert (rule_out in refused.err, "ruled_out" in refused.err) == (True, False)
+    assert cli(rule_out).code == 2  # It has no note, so a script cannot follow it blindly.
+    assert cli(rule_out, "--by", "ann", typed="that was the rent\n").code == 1
+    assert "(By ann.)" in cli("show inv-1").out
+    assert (cli(coin).code, len(sandbox.payments)) == (0, 2)
+
+
+def test_the_printed_commands_lead_a_person_through_skipping_the_wait(cli, sandbox):
+    sandbox.inject(Fault.GAS_SHORTFALL)
+    *_, unpaid = cli(PAY, "--json").json["next_commands"]
+    (skip,) = cli(unpaid, "--note", "looked", "--json").json["next_commands"]
+    assert "--skip-wait" in skip
+    assert cli(skip, "--note", "no transaction in the explorer").code == 1
+    assert (cli(PAY).code, len(sandbox.payments)) == (0, 1)

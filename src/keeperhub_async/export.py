@@ -1,0 +1,179 @@
+"""Export the journal for bookkeeping, as ``keeperhub export`` does. See docs/guides/books.md.
+
+The export reads only the journal, one page at a time, so its memory does not grow with the journal.
+"""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any, TextIO
+
+import attrs
+
+from keeperhub_core import (
+    ConfigurationError,
+    ContractCall,
+    JournalError,
+    Task,
+    TaskState,
+    Transfer,
+)
+from keeperhub_core.formatting import format_amount, quote_value, spreadsheet_cell
+from keeperhub_core.parsing import CHAINS, NATIVE, USDC, parse_token_name
+from keeperhub_core.payouts import batch_of
+
+from ._client.journal_client import JournalClient, UnreadableTask
+
+__all__ = ["ExportRow", "export_rows", "write_csv", "write_json"]
+
+
+@attrs.frozen(kw_only=True)
+class ExportRow:
+    """One task, as a row of the books. The fields are the columns, and None is an empty cell."""
+
+    task_id: str
+    batch: str | None
+    """The payout that the task belongs to."""
+    state: TaskState
+    time_utc: datetime
+    """When the journal learnt that the task was paid, or else when the task last changed."""
+    chain: str
+    paying_account: str | None
+    recipient: str
+    amount: Decimal | None = None
+    """In whole units. It is None for a contract call that is not a plain payment."""
+    asset: str | None = None
+    token: str | None = None
+    """The token's address, or ``native``."""
+    transaction_hash: str | None
+    explorer_link: str | None
+    fee: Decimal | None
+    fee_asset: str | None
+    approved_by: str | None
+    resolved_by: str | None
+    execution_id: str | None
+    call: str | None = None
+    """For a contract call, the function and its arguments."""
+
+    def to_dict(self) -> dict[str, str | None]:
+        """Return the fields as strings, with the time in ISO 8601."""
+        return {name: _as_text(value) for name, value in attrs.asdict(self).items()}
+
+
+def _raise_unreadable(task: UnreadableTask) -> None:
+    raise JournalError(str(task))
+
+
+def export_rows(
+    journal: JournalClient,
+    *,
+    since: date | datetime | None = None,
+    until: date | datetime | None = None,
+    batch: str | None = None,
+    state: TaskState | None = None,
+    token: str | None = None,
+    on_unreadable: Callable[[UnreadableTask], object] = _raise_unreadable,
+) -> Iterator[ExportRow]:
+    """Return an iterator over the tasks that pass every filter, in the order of their ids.
+
+    Args:
+        journal: A ``JournalClient``, or a client's ``hub.journal``.
+        since: The first day or moment to include. A day, or a time without a zone, is in UTC.
+        until: The last day or moment to include.
+        batch: Include only the rows of this payout.
+        state: Include only the tasks in this state. Money moved only for those that are ``paid``.
+        token: Include only ``USDC``, ``native``, one native coin such as ``ETH``, or an address.
+        on_unreadable: Called for each task that cannot be read. By default the export stops with
+            an error, because books with a silent gap are wrong.
+
+    Raises:
+        ConfigurationError: ``since`` is after ``until``.
+        InvalidTransfer: ``token`` does not name a token.
+        JournalError: While iterating, the journal or one of its tasks cannot be read.
+    """
+    first = _as_moment("since", date.min if since is None else since, time.min)
+    last = _as_moment("until", date.max if until is None else until, time.max)
+    if first > last:
+        raise ConfigurationError("since must not be later than until.")
+    name = None if token is None else _token_name(token)
+    rows = map(_row_of, journal.tasks(state, batch=batch, on_unreadable=on_unreadable))
+    return (
+        row
+        for row in rows
+        if first <= row.time_utc <= last and (name is None or name in (row.token, row.asset))
+    )
+
+
+def write_csv(rows: Iterable[ExportRow], stream: TextIO) -> None:
+    """Write a header and the rows to a text stream, escaping any cell that looks like a formula."""
+    writer = csv.writer(stream, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerow(field.name for field in attrs.fields(ExportRow))
+    for row in rows:
+        writer.writerow(spreadsheet_cell(cell or "") for cell in row.to_dict().values())
+
+
+def write_json(rows: Iterable[ExportRow], stream: TextIO) -> None:
+    """Write the document ``{"rows": [...]}`` to a text stream, with one row on each line."""
+    stream.write('{"rows": [')
+    for number, row in enumerate(rows):
+        stream.write((",\n" if number else "\n") + json.dumps(row.to_dict()))
+    stream.write("\n]}\n")
+
+
+def _row_of(task: Task) -> ExportRow:
+    operation, payment = task.operation, task.payment
+    latest_execution = task.execution_ids[-1] if task.execution_ids else None
+    return ExportRow(
+        task_id=task.task_id,
+        batch=batch_of(task.task_id),
+        state=task.state,
+        time_utc=(task.paid_at or task.updated_at).replace(microsecond=0),
+        chain=operation.chain.name,
+        paying_account=task.paying_account,
+        **_payment_columns(operation),
+        transaction_hash=task.transaction_hash,
+        explorer_link=task.explorer_link,
+        fee=task.fee,
+        fee_asset=None if task.fee is None else operation.chain.coin,
+        approved_by=task.approved_by,
+        resolved_by=task.resolved_by,
+        execution_id=latest_execution if payment is None else payment.execution_id,
+    )
+
+
+def _payment_columns(operation: Transfer | ContractCall) -> dict[str, Any]:
+    if isinstance(operation, Transfer):
+        return {
+            name: getattr(operation, name) for name in ("recipient", "amount", "asset", "token")
+        }
+    call, chain = operation, operation.chain
+    columns: dict[str, Any] = {"recipient": call.contract, "call": call.describe()}
+    if call.value:
+        columns |= {"amount": call.value, "asset": chain.coin, "token": NATIVE}
+    elif (call.contract, call.function.signature) == (chain.usdc, "transfer(address,uint256)"):
+        recipient, units = call.args
+        amount = Decimal(f"{units}E-{chain.usdc_decimals}")
+        columns |= {"recipient": recipient, "amount": amount, "asset": USDC, "token": chain.usdc}
+    return columns
+
+
+def _token_name(token: str) -> str:
+    if isinstance(token, str) and any(chain.coin == token.strip().upper() for chain in CHAINS):
+        return token.strip().upper()
+    return parse_token_name(token)
+
+
+def _as_moment(name: str, value: object, time_of_day: time) -> datetime:
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    if isinstance(value, date):
+        return datetime.combine(value, time_of_day, UTC)
+    raise ConfigurationError(f"{name} must be a date or a datetime, not {quote_value(value)}")
+
+
+def _as_text(value: str | Decimal | datetime | None) -> str | None:
+    if isinstance(value, Decimal):
+        return format_amount(value)
+    return value.isoformat() if isinstance(value, datetime) else value
