@@ -19,7 +19,6 @@ _SEP_LINE = re.compile(r'"?sep=([,;\t|])"?[,;\t ]*(?=\n)', re.IGNORECASE)
 _ADDRESS = re.compile(r"0x[0-9a-f]{40}", re.IGNORECASE)
 _PAYEE = re.compile(r"\b0x|[0-9a-f]{20}|\w\.eth\b", re.IGNORECASE)
 _DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
-_NUMBER = re.compile(r"[0-9.,]+")
 _DATE = re.compile(
     rf"\b(?:[0-9]{{1,2}} )?(?:{'|'.join(sorted(MONTHS))}|q[1-4]|payouts?|payments|payroll|report)"
     r"(?: [0-9]{1,2},)? 20[0-9]{2}\b|\b[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}\b|"
@@ -73,9 +72,14 @@ def _header_by_position(heading: list[Record]) -> Record | None:
             continue
         if any(is_address(without_prefix(cell)) for cell in record.cells):
             return header or Record(0, [str(at + 1) for at in range(len(record.cells))])
-        if not _PAYEE.search(str(record)) and not any(map(_NUMBER.fullmatch, record.cells)):
+        if not _PAYEE.search(str(record)) and not any(map(_is_amount, record.filled)):
             header = record
     return None
+
+
+def _is_amount(cell: str) -> bool:
+    """Tell "5 USDC", which is an amount, from "Week 1", which is a label."""
+    return is_number(cell) and not cell[0].isalpha()
 
 
 def _is_list_title(text: str, line: int) -> bool:
@@ -157,7 +161,7 @@ def _is_payment(title: Record, index: dict[Role, int]) -> bool:
     """Detect a payment above the header, where sorting a whole sheet can leave it."""
     recipient = title.cell(index[Role.RECIPIENT])
     if recipient and is_number(amount := title.cell(index[Role.AMOUNT])):
-        return bool(_PAYEE.search(recipient)) or not amount[0].isalpha()
+        return bool(_PAYEE.search(recipient)) or _is_amount(amount)
     return bool(_PAYEE.match(recipient) or _PAYEE.match(title.filled[0]))
 
 

@@ -260,3 +260,47 @@ def test_results_are_never_a_payout_file(cli, sandbox):
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\uff1d1"])
 def test_a_formula_stays_text(text):
     assert spreadsheet_cell(text) == f"'{text}"
+
+
+def test_the_plan_shows_what_was_read_within_80_columns(cli, sandbox):
+    write(
+        f"Al,a-very-long-invoice-number-1042,{A},9,1.0000009", header="Name,ref,to,Total,Fee earned"
+    )
+    refused = cli(PAYOUT, typed="")
+    assert (refused.code, '--column amount="Fee earned"' in refused.err) == (2, True)
+    result = cli(PLAN, "--column", "amount=fee earned", "--round-down", typed="y\n")
+    lines = result.out.splitlines()
+    assert {"  amount:     Fee earned", "  ignored:    Name, Total"} <= set(lines)
+    assert f"  line 2  {A}  1 USDC  ...ce-number-1042" in lines
+    assert "cut 0.0000009 USDC" in result.out
+    assert "about 6 seconds" in result.out
+    assert max(map(len, lines)) < 80
+    assert [payment.amount for payment in sandbox.payments] == [1]
+
+
+def test_strict_refuses_a_warning_that_yes_alone_accepts(cli, sandbox):
+    write(ROWS[0])
+    assert cli(PAYOUT, "--strict").code == 0
+    february = PAYOUT.replace("jan", "feb")
+    refused = cli(february, "--strict", "--json")
+    assert (refused.code, refused.json["kinds"], len(sandbox.payments)) == (2, ["repeats_batch"], 1)
+    assert refused.json["error"]["message"].endswith("--allow repeats_batch")
+    assert cli(february, "--strict", "--allow", "repeats_batch").code == 0
+    assert (cli(PAYOUT.replace("jan", "mar")).code, len(sandbox.payments)) == (0, 3)
+
+
+def test_a_dry_run_sends_nothing_and_gives_the_command_that_pays(cli, sandbox):
+    flags = "--dry-run --out out.csv --column 'amount=My fee' --ignore-column Cliff --round-down"
+    write(f"{A},101,1", f"{B},102,1", f"{C},3,1", header="to,My fee,Cliff")
+    failing = cli(f"{PAYOUT} {flags}")
+    assert (failing.code, "Lines 2, 3 would fail for the same reason" in failing.out) == (1, True)
+    write(f"{A},1.0000001,1", header="to,My fee,Cliff")
+    passing = cli(f"{PAYOUT} {flags}")
+    assert (passing.code, sends(sandbox), os.path.exists("out.csv")) == (0, [], False)
+    assert (cli(passing.out.splitlines()[-1].strip()).code, len(sandbox.payments)) == (0, 1)
+
+
+@pytest.mark.parametrize("flag", ["--column amount", "--column sum=x", "--allow everything"])
+def test_a_mistyped_flag_is_refused(cli, sandbox, flag):
+    write(ROWS[0])
+    assert (cli(f"{PAYOUT} {flag}").code, sandbox.requests) == (2, [])
