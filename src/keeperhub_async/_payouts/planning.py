@@ -47,17 +47,19 @@ def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
     history = read_history(hub.journal, file)
     if not (plan := make_plan(file, history)).totals:
         return plan  # Nothing is left to pay, so there is nothing to ask KeeperHub.
-    new = plan.rows_in("new")
     recent = hub.journal.use(
         UseJournal(task_id=None, spending_since=time.time() - _RECENT_SECONDS, timeout=TIMEOUT)
     )
     if isinstance(recent, JournalError):
         raise recent
+    in_file = {row.transfer for row in file.rows}
     history = attrs.evolve(
         history,
-        tasks=list(_recheck_failed(hub, file, history.tasks)),
+        tasks=[
+            task if task.transfer in in_file else _rechecked(hub, task) for task in history.tasks
+        ],
         recent=recent.spending,
-        by_reference=dict(_tasks_named_by(hub.journal, new)),
+        by_reference=dict(_tasks_named_by(hub, plan.rows_in("new"))),
     )
     plan = make_plan(file, history, _read_funds(hub, file, tokens))
     _refuse_base_units(hub, plan)
@@ -82,32 +84,30 @@ def read_history(journal: JournalClient, file: PayoutFile) -> BatchHistory:
     return BatchHistory(tasks=tasks, unreadable=causes)
 
 
-def _recheck_failed(hub: KeeperHub, file: PayoutFile, tasks: Iterable[Task]) -> Iterator[Task]:
-    """Ask KeeperHub again about each failed task whose row is no longer in the file unchanged.
+def _rechecked(hub: KeeperHub, task: Task) -> Task:
+    """Ask KeeperHub again about a failed task that was sent, and return it with its true state.
 
     A task that a person declared unpaid may have been paid since. ``transfer`` checks that before
-    it sends the same task again, but it cannot if the row has moved to another task id.
+    it sends the same task again, but it cannot if the payment has moved to another task id.
     """
-    current = {row.transfer.idempotency_key for row in file.rows}
-    for task in tasks:
-        has_moved = task.transfer is not None and task.transfer.idempotency_key not in current
-        if task.state == "failed" and task.execution_ids and has_moved:
-            outcome = hub.status(task_id=task.task_id)
-            if not isinstance(outcome, Failed):
-                is_paid = isinstance(outcome, Succeeded)
-                task = attrs.evolve(task, state="paid" if is_paid else "unresolved")
-        yield task
+    was_sent = task.execution_ids or any(entry.kind == "resolved" for entry in task.history)
+    if task.state != "failed" or not was_sent:
+        return task
+    outcome = hub.status(task_id=task.task_id)
+    if isinstance(outcome, Failed):
+        return task
+    return attrs.evolve(task, state="paid" if isinstance(outcome, Succeeded) else "unresolved")
 
 
-def _tasks_named_by(
-    journal: JournalClient, rows: Iterable[PayoutRow]
-) -> Iterator[tuple[str, Task]]:
+def _tasks_named_by(hub: KeeperHub, rows: Iterable[PayoutRow]) -> Iterator[tuple[str, Task]]:
+    """Yield each reference that is the id of a paid or unresolved task, with that task."""
     for row in rows:
         if row.reference:
             normalized = row.transfer.task_id.partition(":ref:")[2]
             for task_id in {row.reference, normalized}:
                 with contextlib.suppress(InvalidTransfer):  # No task can have such an id.
-                    if (task := journal.show(task_id)) and task.state != "failed":
+                    task = hub.journal.show(task_id)
+                    if task and (task := _rechecked(hub, task)).state != "failed":
                         yield row.reference, task
 
 
@@ -135,24 +135,22 @@ def _refuse_base_units(hub: KeeperHub, plan: Plan) -> None:
     by_token = defaultdict(list)
     for row in plan.rows_in("new"):
         by_token[row.transfer.token].append(row)
-    balances = {total.token: total.balance for total in plan.totals}
-    for token, rows in by_token.items():
-        least = min(rows, key=lambda row: row.transfer.amount)
-        amount, balance = least.transfer.amount, balances[token]
-        if amount < _BASE_UNITS_FROM or any(
-            r.transfer.amount != int(r.transfer.amount) for r in rows
-        ):
+    for total in plan.totals:
+        rows = by_token[total.token]
+        amounts = [row.transfer.amount for row in rows]
+        if not rows or any(each < _BASE_UNITS_FROM or each != int(each) for each in amounts):
             continue
-        if (
-            hub.simulate(least.transfer).reason in _UNAFFORDABLE
-            if balance is None
-            else amount > balance
-        ):
+        least = rows[amounts.index(min(amounts))]
+        if total.balance is None:
+            is_unaffordable = hub.simulate(least.transfer).reason in _UNAFFORDABLE
+        else:
+            is_unaffordable = least.transfer.amount > total.balance
+        if is_unaffordable:
             raise PayoutRefused(
                 "base_units",
-                f"the amounts look like base units (such as wei). Line {least.line} would pay "
-                f"{format_amount(amount)} whole tokens of {plan.file.asset_name(least.transfer)}, "
-                "which the account cannot pay. Write each amount in whole units, so that 1.5 means "
-                "one and a half tokens. Only if they are whole units already does it need funds.",
+                f"the amounts look like base units, such as wei. Line {least.line} would pay "
+                f"{format_amount(least.transfer.amount)} whole tokens of {total.asset}, which the "
+                "account cannot do. Write each amount in whole units, so that 1.5 means one and "
+                "a half tokens. If they are in whole units already, check the account's balance.",
                 lines=[row.line for row in rows],
             )

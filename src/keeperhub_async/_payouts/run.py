@@ -77,11 +77,10 @@ class Run:
 
     def _confirm_wallet(self, plan: Plan) -> Unknown | None:
         """Check that the API key's wallet paid the paid rows. Another raises ``TaskConflict``."""
-        for row in plan.rows_in("paid"):
-            self.record(outcome := self._hub.status(task_id=row.transfer.task_id))
-            if isinstance(outcome, Unknown):
-                return outcome
-        return None
+        paid = [each.task for each in plan.rows if each.task and each.state == "paid"]
+        one_per_wallet = {task.wallet: task.task_id for task in paid}.values()
+        outcomes = (self._hub.status(task_id=task_id) for task_id in one_per_wallet)
+        return next((outcome for outcome in outcomes if isinstance(outcome, Unknown)), None)
 
     def groups(self) -> Iterator[Iterator[Transfer]]:
         """Yield the transfers to make. Each group must finish before the next one starts."""
@@ -167,9 +166,7 @@ def _stored_outcome(planned: PlannedRow) -> Outcome | None:
         return _unknown(planned.row, f"The row was not sent: {planned.conflict}", reason, "review")
     if planned.state == "unresolved":
         return _unknown(planned.row, "An earlier send may have paid this row.", Reason.UNRESOLVED)
-    if planned.state == "paid":
-        return _unknown(planned.row, "The row's payment was not checked.", Reason.UNRESOLVED)
-    return None
+    return planned.task.payment if planned.task else None
 
 
 def _unknown(row: PayoutRow, message: str, reason: str, next_step: NextStep = "retry") -> Unknown:

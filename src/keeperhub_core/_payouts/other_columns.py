@@ -159,6 +159,8 @@ def _is_part_of(total: Column, part: Column, terms: Sequence[Column]) -> bool:
     A total of "Base" and "Bonus", or of "Hours" times "Fee", is the sum to pay.
     """
     lines = [line for line, _ in total.cells[:_ROWS_COMPARED]]
+    # A total that is not a number has been reported already, and proves nothing here.
+    lines = [line for line, number in zip(lines, _numbers(total, lines), strict=True) if number]
     expected, own = _numbers(total, lines), _numbers(part, lines)
     results = [own]
     if part in terms:

@@ -72,7 +72,7 @@ class BatchHistory:
     recent: Sequence[Summary] = ()
     """The tasks of any batch, or of none, that are unresolved or were paid recently."""
     by_reference: Mapping[str, Task] = attrs.Factory(dict)
-    """For each of the file's references that is itself the id of a task, that task."""
+    """For each of the file's references that is itself the id of a sent task, that task."""
 
 
 @attrs.frozen(kw_only=True)

@@ -120,7 +120,7 @@ def _refuse_foreign_task_ids(
     sent = [
         (row, task)
         for row in new
-        if (task := history.by_reference.get(row.reference or "")) and task.state != "failed"
+        if (task := history.by_reference.get(row.reference or ""))
         if holds_task_ids or (task.transfer and task.transfer.recipient == row.transfer.recipient)
     ]
     if sent:
