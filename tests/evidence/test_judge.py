@@ -261,7 +261,8 @@ def silent_candidate_is_ignored(context, record, execution_id, examine=recheck.e
 def test_the_search_of_decisions_finds_what_the_first_release_did(monkeypatch, bug, faults):
     plant(monkeypatch, *bug)
     runs = search(Bounds(alphabet=PEOPLE, faults=3))
-    assert any(run.violation and faults <= set(run.schedule.values()) for run in runs)
+    found = next(run for run in runs if run.violation and faults <= set(run.schedule.values()))
+    assert found.violation.rule in ("at most once", "failed means unpaid")
 
 
 @pytest.mark.parametrize(

@@ -427,6 +427,8 @@ class Judge:
             return None
         if not all(shows_paid(r) or shows_unpaid(r) or r.id in task.written_off for r in rows):
             return "no proof"
+        if any(shows_paid(row) and row.id in self._declared_unpaid for row in rows):
+            return "must be attached"  # Only a person can say whose payment it is.
         if not task.open_sends:
             return None
         # Only a resend can tie a lost send to its execution, so it must be safe to make one.
