@@ -392,7 +392,7 @@ class Driver:
             call.on_end(call)
 
     def _end(self, call, how):
-        call.next_step, call.ended_at = how, self.service.now
+        call.next_step, call.request, call.ended_at = how, None, self.service.now
         self.running.pop(call.machine, None)
         self._ticket_of.pop(call, None)
         call.machine.close()
