@@ -41,7 +41,7 @@ def test_a_sound_server_passes_and_only_the_planned_dust_moves(sandbox, token, t
     assert [payment.recipient for payment in sandbox.payments] == [to or sandbox.wallet] * 3
     total = sum(payment.amount for payment in sandbox.payments)
     assert total <= Decimal("0.00002")
-    assert f" {total:f} " in str(report.plan)
+    assert f" {total.normalize():f} " in str(report.plan)
     assert [call.function for call in sandbox.calls] == ["balanceOf(address)"]
     assert 429 not in [request.status for request in sandbox.requests]
 
@@ -77,6 +77,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "make_server"), BROKEN.values(), ids=BROKEN)
 def test_a_check_catches_its_broken_assumption(sandbox, monkeypatch, name, make_server):
     broken.install(monkeypatch, make_server())

@@ -1,4 +1,4 @@
-"""Clients that know nothing of the SDK: one for the model, one for its sockets."""
+"""Plain HTTP clients for testing the model, which use nothing of the SDK."""
 
 import http.client
 import json
@@ -82,6 +82,8 @@ class _Client:
 
 
 class Direct(_Client):
+    """Calls a ``Service`` directly, and advances its clock until each reply is ready."""
+
     def start(self, key="k", **changes):
         headers = self.auth | {"Idempotency-Key": key}
         return self.service.receive("POST", TRANSFER, headers, body(**changes))
@@ -93,6 +95,8 @@ class Direct(_Client):
 
 
 class Wired(_Client):
+    """Talks to a ``Sandbox`` over real sockets."""
+
     timeout = 10
 
     def connect(self):
