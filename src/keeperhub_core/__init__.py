@@ -17,6 +17,8 @@ from ._contracts.parameters import Parameter
 from ._runtime.commands import Phase, Step
 from ._values.chains import Chain
 from ._values.errors import (
+    ClientBusy,
+    ClientClosed,
     ConfigurationError,
     InvalidTransfer,
     JournalError,
@@ -54,6 +56,8 @@ __all__ = [
     "BatchStopped",
     "Candidate",
     "Chain",
+    "ClientBusy",
+    "ClientClosed",
     "ConfigurationError",
     "ContractCall",
     "ContractEvent",

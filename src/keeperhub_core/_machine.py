@@ -17,7 +17,7 @@ from ._operations.transfer import TransferOperation
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
-from ._runtime.pacing import Traffic
+from ._runtime.traffic import Traffic
 from ._task.decisions import Decider
 from ._values.chains import Chain, parse_chain
 from ._values.errors import ConfigurationError
@@ -74,6 +74,13 @@ class Machine(Generic[T]):
     def _is_muted(self, command: Command) -> bool:
         return self._muted and isinstance(command, Notify) and command.step.kind != "journal_failed"
 
+    def drain(self) -> None:
+        """Let the call record the outcome of a send in flight, but not send or wait any more.
+
+        This and ``stop`` only set a flag, so they need no lock. End the call's ``Wait`` too.
+        """
+        self._context.is_draining = True
+
     def stop(self) -> None:
         """Bring the deadline forward to now, so that the call ends and starts nothing more."""
         self._stopping = True
@@ -108,7 +115,7 @@ class Core:
             verification or Verification(),
             hashlib.sha256(f"keeperhub-sdk key {api_key}".encode()).hexdigest()[:16],
             seed,
-            Traffic(policy.sends_per_chain),
+            Traffic(policy),
         )
         self._key_prefix = api_key[:8]
         self._calls = 0

@@ -1,7 +1,7 @@
 """Runs a batch for the async client, with one background task for each call."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import TypeVar
 
 import anyio
@@ -10,6 +10,8 @@ from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
 from .async_driver import AsyncCall, AsyncDriver
+from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message, closed_error
+from .scheduler import MakeMachine
 
 T = TypeVar("T")
 
@@ -21,48 +23,97 @@ async def run_batch(
     batch: Batch,
 ) -> AsyncGenerator[Outcome, None]:
     """Run one call for each item, and yield the outcomes in the order that they finish."""
-    source = aiter(items) if isinstance(items, AsyncIterable) else _as_async(items)
-    running: dict[AsyncCall[Outcome], T] = {}
-    done: deque[tuple[AsyncCall[Outcome], Outcome | BaseException]] = deque()
-    ready = anyio.Semaphore(0)
-
-    async def work(call: AsyncCall[Outcome]) -> None:
-        result: Outcome | BaseException = RuntimeError("The client was closed.")
-        try:
-            result = await driver.run(call)
-        except Exception as error:
-            result = error
-        finally:
-            done.append((call, result))
-            ready.release()
-
-    def start(item: T) -> None:
-        call = driver.open(lambda core: make(core, item))
-        running[call] = item
-        driver.background.start(work, call)
-        batch.started()
-
+    run = _AsyncBatchRun(driver, items, make, batch)
     try:
-        while True:
-            try:
-                while batch.wants_more and not done:
-                    start(await anext(source))
-            except StopAsyncIteration:
-                batch.stop_feeding()
-            except Exception as error:
-                batch.stop_feeding(error)
-            if not batch.running:
-                break
-            await ready.acquire()
-            call, result = done.popleft()
-            if (outcome := batch.finished(running.pop(call), result)) is not None:
-                yield outcome
-        batch.conclude()
+        while (outcome := await run.next_outcome()) is not None:
+            yield outcome
     finally:
-        for call in running:
-            call.stop()
+        run.abandon()
 
 
-async def _as_async(items: Iterable[T]) -> AsyncGenerator[T, None]:
-    for item in items:
-        yield item
+class _AsyncBatchRun(BatchRun[T]):
+    _driver: AsyncDriver
+
+    def __init__(
+        self,
+        driver: AsyncDriver,
+        items: Iterable[T] | AsyncIterable[T],
+        make: Callable[[Core, T], Machine[Outcome]],
+        batch: Batch,
+    ) -> None:
+        super().__init__(driver, make, batch)
+        self._inbox: deque[Message] = deque()
+        self._arrived = anyio.Semaphore(0)
+        self._wanted = anyio.Semaphore(0)
+        self._was_read = anyio.Event()
+        self._source = None if isinstance(items, AsyncIterable) else iter(items)
+        self._reader = None
+        if isinstance(items, AsyncIterable):
+            self._reader = driver.background.start(self._read_async, aiter(items))
+
+    async def next_outcome(self) -> Outcome | None:
+        while True:
+            if not self._inbox and self._should_read():
+                await self._read()
+            if not self._expects_message:
+                self._batch.conclude()
+                return None
+            await self._arrived.acquire()
+            if (outcome := self._handle(self._inbox.popleft())) is not None:
+                return outcome
+
+    def abandon(self) -> None:
+        self._abandon()
+        if self._reader:
+            self._reader.cancel()
+        for message in self._inbox:
+            self._discard(message)
+
+    def _put(self, message: Message) -> None:
+        self._inbox.append(message)
+        self._arrived.release()
+        if not isinstance(message, Finished):
+            self._was_read.set()
+
+    async def _read(self) -> None:
+        if self._source is None:
+            self._was_read = anyio.Event()
+            self._wanted.release()
+            with anyio.move_on_after(READ_PATIENCE):
+                await self._was_read.wait()
+            return
+        try:
+            self._put(Item(next(self._source)))
+        except StopIteration:
+            self._put(EndOfInput())
+        except Exception as error:
+            self._put(EndOfInput(error))
+
+    async def _read_async(self, source: AsyncIterator[T]) -> None:
+        """One task makes every read, since an async generator may hold a cancel scope open."""
+        end = EndOfInput(closed_error())  # Closing the client cancels this task.
+        try:
+            while True:
+                await self._wanted.acquire()
+                self._put(Item(await anext(source)))
+        except StopAsyncIteration:
+            end = EndOfInput()
+        except Exception as error:
+            end = EndOfInput(error)
+        finally:
+            self._put(end)
+
+    def _start_call(self, make: MakeMachine[Outcome]) -> AsyncCall[Outcome]:
+        call = self._driver.open(make)
+
+        async def work() -> None:
+            result: Outcome | BaseException = closed_error()
+            try:
+                result = await self._driver.run(call)
+            except Exception as error:
+                result = error
+            finally:
+                self._put(Finished(call, result))
+
+        self._driver.background.start(work)
+        return call

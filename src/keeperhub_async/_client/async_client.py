@@ -164,11 +164,11 @@ class AsyncKeeperHub(
         )
 
     async def aclose(self) -> None:
-        """Stop the calls under way, and close the connections and the journal.
+        """Stop new sends, let those in flight finish, and close the connections and the journal.
 
         See ``KeeperHub.close``.
         """
-        await self._driver.aclose()
+        await self._driver.aclose(self.policy.close_timeout)
 
     async def __aenter__(self) -> Self:
         return self

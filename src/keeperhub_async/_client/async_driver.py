@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 import anyio.to_thread
 
-from keeperhub_core import JournalError, JournalTimeout
+from keeperhub_core import JournalError
 from keeperhub_core.machine import (
     Approve,
     CallNode,
@@ -26,7 +26,8 @@ from keeperhub_core.machine import (
 
 from .._transports import AsyncTransport
 from .background import BackgroundTasks
-from .driver import Driver, approval_failed
+from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed
+from .journal_queue import JournalUse
 from .scheduler import Call, MakeMachine
 
 if TYPE_CHECKING:
@@ -36,21 +37,21 @@ T = TypeVar("T")
 
 # The journal's own time-out knows the cause, so it gets this much longer to fire first.
 _JOURNAL_GRACE = 0.02
-_JOURNAL_THREADS = 40
-# The journal has its own limiter, so that the host's blocking work cannot delay a payment's record.
-_journal_limiter = anyio.lowlevel.RunVar[anyio.CapacityLimiter]("keeperhub_journal_limiter")
 
 
 class AsyncCall(Call[T]):
     _woken: anyio.Event | None = None
     approval_scope: anyio.CancelScope | None = None
 
+    def is_current(self) -> bool:
+        return False  # Hooks are not async, so they cannot await aclose.
+
     def wake(self) -> None:
         if self._woken:
             self._woken.set()
 
-    def stop(self) -> None:
-        super().stop()
+    def drain(self) -> None:
+        super().drain()
         if self.approval_scope:
             self.approval_scope.cancel()
 
@@ -78,9 +79,9 @@ class AsyncDriver(Driver):
                     case Notify():
                         self._notify(command.step)
                     case UseJournal():
-                        event = await self._use_journal(command)
+                        event = await self._use_journal(call, command)
                     case CallService() | CallNode():
-                        event = await self._exchange(command)
+                        event = await self._exchange(call, command)
                     case Wait():
                         await call.sleep(command.seconds)
                     case Approve():
@@ -90,34 +91,51 @@ class AsyncDriver(Driver):
         finally:
             call.close()
 
-    async def aclose(self) -> None:
-        with anyio.CancelScope(shield=True):
+    async def aclose(self, timeout: float) -> None:
+        with anyio.CancelScope(shield=True), self._closing(timeout) as should_wait:
+            while should_wait():
+                await anyio.sleep(CLOSE_POLL_INTERVAL)
             await self.background.cancel()
             await self._transport.aclose()
             await anyio.to_thread.run_sync(self._journal.close)
 
-    async def _use_journal(self, command: UseJournal) -> Stored | JournalError:
+    async def _use_journal(
+        self, call: AsyncCall[Any], command: UseJournal
+    ) -> Stored | JournalError:
         if not self._journal.journal.blocks:
             await anyio.lowlevel.checkpoint()
             return self._journal.use(command)
-        if (limiter := _journal_limiter.get(None)) is None:
-            _journal_limiter.set(limiter := anyio.CapacityLimiter(_JOURNAL_THREADS))
-        with anyio.move_on_after(command.timeout + _JOURNAL_GRACE):
-            return await anyio.to_thread.run_sync(
-                self._journal.use, command, abandon_on_cancel=True, limiter=limiter
-            )
-        return JournalTimeout("The journal did not answer in time.")
+        use = JournalUse(call.scheduler.journal_queue, command)
+        try:
+            while not call.enter_journal():
+                if (left := use.time_left) <= 0:
+                    return use.end(None)
+                await call.sleep(left)
+            command, answer = use.begin(), None
+            with anyio.move_on_after(command.timeout + _JOURNAL_GRACE):
+                # With a limiter of its own, the host's blocking work cannot delay the journal.
+                answer = await anyio.to_thread.run_sync(
+                    self._journal.use,
+                    command,
+                    abandon_on_cancel=True,
+                    limiter=anyio.CapacityLimiter(1),
+                )
+            return use.end(answer)
+        finally:
+            call.leave_journal()
 
-    async def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
-        answer = await self._transport.exchange(
-            self._endpoints.request(command),
-            timeout=command.timeout,
-            write_within=command.write_within if isinstance(command, CallService) else None,
-        )
+    async def _exchange(
+        self, call: AsyncCall[Any], command: CallService | CallNode
+    ) -> Reply | NoReply:
+        request = self._endpoints.request(command)
+        with self._sending(call, command) as options:
+            answer = await self._transport.exchange(request, timeout=command.timeout, **options)
         return self._endpoints.without_key(answer)
 
 
 async def _ask_approval(call: AsyncCall[Any], command: Approve) -> bool | Exception:
+    if call.is_draining:
+        return False
     with anyio.move_on_after(command.timeout) as call.approval_scope:
         try:
             # A plain callback may block, so it runs on a thread. An async one only creates its

@@ -22,17 +22,22 @@ class BackgroundTasks:
         scope = anyio.CancelScope()
         self._running[scope] = anyio.Event()
 
+        def end(*_: object) -> None:
+            if ended := self._running.pop(scope, None):
+                ended.set()
+
         async def run() -> None:
             try:
                 with scope:
                     await work(*args)
             finally:
-                self._running.pop(scope).set()
+                end()
 
         if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
             task = asyncio.create_task(run())
             self._asyncio_tasks.add(task)
             task.add_done_callback(self._asyncio_tasks.discard)
+            task.add_done_callback(end)  # A task that is cancelled before it starts never runs.
         else:
             import trio
 

@@ -1,20 +1,28 @@
 """What the sync and async drivers share. A driver carries out the commands of the core."""
 
 import abc
+import contextlib
+import contextvars
 import logging
 import os
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from keeperhub_core import Step
-from keeperhub_core.machine import Core
+from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
 from .journal_client import JournalClient
-from .scheduler import Scheduler
+from .scheduler import Call, Scheduler
 
 log = logging.getLogger("keeperhub")
 log.addHandler(logging.NullHandler())
+
+CLOSE_POLL_INTERVAL = 0.01
+_CLOSE_TIMEOUT_WITHOUT_SEND = 1.0
+"""How long ``close`` waits for a call that has sent nothing, and so has nothing to record."""
 
 
 class Driver(abc.ABC):
@@ -31,6 +39,7 @@ class Driver(abc.ABC):
         self._journal = journal
         self._on_step = on_step
         self._current_scheduler = Scheduler(new_core())
+        self.times_closed = 0
         self._set_up(http_client)
 
     @abc.abstractmethod
@@ -43,6 +52,53 @@ class Driver(abc.ABC):
         if self._current_scheduler.pid != os.getpid():
             self._current_scheduler = Scheduler(self._new_core())
         return self._current_scheduler
+
+    @contextlib.contextmanager
+    def _closing(self, timeout: float) -> Iterator[Callable[[], bool]]:
+        """Drain every call, and yield a function that tells whether to keep waiting for them.
+
+        Nothing here takes a lock, so it is safe in a signal handler.
+        """
+        scheduler, closer, started = self._scheduler, object(), time.monotonic()
+
+        def should_wait() -> bool:
+            waited = time.monotonic() - started
+            return waited < timeout and any(
+                call.has_sent or waited < _CLOSE_TIMEOUT_WITHOUT_SEND
+                for call in calls
+                if call.is_running and not call.is_current()
+            )
+
+        try:
+            scheduler.closers.add(closer)
+            self.times_closed += 1
+            calls = list(scheduler.calls.copy().values())
+            for call in calls:
+                call.drain()
+            yield should_wait
+        finally:
+            scheduler.closers.discard(closer)
+
+    @contextlib.contextmanager
+    def _sending(
+        self, call: Call[Any], command: CallService | CallNode
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the transport's options for a request. During a send, keep its lease alive."""
+        if isinstance(command, CallNode) or command.write_within is None:
+            yield {}
+            return
+        call.has_sent, ended = True, threading.Event()
+        try:
+            if command.keep_alive:
+                start_thread(self._keep_alive, command.keep_alive, ended)
+            yield {"write_within": command.write_within, "is_withdrawn": lambda: call.is_draining}
+        finally:
+            ended.set()
+
+    def _keep_alive(self, renewal: UseJournal, ended: threading.Event) -> None:
+        assert renewal.lease
+        while not ended.wait(renewal.lease.seconds * 0.3):
+            self._journal.use(renewal)
 
     def _notify(self, step: Step) -> None:
         level = logging.WARNING if step.kind == "journal_failed" else logging.INFO
@@ -58,3 +114,11 @@ def approval_failed(error: Exception) -> Exception:
     """Log the error of an approval callback, and return it as the answer to ``Approve``."""
     log.error("The approval callback raised an error, so nothing was sent.", exc_info=error)
     return error
+
+
+def start_thread(work: Callable[..., object], *args: object) -> threading.Thread:
+    """Run ``work`` with the caller's context variables, on a thread that can be abandoned."""
+    run = contextvars.copy_context().run
+    thread = threading.Thread(target=run, args=(work, *args), name="keeperhub", daemon=True)
+    thread.start()
+    return thread

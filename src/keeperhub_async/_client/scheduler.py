@@ -1,11 +1,12 @@
-"""Shares one core among a client's concurrent calls.
+"""Shares one core, and one queue for the journal, among a client's concurrent calls.
 
-The core is not thread-safe, so a lock lets one call at a time advance its machine. Stopping a
-call takes no lock, because it can happen in a signal handler or in the garbage collector, on a
-thread that already holds the lock.
+The core is not thread-safe, so a lock lets one call at a time advance its machine. Stopping a call
+takes no lock, because it can happen in a signal handler or in the garbage collector, on a thread
+that already holds the lock.
 """
 
 import abc
+import itertools
 import os
 import threading
 import time
@@ -13,6 +14,8 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from keeperhub_core.machine import Command, Core, Event, Finish, Instant, Machine
+
+from .journal_queue import JournalQueue
 
 T = TypeVar("T")
 
@@ -26,7 +29,11 @@ class Scheduler:
         self.core = core
         self.pid = os.getpid()
         self.lock = threading.Lock()
+        self.numbers = itertools.count()
         self.calls: dict[Machine[Any], Call[Any]] = {}
+        self.journal_queue = JournalQueue()
+        self.closers: set[object] = set()
+        """One entry for each ``close`` that is in progress."""
 
     def wake_calls(self) -> None:
         """Wake the calls whose turn may have come. The caller holds the lock."""
@@ -39,36 +46,54 @@ class Call(abc.ABC, Generic[T]):
     """One running machine. Each driver has a subclass that knows how to sleep and be woken."""
 
     def __init__(self, scheduler: Scheduler, make: MakeMachine[T]) -> None:
-        self._scheduler = scheduler
-        self.is_stopped = False
+        self.scheduler = scheduler
+        self.is_draining = False
+        self.has_sent = False
         with scheduler.lock:
+            self.number = next(scheduler.numbers)
             self.machine = make(scheduler.core)
             scheduler.calls[self.machine] = self
+        if scheduler.closers:
+            self.drain()
 
     @property
     def is_running(self) -> bool:
-        return self.machine in self._scheduler.calls
+        return self.machine in self.scheduler.calls
 
     @abc.abstractmethod
     def wake(self) -> None:
-        """End the call's current ``Wait`` early."""
+        """End the call's current sleep early."""
+
+    @abc.abstractmethod
+    def is_current(self) -> bool:
+        """Tell whether the code that is running now has interrupted this call, or is its hook."""
 
     def advance(self, event: Event) -> Command | Finish[T]:
-        with self._scheduler.lock:
+        with self.scheduler.lock:
             now = Instant(wall=time.time(), monotonic=time.monotonic())
             command = self.machine.advance(event, now)
-            self._scheduler.wake_calls()
+            self.scheduler.wake_calls()
             return command
 
-    def stop(self) -> None:
-        """Ask the call to finish soon and to send nothing more."""
-        self.is_stopped = True
-        self.machine.stop()
+    def enter_journal(self) -> bool:
+        """Join the journal's queue, and return whether this call's turn has come."""
+        with self.scheduler.lock:
+            return self.scheduler.journal_queue.enter(self)
+
+    def leave_journal(self) -> None:
+        with self.scheduler.lock:
+            self.scheduler.journal_queue.leave(self)
+
+    def drain(self) -> None:
+        """Let the call record the outcome of a send in flight, but make no new send."""
+        self.is_draining = True
+        self.machine.drain()
         self.wake()
 
     def close(self) -> None:
         """Release whatever the call holds. It is safe to call this again."""
-        with self._scheduler.lock:
+        with self.scheduler.lock:
             self.machine.close()
-            self._scheduler.calls.pop(self.machine, None)
-            self._scheduler.wake_calls()
+            self.scheduler.journal_queue.leave(self)
+            self.scheduler.calls.pop(self.machine, None)
+            self.scheduler.wake_calls()

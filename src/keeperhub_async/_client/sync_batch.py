@@ -1,13 +1,21 @@
 """Runs a batch for the sync client, with one thread for each call."""
 
+import contextvars
+import gc
 import queue
-from collections.abc import Callable, Generator, Iterable
+import sqlite3
+import threading
+import types
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import TypeVar
 
 from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
-from .sync_driver import SyncCall, SyncDriver, start_thread
+from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message
+from .driver import start_thread
+from .scheduler import MakeMachine
+from .sync_driver import SyncCall, SyncDriver
 
 T = TypeVar("T")
 
@@ -19,36 +27,68 @@ def run_batch(
     batch: Batch,
 ) -> Generator[Outcome, None, None]:
     """Run one call for each item, and yield the outcomes in the order that they finish."""
-    source = iter(items)
-    running: dict[SyncCall[Outcome], T] = {}
-    done: queue.SimpleQueue[tuple[SyncCall[Outcome], Outcome | BaseException]] = queue.SimpleQueue()
+    yield from _SyncBatchRun(driver, make, batch).outcomes(items)
 
-    def work(call: SyncCall[Outcome]) -> None:
+
+class _SyncBatchRun(BatchRun[T]):
+    _driver: SyncDriver
+
+    def outcomes(self, items: Iterable[T]) -> Generator[Outcome, None, None]:
+        self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        source, context = iter(items), contextvars.copy_context()
         try:
-            done.put((call, driver.run(call)))
-        except BaseException as error:
-            done.put((call, error))
+            while True:
+                if self._inbox.empty() and self._should_read():
+                    if isinstance(items, Collection) or not self._running or _uses_sqlite(source):
+                        self._read(source, context, Exception)
+                    else:  # The input may block, and a running call may finish meanwhile.
+                        reader = start_thread(self._read, source, context, BaseException)
+                        reader.join(READ_PATIENCE)
+                if not self._expects_message:
+                    return self._batch.conclude()
+                if (outcome := self._handle(self._inbox.get())) is not None:
+                    yield outcome
+        finally:
+            self._abandon()
+            while not self._inbox.empty():
+                self._discard(self._inbox.get())
 
-    def start(item: T) -> None:
-        call = driver.open(lambda core: make(core, item))
-        running[call] = item
-        start_thread(work, call)
-        batch.started()
+    def _read(
+        self, source: Iterator[T], context: contextvars.Context, errors: type[BaseException]
+    ) -> None:
+        message: Message
+        try:
+            message = Item(context.run(next, source))
+        except StopIteration:
+            message = EndOfInput()
+        except errors as error:
+            message = EndOfInput(error)
+        if self._is_abandoned:
+            self._discard(message)
+        else:
+            self._inbox.put(message)
 
-    try:
-        while True:
+    def _start_call(self, make: MakeMachine[Outcome]) -> SyncCall[Outcome]:
+        call = self._driver.open(make)
+
+        def work() -> None:
+            call.thread = threading.current_thread()
             try:
-                while batch.wants_more and done.empty():
-                    start(next(source))
-            except StopIteration:
-                batch.stop_feeding()
-            except Exception as error:
-                batch.stop_feeding(error)
-            if not batch.running:
-                return batch.conclude()
-            call, result = done.get()
-            if (outcome := batch.finished(running.pop(call), result)) is not None:
-                yield outcome
-    finally:
-        for call in running:
-            call.stop()
+                self._inbox.put(Finished(call, self._driver.run(call)))
+            except BaseException as error:
+                self._inbox.put(Finished(call, error))
+
+        call.thread = None
+        start_thread(work)
+        return call
+
+
+def _uses_sqlite(source: Iterator[object]) -> bool:
+    """Tell whether the input holds a sqlite3 cursor, which only its own thread may read."""
+    found: list[object] = [source]
+    for each in found:
+        if isinstance(each, sqlite3.Cursor):
+            return True
+        if len(found) < 200 and not isinstance(each, type | types.ModuleType | types.FunctionType):
+            found += gc.get_referents(each)[:50]
+    return False

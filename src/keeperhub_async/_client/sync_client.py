@@ -11,12 +11,8 @@ from keeperhub_core import Limits, Outcome, Simulation, Task, TaskState, Transfe
 from keeperhub_core.machine import (
     CONCURRENCY,
     Batch,
-    CallNode,
-    CallService,
     Core,
     Machine,
-    NoReply,
-    Reply,
 )
 
 from .account import AccountMethods
@@ -116,12 +112,14 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         Nothing is paid until you iterate over the result. To stop early, close the generator.
 
         Args:
-            transfers: What to pay. It is read only as fast as the transfers finish.
+            transfers: What to pay. It is read only as fast as the transfers finish, and may be read
+                on a helper thread, so that an input which blocks holds back no outcome.
             deadline: Seconds for each transfer, not counting the wait for its turn.
             concurrency: How many transfers may be under way at once.
 
         Raises:
             BatchStopped: KeeperHub gave a refusal that would apply to every remaining transfer.
+            ClientClosed: The client was closed before the input ended.
             JournalError: The journal cannot be used.
             ConfigurationError: An argument or an item is invalid.
 
@@ -231,11 +229,13 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         )
 
     def close(self) -> None:
-        """Stop the calls under way, and close the connections and the journal.
+        """Stop new sends, let those in flight finish, and close the connections and the journal.
 
-        A later call reopens what it needs.
+        Calls that have not sent end with the reason ``client_closed``. Those that have get up to
+        ``Policy.close_timeout`` to record their outcomes. It is safe to call this from a signal
+        handler. A call that is made after it has returned works as usual.
         """
-        self._driver.close()
+        self._driver.close(self.policy.close_timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -252,6 +252,3 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         task_ids, unreadable = self.journal.to_settle(task_ids)
         outcomes = run_batch(self._driver, task_ids, make, Batch(CONCURRENCY, stoppable=False))
         return [*outcomes, *(task.as_outcome() for task in unreadable)]
-
-    def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
-        return self._driver._exchange(command)

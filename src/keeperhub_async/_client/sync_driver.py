@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import inspect
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from keeperhub_core import JournalError
 from keeperhub_core.machine import (
     Approve,
     CallNode,
@@ -20,12 +20,14 @@ from keeperhub_core.machine import (
     NoReply,
     Notify,
     Reply,
+    Stored,
     UseJournal,
     Wait,
 )
 
 from .._transports import Transport
-from .driver import Driver, approval_failed
+from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed, start_thread
+from .journal_queue import JournalUse
 from .scheduler import Call, MakeMachine, Scheduler
 
 if TYPE_CHECKING:
@@ -38,7 +40,11 @@ class SyncCall(Call[T]):
     def __init__(self, scheduler: Scheduler, make: MakeMachine[T]) -> None:
         # Unlike Event.set, SimpleQueue.put is safe in a signal handler and in a finaliser.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.thread: threading.Thread | None = threading.current_thread()
         super().__init__(scheduler, make)
+
+    def is_current(self) -> bool:
+        return self.thread is threading.current_thread()
 
     def wake(self) -> None:
         if self._wakeups.empty():
@@ -66,9 +72,9 @@ class SyncDriver(Driver):
                     case Notify():
                         self._notify(command.step)
                     case UseJournal():
-                        event = self._journal.use(command)
+                        event = self._use_journal(call, command)
                     case CallService() | CallNode():
-                        event = self._exchange(command)
+                        event = self._exchange(call, command)
                     case Wait():
                         call.sleep(command.seconds)
                     case Approve():
@@ -76,27 +82,34 @@ class SyncDriver(Driver):
                     case Finish():
                         return command.result
         finally:
-            call.close()
+            try:
+                call.close()
+            finally:  # A Ctrl-C during the first attempt must not leave a turn held for ever.
+                call.close()
 
-    def close(self) -> None:
-        for call in self._scheduler.calls.copy().values():
-            call.stop()
-        self._transport.close()
-        self._journal.close()
+    def close(self, timeout: float) -> None:
+        with self._closing(timeout) as should_wait:
+            while should_wait():
+                time.sleep(CLOSE_POLL_INTERVAL)
+            self._transport.close()
+            self._journal.close()
 
-    def _exchange(self, command: CallService | CallNode) -> Reply | NoReply:
-        answer = self._transport.exchange(
-            self._endpoints.request(command),
-            timeout=command.timeout,
-            write_within=command.write_within if isinstance(command, CallService) else None,
-        )
+    def _use_journal(self, call: SyncCall[Any], command: UseJournal) -> Stored | JournalError:
+        use = JournalUse(call.scheduler.journal_queue, command)
+        try:
+            while not call.enter_journal():
+                if (left := use.time_left) <= 0:
+                    return use.end(None)
+                call.sleep(left)
+            return use.end(self._journal.use(use.begin()))
+        finally:
+            call.leave_journal()
+
+    def _exchange(self, call: SyncCall[Any], command: CallService | CallNode) -> Reply | NoReply:
+        request = self._endpoints.request(command)
+        with self._sending(call, command) as options:
+            answer = self._transport.exchange(request, timeout=command.timeout, **options)
         return self._endpoints.without_key(answer)
-
-
-def start_thread(work: Callable[..., object], *args: object) -> None:
-    """Run ``work`` with the caller's context variables, on a thread that can be abandoned."""
-    run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(work, *args), name="keeperhub", daemon=True).start()
 
 
 def _ask_approval(call: SyncCall[Any], command: Approve) -> bool | Exception:
@@ -113,7 +126,7 @@ def _ask_approval(call: SyncCall[Any], command: Approve) -> bool | Exception:
 
     start_thread(ask)
     until = time.monotonic() + command.timeout
-    while not (answers or call.is_stopped) and (left := until - time.monotonic()) > 0:
+    while not (answers or call.is_draining) and (left := until - time.monotonic()) > 0:
         call.sleep(left)
     return answers[0] if answers else False
 

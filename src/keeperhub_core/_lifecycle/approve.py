@@ -26,6 +26,8 @@ def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
     context, operation, dry_run = state.context, state.requested.operation, state.attempt.dry_run
     assert dry_run
     for callback in (limits.approve for limits in state.limits if limits.approve):
+        context.check_not_draining()
+        context.step_aside()
         yield context.notify("approving", "Waiting for approval.")
         state.rechecked_at.clear()  # A person can take long enough for a transaction to land.
         answer = yield Approve(
@@ -39,5 +41,6 @@ def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
         if answer is not True:
             context.last_problem = _CALLBACK_TOO_SLOW
             context.check_deadline()
+            context.check_not_draining()
             return _CALLBACK_REFUSED
     return None

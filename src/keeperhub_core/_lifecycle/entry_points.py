@@ -9,7 +9,7 @@ from .._operations.limit_checks import LimitCheck
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext, OutOfTime
 from .._runtime.journal import ExtraReads
-from .._runtime.task_view import TaskView
+from .._runtime.task_view import TaskView, reason_for
 from .._task.record import new_record
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
@@ -142,9 +142,10 @@ def _report_outcome(
     try:
         outcome = yield from flow
     except JournalTimeout as error:
-        problem = Problem(Reason.JOURNAL_UNAVAILABLE, f"This call sent nothing. {error}")
+        problem = Problem(reason_for(error), f"This call sent nothing. {error}")
         outcome = outcomes.unknown(context.task_id, operation, Undecided(problem, "retry"))
     context.close()
+    yield from context.flush_lease_release()
     context.phase = Phase.DONE
     yield context.notify("finished", outcome.message, outcome.execution_id, outcome)
     return outcome

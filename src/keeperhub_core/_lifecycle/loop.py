@@ -20,6 +20,7 @@ tries again, or returns ``Unknown``.
 
 from .._runtime.commands import Flow
 from .._runtime.context import OutOfTime
+from .._runtime.task_view import reason_for
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
 from . import outcomes
@@ -116,7 +117,7 @@ def _fail(state: CallState) -> Flow[Outcome | None]:
         f"{problem.message} But the journal, which must confirm that no other send is "
         f"open, cannot be used: {task.error}"
     )
-    return _unknown(state, Undecided(Problem(Reason.JOURNAL_UNAVAILABLE, message), "retry"))
+    return _unknown(state, Undecided(Problem(reason_for(task.error), message), "retry"))
 
 
 def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
@@ -125,7 +126,8 @@ def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
     context.close()
     problem = context.last_problem or Problem(Reason.DEADLINE, "The deadline came before the send.")
     is_failed = state.record.state == "failed" and not never_rechecked(state)
-    if state.may_begin_attempt and is_failed and not task.error:
+    # A call that never got its turn has nothing to record, and a burst must not write in bulk.
+    if state.may_begin_attempt and is_failed and not (task.error or context.was_never_admitted):
         yield from state.refuse_attempt(problem)
     elif not task.is_current:
         yield from task.refresh()

@@ -12,6 +12,7 @@ from attrs import evolve
 from .._runtime.commands import CallService, Flow
 from .._runtime.context import OutOfTime
 from .._runtime.journal import NO_READS, ExtraReads, Stored
+from .._runtime.task_view import reason_for
 from .._task import events
 from .._task.record import Record, Send
 from .._values.reasons import Problem, Reason
@@ -44,6 +45,8 @@ def send(
     the request, because the journal or a sleeping machine can hold the send up for any time.
     """
     context = state.context
+    if not state.record.sends:
+        context.check_time_to_send()
     started, timeout = context.now, context.timeout(context.client.policy.request_timeout)
     entry = Send(context.new_send_id(), context.stamp(), timeout)
     if safe_for(state.record) <= 0 or not (yield from _record(state, entry, precondition, reads)):
@@ -57,8 +60,9 @@ def send(
         yield context.notify("sending", f"Sending {record.operation.value}.")
     timeout = min(timeout - elapsed(started, context.now), context.time_left)
     write_within = min(timeout, safe_for(record))
-    if write_within <= 0:
+    if write_within <= 0 or context.is_draining:
         context.release_rate_slot()
+        context.release_lease()
         yield from _apply(state, events.send_closed, entry, _NEVER_LEFT)
         return None
 
@@ -70,9 +74,14 @@ def send(
         body=record.body.encode(),
         timeout=timeout,
         write_within=write_within,
+        keep_alive=context.lease_renewal(),
     )
     result = read_send((yield from context.exchange(request)))
+    context.release_lease()
+    context.release_admission()
     if isinstance(result, Accepted):
+        if not result.is_replay:
+            context.record_send_time(context.now.monotonic - started.monotonic)
         yield from _handle_accepted(state, entry, result)
         return None
     return (yield from _handle_error(state, entry, result))
@@ -82,7 +91,7 @@ def _record(
     state: CallState, entry: Send, precondition: Precondition, reads: ExtraReads
 ) -> Flow[bool]:
     """Add the send to the journal if the precondition allows it, and return whether it did."""
-    write_began = abandoned = False
+    context, write_began, abandoned = state.context, False, False
     decision: Record | Problem | None = None
 
     def add_send(record: Record, stored: Stored) -> Record:
@@ -92,15 +101,39 @@ def _record(
         if abandoned or record.send(entry.id):
             return record
         decision = precondition(record, stored)
-        return events.send_began(decision, entry) if isinstance(decision, Record) else record
+        if not isinstance(decision, Record) or (stored.ahead and not record.sends):
+            return record  # A first send waits for the lease. A repeat does not.
+        return events.send_began(decision, entry)
 
+    context.request_lease(_lease_name(state), holder=state.requested.task_id)
     if not (yield from state.task.commit(add_send, reads)):
         abandoned = True
+        context.forget_lease()
         yield from _give_up_unrecorded(state, entry, write_began)
+    ahead = state.task.stored.ahead
+    if ahead is None:  # This journal has no leases.
+        context.forget_lease()
+    if state.record.send(entry.id):
+        return True
+    context.release_rate_slot()
+    if isinstance(decision, Record) and ahead:
+        yield context.notify("waiting", "Waiting for another process's send from this wallet.")
+        yield from context.wait_for_lease(ahead)
+        return False
+    context.release_lease()
     if isinstance(decision, Problem):
-        state.context.release_rate_slot()
         yield from state.refuse_attempt(decision)
-    return state.record.send(entry.id) is not None
+    return False
+
+
+def _lease_name(state: CallState) -> str:
+    record, dry_run = state.record, state.attempt.dry_run
+    if dry_run and not record.sends:
+        wallet, record = dry_run.wallet, state.requested
+    else:
+        wallet = record.wallet
+    sender = wallet or state.context.client.key_fingerprint
+    return f"send {sender} {record.operation.value.chain.id}"
 
 
 def _give_up_unrecorded(state: CallState, entry: Send, write_began: bool) -> Flow[None]:
@@ -114,7 +147,7 @@ def _give_up_unrecorded(state: CallState, entry: Send, write_began: bool) -> Flo
     task.error = error
     state.raise_if_journal_is_broken()
     message = f"Nothing more was sent, since the journal could not record it: {error}"
-    context.last_problem = Problem(Reason.JOURNAL_UNAVAILABLE, message)
+    context.last_problem = Problem(reason_for(error), message)
     state.last_undecided = Undecided(context.last_problem, "retry")
     raise OutOfTime
 
@@ -122,12 +155,12 @@ def _give_up_unrecorded(state: CallState, entry: Send, write_began: bool) -> Flo
 def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[None]:
     """KeeperHub named the execution. Record it, so that the verify phase reads its status."""
     context, snapshot, now = state.context, accepted.snapshot, state.context.stamp()
-    context.release_send_turn()
     context.last_problem = state.last_undecided = None
     state.may_have_paid |= not accepted.is_replay
     yield from state.task.apply(
         lambda record: events.send_answered(record, entry.id, snapshot, now)
     )
+    context.release_send_turn()  # The write above released the lease, so the next call can have it.
     how = "replayed the answer of" if accepted.is_replay else "answered with"
     yield context.notify("answered", f"KeeperHub {how} execution {snapshot.id}.", snapshot.id)
 

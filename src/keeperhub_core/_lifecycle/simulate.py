@@ -29,6 +29,9 @@ _SERVER_CANNOT_SIMULATE = Problem(
 def simulate(state: CallState) -> Flow[None]:
     context = state.context
     context.release_send_turn()
+    if (yield from context.acquire_admission(state.requested.operation.value.chain.id)):
+        yield from state.task.refresh()  # Another caller may have paid the task during the wait.
+        return
     context.phase = Phase.SIMULATE
     result = yield from dry_run(context, state.task, state.requested)
     if isinstance(result, Problem):

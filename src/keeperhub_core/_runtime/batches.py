@@ -1,4 +1,4 @@
-"""When a batch starts more work, and what one call's end means for the rest."""
+"""Decides when a batch starts more work, and what one call's result means for the rest."""
 
 from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
@@ -7,11 +7,21 @@ from .._values.tasks import TaskConflict
 from .._values.transfer import Transfer
 
 CONCURRENCY = 4
-"""Enough to keep a chain's one send busy. More would only let simulations go stale."""
+"""The default number of calls that a batch runs at once. It keeps one chain's sends busy."""
 
 
 class Batch:
-    """Whatever ends a batch early, the calls under way finish and are reported first."""
+    """Tracks the calls of one batch. It does no I/O, so a driver starts the calls itself.
+
+    Whatever ends a batch early, the calls under way finish and are reported first.
+
+    Args:
+        concurrency: How many calls may run at once.
+        stoppable: Whether a refusal that would apply to every item stops the batch.
+
+    Raises:
+        ConfigurationError: ``concurrency`` is not a positive whole number.
+    """
 
     def __init__(self, concurrency: int, *, stoppable: bool) -> None:
         self.running = 0
@@ -21,21 +31,29 @@ class Batch:
         self._error: BaseException | None = None
 
     @property
+    def is_feeding(self) -> bool:
+        """Whether the batch may still start more calls."""
+        return self._feeding
+
+    @property
     def wants_more(self) -> bool:
+        """Whether the driver should start a call for the next item now."""
         return self._feeding and self.running < self._concurrency
 
     def started(self) -> None:
+        """Count a call that the driver has started."""
         self.running += 1
 
     def stop_feeding(self, error: BaseException | None = None) -> None:
+        """Start no more calls. ``conclude`` raises the first ``error`` that was given."""
         self._feeding = False
         self._error = self._error or error
 
     def finished(self, item: object, result: Outcome | BaseException) -> Outcome | None:
-        """The outcome to report, if there is one."""
+        """Take a call's result, and return the outcome to report for its item, if there is one."""
         self.running -= 1
         if isinstance(result, TaskConflict):
-            # A bad row must not stop the rest, nor read as Failed: its task may be paid.
+            # One bad item must not stop the rest. It is not Failed, because its task may be paid.
             return Unknown(
                 task_id=result.earlier.task_id,
                 transfer=item if isinstance(item, Transfer) else result.earlier,
@@ -52,5 +70,6 @@ class Batch:
         return result
 
     def conclude(self) -> None:
+        """Raise the error that stopped the batch, if any. Call it once no call is running."""
         if self._error:
             raise self._error

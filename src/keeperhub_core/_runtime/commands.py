@@ -56,6 +56,11 @@ class CallService:
     body: bytes = b""
     write_within: float | None = None
     """Send nothing if the first byte cannot leave within this many seconds, by either clock."""
+    keep_alive: UseJournal | None = None
+    """While this request lasts, repeat this command every second or so, and ignore its answers.
+
+    It renews a lease. A driver that ignores it only lets other processes send sooner.
+    """
 
 
 @attrs.frozen(kw_only=True)

@@ -8,26 +8,25 @@ import attrs
 from .._values.limits import Limits
 from .._values.outcomes import Outcome
 from .._values.policy import Policy, Verification, backoff_delay
-from .._values.reasons import Problem, Reason
 from .._values.time import Instant, Stamp, as_datetime, elapsed
 from .._wire import decoding
 from .._wire.request_errors import is_rate_limit
-from .commands import CallService, Flow, Notify, Phase, Step, Wait
-from .pacing import RECHECK, Priority, Slot, Traffic
+from .commands import CallService, Flow, Notify, Phase, Step
+from .deadline import OutOfTime
+from .pacing import RECHECK
+from .queues import Priority
 from .replies import NoReply, Reply
+from .traffic import Traffic
+from .turns import CallTurns
 
-# These four are in seconds.
-_RESERVE = 0.15
-"""How much of the deadline is kept for the last read of the journal."""
+__all__ = ["CallContext", "ClientState", "OutOfTime"]
+
+# These three are in seconds.
 _MAX_CLOCK_DRIFT = 5.0
 """If the wall and monotonic clocks drift further apart, the machine slept or its clock was set."""
 _MAX_REPLY_TIME = 10.0
 """A slower reply may have waited in a buffer, so its ``Date`` header is not the current time."""
-_MIN_WAIT = 1e-3
-
-
-class OutOfTime(Exception):
-    """Nothing more can be tried before the deadline."""
+_MAX_CONGESTED_POLL_INTERVAL = 30.0
 
 
 @attrs.define
@@ -45,56 +44,26 @@ class ClientState:
     """The server once took a dry run for a real send, so this client makes no more of them."""
 
 
-class CallContext:
-    """The lifecycle makes its requests and waits through this, which enforces the deadline.
+class CallContext(CallTurns):
+    """The lifecycle makes its requests and waits through this, which enforces the deadline."""
 
-    Methods that need time raise ``OutOfTime`` when none is left.
-    """
-
-    now: Instant
-    """The driver's clocks, updated each time that it advances the machine."""
     last_request_at: Instant
 
     def __init__(
         self, client: ClientState, owner: Hashable, name: str, deadline: float, queued: bool
     ) -> None:
+        super().__init__(client.traffic, client.policy, owner, deadline, queued)
         self.client = client
         self.task_id: str | None = None
         self.phase = Phase.VALIDATE
-        self.last_problem: Problem | None = None
-        """The latest thing that went wrong. It explains a call that runs out of time."""
         self.io_count = 0
         """Counts requests and waits. Another caller may change the journal during any of them."""
-        self.ends_at = 0.0
-        """The deadline, on the monotonic clock."""
-        self._owner = owner
         self._name = name
-        self._deadline = deadline
-        self._reserve = min(_RESERVE, deadline / 5)
-        self._queued = queued
         self._backoffs = 0
         self._sends = 0
-        self._slot: Slot | None = None
+        self._polling_since: float | None = None
         self._server_clock: tuple[Instant, float | None] | None = None
         """When the last quick reply arrived, and the time in its ``Date`` header."""
-
-    def begin(self, now: Instant) -> None:
-        self.now = now
-        self.ends_at = now.monotonic + self._deadline
-
-    def expire(self) -> None:
-        """Bring the deadline forward to now, leaving only the time to read the journal."""
-        self._queued = False
-        self.ends_at = min(self.ends_at, self.now.monotonic + self._reserve)
-
-    def close(self) -> None:
-        """Leave every queue, and release every turn that this call holds."""
-        traffic = self.client.traffic
-        if self._slot:
-            traffic.pacer.used(self._slot, None, self._slot.frees_at)
-            self._slot = None
-        traffic.pacer.leave(self._owner)
-        self.release_send_turn()
 
     def new_send_id(self) -> str:
         self._sends += 1
@@ -120,20 +89,6 @@ class CallContext:
         return Notify(step=step)
 
     # Time
-
-    @property
-    def time_left(self) -> float:
-        """The seconds that remain for requests and waits."""
-        return self.ends_at - self._reserve - self.now.monotonic
-
-    def check_deadline(self) -> None:
-        if self.time_left <= _MIN_WAIT:
-            raise OutOfTime
-
-    def timeout(self, longest: float) -> float:
-        """Return ``longest``, or the time that is left if that is shorter."""
-        self.check_deadline()
-        return min(longest, self.time_left)
 
     @property
     def server_clock_synced(self) -> bool:
@@ -164,56 +119,39 @@ class CallContext:
         else:
             seconds = min(backoff_delay(policy, self._backoffs, jitter), self.time_left / 2)
             self._backoffs += 1
-        if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
+        if self.is_draining or self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
             raise OutOfTime
+        self.step_aside()
         yield self.notify("waiting", f"Asking again in {seconds:.1f} s.")
         until = self.now.monotonic + seconds
+        until_if_congested = self._next_poll_if_congested() if self.phase is Phase.VERIFY else until
         while (rest := until - self.now.monotonic) > 0:
-            yield Wait(seconds=self.timeout(max(rest, _MIN_WAIT)))
+            yield from self._sleep(self.timeout(rest))
+            if self.is_draining:
+                raise OutOfTime
+            if self.client.traffic.is_congested:
+                until = max(until, min(until_if_congested, self.now.monotonic + RECHECK))
 
-    # Turns
+    def _next_poll_if_congested(self) -> float:
+        """Return when to poll an execution again if other calls are waiting to be admitted.
 
-    def acquire_send_turn(self, chain_id: int, priority: Priority) -> Flow[None]:
-        """Wait until fewer than ``sends_per_chain`` other calls are sending on this chain."""
-        lane = self.client.traffic.lane(chain_id)
-        while not lane.enter(self._owner, priority):
-            problem = Problem(Reason.DEADLINE, "Other sends on this chain took up the time.")
-            yield from self._wait_in_queue(RECHECK, problem)
+        Polls have priority, and two calls that polled every two seconds would use the whole rate
+        limit. So the interval grows quickly, leaving time for one last poll before the deadline.
+        """
+        now = self.now.monotonic
+        if self._polling_since is None:
+            self._polling_since = now
+        interval = min(3 * (now - self._polling_since), _MAX_CONGESTED_POLL_INTERVAL)
+        return now + min(interval, self.time_left - RECHECK)
 
-    def release_send_turn(self) -> None:
-        self.client.traffic.leave_lanes(self._owner)
+    # Requests
 
     def acquire_rate_slot(self, priority: Priority) -> Flow[None]:
         """Wait for room under the rate limit. The next ``exchange`` uses the slot."""
-        pacer, announced = self.client.traffic.pacer, False
         self.check_deadline()
-        while not isinstance(turn := pacer.take(self._owner, priority, self.now.monotonic), Slot):
-            if turn > RECHECK and not announced:
-                announced = True
-                yield self.notify("waiting", "Waiting for room under KeeperHub's rate limit.")
-                continue
-            problem = Problem(Reason.RATE_LIMITED, "KeeperHub's rate limit left no room in time.")
-            yield from self._wait_in_queue(turn, problem)
-        self._slot = turn
-
-    def release_rate_slot(self) -> None:
-        """Give back a slot whose request the server did not count."""
-        if self._slot:
-            self.client.traffic.pacer.give_back(self._slot)
-            self._slot = None
-
-    def _wait_in_queue(self, seconds: float, if_out_of_time: Problem) -> Flow[None]:
-        """Wait for a turn. For a call in a batch, the wait does not count against the deadline."""
-        started, earlier_problem = self.now.monotonic, self.last_problem
-        self.last_problem = if_out_of_time
-        within_deadline = self.timeout(seconds)
-        yield Wait(seconds=max(seconds if self._queued else within_deadline, _MIN_WAIT))
-        if self._queued:
-            self.ends_at += self.now.monotonic - started
-        self.check_deadline()
-        self.last_problem = earlier_problem
-
-    # Requests
+        if self.client.traffic.pacer.time_until_room(1, self.now.monotonic) > RECHECK:
+            yield self.notify("waiting", "Waiting for room under KeeperHub's rate limit.")
+        yield from self._wait_for_rate_slot(priority)
 
     def request(
         self, path: str, priority: Priority | None = None, body: bytes = b""
@@ -237,6 +175,8 @@ class CallContext:
                 self.release_rate_slot()
         else:
             self._read_server_clock(answer)
+            if command.write_within is None:
+                self.client.traffic.last_read_time = now - self.last_request_at.monotonic
             if is_rate_limit(answer):
                 self.release_rate_slot()
                 pacer.close(decoding.retry_after(answer) or 0, now)

@@ -1,175 +1,115 @@
-"""Whose turn it is, among all the calls of one client. Times here are monotonic."""
+"""Keeps a client under KeeperHub's rate limit. All times here are on the monotonic clock."""
 
-import enum
-from collections import OrderedDict, deque
+import math
+from collections import deque
 from collections.abc import Hashable
 
 import attrs
 
+from .queues import Priority, Queue, Ticket
+
+__all__ = ["RECHECK", "WINDOW", "Allowance", "Pacer", "Priority", "Slot"]
+
 WINDOW = 60.0
 """KeeperHub counts requests over a sliding minute. Its headers give the limit, but not this."""
 RECHECK = 5.0
-"""How long a call waits if it is not woken."""
-_ARRIVAL = 2.0  # A request is counted when it arrives: before its reply, and surely by now.
+"""How long a call waits in a queue before it looks again, if nothing wakes it."""
+_MAX_TRAVEL_TIME = 2.0  # The server counts a request when it arrives, which is within this time.
 _MARGIN = 0.05
-_MOST_UNSEEN = 10_000
-
-
-class Priority(enum.IntEnum):
-    """Open work is settled before new work is started."""
-
-    SETTLE = 0
-    SEND = 1
-    SIMULATE = 2
-
-
-class _Line:
-    def __init__(self, woken: list[Hashable]) -> None:
-        self._waiting: list[OrderedDict[Hashable, None]] = [OrderedDict() for _ in Priority]
-        self._woken = woken
-
-    def _head(self) -> Hashable | None:
-        for queue in self._waiting:
-            if queue:
-                return next(iter(queue))
-        return None
-
-    def _join(self, who: Hashable, priority: Priority) -> bool:
-        """Whether ``who`` is now first."""
-        self._waiting[priority][who] = None
-        return self._head() is who
-
-    def _wake_head(self) -> None:
-        if (head := self._head()) is not None:
-            self._woken.append(head)
-
-    def leave(self, who: Hashable) -> None:
-        for queue in self._waiting:
-            if who in queue:
-                del queue[who]
-                self._wake_head()
-
-
-class Lane(_Line):
-    """The sends in flight on one chain."""
-
-    def __init__(self, woken: list[Hashable], width: int) -> None:
-        super().__init__(woken)
-        self._width = width
-        self._holders: set[Hashable] = set()
-
-    def enter(self, who: Hashable, priority: Priority) -> bool:
-        if who not in self._holders:
-            if not self._join(who, priority) or len(self._holders) >= self._width:
-                return False
-            self._holders.add(who)
-            super().leave(who)
-        return True
-
-    def leave(self, who: Hashable) -> None:
-        super().leave(who)
-        if who in self._holders:
-            self._holders.remove(who)
-            self._wake_head()
+_MAX_FOREIGN_REQUESTS = 10_000  # This bounds the memory that a wrong header can use.
 
 
 @attrs.define(eq=False)
 class Slot:
-    """One request's place in the window."""
+    """One request's entry in the window."""
 
     frees_at: float
     serial: int = 0
+    """How many slots had ever been taken when this one was."""
     logged: int = 0
-    """How many slots were taken when this one was, itself included."""
+    """How many slots were in the window then, including this one."""
     in_flight: int = 0
-    """How many of the others were still unanswered."""
+    """How many other requests were unanswered then."""
 
 
 @attrs.frozen
 class Allowance:
-    """What a reply's headers said of the limit."""
+    """What a reply's ``X-RateLimit`` headers said."""
 
     limit: int
     remaining: int
     frees_in: float | None
 
 
-class Pacer(_Line):
-    """A copy of the service's sliding log, corrected by each reply that describes it."""
+class Pacer(Queue):
+    """A local copy of the server's log of recent requests, corrected by each reply's headers."""
 
     def __init__(self, woken: list[Hashable]) -> None:
         super().__init__(woken)
-        self._limit: int | None = None
+        self.limit: int | None = None
+        """Requests allowed in one window. It is None until a reply has given it."""
         self._log: deque[Slot] = deque()
         self._serial = 0
         self._in_flight = 0
-        self._closed_until = float("-inf")
+        self._closed_until = -math.inf
 
-    def take(self, who: Hashable, priority: Priority, now: float) -> Slot | float:
-        """A slot, or how long to wait before asking again."""
-        if not self._join(who, priority):
-            return RECHECK
+    def time_until_room(self, requests: int, now: float) -> float:
+        """Return the seconds until the last of so many more requests could be made."""
         while self._log and self._log[0].frees_at <= now:
             self._log.popleft()
-        if now < self._closed_until:
-            return self._closed_until - now
-        if self._limit is not None and len(self._log) >= self._limit:
-            return self._log[0].frees_at - now
-        self.leave(who)
+        opens_at = max(now, self._closed_until)
+        if self.limit:
+            # With a tiny limit, later requests must also wait for the earlier ones to expire.
+            windows, rest = divmod(requests - 1, self.limit)
+            if (surplus := len(self._log) + rest - self.limit) >= 0:
+                opens_at = max(opens_at, self._log[surplus].frees_at)
+            opens_at += windows * WINDOW
+        return opens_at - now
+
+    def take(self, ticket: Ticket, priority: Priority, now: float) -> Slot | float:
+        """Return a slot for one request, or else the seconds to wait before asking again."""
+        if self.join(ticket, priority) > 0:
+            return RECHECK
+        if (wait := self.time_until_room(1, now)) > 0:
+            return wait
+        self.leave(ticket)
         self._serial += 1
-        slot = Slot(now + _ARRIVAL + WINDOW, self._serial, len(self._log) + 1, self._in_flight)
+        frees_at = now + _MAX_TRAVEL_TIME + WINDOW
+        slot = Slot(frees_at, self._serial, len(self._log) + 1, self._in_flight)
         self._log.append(slot)
         self._in_flight += 1
         return slot
 
     def give_back(self, slot: Slot) -> None:
-        """The request was never made, or was refused without being counted."""
+        """The request was never made, or the server refused it without counting it."""
         self._in_flight -= 1
         if slot in self._log:
             self._log.remove(slot)
-        self._wake_head()
+        self.wake_first()
 
     def used(self, slot: Slot, allowance: Allowance | None, now: float) -> None:
+        """The request has ended, and the server may have counted it."""
         self._in_flight -= 1
         slot.frees_at = min(slot.frees_at, now + WINDOW + _MARGIN)
         if allowance:
-            self._learn(slot, allowance, now)
-        self._wake_head()
+            self._correct_log(slot, allowance, now)
+        self.wake_first()
 
     def close(self, seconds: float, now: float) -> None:
-        """The service said to stay away, and that holds for every call."""
+        """The server answered 429, so no call makes a request for this long."""
         self._closed_until = max(self._closed_until, now + min(seconds, WINDOW))
 
-    def _learn(self, slot: Slot, allowance: Allowance, now: float) -> None:
-        self._limit = allowance.limit
+    def _correct_log(self, slot: Slot, allowance: Allowance, now: float) -> None:
+        self.limit = allowance.limit
         counted = allowance.limit - allowance.remaining
-        # Requests that overlapped this one may or may not be in the service's count.
-        since = self._serial - slot.serial
-        unseen = min(counted - slot.logged - since, _MOST_UNSEEN)
-        if unseen > 0:  # Another process shares the key.
+        # Our requests that overlapped this one may or may not be in the server's count.
+        later = self._serial - slot.serial
+        foreign = min(counted - slot.logged - later, _MAX_FOREIGN_REQUESTS)
+        if foreign > 0:  # Another process uses the same API key.
             self._log.appendleft(Slot(now + min(allowance.frees_in or WINDOW, WINDOW) + _MARGIN))
-            self._log.extend(Slot(now + WINDOW) for _ in range(unseen - 1))
-            self._serial += unseen
-        while len(self._log) > counted + since + slot.in_flight:
+            self._log.extend(Slot(now + WINDOW) for _ in range(foreign - 1))
+            self._serial += foreign
+        while len(self._log) > counted + later + slot.in_flight:
             self._log.popleft()
-        if self._log and allowance.frees_in is not None and not (since or slot.in_flight):
+        if self._log and allowance.frees_in is not None and not (later or slot.in_flight):
             self._log[0].frees_at = min(self._log[0].frees_at, now + allowance.frees_in + _MARGIN)
-
-
-class Traffic:
-    """What the calls of one client share."""
-
-    def __init__(self, sends_per_chain: int) -> None:
-        self.woken: list[Hashable] = []
-        self.pacer = Pacer(self.woken)
-        self._width = sends_per_chain
-        self._lanes: dict[int, Lane] = {}
-
-    def lane(self, chain_id: int) -> Lane:
-        if chain_id not in self._lanes:
-            self._lanes[chain_id] = Lane(self.woken, self._width)
-        return self._lanes[chain_id]
-
-    def leave_lanes(self, who: Hashable) -> None:
-        for lane in self._lanes.values():
-            lane.leave(who)

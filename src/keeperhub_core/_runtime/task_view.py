@@ -7,7 +7,8 @@ from attrs import evolve
 
 from .._task.codec import decode, encode
 from .._task.record import Record
-from .._values.errors import JournalError
+from .._values.errors import ClientBusy, JournalError
+from .._values.reasons import Reason
 from .commands import Flow
 from .context import CallContext
 from .journal import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
@@ -116,6 +117,7 @@ class TaskView:
             spending_queries=reads.spending_queries,
             execution_ids=reads.execution_ids,
             read_pause=reads.pause,
+            lease=context.next_lease_request(),
         )
         answer: Stored | JournalError = yield command
         try:
@@ -142,6 +144,11 @@ class TaskView:
             return until_deadline
         # A journal that hangs must leave time to read the execution's status.
         return min(_SHORT_TIMEOUT, max(until_deadline / 2, until_deadline - context.time_left))
+
+
+def reason_for(error: JournalError | None) -> Reason:
+    """Tell a journal that is unavailable from one that this client's own calls kept busy."""
+    return Reason.CLIENT_BUSY if isinstance(error, ClientBusy) else Reason.JOURNAL_UNAVAILABLE
 
 
 def _apply_all(events: tuple[Event, ...], record: Record) -> Record:

@@ -40,6 +40,14 @@ class JournalTimeout(JournalError):
     """The journal did not answer in the time that it was given."""
 
 
+class ClientBusy(JournalTimeout):
+    """The journal works, but the client's other calls kept it busy until this call's deadline."""
+
+
+class ClientClosed(KeeperHubError):
+    """The client was closed during a batch. It says nothing about any task: run the batch again."""
+
+
 class ResolutionRefused(KeeperHubError):
     """A person's decision was not recorded, because it could lead to a second payment.
 

@@ -46,11 +46,16 @@ class Policy:
     max_backoff: float = 8
     sends_per_chain: int = 1
     """KeeperHub queues a wallet's sends on a nonce lock, and fails those that wait too long."""
+    max_waiting: int = 5000
+    """How many calls may wait to send on one chain. Any more fail at once, as ``client_busy``."""
+    close_timeout: float = 8
+    """How long closing the client waits for the sends in flight to record their outcomes."""
 
     def __attrs_post_init__(self) -> None:
-        for name in ("deadline", "request_timeout", "backoff", "max_backoff"):
+        for name in ("deadline", "request_timeout", "backoff", "max_backoff", "close_timeout"):
             check_seconds(name, getattr(self, name))
         check_count("sends_per_chain", self.sends_per_chain)
+        check_count("max_waiting", self.max_waiting)
 
 
 def backoff_delay(policy: Policy, setbacks: int, jitter: float) -> float:

@@ -29,6 +29,8 @@ ReasonName: TypeAlias = Literal[
     Reason.UNREACHABLE, "unreachable",
     Reason.UNAVAILABLE, "unavailable",
     Reason.DEADLINE, "deadline",
+    Reason.CLIENT_BUSY, "client_busy",
+    Reason.CLIENT_CLOSED, "client_closed",
     Reason.DECLARED_UNPAID, "declared_unpaid",
     Reason.APPROVAL_UNAVAILABLE, "approval_unavailable",
     Reason.NO_ANSWER, "no_answer",

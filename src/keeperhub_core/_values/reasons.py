@@ -36,6 +36,8 @@ class Reason(enum.StrEnum):
     UNREACHABLE = "unreachable"
     UNAVAILABLE = "unavailable"
     DEADLINE = "deadline"
+    CLIENT_BUSY = "client_busy"
+    CLIENT_CLOSED = "client_closed"
     DECLARED_UNPAID = "declared_unpaid"
     APPROVAL_UNAVAILABLE = "approval_unavailable"
 

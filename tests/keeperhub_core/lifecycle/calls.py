@@ -2,14 +2,15 @@
 
 from keeperhub_core import Policy
 from keeperhub_core._runtime.context import CallContext, ClientState
-from keeperhub_core._runtime.pacing import Traffic
+from keeperhub_core._runtime.traffic import Traffic
 from keeperhub_core.machine import Instant, Verification
 
 START = 1000.0
 
 
 def new_call(deadline=100.0, *, queued=False, like=None, name="call", **policy):
-    shared = ClientState(Policy(**policy), (), Verification(), "key", "seed", Traffic(1))
+    policy = Policy(**policy)
+    shared = ClientState(policy, (), Verification(), "key", "seed", Traffic(policy))
     call = CallContext(like.client if like else shared, object(), name, deadline, queued)
     call.begin(Instant(wall=START, monotonic=START))
     return call

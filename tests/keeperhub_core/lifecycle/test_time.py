@@ -302,7 +302,7 @@ def test_reads_overlap_the_one_send_and_open_work_goes_first():
     world = Driver(send_time=5, latency=0.1)
     world.service.inject(Fault.REPLY_LOST)
     batch(world, 3, queued=True)
-    assert kinds(world.service)[:5] == ["simulate"] * 3 + ["send"] * 2
+    assert kinds(world.service)[:3] == ["simulate", "simulate", "send"]
     first, resend, second, third = sends(world.service)
     assert first.headers == resend.headers
     assert third.at - second.at == pytest.approx(5.1)

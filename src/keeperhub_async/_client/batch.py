@@ -1,0 +1,111 @@
+"""What the sync and async batches share.
+
+A batch has one inbox. It receives the result of each call and each item that is read from the
+input, so an input that blocks cannot hold back an outcome that has finished.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from keeperhub_core import ClientClosed, Outcome
+from keeperhub_core.machine import Batch, Core, Machine
+
+from .driver import Driver, log
+from .scheduler import Call, MakeMachine
+
+T = TypeVar("T")
+
+READ_PATIENCE = 0.25
+"""Seconds to wait for an item before outcomes may overtake it.
+
+So the consumer's code never runs at the same time as an input that answers promptly, and the two
+can share a database connection.
+"""
+
+
+class Finished(NamedTuple):
+    call: Call[Outcome]
+    result: Outcome | BaseException
+
+
+class Item(NamedTuple):
+    value: Any
+
+
+class EndOfInput(NamedTuple):
+    error: BaseException | None = None
+
+
+Message: TypeAlias = Finished | Item | EndOfInput
+
+
+class BatchRun(abc.ABC, Generic[T]):
+    """Runs one call for each item. A subclass reads the input, and starts threads or tasks."""
+
+    def __init__(
+        self, driver: Driver, make: Callable[[Core, T], Machine[Outcome]], batch: Batch
+    ) -> None:
+        self._driver, self._make, self._batch = driver, make, batch
+        self._times_closed = driver.times_closed
+        self._running: dict[Call[Outcome], T] = {}
+        self._is_reading = False
+        self._is_abandoned = False
+
+    @abc.abstractmethod
+    def _start_call(self, make: MakeMachine[Outcome]) -> Call[Outcome]:
+        """Start a call whose ``Finished`` will arrive in the inbox."""
+
+    def _should_read(self) -> bool:
+        """Tell whether to ask for the next item. If so, its message must arrive in the inbox."""
+        if self._is_reading or not self._batch.wants_more:
+            return False
+        self._is_reading = True
+        return True
+
+    @property
+    def _expects_message(self) -> bool:
+        return bool(self._running) or (self._is_reading and self._batch.is_feeding)
+
+    @property
+    def _client_was_closed(self) -> bool:
+        return self._driver.times_closed != self._times_closed
+
+    def _handle(self, message: Message) -> Outcome | None:
+        """Act on a message from the inbox, and return the outcome to yield, if there is one."""
+        if isinstance(message, Finished):
+            return self._batch.finished(self._running.pop(message.call), message.result)
+        self._is_reading = False
+        if isinstance(message, EndOfInput):
+            self._batch.stop_feeding(message.error)
+            return None
+        if self._client_was_closed:
+            self._batch.stop_feeding(closed_error())
+        if not self._batch.is_feeding:
+            self._discard(message)
+            return None
+        try:
+            call = self._start_call(lambda core: self._make(core, message.value))
+        except Exception as error:
+            self._batch.stop_feeding(error)
+        else:
+            self._running[call] = message.value
+            self._batch.started()
+            if self._client_was_closed:  # Another thread closed it since the check above.
+                call.drain()
+        return None
+
+    def _abandon(self) -> None:
+        """Make no more sends. This can run in the garbage collector, so it takes no lock."""
+        self._is_abandoned = True
+        for call in self._running:
+            call.drain()
+
+    def _discard(self, message: Message) -> None:
+        if isinstance(message, Item):
+            task_id = getattr(message.value, "task_id", message.value)
+            log.warning("%s was read from a batch's input too late, and was not started.", task_id)
+
+
+def closed_error() -> ClientClosed:
+    return ClientClosed("The client was closed before the batch ended. Run the batch again.")

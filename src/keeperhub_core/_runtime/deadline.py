@@ -1,0 +1,66 @@
+"""The deadline of one call to a client's method."""
+
+from typing import NoReturn
+
+from .._values.reasons import Problem, Reason
+from .._values.time import Instant
+
+MIN_WAIT = 1e-3
+_RESERVE = 0.15
+"""How many seconds of the deadline are kept for the last read of the journal."""
+_CLOSING = Problem(Reason.CLIENT_CLOSED, "The client was closed before this call could send.")
+
+
+class OutOfTime(Exception):
+    """Nothing more can be tried before the deadline."""
+
+
+class CallDeadline:
+    """Methods that need time raise ``OutOfTime`` when none is left."""
+
+    now: Instant
+    """The driver's clocks, updated each time that it advances the machine."""
+
+    def __init__(self, deadline: float, queued: bool) -> None:
+        self.last_problem: Problem | None = None
+        """The latest thing that went wrong. It explains a call that runs out of time."""
+        self.ends_at = 0.0
+        """The deadline, on the monotonic clock."""
+        self.is_draining = False
+        """The call may finish what it has sent, but it may not send or wait any more."""
+        self._deadline = deadline
+        self._reserve = min(_RESERVE, deadline / 5)
+        self._queued = queued
+        """Whether waiting for a turn extends the deadline, as it does in a batch."""
+
+    def begin(self, now: Instant) -> None:
+        self.now = now
+        self.ends_at = now.monotonic + self._deadline
+
+    def expire(self) -> None:
+        """Bring the deadline forward to now, leaving only the time to read the journal."""
+        self._queued = False
+        self.ends_at = min(self.ends_at, self.now.monotonic + self._reserve)
+
+    @property
+    def time_left(self) -> float:
+        """The seconds that remain for requests and waits."""
+        return self.ends_at - self._reserve - self.now.monotonic
+
+    def check_deadline(self) -> None:
+        if self.time_left <= MIN_WAIT:
+            raise OutOfTime
+
+    def check_not_draining(self) -> None:
+        if self.is_draining:
+            self.give_up(_CLOSING)
+
+    def give_up(self, problem: Problem) -> NoReturn:
+        """End the call now. The journal then decides whether it is ``Failed`` or ``Unknown``."""
+        self.last_problem = problem
+        raise OutOfTime
+
+    def timeout(self, longest: float) -> float:
+        """Return ``longest``, or the time that is left if that is shorter."""
+        self.check_deadline()
+        return min(longest, self.time_left)

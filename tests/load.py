@@ -1,0 +1,90 @@
+"""Bursts and fleets on the virtual clock, for the load tests and the load benchmark."""
+
+import itertools
+import math
+from collections import Counter
+
+from keeperhub_core import Policy
+from keeperhub_core.machine import CONCURRENCY
+from tests.harness.driver import Driver
+from tests.support import invoice
+
+RATE_CEILING = 20
+"""Transfers a minute: each takes three of KeeperHub's 60 requests."""
+
+
+class FleetDriver(Driver):
+    """A driver whose journal has leases, and which renews a lease while its send lasts."""
+
+    def __init__(self, **options):
+        super().__init__(**{"rate_limit": 60, "latency": 0.1, "keep_commands": False} | options)
+        self._in_flight = {}
+        self.most_sends_at_once = 0
+
+    def _commit(self, call, answered):
+        return call.process.store.use(call.command, self.service.now)
+
+    def _leaving(self, request, fault):
+        if request.kind == "send":
+            self.most_sends_at_once = max(self.most_sends_at_once, len(self._sends_in_flight()) + 1)
+            self._in_flight[request.call] = request
+
+    def tick(self, limit=math.inf):
+        renewing = [each for each in self._sends_in_flight() if each.command.keep_alive]
+        super().tick(min(limit, self.service.now + 1) if renewing else limit)
+        for request in renewing:
+            request.call.process.store.use(request.command.keep_alive, self.service.now)
+
+    def _sends_in_flight(self):
+        self._in_flight = {
+            call: request
+            for call, request in self._in_flight.items()
+            if call.request is request and call.next_step == "reply"
+        }
+        return list(self._in_flight.values())
+
+
+def small_invoice(task_id):
+    return invoice(task_id, amount="0.01")
+
+
+def ceiling(send_time):
+    """The most transfers a minute that the rate limit and one send at a time allow."""
+    return min(RATE_CEILING, 60 / send_time) if send_time else RATE_CEILING
+
+
+def tally(outcomes):
+    return Counter(getattr(each, "reason", each.outcome) for each in outcomes)
+
+
+def start_burst(driver, process, count, prefix="t", **options):
+    core = process.core
+    return [
+        driver.start(process, core.transfer(small_invoice(f"{prefix}-{n}"), **options))
+        for n in range(count)
+    ]
+
+
+def start_batch(driver, process, count, prefix):
+    """Run ``count`` transfers as ``transfer_many`` would, and return the list that gets them."""
+    numbers, calls = iter(range(count)), []
+
+    def start_next(_=None):
+        for n in itertools.islice(numbers, 1):
+            machine = process.core.transfer(small_invoice(f"{prefix}-{n}"), queued=True)
+            calls.append(driver.start(process, machine, on_end=start_next))
+
+    for _ in range(CONCURRENCY):
+        start_next()
+    return calls
+
+
+def run_fleet(processes, count, *, send_time, start=start_batch, sends_per_chain=1):
+    """Give each process ``count`` transfers of its own, and return the driver and the calls."""
+    driver = FleetDriver(send_time=send_time)
+    policy = Policy(sends_per_chain=sends_per_chain)
+    groups = [
+        start(driver, driver.process(policy=policy), count, f"p{n}") for n in range(processes)
+    ]
+    driver.finish_all()
+    return driver, [call for group in groups for call in group]
