@@ -8,11 +8,13 @@ from typing import Any, Generic, Literal, TypeVar
 from ._account import flows as account
 from ._account.values import Account, Balance, DailyCap, SupportedToken
 from ._contracts.abi import Abi, ContractFunction
-from ._contracts.call import Arguments
+from ._contracts.call import Arguments, ContractCall
 from ._contracts.read import parse_read, read_contract
 from ._lifecycle import entry_points, resolve
 from ._lifecycle.declare_unpaid import declare_unpaid
 from ._lifecycle.state import Mode
+from ._operations.base import Operation
+from ._operations.call import CallOperation
 from ._operations.transfer import TransferOperation
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
@@ -129,20 +131,40 @@ class Core:
         queued: bool = False,
     ) -> Machine[Outcome]:
         """``limits`` add to the core's. If ``queued``, waiting for a turn costs no deadline."""
-        chain = _checked("transfer", transfer, Transfer).chain
-        settings = self._client.verification
+        operation = TransferOperation(_checked("transfer", transfer, Transfer))
+        return self._pay(operation, deadline, limits, queued)
+
+    def call(
+        self,
+        call: ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        queued: bool = False,
+    ) -> Machine[Outcome]:
+        """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
+        operation = CallOperation(_checked("call", call, ContractCall))
+        return self._pay(operation, deadline, limits, queued)
+
+    def _pay(
+        self, operation: Operation, deadline: float | None, limits: Limits | None, queued: bool
+    ) -> Machine[Outcome]:
+        chain, settings = operation.value.chain, self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
             raise ConfigurationError(f"require_chain is set, but rpc_urls lacks {chain.name}")
-        run = partial(
-            entry_points.pay, operation=TransferOperation(transfer), limits=self._limits(limits)
-        )
+        run = partial(entry_points.pay, operation=operation, limits=self._limits(limits))
         return self._machine(run, deadline, queued)
 
-    def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Machine[Simulation]:
-        _checked("transfer", transfer, Transfer)
-        run = partial(
-            entry_points.preview, operation=TransferOperation(transfer), limits=self._limits(None)
-        )
+    def simulate(
+        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+    ) -> Machine[Simulation]:
+        """Start ``KeeperHub.simulate``."""
+        operation: Operation
+        if isinstance(transfer, ContractCall):
+            operation = CallOperation(transfer)
+        else:
+            operation = TransferOperation(_checked("transfer", transfer, Transfer))
+        run = partial(entry_points.preview, operation=operation, limits=self._limits(None))
         return self._machine(run, deadline)
 
     def status(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 import anyio.to_thread
 
 from keeperhub_core import (
+    ContractCall,
     Limits,
     Outcome,
     Simulation,
@@ -59,8 +60,16 @@ class AsyncKeeperHub(
             lambda core: core.transfer(transfer, deadline=deadline, limits=limits)
         )
 
-    async def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Simulation:
-        """Preview a transfer with a dry run, which moves no money.
+    async def call(
+        self, call: ContractCall, *, deadline: float | None = None, limits: Limits | None = None
+    ) -> Outcome:
+        """Make a contract call, unless its task is already done. See ``KeeperHub.call``."""
+        return await self._call(lambda core: core.call(call, deadline=deadline, limits=limits))
+
+    async def simulate(
+        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+    ) -> Simulation:
+        """Preview a transfer or a contract call with a dry run, which moves no money.
 
         See ``KeeperHub.simulate``.
         """
@@ -97,6 +106,17 @@ class AsyncKeeperHub(
         """
         make = partial(Core.transfer, deadline=deadline, queued=True)
         return run_batch(self._driver, transfers, make, Batch(concurrency, stoppable=True))
+
+    def call_many(
+        self,
+        calls: Iterable[ContractCall] | AsyncIterable[ContractCall],
+        *,
+        deadline: float | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> AsyncGenerator[Outcome, None]:
+        """Make each contract call, in no fixed order. See ``KeeperHub.call_many``."""
+        make = partial(Core.call, deadline=deadline, queued=True)
+        return run_batch(self._driver, calls, make, Batch(concurrency, stoppable=True))
 
     async def list(
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None

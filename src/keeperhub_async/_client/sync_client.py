@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from keeperhub_core import Limits, Outcome, Simulation, Task, TaskState, Transfer
+from keeperhub_core import ContractCall, Limits, Outcome, Simulation, Task, TaskState, Transfer
 from keeperhub_core.machine import (
     CONCURRENCY,
     Batch,
@@ -57,8 +57,20 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         """
         return self._call(lambda core: core.transfer(transfer, deadline=deadline, limits=limits))
 
-    def simulate(self, transfer: Transfer, *, deadline: float | None = None) -> Simulation:
-        """Preview a transfer with a dry run, which moves no money.
+    def call(
+        self, call: ContractCall, *, deadline: float | None = None, limits: Limits | None = None
+    ) -> Outcome:
+        """Make a contract call, unless its task is already done. It is always safe to repeat.
+
+        The other arguments, the outcomes and the errors are those of ``transfer``. Any ``Limits``
+        refuses the call unless its ``calls`` allows it.
+        """
+        return self._call(lambda core: core.call(call, deadline=deadline, limits=limits))
+
+    def simulate(
+        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+    ) -> Simulation:
+        """Preview a transfer or a contract call with a dry run, which moves no money.
 
         Args:
             transfer: What to preview.
@@ -127,6 +139,20 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
         """
         make = partial(Core.transfer, deadline=deadline, queued=True)
         return run_batch(self._driver, transfers, make, Batch(concurrency, stoppable=True))
+
+    def call_many(
+        self,
+        calls: Iterable[ContractCall],
+        *,
+        deadline: float | None = None,
+        concurrency: int = CONCURRENCY,
+    ) -> Generator[Outcome, None, None]:
+        """Make each contract call, as ``transfer_many`` pays transfers.
+
+        The calls run in no fixed order. If one depends on another, use ``call`` for each in turn.
+        """
+        make = partial(Core.call, deadline=deadline, queued=True)
+        return run_batch(self._driver, calls, make, Batch(concurrency, stoppable=True))
 
     def list(
         self, state: TaskState | None = None, *, after: str = "", limit: int | None = None

@@ -19,7 +19,7 @@ from . import outcomes
 from .examine import Examiner
 from .loop import run_task
 from .retries import RetryBudget
-from .simulate import dry_run
+from .simulate import dry_run, prepare
 from .state import CallState, Mode
 from .validate import check_no_conflict
 from .verdicts import Paid, Undecided, Unpaid
@@ -58,12 +58,17 @@ def preview(
     if task.record.payment:
         problem = Problem(Reason.ALREADY_PAID, "The task is paid, so nothing would be sent.")
     elif task.record.state == "unresolved":
-        message = "The task may be paid already, so it is not simulated; repeat the transfer."
+        message = "The task may be paid already, so it is not simulated; repeat it to find out."
         problem = Problem(Reason.UNRESOLVED, message)
     if problem:
         return outcomes.simulation(operation, problem)
     context.phase = Phase.SIMULATE
     try:
+        prepared = yield from prepare(context, operation, limits)
+        if isinstance(prepared, Problem):
+            return outcomes.simulation(operation, prepared)
+        if prepared != operation:  # Its spending is now known: check the limits again.
+            return (yield from preview(context, prepared, limits))
         return outcomes.simulation(operation, (yield from dry_run(context, task, requested)))
     except OutOfTime:
         return outcomes.simulation(operation, context.last_problem or _TOO_LATE)

@@ -2,14 +2,16 @@
 
 from attrs import evolve
 
+from .._operations.base import Operation
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
 from .._runtime.pacing import Priority
 from .._runtime.task_view import TaskView
 from .._task import events
-from .._task.record import Record
+from .._task.record import Record, new_record
 from .._values.chains import Chain
 from .._values.executions import ExecutionSnapshot
+from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._values.time import elapsed
 from .._wire.account import SAFES_PATH, read_safes
@@ -17,6 +19,7 @@ from .._wire.execute import DryRunPassed, SimulatorDown, execute_path, read_dry_
 from .._wire.lookups import CHAINS_PATH, USER_PATH, lacks_chain, read_wallet
 from .._wire.request_errors import RequestError
 from .key_protection import sync_server_clock
+from .node_verifier import NodeVerifier
 from .state import CHECK_LIFETIME, CallState
 
 _SERVER_CANNOT_SIMULATE = Problem(
@@ -33,6 +36,14 @@ def simulate(state: CallState) -> Flow[None]:
         yield from state.task.refresh()  # Another caller may have paid the task during the wait.
         return
     context.phase = Phase.SIMULATE
+    prepared = yield from prepare(context, state.requested.operation, state.limits)
+    if isinstance(prepared, Problem):
+        yield from state.refuse_attempt(prepared)
+        return
+    if prepared != state.requested.operation:  # Its spending is now known: check the limits again.
+        state.requested = new_record(prepared)
+        yield from state.task.load(state.limit_check().reads)
+        return
     result = yield from dry_run(context, state.task, state.requested)
     if isinstance(result, Problem):
         if result.execution_id:  # The server executed the dry run.
@@ -42,6 +53,15 @@ def simulate(state: CallState) -> Flow[None]:
     state.attempt.dry_run, state.attempt.simulated_at = result, context.last_request_at
     context.last_problem = None
     yield from sync_server_clock(context)
+
+
+def prepare(
+    context: CallContext, operation: Operation, limits: tuple[Limits, ...]
+) -> Flow[Operation | Problem]:
+    """Let the operation make the look-ups that it needs before a dry run."""
+    chain_id = operation.value.chain.id
+    has_node = chain_id in context.client.verification.chain_ids
+    return operation.prepare(context, NodeVerifier(context, chain_id) if has_node else None, limits)
 
 
 def dry_run_time_left(state: CallState) -> float:

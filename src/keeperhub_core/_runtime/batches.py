@@ -1,5 +1,6 @@
 """Decides when a batch starts more work, and what one call's result means for the rest."""
 
+from .._values.operations import AnyOperation
 from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
 from .._values.reasons import STOPS_A_BATCH, Reason
@@ -54,9 +55,11 @@ class Batch:
         self.running -= 1
         if isinstance(result, TaskConflict):
             # One bad item must not stop the rest. It is not Failed, because its task may be paid.
+            operation = item if isinstance(item, AnyOperation) else result.earlier
             return Unknown(
                 task_id=result.earlier.task_id,
-                transfer=item if isinstance(item, Transfer) else result.earlier,
+                transfer=operation if isinstance(operation, Transfer) else None,
+                operation=operation,
                 message=f"Task {result.earlier.task_id!r} was left alone: it is already "
                 f"{result.earlier}, and {result.state}, under other details or another wallet.",
                 reason=Reason.TASK_CONFLICT,
