@@ -26,7 +26,11 @@ from ._terminal import Tone
 
 _Status = Literal["ok", "warning", "problem"]
 _TONES: dict[_Status, Tone] = {"ok": "good", "warning": "warning", "problem": "bad"}
-_MAX_JOURNAL_PROBLEMS = 10
+_AFTER_PROBLEMS = "Fix each problem above, and run this command again."
+_AFTER_SUCCESS = (
+    "To check that this server behaves as the SDK assumes, by sending tiny amounts on a testnet, "
+    'run "keeperhub selftest --chain base-sepolia".'
+)
 
 
 @attrs.define
@@ -52,16 +56,14 @@ class _Report:
             except JournalError as error:
                 return self.add("journal", "problem", str(error))
         if problems:
-            for problem in problems[:_MAX_JOURNAL_PROBLEMS]:
+            for problem in problems:
                 self.add("journal", "problem", problem)
-            advice = "Pay nothing from it until you have dealt with them."
-            count = counted(len(problems), "problem")
-            self.add("journal", "problem", f"{journal.name} has {count}. {advice}")
+            self.add("journal", "problem", f"Pay nothing from {journal.name} until it is repaired.")
         elif journal.name == ":memory:":
             self.add("journal", "warning", "It is in memory, so it forgets what was paid.")
         elif unresolved:
             tasks = counted(len(unresolved), "unresolved task")
-            self.add("journal", "warning", f"{journal.name} has {tasks}. Check them with:")
+            self.add("journal", "warning", f"{journal.name} has {tasks}. Run:")
             self.invocation.terminal.out.line(f"  {self.invocation.command('reconcile')}")
         else:
             self.add("journal", "ok", journal.name)
@@ -166,11 +168,8 @@ def doctor(invocation: Invocation) -> Exit:
             report.check_nodes(hub)
         page.line()
         show_balances(page, report.balances)
-        page.prose(
-            "To check that this server behaves as the SDK assumes, by sending dust on a testnet, "
-            'run "keeperhub selftest --chain base-sepolia".'
-        )
         has_problem = any(check["status"] == "problem" for check in report.checks)
+        page.prose(_AFTER_PROBLEMS if has_problem else _AFTER_SUCCESS)
         code = Exit.FAILED if has_problem else Exit.SUCCEEDED
     invocation.terminal.document(report.to_dict())
     return code

@@ -33,7 +33,7 @@ _KINDS = {
 }
 _NEXT_STEPS = {
     "task_conflict": (
-        "A different payment needs a task id of its own. To see those in use:",
+        "To see the task ids that are in use:",
         "list",
     ),
     "not_found": ("To see the tasks that this journal holds:", "list"),

@@ -106,7 +106,10 @@ class Page:
             self.line(indent + line)
 
     def fields(self, fields: Mapping[str, object]) -> None:
-        self.table((name, value) for name, value in fields.items() if value is not None)
+        """Print each value beside its name, leaving out those that are None."""
+        shown = {name: value for name, value in fields.items() if value is not None}
+        for name, value in shown.items():
+            self.prose(str(value), label=f"  {name:<{max(map(len, shown))}}  ")
 
     def _styled(self, text: str, tone: Tone) -> str:
         return click.style(text, **_STYLES[tone]) if tone and self._coloured else text

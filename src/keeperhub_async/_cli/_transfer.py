@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from keeperhub_core import KeeperHubError, Reason, Simulation, Transfer, Unknown
+from keeperhub_core import ContractCall, KeeperHubError, Reason, Simulation, Transfer, Unknown
 from keeperhub_core.formatting import format_amount
 from keeperhub_core.parsing import parse_token_name
 
@@ -41,23 +41,35 @@ def transfer(
     payment, and never makes a second.
     """
     payment = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
+    again = invocation.command(
+        *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
+        *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
+        *("--token", parse_token_name(token)),
+    )
+    return run_operation(invocation, payment, again, dry_run=dry_run)
+
+
+def run_operation(
+    invocation: Invocation, operation: Transfer | ContractCall, again: str, *, dry_run: bool
+) -> Exit:
+    """Send or simulate one operation and report it. ``again`` is the command that repeats it."""
     with invocation.hub(None if dry_run else partial(show_step, invocation.terminal.err)) as hub:
         if dry_run:
-            return _report_simulation(invocation, hub.simulate(payment))
-        again = invocation.command(
-            *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
-            *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
-            *("--token", parse_token_name(token)),
-        )
+            return _report_simulation(invocation, hub.simulate(operation))
+        transfer = operation if isinstance(operation, Transfer) else None
         try:
-            outcome = hub.transfer(payment)
+            if isinstance(operation, Transfer):
+                outcome = hub.transfer(operation)
+            else:
+                outcome = hub.call(operation)
         except KeeperHubError:  # The library raises these only before it sends anything.
             raise
         except BaseException as error:
             reason, message = explain(invocation, error)
             outcome = Unknown(
-                task_id=payment.task_id,
-                transfer=payment,
+                task_id=operation.task_id,
+                transfer=transfer,
+                operation=operation,
                 message=message,
                 reason=reason,
                 next_step="retry",
@@ -77,7 +89,7 @@ def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
         page.prose(simulation.message, "good", label="Already paid. ", hang=False)
         code = Exit.SUCCEEDED
     elif simulation.reason == Reason.UNRESOLVED:
-        commands = [invocation.command("status", "--task-id", simulation.transfer.task_id)]
+        commands = [invocation.command("status", "--task-id", simulation.operation.task_id)]
         message = "An earlier send may have paid this task, so it is not simulated. To find out:"
         page.prose(message, "warning", label="Unknown. ", hang=False)
         show_commands(invocation, page, commands)
