@@ -1,5 +1,6 @@
 """Check one piece of user input at a time, by the rules that ``Transfer`` and ``Policy`` use."""
 
+from ._contracts.call import parse_contract
 from ._values.addresses import parse_address
 from ._values.amounts import parse_amount
 from ._values.chains import CHAINS, find_chain, parse_chain
@@ -20,6 +21,7 @@ __all__ = [
     "parse_address",
     "parse_amount",
     "parse_chain",
+    "parse_contract",
     "parse_task_id",
     "parse_token_name",
 ]

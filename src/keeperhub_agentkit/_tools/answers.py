@@ -135,12 +135,14 @@ def from_error(error: Exception) -> Answer:
             # The error's own text advises a new task id, which a model must never be told.
             return Answer(
                 outcome="refused",
-                conclusion=conclusions.of_conflict(state),
+                conclusion=conclusions.of_conflict(state, earlier),
                 reason=Reason.TASK_CONFLICT,
                 message=f"The task is already {earlier}, and it is {state}. This call has other "
                 "details, or would pay from another wallet.",
                 task_id=earlier.task_id,
-                existing_task=ExistingTask(**payment_fields(earlier), state=state),
+                existing_task=ExistingTask(**payment_fields(earlier), state=state)
+                if isinstance(earlier, Transfer)
+                else None,
             )
         case ConfigurationError():
             return Answer(

@@ -10,7 +10,16 @@ A model follows a conclusion as an instruction, so these rules apply to all of t
 
 import attrs
 
-from keeperhub_core import Chain, Failed, Outcome, Reason, Succeeded, Transfer, Unknown
+from keeperhub_core import (
+    Chain,
+    ContractCall,
+    Failed,
+    Outcome,
+    Reason,
+    Succeeded,
+    Transfer,
+    Unknown,
+)
 
 from .arguments import STATUS, TRANSFER
 
@@ -66,6 +75,8 @@ class ToolNames:
         return self.prefix + STATUS
 
     def how_to_repeat(self, outcome: Outcome) -> str:
+        if isinstance(outcome.operation, ContractCall):
+            return "use the same contract tool again, with the same task_id and the same arguments"
         # Tools for several chains can share a journal, and this one would pay on the wrong chain.
         if outcome.transfer and outcome.transfer.chain.id != self.chain.id:
             return (
@@ -83,7 +94,13 @@ def of_outcome(outcome: Outcome, names: ToolNames) -> str:
     return f"{_unknown(outcome, names)} {_SAME_ID}"
 
 
-def of_conflict(state: str) -> str:
+def of_conflict(state: str, earlier: Transfer | ContractCall) -> str:
+    if isinstance(earlier, ContractCall):
+        status = "was made earlier" if state == "paid" else "may have been made"
+        return (
+            f"This task_id already names the contract call in `message`, which {status}. Nothing "
+            f"new was sent. Tell the user what the task already is. {_SAME_ID}"
+        )
     status = "was paid earlier" if state == "paid" else "may have been paid"
     return (
         f"This task_id already names the payment in `existing_task`, which {status}. Nothing new "
@@ -97,6 +114,9 @@ def looks_like_base_units(transfer: Transfer, reason: str | None) -> bool:
 
 
 def _succeeded(outcome: Succeeded) -> str:
+    if isinstance(outcome.operation, ContractCall):
+        made = "was made earlier, and nothing new was sent" if outcome.paid_earlier else "was made"
+        return f"The contract call {made}. The task is done: do not make it again."
     transfer = outcome.transfer
     if transfer is None:
         return "That execution succeeded, and nothing new was sent. Do not pay it again."
@@ -112,13 +132,19 @@ def _succeeded(outcome: Succeeded) -> str:
 
 
 def _failed(outcome: Failed, names: ToolNames) -> str:
-    if outcome.transfer is None:
+    if outcome.operation is None:
         return (
             "That execution moved no money, but its task is not on record here, so another "
             "attempt may have paid for the same work. Do not pay it. Tell the user."
         )
-    if looks_like_base_units(outcome.transfer, outcome.reason):
+    if outcome.transfer and looks_like_base_units(outcome.transfer, outcome.reason):
         return f"{_UNPAID} {BASE_UNITS}"
+    if isinstance(outcome.operation, ContractCall) and outcome.reason == Reason.WOULD_REVERT:
+        return (
+            "The contract would refuse this call, so nothing was sent. Tell the user the reason in "
+            "`message` and `untrusted_detail`. If an argument was wrong or the cause has passed, "
+            "call this tool again with the same task_id."
+        )
     match outcome.reason:
         case Reason.DUPLICATE:
             return (
@@ -174,7 +200,7 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
 
 
 def _unknown(outcome: Unknown, names: ToolNames) -> str:
-    if outcome.reason == Reason.NOT_FOUND and outcome.transfer is None:
+    if outcome.reason == Reason.NOT_FOUND and outcome.operation is None:
         return (
             "Nothing is on record under this id. This is not a failure, and does not show that "
             f"the work is unpaid. Call {names.status} with the exact task_id of the original "
@@ -187,7 +213,9 @@ def _unknown(outcome: Unknown, names: ToolNames) -> str:
             "chain's own coin, and then check this payment."
         )
     match outcome.next_step:
-        case "retry" if outcome.transfer:
+        case "wait" if isinstance(outcome.operation, ContractCall):  # There may be no status tool.
+            step = f"Wait a little, then {names.how_to_repeat(outcome)}; that cannot pay twice."
+        case "retry" if outcome.operation:
             step = f"To find out, {names.how_to_repeat(outcome)}; that cannot pay twice."
         case "retry" | "wait":
             name = "task_id" if outcome.task_id else "execution_id"

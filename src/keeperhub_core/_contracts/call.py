@@ -162,6 +162,7 @@ def restore_call(
 
 
 def parse_contract(value: object, chain: Chain) -> str:
+    """Return a contract's address in lower case, or raise ``InvalidTransfer``. It takes "USDC"."""
     if isinstance(value, str) and value.strip().upper() == "USDC":
         if chain.usdc is None:
             raise InvalidCall("contract", f"KeeperHub lists no USDC on {chain.name}")
