@@ -5,9 +5,10 @@ problem and the file is refused. If the reading is only doubtful, the plan gets 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import isclose
+from operator import mul
 
 from .._values.errors import InvalidTransfer
 from .._values.text import quote_value
@@ -24,7 +25,7 @@ _APPROVAL = word_set("approved accepted eligible")
 _VESTING = word_set("vest vests vesting vested cliff lockup unlock unlocks")
 _START = word_set("start starts starting begin begins")
 _END = word_set("end ends ending stop until duration")
-_MAX_TERMS = 6
+_MAX_TERMS = 5
 _ROWS_COMPARED = 50
 
 Finding = Problem | PlanWarning
@@ -142,8 +143,7 @@ def _check_weak_amount(columns: Sequence[Column], header_line: int | None) -> It
     if not is_weak_amount(amount.label):
         return
     numeric = [each for each in columns if each.role is Role.UNKNOWN and each.holds_numbers]
-    terms = [each for each in numeric if each.index < amount.index][-_MAX_TERMS:]
-    rivals = [c for c in numeric if names_money(c.label) and not _is_part_of(amount, c, terms)]
+    rivals = [c for c in numeric if names_money(c.label) and not _is_part_of(amount, c, numeric)]
     if rivals:
         yield Problem(
             line=header_line,
@@ -153,25 +153,32 @@ def _check_weak_amount(columns: Sequence[Column], header_line: int | None) -> It
         )
 
 
-def _is_part_of(total: Column, part: Column, terms: Sequence[Column]) -> bool:
-    """Tell whether ``total`` equals ``part``, or is worked out from it and the other ``terms``.
+def _is_part_of(total: Column, part: Column, numeric: Sequence[Column]) -> bool:
+    """Tell whether ``total`` equals ``part``, or is worked out from it and other columns.
 
-    A total of "Base" and "Bonus", or of "Hours" times "Fee", is the sum to pay.
+    A total of "Hours" times "Fee", or of "Base" plus "Bonus", is the sum to pay.
     """
     lines = [line for line, _ in total.cells[:_ROWS_COMPARED]]
-    # A total that is not a number has been reported already, and proves nothing here.
-    lines = [line for line, number in zip(lines, _numbers(total, lines), strict=True) if number]
     expected, own = _numbers(total, lines), _numbers(part, lines)
-    results = [own]
-    if part in terms:
-        others = [_numbers(term, lines) for term in terms if term is not part]
-        results += [[a * b for a, b in zip(own, other, strict=True)] for other in others]
-        rows = list(zip(own, *others, strict=True))
-        for signs in product((1, -1), *[(0, 1, -1)] * len(others)):
-            results.append([sum(s * n for s, n in zip(signs, row, strict=True)) for row in rows])
+
+    def mismatches(results: Iterable[float]) -> int:
+        # A total that is not a number has been reported already, and proves nothing here.
+        pairs = zip(expected, results, strict=True)
+        return sum(1 for a, b in pairs if a and not isclose(a, b, rel_tol=1e-3))
+
+    others = [column for column in numeric if column is not part][:_MAX_TERMS]
+    for factor in others:
+        # Some rows of a timesheet may have a fixed price.
+        if mismatches(map(mul, own, _numbers(factor, lines))) <= len(lines) // 2:
+            return True
+    if part.index > total.index:
+        # Terms stand before their sum. In "Total, Fee, Award", the award is what is left to pay.
+        return not mismatches(own)
+    terms = [_numbers(column, lines) for column in others if column.index < total.index]
+    rows = list(zip(own, *terms, strict=True))
     return any(
-        all(isclose(a, b, rel_tol=1e-3) for a, b in zip(expected, result, strict=True))
-        for result in results
+        not mismatches(sum(map(mul, signs, row)) for row in rows)
+        for signs in product((1, -1), *[(0, 1, -1)] * len(terms))
     )
 
 

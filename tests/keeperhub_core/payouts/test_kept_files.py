@@ -128,6 +128,7 @@ def test_a_weak_amount_beside_money_is_refused_until_one_is_chosen(header, cells
     [
         ("Hours,Rate,Total", "2,25,50"),
         ("Hours,Fee,Total", "2,25,50"),
+        ("Total,Fee,Hours", "50,25,2"),
         ("Stipend,Bonus,Total", "50,,50"),
         ("Earned,Fee,Total", "52.5,2.5,50"),
         ("Grant ID,Total", "17,50"),
