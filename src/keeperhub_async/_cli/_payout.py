@@ -166,7 +166,7 @@ def _dry_run(invocation: Invocation, payout: Payout, again: str) -> Exit:
     with invocation.terminal.progress(len(payout.plan.rows_in("new"))) as advance:
         dry_run = payout.dry_run(
             on_simulation=lambda each: advance(
-                each.transfer.task_id, "would pass" if each.passed else "would fail"
+                each.operation.task_id, "would pass" if each.passed else "would fail"
             )
         )
     return report_dry_run(invocation, dry_run, again)

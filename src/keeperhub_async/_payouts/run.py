@@ -3,9 +3,7 @@
 import contextlib
 import os
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 
 from keeperhub_core import (
     BatchStopped,
@@ -18,7 +16,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core.parsing import NATIVE
-from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, make_plan
+from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowState, make_plan
 
 from .._client.sync_client import KeeperHub
 from .pins import pin_batch
@@ -46,10 +44,12 @@ class Run:
         self._file = None if out is None else ResultsFile(out, plan.file.other_columns)
         self._rows = {row.transfer.task_id: row for row in plan.file.rows}
         self._outcomes = {each.row.transfer.task_id: _stored_outcome(each) for each in plan.rows}
-        self._in_progress: dict[str, PayoutRow] = {}
+        self._started: set[str] = set()
+        self._finished: set[str] = set()
         self._daily_cap_stop: BatchStopped | None = None
-        # A cancelled async run may call ``finish`` while a worker thread is still in ``start``.
-        self._start_and_finish = threading.Lock()
+        # A run that is interrupted may call ``finish`` while another thread is still in ``start``,
+        # or is taking the next transfer from a group.
+        self._lock = threading.Lock()
 
     @property
     def results(self) -> tuple[RowResult, ...]:
@@ -61,7 +61,7 @@ class Run:
 
     def start(self) -> None:
         """Check the journal again, since it may have changed, and write the first results."""
-        with self._start_and_finish:
+        with self._lock:
             file = self._plan.file
             current = make_plan(file, read_history(self._hub.journal, file))
             for planned, now in zip(self._plan.rows, current.rows, strict=True):
@@ -85,14 +85,9 @@ class Run:
     def groups(self) -> Iterator[Iterator[Transfer]]:
         """Yield the transfers to make. Each group must finish before the next one starts."""
         # An open send can be repeated safely for a limited time, so it goes before the new rows.
-        unresolved = deque(self._plan.rows_in("unresolved"))
-        while unresolved:
-            yield self._feed(unresolved)
-        new = deque(self._plan.rows_in("new"))
-        while new:
-            if self._daily_cap_stop:
-                new = deque(row for row in new if row.transfer.token != NATIVE)
-            yield self._feed(new)
+        for state in ("unresolved", "new"):
+            while rows := self._rows_left(state):
+                yield self._feed(rows)
         if self._daily_cap_stop:
             raise self._daily_cap_stop
 
@@ -107,23 +102,32 @@ class Run:
                 raise
             self._daily_cap_stop = stop
 
-    def _feed(self, queue: deque[PayoutRow]) -> Iterator[Transfer]:
-        while queue:
-            if queue[0].transfer.task_id not in self._in_progress:
-                self._mark_in_progress(
-                    islice(queue, 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS)
-                )
-            yield queue.popleft().transfer
+    def _rows_left(self, state: RowState) -> list[PayoutRow]:
+        skips_native = self._daily_cap_stop is not None and state == "new"
+        return [
+            row
+            for row in self._plan.rows_in(state)
+            if row.transfer.task_id not in self._finished
+            and not (skips_native and row.transfer.token == NATIVE)
+        ]
+
+    def _feed(self, rows: Sequence[PayoutRow]) -> Iterator[Transfer]:
+        size = 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS
+        for start in range(0, len(rows), size):
+            self._mark_in_progress(rows[start : start + size])
+            yield from (row.transfer for row in rows[start : start + size])
 
     def _mark_in_progress(self, rows: Iterable[PayoutRow]) -> None:
         """Make the file say ``unknown`` first, so that it stays true if the process is killed."""
         message = "The run had reached this row, and its outcome was not yet known."
-        for row in rows:
-            self._in_progress[row.transfer.task_id] = row
-            if self._file and self._outcomes[row.transfer.task_id] is None:
-                self._file.update(RowResult(row, _unknown(row, message, Reason.IN_PROGRESS)))
-        if self._file:
-            self._file.flush()
+        with self._lock:
+            for row in rows:
+                task_id = row.transfer.task_id
+                if self._file and task_id not in self._started and self._outcomes[task_id] is None:
+                    self._file.update(RowResult(row, _unknown(row, message, Reason.IN_PROGRESS)))
+                self._started.add(task_id)
+            if self._file:
+                self._file.flush()
 
     def record(self, outcome: Outcome) -> None:
         assert outcome.task_id
@@ -136,16 +140,16 @@ class Run:
         self._outcomes[row.transfer.task_id] = outcome
         if self._file:
             self._file.update(RowResult(row, outcome))
-        self._in_progress.pop(row.transfer.task_id, None)
+        self._finished.add(row.transfer.task_id)
 
     def finish(self, error: BaseException | None) -> None:
         """Account for the rows that were in progress, and write the final results."""
-        with self._start_and_finish, contextlib.ExitStack() as cleanup:
+        with self._lock, contextlib.ExitStack() as cleanup:
             if self._file:
                 cleanup.callback(self._file.close)
             message = "The run ended before this row's outcome was known."
-            for task_id, row in list(self._in_progress.items()):
-                outcome = self._outcomes[task_id]
+            for task_id in self._started - self._finished:
+                row, outcome = self._rows[task_id], self._outcomes[task_id]
                 if (outcome is None or isinstance(outcome, Unknown)) and self._may_be_sent(task_id):
                     outcome = _unknown(row, message, _reason(error))
                 self._set_outcome(row, outcome)

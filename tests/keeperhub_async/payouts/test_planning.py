@@ -22,6 +22,7 @@ from tests.keeperhub_async.payouts.support import (
     warnings,
 )
 from tests.support import QUICK, invoice, sends
+from tests.vault import add_vault, call
 
 
 def refusal(hub, *rows, **options):
@@ -94,6 +95,16 @@ def test_an_unreadable_task_is_never_a_new_row(hub, sandbox):
     assert [planned.state for planned in payout.plan.rows] == ["blocked", "new"]
     assert "inv-1 is not in this file" in warnings(payout)["blocked"].details[0]
     assert (outcomes(payout.run()), len(sandbox.payments)) == (["unknown", "succeeded"], 3)
+
+
+@pytest.mark.parametrize("amount", [100, 1], ids=["executed", "failed"])
+def test_a_contract_call_is_never_a_new_row(hub, sandbox, amount):
+    add_vault(sandbox)
+    hub.call(call(args=[amount], task_id="jan:84532:ref:inv-1"))
+    hub.call(call(task_id="jan:84532:ref:not-in-the-file"))
+    payout = prepare(hub, *ROWS[:2])
+    assert [planned.state for planned in payout.plan.rows] == ["blocked", "new"]
+    assert (outcomes(payout.run()), len(sandbox.payments)) == (["unknown", "succeeded"], 1)
 
 
 def test_a_batch_keeps_its_symbols_when_the_list_changes(hub, sandbox):

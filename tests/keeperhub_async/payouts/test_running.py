@@ -12,7 +12,7 @@ import pytest
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async.payouts import AsyncPayout, ResultsNotWritten
 from keeperhub_async.testing import Fault
-from keeperhub_core import BatchStopped
+from keeperhub_core import BatchStopped, Policy
 from tests.keeperhub_async.payouts.support import (
     OPTIONS,
     ROWS,
@@ -41,7 +41,7 @@ async def test_the_async_payout_pays_each_row_once(sandbox):
 @pytest.mark.anyio
 async def test_a_cancelled_async_payout_accounts_for_every_row(sandbox):
     sandbox.inject(Fault.HANG)
-    async with AsyncKeeperHub(policy=QUICK) as hub:
+    async with AsyncKeeperHub(policy=Policy(close_timeout=0.05)) as hub:
         payout = await AsyncPayout.prepare(hub, file_of(*ROWS), **OPTIONS)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(lambda: payout.run(out="out.csv"))
