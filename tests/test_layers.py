@@ -1,6 +1,7 @@
-"""The core does no I/O, and imports point down."""
+"""The core does no I/O, imports point down, and packages use only each other's public names."""
 
 import ast
+import graphlib
 
 import pytest
 
@@ -8,73 +9,159 @@ from tests.paths import ROOT
 
 SOURCE = ROOT / "src"
 PACKAGES = ["keeperhub_core", "keeperhub_async", "keeperhub_agentkit"]
+COMMAND_LINE = "keeperhub_async._cli"
+SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 
-# A list of what is allowed, so that a new way to do I/O is refused without being foreseen.
+# What the core may import. An allowlist also refuses ways to do I/O that nobody foresaw.
 PURE = """
     __future__ abc attrs base64 bisect cattrs collections contextlib copy Crypto.Hash csv
     dataclasses datetime decimal difflib enum eth_abi fractions functools h11 hashlib heapq
-    io.StringIO
-    ipaddress itertools json keeperhub_core math operator re string typing unicodedata
-    urllib.parse zlib
+    io.StringIO ipaddress itertools json keeperhub_core math operator re string tomllib types
+    typing unicodedata urllib.parse zlib
 """.split()  # noqa: SIM905
 IMPURE_FUNCTIONS = {"open", "print", "input", "exec", "eval", "__import__", "breakpoint"}
 CLOCKS = {"now", "utcnow", "today"}
 
 
-def imports(tree, package):
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parent = package[: len(package) - node.level + 1] if node.level else ()
-            module = ".".join(filter(None, (*parent, node.module)))
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+class Module:
+    """A source file's syntax tree, and the full dotted name of everything that it imports."""
+
+    def __init__(self, path, text):
+        *package, stem = path.removesuffix(".py").split("/")
+        self.name = ".".join(package if stem == "__init__" else [*package, stem])
+        self.top_level = package[0]
+        self.nodes = list(ast.walk(ast.parse(text)))
+        self.imports = []
+        for node in self.nodes:
+            if isinstance(node, ast.Import):
+                self.imports += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                parent = package[: len(package) - node.level + 1] if node.level else ()
+                source = ".".join(filter(None, (*parent, node.module)))
+                self.imports += [f"{source}.{alias.name}" for alias in node.names]
 
 
-def within(name, modules):
-    return any(f"{name}.".startswith(f"{module}.") for module in modules)
+def within(name, packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-def violations(text, package):
-    tree = ast.parse(text)
-    names = list(imports(tree, package))
-    found = [name for name in names if within(name, PACKAGES[PACKAGES.index(package[0]) + 1 :])]
-    if package[0] == "keeperhub_core":
-        found += [name for name in names if not within(name, PURE)]
-        for call in (node.func for node in ast.walk(tree) if isinstance(node, ast.Call)):
-            if (
-                getattr(call, "id", None) in IMPURE_FUNCTIONS
-                or getattr(call, "attr", None) in CLOCKS
-            ):
-                found.append(ast.unparse(call))
-    # Sharing code with the client, the model would agree with the client's mistakes.
-    if package[1:2] == ("testing",):
-        ours = ["keeperhub_core.testing", "keeperhub_async.testing"]
-        found += [name for name in names if within(name, PACKAGES) and not within(name, ours)]
+def is_private(name):
+    return any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+
+
+def upward_imports(module):
+    higher = PACKAGES[PACKAGES.index(module.top_level) + 1 :]
+    return [name for name in module.imports if within(name, higher)]
+
+
+def io_in_the_core(module):
+    if module.top_level != "keeperhub_core":
+        return []
+    called = [node.func for node in module.nodes if isinstance(node, ast.Call)]
+    return [name for name in module.imports if not within(name, PURE)] + [
+        ast.unparse(function)
+        for function in called
+        if getattr(function, "id", None) in IMPURE_FUNCTIONS
+        or getattr(function, "attr", None) in CLOCKS
+    ]
+
+
+def client_code_in_the_sandbox(module):
+    """A sandbox that shared code with the client would agree with the client's mistakes."""
+    if not within(module.name, SANDBOX):
+        return []
+    return [name for name in module.imports if within(name, PACKAGES) and not within(name, SANDBOX)]
+
+
+def private_imports(module):
+    """The command line counts as a package of its own, so that it uses only the public API."""
+    own = COMMAND_LINE if within(module.name, [COMMAND_LINE]) else module.top_level
+    return [
+        name
+        for name in module.imports
+        if within(name, PACKAGES) and not within(name, [own]) and is_private(name)
+    ]
+
+
+def private_attributes_in_the_command_line(module):
+    if not within(module.name, [COMMAND_LINE]):
+        return []
+    return [
+        ast.unparse(node)
+        for node in module.nodes
+        if isinstance(node, ast.Attribute)
+        and is_private(node.attr)
+        and ast.unparse(node.value) not in ("self", "cls", "os")
+    ]
+
+
+def import_cycle(modules):
+    """One cycle among these modules, or None. Imports under TYPE_CHECKING or in functions count."""
+    names = {module.name for module in modules}
+
+    def defining_module(name):
+        return name if name in names else name.rpartition(".")[0]
+
+    graph = {module.name: set(map(defining_module, module.imports)) for module in modules}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+@pytest.fixture(scope="module")
+def modules():
+    found = [
+        Module(path.relative_to(SOURCE).as_posix(), path.read_text("utf-8"))
+        for path in SOURCE.rglob("*.py")
+    ]
+    assert {module.top_level for module in found} == set(PACKAGES)
     return found
 
 
-def test_the_source_keeps_its_layers():
-    assert {path.name for path in SOURCE.glob("keeperhub_*") if path.is_dir()} == set(PACKAGES)
-    found = {
-        str(path): violations(path.read_text("utf-8"), path.relative_to(SOURCE).parts[:-1])
-        for path in SOURCE.rglob("*.py")
-    }
-    assert {path: names for path, names in found.items() if names} == {}
+@pytest.mark.parametrize(
+    "rule",
+    [
+        upward_imports,
+        io_in_the_core,
+        client_code_in_the_sandbox,
+        private_imports,
+        private_attributes_in_the_command_line,
+    ],
+)
+def test_the_source_has_no(rule, modules):
+    assert {module.name: rule(module) for module in modules if rule(module)} == {}
+
+
+def test_the_core_has_no_import_cycle(modules):
+    assert import_cycle([each for each in modules if each.top_level == "keeperhub_core"]) is None
 
 
 @pytest.mark.parametrize(
-    ("text", "package"),
+    ("rule", "path", "text"),
     [
-        ("import time", "keeperhub_core"),
-        ("def f():\n from os import environ", "keeperhub_core"),
-        ("import urllib.request", "keeperhub_core"),
-        ("from datetime import datetime\ndatetime.now()", "keeperhub_core"),
-        ("open('x')", "keeperhub_core"),
-        ("import keeperhub_async", "keeperhub_core"),
-        ("from keeperhub_agentkit import Tool", "keeperhub_async"),
-        ("from .._transfer import Transfer", "keeperhub_core.testing"),
+        (io_in_the_core, "keeperhub_core/a.py", "import time"),
+        (io_in_the_core, "keeperhub_core/a.py", "def f():\n from os import environ"),
+        (io_in_the_core, "keeperhub_core/a.py", "import urllib.request"),
+        (io_in_the_core, "keeperhub_core/a.py", "from datetime import datetime\ndatetime.now()"),
+        (io_in_the_core, "keeperhub_core/a.py", "open('x')"),
+        (upward_imports, "keeperhub_core/a.py", "import keeperhub_async"),
+        (upward_imports, "keeperhub_async/a.py", "from keeperhub_agentkit import Tool"),
+        (client_code_in_the_sandbox, "keeperhub_core/testing/a.py", "from .. import Transfer"),
+        (private_imports, "keeperhub_async/a.py", "from keeperhub_core._values import chains"),
+        (private_imports, "keeperhub_async/a.py", "from keeperhub_core.machine import _helper"),
+        (private_imports, "keeperhub_agentkit/a.py", "import keeperhub_async._client"),
+        (private_imports, "keeperhub_async/_cli/a.py", "from .._journals import sqlite"),
+        (private_attributes_in_the_command_line, "keeperhub_async/_cli/a.py", "hub._core"),
+        (private_attributes_in_the_command_line, "keeperhub_async/_cli/a.py", "self.hub._core"),
     ],
 )
-def test_the_check_can_fail(text, package):
-    assert violations(text, tuple(package.split(".")))
+def test_each_rule_can_fail(rule, path, text):
+    assert rule(Module(path, text))
+
+
+def test_a_cycle_is_found_through_type_checking_imports():
+    first = Module("keeperhub_core/a.py", "if TYPE_CHECKING:\n from .b import B")
+    second = Module("keeperhub_core/b.py", "from . import a")
+    assert set(import_cycle([first, second])) == {"keeperhub_core.a", "keeperhub_core.b"}
