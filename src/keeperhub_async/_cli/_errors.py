@@ -9,6 +9,7 @@ import click
 
 from keeperhub_core import (
     ConfigurationError,
+    InvalidCall,
     InvalidTransfer,
     JournalError,
     KeeperHubError,
@@ -23,6 +24,7 @@ from ._invocation import Invocation
 from ._outcomes import Exit, show_commands, with_flags
 
 _KINDS = {
+    InvalidCall: "invalid_call",
     InvalidTransfer: "invalid_transfer",
     InvalidPayouts: "invalid_payouts",
     ConfigurationError: "configuration",
@@ -43,7 +45,7 @@ _NEXT_STEPS = {
 _FLAGS = {
     r"^task_id:": "--task-id:",
     r"^recipient:": "--to:",
-    r"^(chain|amount|token|batch):": r"--\1:",
+    r"^(chain|amount|token|batch|contract|function|abi|value):": r"--\1:",
     r"^(deadline|confirmations|namespace|journal) ": r"--\1 ",
     r"^since must not be later than until": "--since must not be later than --until",
     r"^ruled_out ": "--ruled-out ",

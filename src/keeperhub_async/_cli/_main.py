@@ -15,6 +15,7 @@ import click
 from keeperhub_async import __version__
 
 from ._balances import balances
+from ._call import call, read
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
@@ -29,7 +30,7 @@ from ._terminal import Terminal
 from ._transfer import status, transfer
 
 _COMMANDS = (
-    *(demo, sandbox, doctor, selftest, balances, transfer, payout),
+    *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read),
     *(status, list_tasks, show, export, reconcile, resume, resolve),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")

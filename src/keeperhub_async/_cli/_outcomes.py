@@ -128,6 +128,8 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
     page.fields(fields)
 
     if isinstance(outcome, Succeeded):
+        for event in outcome.events:
+            page.fields({"Event": f"{event.name or 'not decoded'}, from {event.contract}"})
         if outcome.paid_earlier and again:
             page.prose("Nothing was paid this time.")
     elif isinstance(outcome, Failed):
