@@ -1,8 +1,8 @@
 """How planning a payout grows with its rows: python -m benchmarks.payouts
 
 It times ``Payout.prepare`` against the sandbox and a SQLite journal, in CPU seconds. Each file is
-planned twice: with an empty journal, and with half of its rows paid and every other row repeating
-a payment of another batch.
+planned twice: with an empty journal, and with half of its rows paid and the other half repeating
+payments of another batch.
 """
 
 import tempfile

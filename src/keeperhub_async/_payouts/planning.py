@@ -127,7 +127,7 @@ def _read_funds(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Funds:
         funds = attrs.evolve(funds, daily_cap=hub.daily_cap())
         return attrs.evolve(funds, tokens=tokens.listed if may_be_capped else ())
     except LookupFailed as error:
-        return attrs.evolve(funds, error=f"Its {error.subject} could not be read. {error}")
+        return attrs.evolve(funds, error=str(error))
 
 
 def _refuse_base_units(hub: KeeperHub, plan: Plan) -> None:

@@ -167,8 +167,10 @@ def _assign_roles(labels: Sequence[str], choices: Choices, line: int | None) -> 
 
 def _missing_fields(columns: Sequence[Column]) -> tuple[str, str] | None:
     unread = [column for column in columns if column.role not in _READ_ROLES]
+    # A header such as "Pay to" is taken for an amount's, so read columns are suggested too.
+    not_tokens = [column for column in columns if column.role is not Role.TOKEN]
     candidates = {
-        Role.RECIPIENT: [column for column in unread if column.holds_addresses],
+        Role.RECIPIENT: [column for column in not_tokens if column.holds_addresses],
         Role.AMOUNT: [column for column in unread if column.holds_numbers],
     }
     missing = [role for role in candidates if all(column.role is not role for column in columns)]

@@ -63,7 +63,7 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
         )
         warnings.append(PlanWarning("empty_journal", message))
     if funds.error:
-        message = f"The plan could not be checked against the account. {funds.error}"
+        message = f"Not every check of the account could be made. {funds.error}"
         warnings.append(PlanWarning("unchecked", message))
     return Plan(
         file=file,

@@ -177,6 +177,10 @@ def test_a_missing_column_is_named_with_the_flag_that_chooses_it():
     assert (file.other_columns, file.rows[0].other_cells) == (("Member",), ("Al",))
 
 
+def test_a_column_of_addresses_is_suggested_whatever_its_header():
+    assert problem(f"Pay to,Amount\n{A},5").cure == 'add --column recipient="Pay to"'
+
+
 def test_a_header_that_a_shell_would_run_is_suggested_by_its_number():
     assert problem(f"wallet,$(id) `x`\n{A},5").cure.endswith("--column amount=2")
 
