@@ -1,7 +1,7 @@
 """Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
 
 from keeperhub_core.testing import Fault
-from tests.evidence.schedules import Crash, Jump, Resolve, SetBack, Sleep
+from tests.evidence.schedules import Crash, Jump, Resolve, ShiftClock, Sleep
 from tests.harness.faults import (
     EXECUTION_FAULTS,
     REQUEST_FAULTS,
@@ -18,7 +18,7 @@ from tests.harness.network import REQUEST_KINDS
 PAST_THE_LOCK, PAST_THE_KEY = Jump(11 * MINUTE), Jump(DAY + 11 * MINUTE)
 RESOLVE_NEXT_DAY = Resolve(DAY + 11 * MINUTE)
 
-_CLOCK_FAULTS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, SetBack(11 * MINUTE)]
+_CLOCK_FAULTS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, ShiftClock(-11 * MINUTE)]
 _AT_ANY_STEP = [Crash(), *_CLOCK_FAULTS]
 _LATE_REQUESTS = [LateRequest(3, cut=True), LateRequest(59), LateRequest(599)]
 _ON_THE_WIRE = [*REQUEST_FAULTS, *ConnectFault, *_LATE_REQUESTS, SlowReply(3)]
@@ -76,11 +76,13 @@ PEOPLE = {
     "read": [JournalFault.REFUSED],
 }
 
+_WRONG_DAY = [ShiftClock(2 * DAY), ShiftClock(-2 * DAY)]
 LIMITS = {
     "approve": [*ApproverFault, Crash(), PAST_THE_LOCK],
     "send": [Fault.REPLY_LOST, Fault.UNAUTHORIZED, Crash(), PAST_THE_KEY],
     "write": [JournalFault.REFUSED, JournalFault.COMMITTED_BUT_TIMED_OUT],
-    "read": [JournalFault.REFUSED],
+    "read": [JournalFault.REFUSED, *_WRONG_DAY],
+    "status": _WRONG_DAY,
     "again": [PAST_THE_KEY],
     "execution": [Fault.REVERT, Fault.LANDS_AFTER_A_DAY],
 }

@@ -44,8 +44,8 @@ class Jump:
 
 
 @attrs.frozen
-class SetBack:
-    """The caller's wall clock is set back before the step."""
+class ShiftClock:
+    """The caller's wall clock is moved before the step. A negative number sets it back."""
 
     seconds: float
 
@@ -195,8 +195,8 @@ class Run(World):
             case Jump(seconds):
                 for client in self.clients:
                     self.suspend(client, seconds)
-            case SetBack(seconds):
-                self.shift_clock(call.process, -seconds)
+            case ShiftClock(seconds):
+                self.shift_clock(call.process, seconds)
             case _:
                 self.step(call, fault)
 

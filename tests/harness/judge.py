@@ -120,6 +120,12 @@ def _claims_not_broadcast(row):
     return (row.result or {}).get("broadcastAttempted") is False
 
 
+def _freed_without_proof(row):
+    """Whether the server freed this execution's key although it may have paid."""
+    freed = _claims_not_broadcast(row) or row.receipt_status == "safe_inner_failure"
+    return freed and not shows_unpaid(row)
+
+
 def _work(body):
     """Returns what a dry run and its send have in common."""
     fields = json.loads(body)
@@ -319,8 +325,8 @@ class Judge:
             ended = math.inf if earlier.completed_at is None else earlier.completed_at
             lock_was_seen = any(at >= ended for at in task.busy_times[: send.busy_replies])
             return None if lock_was_seen else KEY_NOT_STORED
-        freed = _claims_not_broadcast(earlier) or earlier.receipt_status == "safe_inner_failure"
-        if freed and self._assumptions.freed_key_is_seen and earlier.id in self._moving_money():
+        freed_though_paid = _freed_without_proof(earlier) and earlier.id in self._moving_money()
+        if freed_though_paid and self._assumptions.freed_key_is_seen:
             return KEY_FREED_THOUGH_PAID
         return None
 
@@ -442,6 +448,8 @@ class Judge:
         for row in self._service.executions:
             if row.id in self._recorded or shows_unpaid(row):
                 continue
+            if _freed_without_proof(row):
+                return "no proof"
             ended = None if row.id in self._seen_unconfirmed else row.completed_at
             if row.status == "running" or (ended or row.created_at) < locked_until:
                 return "looks crashed"
