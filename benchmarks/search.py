@@ -15,15 +15,16 @@ import attrs
 
 from keeperhub_core import Limits
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, WIDE, WIDE_WITH_PEOPLE
+from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, TURNS, WIDE, WIDE_WITH_PEOPLE
 from tests.evidence.schedules import TIMING, Bounds, Run, search
-from tests.harness.world import OTHER_TASK, TASK
+from tests.harness.operations import CALL, OTHER_TASK, TASK
 
 ROOM_FOR_ONE = {
     "tasks": (TASK, OTHER_TASK),
     "limits": Limits(daily_budget={"USDC": "1.5"}, approve=lambda transfer, simulation: True),
 }
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
+A_CALL = TIMING | {"tasks": (CALL,)}
 
 SEARCHES = {
     "one-wide": Bounds(alphabet=WIDE_WITH_PEOPLE, faults=2),
@@ -44,6 +45,13 @@ SEARCHES = {
     ),
     "people": Bounds(alphabet=PEOPLE, faults=4),
     "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
+    "turns": Bounds(
+        alphabet=TURNS, faults=2, callers=2, settings=TIMING | {"tasks": (TASK, OTHER_TASK)}
+    ),
+    "no-turns": Bounds(alphabet=NARROW, faults=2, callers=2, settings=TIMING | {"leases": False}),
+    "calls-wide": Bounds(alphabet=WIDE, faults=1, callers=2, settings=A_CALL),
+    "calls-deep": Bounds(alphabet=NARROW, faults=3, settings=A_CALL),
+    "calls-people": Bounds(alphabet=PEOPLE, faults=3, settings=A_CALL | {"node": True}),
     "limits": Bounds(alphabet=LIMITS, faults=2, callers=2, settings=TIMING | ROOM_FOR_ONE),
     "limits-orders": Bounds(
         alphabet={"send": [Fault.REPLY_LOST], "execution": [Fault.REVERT]},

@@ -1,7 +1,7 @@
 """Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
 
 from keeperhub_core.testing import Fault
-from tests.evidence.schedules import Crash, Jump, Resolve, ShiftClock, Sleep
+from tests.evidence.schedules import Close, Crash, Jump, Resolve, ShiftClock, Sleep
 from tests.harness.faults import (
     EXECUTION_FAULTS,
     REQUEST_FAULTS,
@@ -19,7 +19,7 @@ PAST_THE_LOCK, PAST_THE_KEY = Jump(11 * MINUTE), Jump(DAY + 11 * MINUTE)
 RESOLVE_NEXT_DAY = Resolve(DAY + 11 * MINUTE)
 
 _CLOCK_FAULTS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, ShiftClock(-11 * MINUTE)]
-_AT_ANY_STEP = [Crash(), *_CLOCK_FAULTS]
+_AT_ANY_STEP = [Crash(), Close(), *_CLOCK_FAULTS]
 _LATE_REQUESTS = [LateRequest(3, cut=True), LateRequest(59), LateRequest(599)]
 _ON_THE_WIRE = [*REQUEST_FAULTS, *ConnectFault, *_LATE_REQUESTS, SlowReply(3)]
 _DECISIONS = [Resolve(0, skip_wait=True), Resolve(HOUR + MINUTE), RESOLVE_NEXT_DAY]
@@ -85,4 +85,13 @@ LIMITS = {
     "status": _WRONG_DAY,
     "again": [PAST_THE_KEY],
     "execution": [Fault.REVERT, Fault.LANDS_AFTER_A_DAY],
+}
+
+# A process that holds the turn to send can die, sleep past its lease, or be closed.
+_LOSES_ITS_TURN = [Crash(returns=False), Sleep(4), Close()]
+TURNS = {
+    "send": [Fault.REPLY_LOST, *_LOSES_ITS_TURN],
+    "reply": _LOSES_ITS_TURN,
+    "write": [JournalFault.COMMITTED_BUT_REFUSED, *_LOSES_ITS_TURN],
+    "execution": [Fault.SLOW],
 }

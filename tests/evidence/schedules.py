@@ -26,7 +26,14 @@ _LATER = 2 * HOUR
 
 @attrs.frozen
 class Crash:
-    """The caller dies before the step, restarts, and asks again."""
+    """The caller dies before the step. If it ``returns``, it restarts and asks again."""
+
+    returns: bool = True
+
+
+@attrs.frozen
+class Close:
+    """The caller's client is closed before the step. The caller asks again afterwards."""
 
 
 @attrs.frozen
@@ -147,7 +154,10 @@ class Run(World):
                 self.tick()
                 continue
             call = self._whose_turn(call if call in ready else ready[0], ready)
-            self._apply(self._fault_at(call.next_step), call)
+            fault = self._fault_at(call.next_step)
+            self._apply(fault, call)
+            if fault == Crash(returns=False):
+                continue
             if call.ended_at is not None and not isinstance(call.outcome, Succeeded):
                 call = self._ask_again(call)
 
@@ -190,6 +200,8 @@ class Run(World):
         match fault:
             case Crash():
                 self.crash(call.process)
+            case Close():
+                self.close(call.process)
             case Sleep(seconds):
                 self.suspend(call.process, seconds)
             case Jump(seconds):

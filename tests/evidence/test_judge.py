@@ -18,13 +18,15 @@ from keeperhub_core._task import events
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._wire.execute import DryRunPassed
+from keeperhub_core.machine import Machine
 from keeperhub_core.testing import Fault
 from tests.evidence import test_stateful
 from tests.evidence.alphabets import PAST_THE_KEY, PEOPLE, RESOLVE_NEXT_DAY
-from tests.evidence.schedules import TIMING, Bounds, Resolve, search
+from tests.evidence.schedules import TIMING, Bounds, Close, Crash, Resolve, search
 from tests.harness.driver import Violation
 from tests.harness.faults import ApproverFault, JournalFault, LateRequest, Outage
 from tests.harness.judge import LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
+from tests.harness.operations import CALL, OTHER_TASK, TASK
 from tests.harness.world import World
 
 
@@ -175,6 +177,21 @@ BUGS = {
         ("_SAFE_REPLAY", 0),
         bounds(send=[Fault.REPLY_LOST]),
         "becomes known",
+    ),
+    "a dead process keeps its turn": (
+        ("LEASE_SECONDS", 1e6),
+        bounds({"tasks": (TASK, OTHER_TASK)}, callers=2, send=[Crash(returns=False)]),
+        "turns are freed",
+    ),
+    "a closed client goes on": (
+        ((Machine, "drain"), lambda machine: None),
+        bounds(simulate=[Close()]),
+        "closed clients stop",
+    ),
+    "the key of a contract call never lapses": (
+        ("_SAFE_REPLAY", math.inf),
+        bounds({"tasks": (CALL,)}, send=[Fault.REPLY_LOST, PAST_THE_KEY]),
+        "at most once",
     ),
     "a reply raises": (("read_dry_run", lambda *_: 1 / 0), bounds(), "declared errors"),
     "the budget is checked only before the simulation": (

@@ -5,7 +5,6 @@ docs/how-it-works/search.md gives the command for a long run.
 
 import sys
 
-import attrs
 import pytest
 from hypothesis import HealthCheck, event, note, settings
 from hypothesis import strategies as st
@@ -32,7 +31,8 @@ from tests.harness.faults import (
 )
 from tests.harness.judge import DAY, HOUR, MINUTE
 from tests.harness.network import REQUEST_KINDS
-from tests.harness.world import OTHER_TASK, TASK, World
+from tests.harness.operations import CALL, OTHER_TASK, TASK, TOKEN_CALL, contract_call, transfer
+from tests.harness.world import World
 
 one_of = st.sampled_from
 
@@ -55,6 +55,14 @@ SPANS = one_of(
 SKEWS = one_of([0, 30, -30, 5 * MINUTE, -11 * MINUTE, 11 * MINUTE, -DAY, DAY])
 METHODS = one_of([*["pay"] * 4, "resume", "status", "status"])
 INDEX = st.integers(0, 5)
+# Each is the main operation, a second task, and other details under the main task's id.
+WORK = one_of(
+    [
+        (TASK, OTHER_TASK, transfer("task", "1", amount=2)),
+        (TASK, TOKEN_CALL, CALL),
+        (CALL, OTHER_TASK, contract_call("task", "claim(uint256)", 2)),
+    ]
+)
 LIMITS = one_of(
     [
         None,
@@ -78,6 +86,8 @@ class Callers(RuleBasedStateMachine):
         legacy=st.booleans(),
         node=st.booleans(),
         limits=LIMITS,
+        leases=st.booleans(),
+        work=WORK,
         send_time=one_of([4, 0, 45]),
         latency=one_of([0, 0.4]),
         funds=one_of([1000, 1000, 1]),
@@ -85,12 +95,12 @@ class Callers(RuleBasedStateMachine):
         execution=EXECUTIONS,
         wire=WIRE,
     )
-    def begin(self, funds, skews, execution, wire, **options):
+    def begin(self, work, funds, skews, execution, wire, **options):
         policy = Policy(deadline=45, backoff=2)
-        world = self.world = World(policy=policy, tasks=(TASK, OTHER_TASK), **options)
-        self.operations = [*[TASK] * 4, OTHER_TASK, attrs.evolve(TASK, amount=2)]
+        world = self.world = World(policy=policy, tasks=work[:2], **options)
+        self.operations = [*[work[0]] * 3, *work]
         self.set_funds(funds)
-        world.ask(world.client())
+        world.ask(world.client(), "pay", work[0])
         world.client(skew=skews[0])
         world.client(skew=skews[1], rotated_key=True)
         world.execution_faults.append(execution)
@@ -100,7 +110,7 @@ class Callers(RuleBasedStateMachine):
         """Returns a call that can take a step. If none is running, it asks for the task again."""
         world = self.world
         if not world.running:
-            world.ask(pick(world.clients, who))
+            world.ask(pick(world.clients, who), "pay", world.tasks[0])
         while not (ready := world.ready):
             world.tick()
         return pick(ready, who)
@@ -152,7 +162,7 @@ class Callers(RuleBasedStateMachine):
         if world.stored_task(TASK.task_id):
             decision = person.decide(world, TASK.task_id, skip_wait=skip_wait, attach=attach)
             world.jump(delay)
-            call = world.ask(pick(world.clients, who), "resolve", **decision)
+            call = world.ask(pick(world.clients, who), "resolve", world.tasks[0], **decision)
             if undisturbed:
                 world.finish(call)
 
@@ -194,6 +204,11 @@ class Callers(RuleBasedStateMachine):
         for _ in range(times):
             if call := self.reach(who, steps):
                 self.step(call, fault)
+
+    @rule(who=INDEX, before=one_of(["simulate", "write", "send", "reply", "wait"]))
+    def close_a_client(self, who, before):
+        if call := self.reach(who, (before,)):
+            self.world.close(call.process)
 
     @rule(who=INDEX, whole_process=st.booleans())
     def crash(self, who, whole_process):

@@ -114,6 +114,8 @@ class Call:
     reply_delay: float = 0
     outages: dict = attrs.field(factory=dict)
     """The fault that meets every request of a kind, after an ``Outage``."""
+    is_closing: bool = False
+    """Its client has been closed."""
     steps_without_waiting: int = 0
     outcome: object = None
     """What the call returned or raised."""
@@ -138,13 +140,16 @@ class Driver:
     Args:
         latency: The seconds that each reply takes to come back.
         keep_commands: Whether ``commands`` records every command. Turn it off for large runs.
+        leases: Whether the journal has the leases by which processes take turns to send.
         assumptions: The limits on how late a request can be.
         options: Arguments of the model, ``Service``. It has no rate limit by default.
     """
 
     call_type = Call
 
-    def __init__(self, *, latency=0.0, keep_commands=True, assumptions=None, **options):
+    def __init__(
+        self, *, latency=0.0, keep_commands=True, leases=False, assumptions=None, **options
+    ):
         self.service = Service(**{"rate_limit": None} | options)
         self.store = MemoryStore()
         self.assumptions = assumptions or Assumptions()
@@ -163,7 +168,9 @@ class Driver:
         self.commands = []
         self.running = {}
         """The calls that have not ended, by machine, oldest first."""
-        self._keep_commands = keep_commands
+        self.sending = {}
+        """The calls that are waiting for the reply to a send, each with its ``Request``."""
+        self._keep_commands, self._leases = keep_commands, leases
         self._seeds, self._tickets = itertools.count(), itertools.count()
         # The agenda is a heap of (time, ticket, call). Only a call's latest ticket is valid.
         self._agenda, self._ticket_of = [], {}
@@ -208,6 +215,13 @@ class Driver:
         for call in self.calls_of(process):
             self.cancel(call)
         process.core = self.core(**process.settings)
+
+    def close(self, process):
+        """Closes the client: its calls can record a send that is in flight, but begin nothing."""
+        for call in self.calls_of(process):
+            call.is_closing = True
+            call.machine.drain()
+            self._end_wait(call)
 
     def calls_of(self, process):
         return [call for call in self.running.values() if call.process is process]
@@ -292,12 +306,23 @@ class Driver:
         call, service = self._first_due(), self.service
         then = min(
             limit,
+            self._renew_leases(),
             call.due if call else math.inf,
             self.network.next_arrival,
             service.next_event or math.inf,
         )
         service.advance(max(then - service.now, 0))
         self.network.deliver_due()
+
+    def _renew_leases(self):
+        """Renews the lease of each send in flight, and returns when that is next due."""
+        now, due = self.service.now, math.inf
+        for call, request in self.sending.items() if self._leases else ():
+            renewal = request.command.keep_alive
+            if renewal and call.process.wakes_at <= now:
+                call.process.store.use(renewal, now)
+                due = now + renewal.lease.seconds / 3
+        return due
 
     def _step_or_tick(self, limit=math.inf):
         call = self._first_due()
@@ -395,15 +420,19 @@ class Driver:
         call.next_step, call.request, call.ended_at = how, None, self.service.now
         self.running.pop(call.machine, None)
         self._ticket_of.pop(call, None)
+        self.sending.pop(call, None)
         call.machine.close()
         self._wake_calls(call.process)
 
     def _wake_calls(self, process):
         for machine in process.core.take_woken():
-            call = self.running.get(machine)
-            if call and isinstance(call.command, Wait):
-                call.waits_until = -math.inf
-                self._schedule(call)
+            if call := self.running.get(machine):
+                self._end_wait(call)
+
+    def _end_wait(self, call):
+        if isinstance(call.command, Wait):
+            call.waits_until = -math.inf
+            self._schedule(call)
 
     def _use_journal(self, call, fault):
         event = None
@@ -420,7 +449,7 @@ class Driver:
 
     def _commit(self, call, answered):
         """Runs the transaction. ``answered`` says whether the call will learn its result."""
-        return call.process.store.use(call.command)
+        return call.process.store.use(call.command, self.service.now if self._leases else None)
 
     def _ask_approver(self, call, fault):
         command = call.command
@@ -430,7 +459,8 @@ class Driver:
         try:
             if fault is ApproverFault.RAISES:
                 raise ConnectionError("the chat service is down")
-            answer = not fault and command.approve(command.transfer, command.simulation) is True
+            asks = not (fault or call.is_closing)
+            answer = asks and command.approve(command.transfer, command.simulation) is True
         except Exception as error:
             answer = error
         self._advance(call, answer)
@@ -448,7 +478,7 @@ class Driver:
         command, now, issued = call.command, call.process.now, call.issued
         request = Request(call, call.next_step, command, self.service.now + command.timeout)
         held_up = max(now.wall - issued.wall, now.monotonic - issued.monotonic)
-        if command.write_within is not None and held_up > command.write_within:
+        if request.kind == "send" and (held_up > command.write_within or call.is_closing):
             fault = ConnectFault.CONNECT_REFUSED  # A transport must not write the request now.
         self._leaving(request, fault)
         if isinstance(fault, ConnectFault):
@@ -462,6 +492,8 @@ class Driver:
             self._answer_after(call, 0, NoReply(sent=True, cause="reset"))
             return
         call.next_step, call.request = "reply", request
+        if request.kind == "send":
+            self.sending[call] = request
         call.waits_until = issued.monotonic + command.timeout
         call.reply_delay = fault.seconds if isinstance(fault, SlowReply) else self.latency
 
@@ -479,6 +511,7 @@ class Driver:
 
     def _read_reply(self, call):
         request, call.request = call.request, None
+        self.sending.pop(call, None)
         now, delivery = self.service.now, request.delivery
         request.abandoned_at = min(request.abandoned_at, now)
         ready = delivery and delivery.ready and delivery.ready_at + call.reply_delay <= now

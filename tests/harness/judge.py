@@ -18,6 +18,7 @@ import attrs
 from keeperhub_core import Failed, JournalError, ResolutionRefused, Succeeded, TaskConflict
 from tests.harness import replies
 from tests.harness.driver import Violation
+from tests.harness.operations import effects, is_effect_of
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
@@ -92,6 +93,8 @@ class CallFacts:
     """The send that it has written down and not yet made."""
     unrecorded: list = attrs.field(factory=list)
     sent: bool = False
+    issued_after_close: bool = False
+    """The core issued its current command after the client was closed."""
     journal_failed: bool = False
     journal_slow: bool = False
     read_journal: bool = False
@@ -129,7 +132,8 @@ def _freed_without_proof(row):
 def _work(body):
     """Returns what a dry run and its send have in common."""
     fields = json.loads(body)
-    fields.pop("simulate", None)
+    for name in ("simulate", "abi"):  # Only a dry run's ABI declares outputs.
+        fields.pop(name, None)
     return json.dumps(fields, sort_keys=True)
 
 
@@ -151,14 +155,15 @@ class Judge:
         self._declared_unpaid = set()
         self._landed_at = {}
 
-    def payments(self, task_id):
+    def effects(self, task_id):
+        """Returns the payments or contract calls that the task's executions really made."""
         executions = self.tasks[task_id].executions
-        return [each for each in self._service.payments if each.execution_id in executions]
+        return [effect for id, effect in effects(self._service).items() if id in executions]
 
     def _objection_to_failed(self, call):
         task = self.tasks[call.task_id]
         counted = task.executions.keys() - (task.written_off.keys() - call.facts.shown_paid)
-        if any(each.execution_id in counted for each in self._service.payments):
+        if counted & effects(self._service).keys():
             return "it was paid"
         if any(each.execution_id in counted for each in self._service.in_flight):
             return "an execution was in flight"
@@ -177,19 +182,19 @@ class Judge:
     # Events
 
     def call_started(self, call):
-        def node_shows(row):
-            return self._has_node and any(each.hash == row.hash for each in self._service.payments)
-
+        on_node = {each.hash for each in self.effects(call.task_id) if self._has_node}
         rows = self.tasks[call.task_id].executions.values()
-        call.facts.shown_paid = frozenset(r.id for r in rows if shows_paid(r) or node_shows(r))
+        call.facts.shown_paid = frozenset(r.id for r in rows if shows_paid(r) or r.hash in on_node)
 
     def journal_used(self, call, stored, answered):
         task, facts = self.tasks[call.task_id], call.facts
+        if call.command.task_id is None:
+            return  # It reads who owns an execution, or renews a lease.
         if call.command.change:
             for send, reply in facts.unrecorded:
                 self._record_reply(task, send, reply)
             facts.unrecorded.clear()
-            if stored.document and call.command.task_id == call.task_id:
+            if stored.document:
                 self._document_written(call, json.loads(stored.document))
         facts.just_read_journal = answered
         if answered:
@@ -269,6 +274,8 @@ class Judge:
         key = dict(command.headers).get("Idempotency-Key")
         if not send or (send.key, send.body) != (key, command.body):
             raise Violation("journal first", "a send left that the journal does not hold")
+        if call.facts.issued_after_close:
+            raise Violation("closed clients stop", "a send was begun after the client was closed")
         if call.method not in ("pay", "resume"):
             raise Violation("never sends", f"{call.method} made a send")
         if _work(command.body) not in (task.simulated if send.is_resend else facts.simulated):
@@ -301,8 +308,10 @@ class Judge:
                 self._seen_unconfirmed.add(execution_id)
         elif kind == "node":
             for tx_hash in map(str, json.loads(command.body)["params"][:1]):
-                wanted = (call.operation.token, call.operation.recipient)
-                moved = any((move[0], move[2]) == wanted for move in replies.token_moves(reply))
+                sent = json.loads(self.tasks[call.task_id].document.get("body", "{}"))
+                wanted = (sent.get("tokenAddress"), sent.get("recipientAddress"))
+                moves = [(move[0], move[2]) for move in replies.token_moves(reply)]
+                moved = "contractAddress" in sent or wanted in moves
                 if moved and replies.receipt_status(reply, tx_hash) == 1:
                     self._proven.add(tx_hash)
 
@@ -332,21 +341,20 @@ class Judge:
 
     def _moving_money(self):
         """Returns the executions that have paid, or still may."""
-        return {each.execution_id for each in self._service.payments + self._service.in_flight}
+        return {*effects(self._service), *(each.execution_id for each in self._service.in_flight)}
 
     def check_ledger(self):
-        payments = self._service.payments
-        if len(payments) == len(self._landed_at):
+        landed = effects(self._service)
+        if len(landed) == len(self._landed_at):
             return
-        for payment in payments:
-            self._landed_at.setdefault(payment.execution_id, self._service.now)
-        counted = []
+        self._landed_at = dict.fromkeys(landed, self._service.now) | self._landed_at
+        counted = set()
         for task_id, task in self.tasks.items():
-            own = [p for p in self.payments(task_id) if p.execution_id not in task.written_off]
+            own = [p for p in self.effects(task_id) if p.execution_id not in task.written_off]
             if len(own) > 1 and not task.outside_assumptions:
                 raise Violation("at most once", f"{task_id} was paid twice")
-            counted += [p for p in own[:1] if p.execution_id not in self._declared_unpaid]
-        self._check_budget(counted)
+            counted |= {effect.execution_id for effect in own[:1]} - self._declared_unpaid
+        self._check_budget([p for p in self._service.payments if p.execution_id in counted])
 
     def _check_budget(self, payments):
         """The world pays in one token, so every budget covers every payment."""
@@ -369,7 +377,7 @@ class Judge:
             self._check_failed(call, outcome)
 
     def _check_succeeded(self, call, outcome):
-        payments = self.payments(call.task_id)
+        payments = self.effects(call.task_id)
         if outcome.vouched_by != "person":
             payments = [
                 each
@@ -378,7 +386,7 @@ class Judge:
                 == (outcome.execution_id, outcome.transaction_hash)
             ]
         if call.method == "pay":
-            payments = [each for each in payments if each.amount == call.operation.amount]
+            payments = [each for each in payments if is_effect_of(each, call.operation)]
         if not payments and not self.tasks[call.task_id].outside_assumptions:
             raise Violation("succeeded means paid", f"the ledger does not hold {outcome!r}")
         proof = outcome.transaction_hash if outcome.vouched_by == "chain" else outcome.execution_id
@@ -418,7 +426,7 @@ class Judge:
     def counted_apart(self, task_id):
         """Returns the name under which the task is counted, if it is outside the assumptions."""
         task = self.tasks[task_id]
-        names = (task.written_off.get(each.execution_id) for each in self.payments(task_id))
+        names = (task.written_off.get(each.execution_id) for each in self.effects(task_id))
         return task.outside_assumptions or next(filter(None, names), None)
 
     def why_unknowable(self, task_id):

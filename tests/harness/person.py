@@ -5,6 +5,7 @@ The person never lies, but can be out of date: a transaction may land between th
 """
 
 from keeperhub_core import ResolutionRefused
+from tests.harness.operations import effects
 
 
 def decide(world, task_id, *, skip_wait=False, attach=True):
@@ -15,8 +16,8 @@ def decide(world, task_id, *, skip_wait=False, attach=True):
         attach: Whether the person names the execution that paid, or only declares the task paid.
     """
     decision = {"note": "I looked at the chain"}
-    if payments := world.judge.payments(task_id):
-        paid = {"execution_id": payments[0].execution_id} if attach else {"declare": "paid"}
+    if done := world.judge.effects(task_id):
+        paid = {"execution_id": done[0].execution_id} if attach else {"declare": "paid"}
         return decision | paid
     decision["declare"] = "unpaid"
     if skip_wait:
@@ -33,4 +34,4 @@ def _other_payments_asked_about(world, task_id):
         for call in world.calls
         if call.task_id == task_id and isinstance(call.outcome, ResolutionRefused)
     )
-    return [each.execution_id for each in world.service.payments if each.execution_id in refusals]
+    return [each for each in effects(world.service) if each in refusals]

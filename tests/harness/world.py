@@ -23,11 +23,8 @@ from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
 from tests.harness.judge import MINUTE, CallFacts, Judge
 from tests.harness.node import answer_from_ledger
+from tests.harness.operations import TASK, deploy_vault
 
-TASK, OTHER_TASK = (
-    Transfer(task_id=name, chain="base-sepolia", recipient="0x" + d * 40, amount=1, token="USDC")
-    for name, d in (("task", "1"), ("other-task", "2"))
-)
 _QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
 
 
@@ -58,7 +55,10 @@ class World(Driver):
     call_type = JudgedCall
 
     def __init__(self, *, policy=None, limits=None, tasks=(TASK,), node=False, **options):
-        super().__init__(**{"send_time": 4, "rate_limit": 60, "keep_commands": False} | options)
+        defaults = {"send_time": 4, "rate_limit": 60, "keep_commands": False, "leases": True}
+        super().__init__(**defaults | options)
+        if not all(isinstance(each, Transfer) for each in tasks):
+            deploy_vault(self.service)
         self.policy, self.tasks = policy or Policy(), tasks
         verification = Verification(chain_ids=frozenset([TASK.chain.id] if node else []))
         self._settings = {"policy": self.policy, "limits": limits, "verification": verification}
@@ -99,7 +99,8 @@ class World(Driver):
         """
         deadline, task_id = deadline or self.policy.deadline, operation.task_id
         if method == "pay":
-            machine = client.core.transfer(operation, deadline=deadline, **options)
+            pay = client.core.transfer if isinstance(operation, Transfer) else client.core.call
+            machine = pay(operation, deadline=deadline, **options)
         elif method == "status" and "execution_id" in options:
             machine = client.core.status(deadline=deadline, **options)
         else:
@@ -109,7 +110,9 @@ class World(Driver):
         )
         call.ends_by = client.monotonic + deadline
         self.calls.append(call)
-        self.log(client.name, method, task_id, operation.amount, options or None)
+        self.log(
+            client.name, method, task_id, operation if method == "pay" else None, options or None
+        )
         return call
 
     def stored_task(self, task_id):
@@ -119,6 +122,10 @@ class World(Driver):
     def cancel(self, call):
         self.log(call.process.name, "is cut off before", call.next_step)
         super().cancel(call)
+
+    def close(self, process):
+        self.log(process.name, "is closed")
+        super().close(process)
 
     # Clocks
 
@@ -179,6 +186,7 @@ class World(Driver):
         call.facts.journal_failed |= isinstance(event, JournalError)
         if isinstance(call.command, Approve):
             self.judge.approver_answered(call, event)
+        call.facts.issued_after_close = call.is_closing
         super()._advance(call, event)
         if call.next_step == "notify":
             call.phases.append(call.command.step.phase)
@@ -261,11 +269,15 @@ class World(Driver):
         self.finish_all()
         self.wait(_QUIET_PERIOD)
         client, fates = self.client(), {}
-        for operation in self.tasks:
+        # New work goes first, since recovering a dead process's task would release its turn.
+        for operation in sorted(self.tasks, key=self._has_open_send):
             fates[operation.task_id] = self._find_out(client, operation)
         while self.service.next_event:  # A transaction can land as much as a day from now.
             self.tick()
         return {id: self.judge.counted_apart(id) or fate for id, fate in fates.items()}
+
+    def _has_open_send(self, operation):
+        return bool(self.judge.tasks[operation.task_id].open_sends)
 
     def _find_out(self, client, operation):
         task_id = operation.task_id
@@ -273,8 +285,11 @@ class World(Driver):
         # A call ends at its first definite failure, which may leave an overlapping send open.
         for deadline in [self.policy.deadline] if excuse else [Policy().deadline] * 2:
             task = self.stored_task(task_id)
-            call = self.ask(client, "pay", task.transfer if task else operation, deadline=deadline)
-            if isinstance(self.finish(call), Succeeded | Failed):
+            call = self.ask(client, "pay", task.operation if task else operation, deadline=deadline)
+            outcome = self.finish(call)
+            if isinstance(outcome, Failed) and outcome.reason == "deadline" and not excuse:
+                raise Violation("turns are freed", f"{task_id}: {outcome}")
+            if isinstance(outcome, Succeeded | Failed):
                 return "known"
         if not excuse and self.judge.why_unknowable(task_id) == "foreign key":
             excuse = "foreign key"  # The client may have heard of the conflict only now.

@@ -1,0 +1,43 @@
+"""The transfers and contract calls that the judged runs make, and how the ledger shows them."""
+
+from keeperhub_core import ContractCall, Transfer
+
+CHAIN = "base-sepolia"
+VAULT = "0x" + "7a" * 20
+
+
+def transfer(task_id, digit, amount=1):
+    recipient = "0x" + digit * 40
+    return Transfer(task_id=task_id, chain=CHAIN, recipient=recipient, amount=amount, token="USDC")
+
+
+def contract_call(task_id, function, *args, contract=VAULT):
+    return ContractCall(
+        task_id=task_id, chain=CHAIN, contract=contract, function=function, args=args
+    )
+
+
+TASK, OTHER_TASK = transfer("task", "1"), transfer("other-task", "2")
+CALL = contract_call("task", "claim(uint256 round) returns (uint256)", 1)
+TOKEN_CALL = contract_call(
+    "other-task", "transfer(address,uint256)", OTHER_TASK.recipient, 10**6, contract=TASK.token
+)
+"""It pays what ``OTHER_TASK`` pays, so it counts against the same budget."""
+
+
+def deploy_vault(service):
+    """The vault accepts any claim any number of times, so a second execution would succeed."""
+    service.add_contract(CHAIN, VAULT, {"claim(uint256) returns (uint256)": 1})
+
+
+def effects(service):
+    """Returns what each execution really did, by its id: a ``Payment`` or an ``ExecutedCall``."""
+    return {each.execution_id: each for each in (*service.payments, *service.calls)}
+
+
+def is_effect_of(effect, operation):
+    if isinstance(operation, Transfer):
+        wanted = {"recipient": operation.recipient, "amount": operation.amount}
+    else:
+        wanted = {"contract": operation.contract, "args": tuple(operation.args)}
+    return all(getattr(effect, name, None) == value for name, value in wanted.items())
