@@ -19,6 +19,8 @@ PURE = """
     io.StringIO ipaddress itertools json keeperhub_core math operator re string tomllib types
     typing unicodedata urllib.parse zlib
 """.split()  # noqa: SIM905
+# ``Limits.from_file`` is the one exception. No machine ever calls it.
+FILE_READER = {"keeperhub_core._values.limits_file": ["inspect", "os.PathLike", "pathlib.Path"]}
 IMPURE_FUNCTIONS = {"open", "print", "input", "exec", "eval", "__import__", "breakpoint"}
 CLOCKS = {"now", "utcnow", "today"}
 
@@ -58,7 +60,8 @@ def io_in_the_core(module):
     if module.top_level != "keeperhub_core":
         return []
     called = [node.func for node in module.nodes if isinstance(node, ast.Call)]
-    return [name for name in module.imports if not within(name, PURE)] + [
+    allowed = PURE + FILE_READER.get(module.name, [])
+    return [name for name in module.imports if not within(name, allowed)] + [
         ast.unparse(function)
         for function in called
         if getattr(function, "id", None) in IMPURE_FUNCTIONS

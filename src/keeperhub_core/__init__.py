@@ -15,6 +15,8 @@ from ._contracts.errors import InvalidCall, ReadFailed, ReadReverted
 from ._contracts.events import ContractEvent
 from ._contracts.parameters import Parameter
 from ._runtime.commands import Phase, Step
+from ._values.approvals import ApprovalRefused, ApprovalRequest, ApprovalState, Pause
+from ._values.budgets import Budget, BudgetStatus, CountLimit
 from ._values.chains import Chain
 from ._values.errors import (
     ClientBusy,
@@ -51,9 +53,14 @@ __all__ = [
     "Abi",
     "Account",
     "AllowedCall",
+    "ApprovalRefused",
+    "ApprovalRequest",
+    "ApprovalState",
     "Arguments",
     "Balance",
     "BatchStopped",
+    "Budget",
+    "BudgetStatus",
     "Candidate",
     "Chain",
     "ClientBusy",
@@ -62,6 +69,7 @@ __all__ = [
     "ContractCall",
     "ContractEvent",
     "ContractFunction",
+    "CountLimit",
     "DailyCap",
     "Failed",
     "HistoryEntry",
@@ -75,6 +83,7 @@ __all__ = [
     "NextStep",
     "Outcome",
     "Parameter",
+    "Pause",
     "Phase",
     "Policy",
     "ReadFailed",

@@ -21,6 +21,7 @@ from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
 from ._runtime.traffic import Traffic
 from ._task.decisions import Decider
+from ._values.approvals import ApprovalRequest
 from ._values.chains import Chain, parse_chain
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
@@ -33,9 +34,11 @@ from ._wire.decoding import as_id
 
 T = TypeVar("T")
 
+_NEVER_MUTED = ("journal_failed", "approval_requested")
+
 
 class Machine(Generic[T]):
-    """One call. Get it from a ``Core``, and always ``close`` it."""
+    """One call to a client's method. Get it from a ``Core``, and always ``close`` it."""
 
     def __init__(
         self,
@@ -70,11 +73,11 @@ class Machine(Generic[T]):
         return command
 
     def mute(self) -> None:
-        """Nobody listens, so give no ``Notify`` but the one warning, ``journal_failed``."""
+        """Give no more ``Notify``, except ``journal_failed`` and ``approval_requested``."""
         self._muted = True
 
     def _is_muted(self, command: Command) -> bool:
-        return self._muted and isinstance(command, Notify) and command.step.kind != "journal_failed"
+        return self._muted and isinstance(command, Notify) and command.step.kind not in _NEVER_MUTED
 
     def drain(self) -> None:
         """Let the call record the outcome of a send in flight, but not send or wait any more.
@@ -88,7 +91,7 @@ class Machine(Generic[T]):
         self._stopping = True
 
     def close(self) -> None:
-        """Give up this call's turns, whether it finished, raised or was cancelled."""
+        """Release this call's turns. Call it whether the call finished, raised or was cancelled."""
         self._flow.close()
         self._context.close()
 
@@ -129,10 +132,11 @@ class Core:
         deadline: float | None = None,
         limits: Limits | None = None,
         queued: bool = False,
+        wait_for_approval: bool = False,
     ) -> Machine[Outcome]:
-        """``limits`` add to the core's. If ``queued``, waiting for a turn costs no deadline."""
+        """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline."""
         operation = TransferOperation(_checked("transfer", transfer, Transfer))
-        return self._pay(operation, deadline, limits, queued)
+        return self._pay(operation, deadline, limits, queued, wait_for_approval)
 
     def call(
         self,
@@ -141,30 +145,53 @@ class Core:
         deadline: float | None = None,
         limits: Limits | None = None,
         queued: bool = False,
+        wait_for_approval: bool = False,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
         operation = CallOperation(_checked("call", call, ContractCall))
-        return self._pay(operation, deadline, limits, queued)
+        return self._pay(operation, deadline, limits, queued, wait_for_approval)
 
     def _pay(
-        self, operation: Operation, deadline: float | None, limits: Limits | None, queued: bool
+        self,
+        operation: Operation,
+        deadline: float | None,
+        limits: Limits | None,
+        queued: bool,
+        waits: bool,
     ) -> Machine[Outcome]:
         chain, settings = operation.value.chain, self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
             raise ConfigurationError(f"require_chain is set, but rpc_urls lacks {chain.name}")
-        run = partial(entry_points.pay, operation=operation, limits=self._limits(limits))
+        run = partial(
+            entry_points.pay,
+            operation=operation,
+            limits=self._limits(limits),
+            wait_for_approval=waits,
+        )
         return self._machine(run, deadline, queued)
 
     def simulate(
-        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+        self,
+        transfer: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
     ) -> Machine[Simulation]:
         """Start ``KeeperHub.simulate``."""
-        operation: Operation
-        if isinstance(transfer, ContractCall):
-            operation = CallOperation(transfer)
-        else:
-            operation = TransferOperation(_checked("transfer", transfer, Transfer))
-        run = partial(entry_points.preview, operation=operation, limits=self._limits(None))
+        operation = _as_operation(transfer)
+        run = partial(entry_points.preview, operation=operation, limits=self._limits(limits))
+        return self._machine(run, deadline)
+
+    def request_approval(
+        self,
+        operation: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+    ) -> Machine[ApprovalRequest | None]:
+        """Start ``KeeperHub.request_approval``."""
+        held, all_limits = _as_operation(operation), self._limits(limits)
+        run = partial(entry_points.request_approval, operation=held, limits=all_limits)
         return self._machine(run, deadline)
 
     def status(
@@ -176,6 +203,7 @@ class Core:
         deadline: float | None = None,
         queued: bool = False,
     ) -> Machine[Outcome]:
+        """Start ``KeeperHub.status``. ``queued`` is as for ``transfer``."""
         if (execution_id is None) == (task_id is None):
             raise ConfigurationError("give either an execution id or a task id")
         mode = Mode.WAIT if wait else Mode.READ_ONCE
@@ -273,7 +301,7 @@ class Core:
         return self._machine(partial(account.node_chain_id, chain=chain), deadline)
 
     def take_woken(self) -> list[Machine[Any]]:
-        """The machines whose turn may have come. End their ``Wait`` early."""
+        """Return the machines whose turn may have come. End their ``Wait`` early."""
         woken = self._client.traffic.woken
         machines = [machine for machine in woken if isinstance(machine, Machine)]
         woken.clear()
@@ -291,6 +319,12 @@ class Core:
         self._calls += 1
         name = f"{client.seed}.{self._calls}"
         return Machine(lambda machine: CallContext(client, machine, name, seconds, queued), run)
+
+
+def _as_operation(value: Transfer | ContractCall) -> Operation:
+    if isinstance(value, ContractCall):
+        return CallOperation(value)
+    return TransferOperation(_checked("transfer", value, Transfer))
 
 
 def _checked(name: str, value: T, kind: type) -> T:

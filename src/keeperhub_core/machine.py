@@ -1,6 +1,8 @@
 """For SDKs that run the lifecycle on I/O of their own. See docs/guides/drivers.md."""
 
 from ._lifecycle.task_report import read_task
+from ._limits.pause import encode_pause, read_pause
+from ._limits.usage import BudgetReport
 from ._machine import Core, Machine
 from ._runtime.batches import CONCURRENCY, Batch
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
@@ -15,6 +17,7 @@ from ._runtime.journal import (
 )
 from ._runtime.leases import Lease
 from ._runtime.replies import NoReply, Reply
+from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
 from ._task.memory_store import MemoryStore
 from ._task.rows import read_row
 from ._values.policy import Verification
@@ -24,6 +27,7 @@ __all__ = [
     "CONCURRENCY",
     "Approve",
     "Batch",
+    "BudgetReport",
     "CallNode",
     "CallService",
     "Command",
@@ -45,7 +49,13 @@ __all__ = [
     "UseJournal",
     "Verification",
     "Wait",
+    "approve_command",
+    "encode_pause",
+    "mark_repeats",
+    "read_pause",
     "read_row",
     "read_task",
+    "reject_command",
     "totals_of",
+    "withdraw_command",
 ]

@@ -65,6 +65,8 @@ def describe_object(path, value):
 def _default(parameter):
     if parameter.default is parameter.empty:
         return None
+    if parameter.default == {}:
+        return "NOTHING"  # This is how attrs shows the same default, written as ``factory=dict``.
     # An object's repr holds its address, or its fields, which a later version may add to.
     return re.sub(r"(?<=\w)\(.*| at 0x\w+", "", repr(parameter.default))
 

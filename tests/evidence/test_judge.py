@@ -11,7 +11,7 @@ from hypothesis import Phase
 from benchmarks.search import ROOM_FOR_ONE
 from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, verdicts
 from keeperhub_core._lifecycle.state import Mode
-from keeperhub_core._operations.limit_checks import LimitCheck
+from keeperhub_core._limits.checks import LimitCheck
 from keeperhub_core._runtime.context import CallContext
 from keeperhub_core._runtime.task_view import TaskView
 from keeperhub_core._task import events

@@ -6,11 +6,11 @@ from decimal import Decimal
 import attrs
 import pytest
 
-from keeperhub_core import ContractCall, JournalError, Receipt
+from keeperhub_core import BudgetStatus, ContractCall, JournalError, Receipt
 from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.codec import STORED_NAMES, decode, encode
-from keeperhub_core._task.record import DismissedSends, Entry, Execution, Record, Send
+from keeperhub_core._task.record import Approval, DismissedSends, Entry, Execution, Record, Send
 from keeperhub_core._values.executions import ExecutionSnapshot, Log, Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import Stamp
@@ -91,7 +91,31 @@ STORED_CALL = {
     }],
     "args": {"a": ["0x61", ["1"]]}, "value": "0", "token_decimals": 6,
 }  # fmt: skip
+BUDGET = BudgetStatus(
+    token="USDC", window=60.0, limit=Decimal(3), used=Decimal(1), left=Decimal(2),
+    per_recipient=True, recipient=PAYEE,
+)  # fmt: skip
+APPROVAL = Approval("r", "approved", ("why",), 1.0, 2.0, 3.0, 4.0, False, (BUDGET,), "me", "note")
+STORED_APPROVAL = {
+    "request_id": "r", "state": "approved", "reasons": ["why"], "requested_at": 1.0,
+    "expires_at": 2.0, "lifetime": 3.0, "clock_offset": 4.0, "paid_before": False,
+    "budgets": [
+        {
+            "token": "USDC", "window": 60.0, "limit": "3", "used": "1", "left": "2",
+            "per_recipient": True, "recipient": PAYEE,
+        }
+    ],
+    "decided_by": "me", "note": "note",
+}  # fmt: skip
 CASES = {
+    "an approval": (
+        attrs.evolve(RECORD, approval=APPROVAL),
+        DOCUMENT | {"format": 2, "approval": STORED_APPROVAL},
+    ),
+    "an approved payment": (
+        attrs.evolve(RECORD, payment=attrs.evolve(RECORD.payment, approved_by="me")),
+        DOCUMENT | {"payment": DOCUMENT["payment"] | {"approved_by": "me"}},
+    ),
     "contract call": (
         attrs.evolve(
             RECORD,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self, TypeVar
 import anyio.to_thread
 
 from keeperhub_core import (
+    ApprovalRequest,
     ContractCall,
     Limits,
     Outcome,
@@ -27,6 +28,7 @@ from keeperhub_core.machine import (
 
 from .account import AsyncAccountMethods
 from .async_batch import run_batch
+from .async_controls import AsyncControlMethods
 from .async_driver import AsyncDriver
 from .base import BaseClient
 from .contracts import AsyncContractMethods
@@ -39,7 +41,10 @@ T = TypeVar("T")
 
 
 class AsyncKeeperHub(
-    AsyncAccountMethods, AsyncContractMethods, BaseClient["httpx.AsyncClient", AsyncDriver]
+    AsyncControlMethods,
+    AsyncAccountMethods,
+    AsyncContractMethods,
+    BaseClient["httpx.AsyncClient", AsyncDriver],
 ):
     """The client for asyncio and trio.
 
@@ -50,30 +55,64 @@ class AsyncKeeperHub(
     _driver_class = AsyncDriver
 
     async def transfer(
-        self, transfer: Transfer, *, deadline: float | None = None, limits: Limits | None = None
+        self,
+        transfer: Transfer,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        wait_for_approval: bool = False,
     ) -> Outcome:
         """Pay a transfer, unless its task is already paid. It is always safe to call again.
 
         See ``KeeperHub.transfer``.
         """
         return await self._call(
-            lambda core: core.transfer(transfer, deadline=deadline, limits=limits)
+            lambda core: core.transfer(
+                transfer, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+            )
         )
 
     async def call(
-        self, call: ContractCall, *, deadline: float | None = None, limits: Limits | None = None
+        self,
+        call: ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        wait_for_approval: bool = False,
     ) -> Outcome:
         """Make a contract call, unless its task is already done. See ``KeeperHub.call``."""
-        return await self._call(lambda core: core.call(call, deadline=deadline, limits=limits))
+        return await self._call(
+            lambda core: core.call(
+                call, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+            )
+        )
 
     async def simulate(
-        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+        self,
+        transfer: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
     ) -> Simulation:
         """Preview a transfer or a contract call with a dry run, which moves no money.
 
         See ``KeeperHub.simulate``.
         """
-        return await self._call(lambda core: core.simulate(transfer, deadline=deadline))
+        return await self._call(
+            lambda core: core.simulate(transfer, deadline=deadline, limits=limits)
+        )
+
+    async def request_approval(
+        self,
+        operation: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+    ) -> ApprovalRequest | None:
+        """Hold an operation if it needs approval. See ``KeeperHub.request_approval``."""
+        return await self._call(
+            lambda core: core.request_approval(operation, deadline=deadline, limits=limits)
+        )
 
     async def status(
         self,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from keeperhub_core import ConfigurationError, Limits, Policy, Step
+from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Policy, Step
 from keeperhub_core.machine import Core, Verification
 
 from .._journals.location import JournalSetting
@@ -35,6 +35,7 @@ class BaseClient(Generic[HttpClient, D]):
         confirmations: int = 1,
         require_chain: bool = False,
         paying_accounts: Sequence[str] = (),
+        on_approval_request: Callable[[ApprovalRequest], object] | None = None,
     ) -> None:
         """Check the settings. No request is made until the first call.
 
@@ -53,14 +54,17 @@ class BaseClient(Generic[HttpClient, D]):
             confirmations: How many confirmations the node must report for a payment.
             require_chain: Whether a payment succeeds only once the node has confirmed it.
             paying_accounts: Addresses besides the wallet that payments may come from.
+            on_approval_request: A plain function that is called once for each new request for a
+                person's approval.
 
         Raises:
             ConfigurationError: A setting is missing or invalid.
         """
-        if on_step is not None and (not callable(on_step) or inspect.iscoroutinefunction(on_step)):
-            raise ConfigurationError("on_step must be a plain function that takes a Step")
+        for name, hook in (("on_step", on_step), ("on_approval_request", on_approval_request)):
+            if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
+                raise ConfigurationError(f"{name} must be a plain function that takes one argument")
         endpoints = Endpoints(api_key, base_url, rpc_urls)
-        self.journal = JournalClient(journal, endpoints.base_url, namespace)
+        self.journal = JournalClient(journal, endpoints.base_url, namespace, limits=limits)
         """The client's journal. Its methods block, even in the async client."""
         self._policy = policy or Policy()
         verification = Verification(
@@ -79,7 +83,9 @@ class BaseClient(Generic[HttpClient, D]):
                 verification=verification,
             )
 
-        self._driver = self._driver_class(new_core, endpoints, self.journal, on_step, http_client)
+        self._driver = self._driver_class(
+            new_core, endpoints, self.journal, on_step, on_approval_request, http_client
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.journal.base_url}>"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keeperhub_core import Step
+from keeperhub_core import ApprovalRequest, Step
 from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
@@ -32,12 +32,14 @@ class Driver(abc.ABC):
         endpoints: Endpoints,
         journal: JournalClient,
         on_step: Callable[[Step], object] | None,
+        on_approval_request: Callable[[ApprovalRequest], object] | None,
         http_client: Any,
     ) -> None:
         self._new_core = new_core
         self._endpoints = endpoints
         self._journal = journal
         self._on_step = on_step
+        self._on_approval_request = on_approval_request
         self._current_scheduler = Scheduler(new_core())
         self.times_closed = 0
         self._set_up(http_client)
@@ -103,11 +105,17 @@ class Driver(abc.ABC):
     def _notify(self, step: Step) -> None:
         level = logging.WARNING if step.kind == "journal_failed" else logging.INFO
         log.log(level, "%s %s: %s", step.task_id or step.execution_id, step.phase, step.message)
-        if self._on_step:
-            try:
-                self._on_step(step)
-            except Exception:
-                log.exception("The on_step hook raised an error. The call continues.")
+        _call_hook("on_step", self._on_step, step)
+        if step.approval:
+            _call_hook("on_approval_request", self._on_approval_request, step.approval)
+
+
+def _call_hook(name: str, hook: Callable[[Any], object] | None, argument: object) -> None:
+    try:
+        if hook:
+            hook(argument)
+    except Exception:
+        log.exception("The %s hook raised an error. The call continues.", name)
 
 
 def approval_failed(error: Exception) -> Exception:

@@ -11,7 +11,7 @@ from typing import Any, Self, get_args
 
 import attrs
 
-from keeperhub_core import ConfigurationError, JournalError, Task, TaskState, Unknown
+from keeperhub_core import ConfigurationError, JournalError, Limits, Task, TaskState, Unknown
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.machine import Stored, UseJournal, read_task
 from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
@@ -19,9 +19,9 @@ from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 from .._journals.base import Entry, Journal
 from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal
 from .._journals.sqlite import SQLiteJournal
+from .controls import TIMEOUT, ControlMethods
 from .endpoints import parse_base_url
 
-TIMEOUT = 30.0
 _MAINTENANCE_TIMEOUT = 3600.0
 _PAGE_SIZE = 500
 
@@ -63,7 +63,7 @@ def _log_unreadable(task: UnreadableTask) -> None:
     log.warning("%s", task)
 
 
-class JournalClient:
+class JournalClient(ControlMethods):
     """The tasks that one journal holds for one service and namespace.
 
     It needs no API key. Every method blocks, and raises ``JournalError`` if the journal cannot be
@@ -75,6 +75,7 @@ class JournalClient:
         base_url: The service that the tasks were paid through. The default is
             ``KEEPERHUB_BASE_URL``, or else KeeperHub itself.
         namespace: The namespace that the paying client was given, if any.
+        limits: The limits that ``budgets`` reports on.
 
     Raises:
         ConfigurationError: If a setting cannot be used.
@@ -85,6 +86,8 @@ class JournalClient:
         journal: JournalSetting = None,
         base_url: str | None = None,
         namespace: str | None = None,
+        *,
+        limits: Limits | None = None,
     ) -> None:
         if namespace is not None and not (isinstance(namespace, str) and namespace.isprintable()):
             raise ConfigurationError(
@@ -96,6 +99,7 @@ class JournalClient:
             "Tasks paid so far are stored under the quoted name. Move them as "
             "docs/reference/journal.md describes, and only then remove the quotes.",
         )
+        self.limits = limits
         self.base_url = parse_base_url(base_url)
         self.namespace = (namespace or "").strip() or None
         # The API key is not part of the scope, so that rotating a key forgets nothing.
@@ -245,8 +249,7 @@ class JournalClient:
     def use(self, command: UseJournal) -> Stored | JournalError:
         """Answer a ``UseJournal`` command for a driver. An error is returned, not raised."""
         try:
-            with self._naming_variable():
-                return self.journal.use(self.scope, command)
+            return self._transact(command)
         except JournalError as error:
             return error
         except Exception as error:  # After a send, even a journal's bug must not hide the outcome.
@@ -259,10 +262,20 @@ class JournalClient:
         if self._owns_journal:
             self.journal.close()
 
-    def _document(self, task_id: str) -> str | None:
-        command = UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)
+    @property
+    def _journal_client(self) -> Self:
+        return self
+
+    def _transact(self, command: UseJournal) -> Stored:
         with self._naming_variable():
-            return self.journal.use(self.scope, command).document
+            return self.journal.use(self.scope, command)
+
+    def _set_pause(self, document: str | None) -> None:
+        with self._naming_variable():
+            self.journal.set_pause(self.scope, document, timeout=TIMEOUT)
+
+    def _document(self, task_id: str) -> str | None:
+        return self._transact(UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)).document
 
     def _entries(self, state: TaskState | None, after: str, limit: int) -> builtins.list[Entry]:
         with self._naming_variable():

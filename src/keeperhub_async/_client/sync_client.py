@@ -7,7 +7,16 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from keeperhub_core import ContractCall, Limits, Outcome, Simulation, Task, TaskState, Transfer
+from keeperhub_core import (
+    ApprovalRequest,
+    ContractCall,
+    Limits,
+    Outcome,
+    Simulation,
+    Task,
+    TaskState,
+    Transfer,
+)
 from keeperhub_core.machine import (
     CONCURRENCY,
     Batch,
@@ -18,6 +27,8 @@ from keeperhub_core.machine import (
 from .account import AccountMethods
 from .base import BaseClient
 from .contracts import ContractMethods
+from .controls import ControlMethods
+from .journal_client import JournalClient
 from .scheduler import MakeMachine
 from .sync_batch import run_batch
 from .sync_driver import SyncDriver
@@ -28,7 +39,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", SyncDriver]):
+class KeeperHub(
+    AccountMethods, ContractMethods, ControlMethods, BaseClient["httpx.Client", SyncDriver]
+):
     """The blocking client, which pays each task through KeeperHub at most once.
 
     It needs no event loop, can be shared between threads, and works after a fork. Share one client
@@ -38,7 +51,12 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
     _driver_class = SyncDriver
 
     def transfer(
-        self, transfer: Transfer, *, deadline: float | None = None, limits: Limits | None = None
+        self,
+        transfer: Transfer,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        wait_for_approval: bool = False,
     ) -> Outcome:
         """Pay a transfer, unless its task is already paid. It is always safe to call again.
 
@@ -46,6 +64,8 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
             transfer: What to pay, and the task id that identifies the payment.
             deadline: Seconds for the whole call. The default is the policy's.
             limits: Limits that apply in addition to the client's own.
+            wait_for_approval: If the transfer is held, wait until the deadline for a person's
+                decision, and pay it if they approve.
 
         Returns:
             ``Succeeded``, ``Failed`` (no money moved) or ``Unknown`` (money may have moved).
@@ -55,32 +75,70 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
             JournalError: The journal cannot be used. This call sent nothing.
             ConfigurationError: An argument is invalid.
         """
-        return self._call(lambda core: core.transfer(transfer, deadline=deadline, limits=limits))
+        return self._call(
+            lambda core: core.transfer(
+                transfer, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+            )
+        )
 
     def call(
-        self, call: ContractCall, *, deadline: float | None = None, limits: Limits | None = None
+        self,
+        call: ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+        wait_for_approval: bool = False,
     ) -> Outcome:
         """Make a contract call, unless its task is already done. It is always safe to repeat.
 
         The other arguments, the outcomes and the errors are those of ``transfer``. Any ``Limits``
         refuses the call unless its ``calls`` allows it.
         """
-        return self._call(lambda core: core.call(call, deadline=deadline, limits=limits))
+        return self._call(
+            lambda core: core.call(
+                call, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+            )
+        )
 
     def simulate(
-        self, transfer: Transfer | ContractCall, *, deadline: float | None = None
+        self,
+        transfer: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
     ) -> Simulation:
         """Preview a transfer or a contract call with a dry run, which moves no money.
 
         Args:
             transfer: What to preview.
             deadline: Seconds for the whole call. The default is the policy's.
+            limits: Limits that apply in addition to the client's own.
 
         Raises:
             JournalError: The limits need the journal, and it cannot be used.
             ConfigurationError: An argument is invalid.
         """
-        return self._call(lambda core: core.simulate(transfer, deadline=deadline))
+        return self._call(lambda core: core.simulate(transfer, deadline=deadline, limits=limits))
+
+    def request_approval(
+        self,
+        operation: Transfer | ContractCall,
+        *,
+        deadline: float | None = None,
+        limits: Limits | None = None,
+    ) -> ApprovalRequest | None:
+        """Hold an operation for approval if ``transfer`` or ``call`` would, but never send it.
+
+        This is for a host that must know whether a person is needed before it makes the call. The
+        arguments and errors are those of ``transfer``.
+
+        Returns:
+            The request, if the operation is now waiting for a decision. None says only that it is
+            not waiting: it may need no approval, be approved or rejected, or fail its dry run.
+        """
+        return self._call(
+            lambda core: core.request_approval(operation, deadline=deadline, limits=limits)
+        )
 
     def status(
         self,
@@ -268,6 +326,10 @@ class KeeperHub(AccountMethods, ContractMethods, BaseClient["httpx.Client", Sync
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _journal_client(self) -> JournalClient:
+        return self.journal
 
     def _call(self, make: MakeMachine[T]) -> T:
         return self._driver.run(self._driver.open(make))

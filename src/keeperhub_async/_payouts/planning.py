@@ -31,7 +31,8 @@ from keeperhub_core.payouts import (
     make_plan,
 )
 
-from .._client.journal_client import TIMEOUT, JournalClient, UnreadableTask
+from .._client.controls import TIMEOUT
+from .._client.journal_client import JournalClient, UnreadableTask
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup, check_scheme
 

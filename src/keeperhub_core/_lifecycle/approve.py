@@ -1,9 +1,23 @@
-"""Between simulate and execute: get the approvals that the limits ask for."""
+"""Between simulate and execute: get the approvals that the limits ask for.
 
-from .._runtime.commands import Approve, Flow
+There are two kinds. A *held* operation has a request in the journal, which a person decides later,
+from any process. A ``Limits.approve`` callback answers within this call.
+
+Once a task has been held, no client sends it without an approval, whatever its own limits are.
+"""
+
+from .._limits.checks import LimitCheck
+from .._runtime.commands import Approve, Flow, Wait
+from .._runtime.journal import Stored
+from .._runtime.task_view import reason_for
+from .._task import approvals
+from .._task.record import Approval, Record
 from .._values.reasons import Problem, Reason
+from .._values.time import Stamp
 from . import outcomes
-from .state import CallState
+from .state import Attempt, CallState
+
+_POLL_INTERVAL = 1.0
 
 _CALLBACK_TOO_SLOW = Problem(Reason.DEADLINE, "The approval did not come in time.")
 _CALLBACK_REFUSED = Problem(Reason.NOT_APPROVED, "The payment was not approved.")
@@ -15,25 +29,127 @@ _CALLBACK_RAISED = Problem(
 
 
 def approve(state: CallState) -> Flow[None]:
-    if problem := (yield from _ask_callbacks(state)):
+    yield from hold_if_required(state)
+    if state.attempt.refusal or state.record.state != "failed":
+        return
+    if is_held(state.record, state.requested, state.context.stamp()):
+        yield from wait_for_decision(state)
+    elif problem := (yield from _ask_callbacks(state)):
         yield from state.refuse_attempt(problem)
     else:
         state.attempt.approved = True
 
 
+def is_held(record: Record, requested: Record, now: Stamp) -> bool:
+    """Return whether the task is rejected, or this very operation is waiting for a decision."""
+    approval = record.approval
+    if not approval or approval.state != "waiting":
+        return bool(approval and approval.state == "rejected")
+    return record.key == requested.key and not approval.is_expired(now)
+
+
+def missing_approval(
+    record: Record, requested: Record, check: LimitCheck, stored: Stored, now: Stamp
+) -> tuple[str, ...]:
+    """Return why the operation needs an approval that it does not have, or an empty tuple."""
+    approval, reasons = record.approval, check.reasons_to_ask(stored)
+    if not approval:
+        return reasons
+    is_same_operation = record.key == requested.key
+    if is_same_operation and approval.state == "approved" and not approval.is_expired(now):
+        return ()
+    earlier_reasons = approval.reasons if is_same_operation else ()
+    return reasons or earlier_reasons or ("This task has been held before.",)
+
+
+def hold_if_required(state: CallState) -> Flow[None]:
+    """Record a request for approval, if one is needed and is not in the journal already."""
+    context, task, requested = state.context, state.task, state.requested
+    if not (state.record.approval or any(limits.can_hold for limits in state.limits)):
+        return
+    now, request_id = context.stamp(), context.new_send_id()
+    check = LimitCheck(state.limits, requested.operation, now, describe=True)
+    lifetimes = [limits.approval_lifetime for limits in state.limits if limits.can_hold]
+
+    def hold(record: Record, stored: Stored) -> Record:
+        reasons = missing_approval(record, requested, check, stored, now)
+        if record.state != "failed" or is_held(record, requested, now) or not reasons:
+            return record
+        if check.violation(stored):
+            return record  # Nobody is asked about an operation that could not be sent anyway.
+        earlier_lifetime = record.approval.lifetime if record.approval else 0
+        lifetime = min(lifetimes, default=earlier_lifetime)
+        approval = Approval(
+            request_id=request_id,
+            state="waiting",
+            reasons=reasons,
+            requested_at=now.wall,
+            expires_at=now.wall + lifetime,
+            lifetime=lifetime,
+            clock_offset=0 if now.server is None else now.server - now.wall,
+            paid_before=check.paid_before(stored),
+            budgets=check.budgets_left(stored),
+        )
+        return approvals.requested(record, requested, approval, now)
+
+    if not (yield from task.commit(hold, check.reads)):
+        state.raise_if_journal_is_broken()
+        message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
+        state.attempt.refusal = Problem(reason_for(task.error), message)
+    elif task.record.approval and task.record.approval.request_id == request_id:
+        request = approvals.public_request(task.record)
+        yield context.notify(
+            "approval_requested", "Asked for a person's approval.", approval=request
+        )
+    elif not is_held(task.record, requested, now) and (problem := check.violation(task.stored)):
+        yield from state.refuse_attempt(problem)
+
+
+def wait_for_decision(state: CallState) -> Flow[None]:
+    """End the attempt of a held task, unless the caller chose to wait and an approval comes."""
+    context, requested = state.context, state.requested
+    context.release_send_turn()
+    context.step_aside()
+    # The wait can be long, and an approval lifts no limit, so every check is made again after it.
+    state.attempt = Attempt()
+    state.rechecked_at.clear()
+    problem = state.record.failure
+    while state.waits_for_approval and is_waiting(state):
+        if context.last_problem is not problem:
+            context.last_problem = problem
+            yield context.notify("approving", "Waiting for a person's approval.")
+        context.check_not_draining()
+        yield Wait(seconds=context.timeout(_POLL_INTERVAL))
+        yield from state.task.refresh()
+    record = state.record
+    is_approved = record.approval and record.approval.state == "approved"
+    if record.state != "failed" or (is_approved and record.key == requested.key):
+        context.last_problem = None
+    else:
+        state.attempt.refusal = record.failure
+
+
+def is_waiting(state: CallState) -> bool:
+    record = state.record
+    is_undecided = bool(record.approval and record.approval.state == "waiting")
+    return is_undecided and is_held(record, state.requested, state.context.stamp())
+
+
 def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
     """Ask each ``Limits.approve`` callback in turn. Every one of them must answer True."""
-    context, operation, dry_run = state.context, state.requested.operation, state.attempt.dry_run
+    context, dry_run = state.context, state.attempt.dry_run
     assert dry_run
+    simulation = outcomes.simulation(state.requested.operation, dry_run)
     for callback in (limits.approve for limits in state.limits if limits.approve):
+        assert simulation.transfer  # Limits that have a callback refuse every other operation.
         context.check_not_draining()
         context.step_aside()
         yield context.notify("approving", "Waiting for approval.")
         state.rechecked_at.clear()  # A person can take long enough for a transaction to land.
         answer = yield Approve(
             approve=callback,
-            transfer=operation.value,
-            simulation=outcomes.simulation(operation, dry_run),
+            transfer=simulation.transfer,
+            simulation=simulation,
             timeout=context.timeout(context.time_left),
         )
         if isinstance(answer, Exception):

@@ -1,27 +1,30 @@
 """One flow for each method of a client, from its first read of the journal to its result."""
 
+import contextlib
 from collections.abc import Callable
 
 from attrs import evolve
 
 from .._operations.base import Operation
-from .._operations.limit_checks import LimitCheck
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext, OutOfTime
 from .._runtime.journal import ExtraReads
 from .._runtime.task_view import TaskView, reason_for
+from .._task.approvals import public_request
 from .._task.record import new_record
+from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
 from .._values.outcomes import Outcome, Simulation
 from .._values.reasons import Problem, Reason
 from . import outcomes
+from .approve import hold_if_required, is_held, is_waiting, missing_approval
 from .examine import Examiner
 from .loop import run_task
 from .retries import RetryBudget
-from .simulate import dry_run, prepare
+from .simulate import dry_run, prepare, simulate
 from .state import CallState, Mode
-from .validate import check_no_conflict
+from .validate import check_no_conflict, load_for_attempt
 from .verdicts import Paid, Undecided, Unpaid
 
 _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
@@ -32,18 +35,45 @@ _NO_SUCH_TASK = Problem(
 )
 
 
-def pay(context: CallContext, operation: Operation, limits: tuple[Limits, ...]) -> Flow[Outcome]:
+def pay(
+    context: CallContext, operation: Operation, limits: tuple[Limits, ...], wait_for_approval: bool
+) -> Flow[Outcome]:
     """Carry out the operation, unless its task is already paid."""
 
     def flow() -> Flow[Outcome]:
         requested = new_record(operation)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
-        yield from task.load(LimitCheck(limits, operation, context.stamp()).reads)
-        return (yield from run_task(CallState(context, task, Mode.PAY, requested, limits)))
+        check = yield from load_for_attempt(context, task, operation, limits)
+        state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval)
+        state.attempt.limit_violation = check.violation(task.stored)
+        return (yield from run_task(state))
 
     context.task_id = operation.value.task_id
     return _report_outcome(context, flow(), operation)
+
+
+def request_approval(
+    context: CallContext, operation: Operation, limits: tuple[Limits, ...]
+) -> Flow[ApprovalRequest | None]:
+    """Go as far as holding the operation, and return its request if it is waiting. Never send."""
+    context.task_id, requested = operation.value.task_id, new_record(operation)
+    task = TaskView(context, requested)
+    check = yield from load_for_attempt(context, task, operation, limits)
+    check_no_conflict(task.record, requested)
+    state = CallState(context, task, Mode.PAY, requested, limits)
+    attempt, is_new = state.attempt, not is_held(task.record, requested, context.stamp())
+    attempt.limit_violation = check.violation(task.stored)
+    if is_new and (task.record.approval or check.may_need_approval(task.stored)):
+        with contextlib.suppress(OutOfTime):
+            while task.record.state == "failed" and not (
+                attempt.refusal or attempt.limit_violation
+            ):
+                if attempt.dry_run:
+                    yield from hold_if_required(state)
+                    break
+                yield from simulate(state)
+    return public_request(task.record) if is_waiting(state) else None
 
 
 def preview(
@@ -51,8 +81,8 @@ def preview(
 ) -> Flow[Simulation]:
     """Check the limits and make a dry run, without sending."""
     context.task_id, requested = operation.value.task_id, new_record(operation)
-    task, check = TaskView(context, requested), LimitCheck(limits, operation, context.stamp())
-    yield from task.load(check.reads)
+    task = TaskView(context, requested)
+    check = yield from load_for_attempt(context, task, operation, limits)
     check_no_conflict(task.record, requested)
     problem = check.violation(task.stored)
     if task.record.payment:
@@ -60,6 +90,8 @@ def preview(
     elif task.record.state == "unresolved":
         message = "The task may be paid already, so it is not simulated; repeat it to find out."
         problem = Problem(Reason.UNRESOLVED, message)
+    elif task.record.approval and task.record.approval.state == "rejected":
+        problem = task.record.failure
     if problem:
         return outcomes.simulation(operation, problem)
     context.phase = Phase.SIMULATE
@@ -69,7 +101,9 @@ def preview(
             return outcomes.simulation(operation, prepared)
         if prepared != operation:  # Its spending is now known: check the limits again.
             return (yield from preview(context, prepared, limits))
-        return outcomes.simulation(operation, (yield from dry_run(context, task, requested)))
+        reasons = missing_approval(task.record, requested, check, task.stored, context.stamp())
+        result = yield from dry_run(context, task, requested)
+        return evolve(outcomes.simulation(operation, result), approval_reasons=reasons)
     except OutOfTime:
         return outcomes.simulation(operation, context.last_problem or _TOO_LATE)
 

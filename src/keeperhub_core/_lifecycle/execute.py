@@ -6,6 +6,7 @@ from .._runtime.pacing import Priority
 from .._task import events
 from .._task.record import Record
 from .._values.reasons import Problem
+from .approve import missing_approval
 from .recheck import recheck_time_left
 from .send import send
 from .simulate import dry_run_time_left
@@ -19,7 +20,7 @@ def execute(state: CallState) -> Flow[Undecided | None]:
     context.phase = Phase.EXECUTE
     yield from context.acquire_send_turn(requested.operation.value.chain.id, Priority.SEND)
     yield from context.acquire_rate_slot(Priority.SEND)
-    limits = state.limit_check()
+    limits, now = state.limit_check(), context.stamp()
 
     def begin_attempt(record: Record, stored: Stored) -> Record | Problem | None:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
@@ -27,6 +28,10 @@ def execute(state: CallState) -> Flow[Undecided | None]:
             return None  # Another caller has sent the task since this one last looked.
         if problem := limits.violation(stored):
             return problem
+        if missing_approval(record, requested, limits, stored, now):
+            # The approval was withdrawn or has expired, or another payment has raised a total.
+            state.attempt.approved = False
+            return None
         fingerprint = context.client.key_fingerprint
         return events.attempt_began(record, requested, dry_run.wallet, fingerprint)
 

@@ -24,7 +24,7 @@ from .._runtime.task_view import reason_for
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
 from . import outcomes
-from .approve import approve
+from .approve import approve, is_held, wait_for_decision
 from .execute import execute
 from .recheck import NOT_RECHECKED, needs_recheck, never_rechecked, recheck
 from .recover import recover
@@ -33,7 +33,6 @@ from .simulate import dry_run_time_left, simulate
 from .state import CallState, Mode
 from .validate import (
     WALLET_UNCONFIRMED,
-    check_limits,
     check_same_operation,
     confirm_wallet,
     is_wallet_confirmed,
@@ -75,7 +74,9 @@ def _run_next_phase(state: CallState) -> Flow[Outcome | Undecided | None]:
         return (yield from recheck(state))
     if not state.may_begin_attempt:
         return (yield from _fail(state))
-    if problem := check_limits(state):
+    if is_held(record, state.requested, state.context.stamp()):
+        yield from wait_for_decision(state)
+    elif problem := state.attempt.limit_violation:
         yield from state.refuse_attempt(problem)
     elif dry_run_time_left(state) <= 0:
         yield from simulate(state)

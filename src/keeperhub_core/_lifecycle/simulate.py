@@ -21,6 +21,7 @@ from .._wire.request_errors import RequestError
 from .key_protection import sync_server_clock
 from .node_verifier import NodeVerifier
 from .state import CHECK_LIFETIME, CallState
+from .validate import load_for_attempt
 
 _SERVER_CANNOT_SIMULATE = Problem(
     Reason.WRONG_ENDPOINT,
@@ -42,7 +43,8 @@ def simulate(state: CallState) -> Flow[None]:
         return
     if prepared != state.requested.operation:  # Its spending is now known: check the limits again.
         state.requested = new_record(prepared)
-        yield from state.task.load(state.limit_check().reads)
+        check = yield from load_for_attempt(context, state.task, prepared, state.limits)
+        state.attempt.limit_violation = check.violation(state.task.stored)
         return
     result = yield from dry_run(context, state.task, state.requested)
     if isinstance(result, Problem):

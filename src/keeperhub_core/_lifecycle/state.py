@@ -4,7 +4,7 @@ import enum
 
 import attrs
 
-from .._operations.limit_checks import LimitCheck
+from .._limits.checks import LimitCheck
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -40,6 +40,8 @@ class Mode(enum.IntEnum):
 class Attempt:
     """How far this call has got with a new attempt."""
 
+    limit_violation: Problem | None = None
+    """What the limits said when the task was loaded. This only avoids a pointless dry run."""
     dry_run: DryRunPassed | None = None
     simulated_at: Instant | None = None
     approved: bool = False
@@ -61,11 +63,13 @@ class CallState:
         mode: Mode,
         requested: Record | None = None,
         limits: tuple[Limits, ...] = (),
+        waits_for_approval: bool = False,
     ) -> None:
         self.context = context
         self.task = task
         self.mode = mode
         self.limits = limits
+        self.waits_for_approval = waits_for_approval
         self.requested = requested or task.record
         self.initial = task.record
         """The record as it was when this call began."""

@@ -1,7 +1,7 @@
 """Building the public ``Task`` from a stored document."""
 
+from .._task.approvals import public_request
 from .._task.codec import decode
-from .._task.record import Record
 from .._values.tasks import HistoryEntry, Task
 from .._values.time import as_datetime
 from . import outcomes
@@ -27,6 +27,7 @@ def read_task(document: str) -> Task:
     )
     open_snapshot = record.unsettled[-1].snapshot if record.unsettled else None
     snapshot = payment.snapshot if payment else open_snapshot
+    resolutions = [entry for entry in history if entry.kind == "resolved"]
     return Task(
         **operation.public_fields,
         task_id=record.task_id,
@@ -41,11 +42,8 @@ def read_task(document: str) -> Task:
         paid_at=as_datetime(payment.at) if payment else None,
         paying_account=(payment.payer or record.wallet) if payment else None,
         fee=payment.fee if payment else None,
-        resolved_by=_last_to(record, "resolved"),
+        approved_by=payment.approved_by if payment else None,
+        resolved_by=resolutions[-1].by if resolutions else None,
+        approval=public_request(record),
         payment=outcomes.succeeded(operation, payment, paid_earlier=True) if payment else None,
     )
-
-
-def _last_to(record: Record, kind: str) -> str | None:
-    """Return the name of the person who made the latest decision of this kind."""
-    return next((entry.by for entry in reversed(record.history) if entry.kind == kind), None)

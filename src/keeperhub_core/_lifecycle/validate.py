@@ -5,9 +5,14 @@ The operation's own fields were checked when the user built it.
 
 from attrs import evolve
 
+from .._limits.checks import LimitCheck
+from .._operations.base import Operation
 from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._runtime.task_view import TaskView
 from .._task import events
 from .._task.record import Record
+from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict
 from .._wire.lookups import USER_PATH, read_wallet
@@ -41,13 +46,16 @@ def check_no_conflict(record: Record, requested: Record) -> None:
         )
 
 
-def check_limits(state: CallState) -> Problem | None:
-    """Return the limit that the operation breaks, judged by the call's first read of the journal.
+def load_for_attempt(
+    context: CallContext, task: TaskView, operation: Operation, limits: tuple[Limits, ...]
+) -> Flow[LimitCheck]:
+    """Read the task, and with it the pause switch and the totals that the limits need.
 
-    This only avoids a pointless dry run. The check that counts is made in ``execute.py``, in the
-    same transaction that records the send.
+    The check that counts is made again in ``execute.py``, in the transaction that records the send.
     """
-    return state.limit_check().violation(state.task.first_read)
+    check = LimitCheck(limits, operation, context.stamp())
+    yield from task.load(check.reads)
+    return check
 
 
 def is_wallet_confirmed(state: CallState) -> bool:

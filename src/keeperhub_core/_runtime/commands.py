@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import attrs
 
+from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalError
 from .._values.outcomes import Outcome, Simulation
 from .._values.transfer import Transfer
@@ -40,6 +41,8 @@ class Step:
     execution_id: str | None = None
     outcome: Outcome | None = None
     """The call's outcome. It is set only on the last step."""
+    approval: ApprovalRequest | None = None
+    """The new request. It is set only on a step of the kind ``approval_requested``."""
 
 
 @attrs.frozen(kw_only=True)

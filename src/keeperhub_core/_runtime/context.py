@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import attrs
 
+from .._values.approvals import ApprovalRequest
 from .._values.limits import Limits
 from .._values.outcomes import Outcome
 from .._values.policy import Policy, Verification, backoff_delay
@@ -75,6 +76,7 @@ class CallContext(CallTurns):
         message: str,
         execution_id: str | None = None,
         outcome: Outcome | None = None,
+        approval: ApprovalRequest | None = None,
     ) -> Notify:
         """Build the command that reports one step to the log and the ``on_step`` hook."""
         step = Step(
@@ -85,6 +87,7 @@ class CallContext(CallTurns):
             task_id=self.task_id,
             execution_id=execution_id,
             outcome=outcome,
+            approval=approval,
         )
         return Notify(step=step)
 

@@ -31,7 +31,6 @@ class TaskView:
     """
 
     record: Record
-    first_read: Stored
 
     def __init__(self, context: CallContext, if_new: Record | None = None) -> None:
         if if_new:
@@ -53,7 +52,6 @@ class TaskView:
         """Make the first read. Return whether the task exists, or raise the journal's error."""
         yield from self._use(None, reads, wait_until_deadline=True)
         self._raise_error()
-        self.first_read = self.stored
         return self.stored.document is not None
 
     def refresh(self, reads: ExtraReads = NO_READS) -> Flow[bool]:

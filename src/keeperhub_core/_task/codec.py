@@ -25,16 +25,17 @@ from .._operations.call import CallOperation
 from .._operations.transfer import TransferOperation
 from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
+from .._values.budgets import BudgetStatus
 from .._values.chains import Chain
 from .._values.errors import JournalError
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
-from .record import DismissedSends, Entry, Execution, Record, Send
+from .record import Approval, DismissedSends, Entry, Execution, Record, Send
 
 NEWEST_FORMAT = 2
-_FORMAT_2_FIELDS = {"call", "dismissed"}
+_FORMAT_2_FIELDS = {"call", "dismissed", "approval"}
 
 
 def _same(names: str) -> dict[str, str]:
@@ -53,11 +54,21 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Send: _same("id at timeout began ended execution_id"),
     Execution: {"snapshot": "seen", "first_seen_at": "at", **_same("failure disputed")},
     Log: _same("address topics data"),
-    Payment: {"snapshot": "seen", **_same("vouched_by received remark at fee payer logs")},
+    Payment: {
+        "snapshot": "seen",
+        **_same("vouched_by received remark at fee payer logs approved_by"),
+    },
     DismissedSends: _same("sends candidate_ids"),
+    BudgetStatus: _same("token window limit used left per_recipient recipient"),
+    Approval: _same(
+        "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
+        "budgets decided_by note"
+    ),
     Entry: _same("at kind message execution_id by"),
     Record: {
-        **_same("operation key body wallet sends executions payment failure dismissed history"),
+        **_same(
+            "operation key body wallet sends executions payment failure dismissed approval history"
+        ),
         "key_fingerprints": "fingerprints",
         "key_locked_at": "busy_at",
         "key_used_elsewhere": "shared_key",

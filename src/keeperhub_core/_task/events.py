@@ -29,18 +29,23 @@ def add_history(
 # Attempts
 
 
-def _for_new_attempt(record: Record, requested: Record) -> Record:
+def for_new_attempt(record: Record, requested: Record) -> Record:
     """Start again with the requested operation, whose details may differ, and keep the past."""
     fresh = evolve(requested, executions=record.executions, history=record.history)
     if record.key != requested.key:
         return fresh  # A late payment of the old details must not be credited to the new ones.
-    return evolve(fresh, declared_unpaid=record.declared_unpaid, dismissed=record.dismissed)
+    return evolve(
+        fresh,
+        declared_unpaid=record.declared_unpaid,
+        dismissed=record.dismissed,
+        approval=record.approval,
+    )
 
 
 def attempt_began(
     record: Record, requested: Record, wallet: str | None, fingerprint: str
 ) -> Record:
-    record = _for_new_attempt(record, requested)
+    record = for_new_attempt(record, requested)
     return evolve(record, wallet=wallet, key_fingerprints=(fingerprint,))
 
 
@@ -48,10 +53,13 @@ def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stam
     """An attempt ended without a send. If another caller's send is open, nothing changes."""
     if record.state != "failed" or (record.failure == problem and record.key == requested.key):
         return record
-    if record.key != requested.key and (record.declared_unpaid or record.dismissed):
-        return record  # The old details stay, so that a late payment of them is still noticed.
+    if record.approval and record.approval.state != "approved":
+        return record  # Being held or rejected is the reason that the task has not been paid.
+    is_tied_to_details = record.declared_unpaid or record.dismissed or record.approval
+    if record.key != requested.key and is_tied_to_details:
+        return record  # Details that were never sent must not cancel a recheck or an approval.
     record = evolve(
-        _for_new_attempt(record, requested),
+        for_new_attempt(record, requested),
         failure=problem,
         wallet=record.wallet,
         key_fingerprints=record.key_fingerprints,
@@ -242,8 +250,9 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     known = record.execution(payment.snapshot.id) if payment.snapshot else None
     if record.payment or (known and known.disputed and not node_agrees):
         return record
-    payment = evolve(payment, at=at.latest)
-    record = evolve(record, payment=payment, sends=(), failure=None, dismissed=None)
+    approved = record.approval if record.approval and record.approval.state == "approved" else None
+    payment = evolve(payment, at=at.latest, approved_by=approved.decided_by if approved else None)
+    record = evolve(record, payment=payment, sends=(), failure=None, dismissed=None, approval=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)
 

@@ -1,12 +1,14 @@
 """A task's record: everything that the journal stores about it.
 
-``events.py`` and ``decisions.py`` hold the only functions that change a record, and ``codec.py``
-holds its stored format.
+``events.py``, ``decisions.py`` and ``approvals.py`` hold the only functions that change a record,
+and ``codec.py`` holds its stored format.
 """
 
 import attrs
 
 from .._operations.base import Operation
+from .._values.approvals import ApprovalState
+from .._values.budgets import BudgetStatus
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem
 from .._values.tasks import TaskState
@@ -53,6 +55,30 @@ class DismissedSends:
 
 
 @attrs.frozen
+class Approval:
+    """A request for a person's approval of the record's operation, and their decision."""
+
+    request_id: str
+    """Tells the call that made the request from those that found it, so only one announces it."""
+    state: ApprovalState
+    reasons: tuple[str, ...]
+    requested_at: float
+    expires_at: float
+    lifetime: float
+    clock_offset: float = 0.0
+    """How far the server's clock was ahead of the wall clock. An approver knows only the latter."""
+    paid_before: bool | None = None
+    budgets: tuple[BudgetStatus, ...] = ()
+    decided_by: str | None = None
+    note: str | None = None
+
+    def is_expired(self, now: Stamp) -> bool:
+        """Return whether either the wall clock or the server's has passed the time."""
+        by_server = now.server is not None and now.server - self.clock_offset >= self.expires_at
+        return by_server or now.wall >= self.expires_at
+
+
+@attrs.frozen
 class Entry:
     """One line of the history. ``at`` is the local wall clock."""
 
@@ -94,6 +120,7 @@ class Record:
     """The executions that failed only by a person's declaration."""
     dismissed: DismissedSends | None = None
 
+    approval: Approval | None = None
     history: tuple[Entry, ...] = ()
 
     @property

@@ -75,6 +75,7 @@ class Payment:
     """The account that the money left, if KeeperHub's trace or the node showed it."""
     logs: tuple[Log, ...] = ()
     """What a contract call's transaction logged, if the node was asked."""
+    approved_by: str | None = None
 
     @property
     def source(self) -> str:

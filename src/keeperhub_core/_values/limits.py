@@ -1,24 +1,155 @@
-"""Limits that the host sets on new payments."""
+"""The limits that the host of an agent or a script sets on new operations."""
 
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import attrs
 
+from .._contracts.allowed import AllowedCall
 from .addresses import parse_address
 from .amounts import parse_amount
+from .budgets import Budget, CountLimit
 from .chains import Chain, parse_chain
+from .durations import Duration, parse_duration
 from .errors import ConfigurationError, InvalidTransfer
+from .limits_file import FilePath, load_limits
 from .outcomes import Simulation
-from .policy import check_seconds
+from .policy import check_flag
 from .text import quote_value
+from .time import DAY, HOUR
 from .transfer import Transfer, parse_token_name
 
 T = TypeVar("T")
 
+Amounts = Mapping[str, Decimal | str | int]
+_NO_AMOUNTS: Amounts = {}
 
-def _parsed(name: str, values: object, parse: Callable[[Any], T]) -> list[T]:
+
+@attrs.frozen(init=False)
+class Limits:
+    """What may be paid, and what needs a person's approval first.
+
+    A token is ``"USDC"``, ``"native"`` or an address, and stands for that token on every chain. No
+    limit hinders the recovery of an open send, or the answer for a task that is already paid.
+
+    Args:
+        chains: Allow only these chains.
+        tokens: Allow only these tokens. The default is the tokens that have an amount limit (a cap,
+            a budget or an approval threshold), or any token if none has.
+        recipients: Allow only these recipients.
+        blocked_recipients: Refuse these recipients and contracts.
+        max_per_transfer: The most in one payment, by token.
+        daily_budget: The most within any 24 hours, by token.
+        budgets: Budgets over other periods, or for each recipient.
+        count_limits: The most payments within a period.
+        duplicate_window: Refuse a new task while the same payment is unresolved under another task
+            id, or was paid within this time.
+        calls: The contract calls to allow. Any other call is refused.
+        ask_above: Hold a payment for approval if it is over this amount, by token.
+        ask_above_total: Hold a payment for approval if it takes a period's total over one of these.
+        ask_new_recipients: Hold a payment for approval if its recipient has never been paid.
+        approval_lifetime: How long a request for approval lasts, and then its approval.
+        approve: A function that is called with each new transfer and its simulation. Only ``True``
+            lets the transfer be sent. While it is set, contract calls are refused.
+
+    Raises:
+        ConfigurationError: An argument is wrong. The error names it.
+    """
+
+    chains: frozenset[Chain] | None
+    tokens: frozenset[str] | None
+    recipients: frozenset[str] | None
+    blocked_recipients: frozenset[str]
+    max_per_transfer: Mapping[str, Decimal] = attrs.field(hash=False)
+    daily_budget: Mapping[str, Decimal] = attrs.field(hash=False)
+    budgets: tuple[Budget, ...]
+    count_limits: tuple[CountLimit, ...]
+    duplicate_window: float | None
+    calls: tuple[AllowedCall, ...]
+    ask_above: Mapping[str, Decimal] = attrs.field(hash=False)
+    ask_above_total: tuple[Budget, ...]
+    ask_new_recipients: bool
+    approval_lifetime: float
+    approve: Callable[[Transfer, Simulation], object] | None
+
+    def __init__(
+        self,
+        *,
+        chains: Iterable[Chain | str | int] | None = None,
+        tokens: Iterable[str] | None = None,
+        recipients: Iterable[str] | None = None,
+        blocked_recipients: Iterable[str] = (),
+        max_per_transfer: Amounts = _NO_AMOUNTS,
+        daily_budget: Amounts = _NO_AMOUNTS,
+        budgets: Iterable[Budget] = (),
+        count_limits: Iterable[CountLimit] = (),
+        duplicate_window: Duration | None = None,
+        calls: Iterable[AllowedCall] = (),
+        ask_above: Amounts = _NO_AMOUNTS,
+        ask_above_total: Iterable[Budget] = (),
+        ask_new_recipients: bool = False,
+        approval_lifetime: Duration = 72 * HOUR,
+        approve: Callable[[Transfer, Simulation], object] | None = None,
+    ) -> None:
+        if approve is not None and not callable(approve):
+            raise ConfigurationError("Limits.approve must be a function")
+        self.__attrs_init__(
+            chains=_allow_list("chains", chains, parse_chain),
+            tokens=_allow_list("tokens", tokens, parse_token_name),
+            recipients=_allow_list("recipients", recipients, _address),
+            blocked_recipients=frozenset(_list("blocked_recipients", blocked_recipients, _address)),
+            max_per_transfer=_amounts("max_per_transfer", max_per_transfer),
+            daily_budget=_amounts("daily_budget", daily_budget),
+            budgets=_instances("budgets", budgets, Budget),
+            count_limits=_instances("count_limits", count_limits, CountLimit),
+            duplicate_window=_window(duplicate_window),
+            calls=_instances("calls", calls, AllowedCall),
+            ask_above=_amounts("ask_above", ask_above),
+            ask_above_total=_instances("ask_above_total", ask_above_total, Budget),
+            ask_new_recipients=check_flag("Limits.ask_new_recipients", ask_new_recipients),
+            approval_lifetime=parse_duration("Limits.approval_lifetime", approval_lifetime),
+            approve=approve,
+        )
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        """Read limits from a TOML file, which has a key for each argument except ``approve``.
+
+        Raises:
+            ConfigurationError: The file cannot be read, is empty, or has an unknown key or a wrong
+                value. The error names the key.
+        """
+        return load_limits(path, cls)
+
+    @property
+    def all_budgets(self) -> tuple[Budget, ...]:
+        """``budgets``, preceded by ``daily_budget`` in the same form."""
+        daily = self.daily_budget.items()
+        return (*(Budget(token=t, amount=amount, window=DAY) for t, amount in daily), *self.budgets)
+
+    @property
+    def can_hold(self) -> bool:
+        """Whether these limits can hold any operation for a person's approval."""
+        asks_for_calls = any(call.ask for call in self.calls)
+        return bool(
+            self.ask_above or self.ask_above_total or self.ask_new_recipients or asks_for_calls
+        )
+
+    @property
+    def limited_tokens(self) -> frozenset[str]:
+        """The tokens that have a cap, a budget or an approval threshold."""
+        totals = (each.token for each in (*self.all_budgets, *self.ask_above_total))
+        return frozenset({*self.max_per_transfer, *self.ask_above, *totals})
+
+    @property
+    def allowed_tokens(self) -> frozenset[str] | None:
+        """The tokens that may be paid, or None if any may be."""
+        # A cap on USDC alone must not leave the native coin uncapped by oversight.
+        return (self.limited_tokens or None) if self.tokens is None else self.tokens
+
+
+def _list(name: str, values: object, parse: Callable[[Any], T]) -> list[T]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise ConfigurationError(f"Limits.{name} must be a list, not {quote_value(values)}")
     try:
@@ -27,61 +158,34 @@ def _parsed(name: str, values: object, parse: Callable[[Any], T]) -> list[T]:
         raise ConfigurationError(f"Limits.{name}: {error.problem}") from None
 
 
-def _chains(values: Iterable[Chain | str | int] | None) -> frozenset[Chain] | None:
-    return None if values is None else frozenset(_parsed("chains", values, parse_chain))
+def _allow_list(name: str, values: object, parse: Callable[[Any], T]) -> frozenset[T] | None:
+    return None if values is None else frozenset(_list(name, values, parse))
 
 
-def _tokens(values: Iterable[str] | None) -> frozenset[str] | None:
-    return None if values is None else frozenset(_parsed("tokens", values, parse_token_name))
+def _instances(name: str, values: object, kind: type[T]) -> tuple[T, ...]:
+    items = _list(name, values, lambda value: value)
+    if not all(isinstance(item, kind) for item in items):
+        raise ConfigurationError(f"Limits.{name} must be a list of {kind.__name__}")
+    return tuple(items)
 
 
-def _recipients(values: Iterable[str] | None) -> frozenset[str] | None:
-    if values is None:
-        return None
-    return frozenset(_parsed("recipients", values, lambda value: parse_address(value, "")))
+def _address(value: object) -> str:
+    return parse_address(value, "address")
 
 
-def _amounts(values: Mapping[str, Decimal | str | int]) -> Mapping[str, Decimal]:
-    name = "max_per_transfer and daily_budget"
+def _amounts(name: str, values: object) -> Mapping[str, Decimal]:
     if not isinstance(values, Mapping):
-        raise ConfigurationError(f"Limits.{name} map tokens to amounts, such as {{'USDC': '50'}}")
-    tokens = _parsed(name, values, parse_token_name)
+        raise ConfigurationError(
+            f"Limits.{name} must map tokens to amounts, such as {{'USDC': '50'}}"
+        )
+    tokens = _list(name, values, parse_token_name)
     if len(set(tokens)) < len(tokens):
         raise ConfigurationError(f"Limits.{name} may name a token only once")
-    return dict(zip(tokens, _parsed(name, values.values(), parse_amount), strict=True))
+    return dict(zip(tokens, _list(name, values.values(), parse_amount), strict=True))
 
 
-@attrs.frozen(kw_only=True)
-class Limits:
-    """What may be paid. None of these hinders an open send's recovery or a paid task's answer.
-
-    A token is ``"USDC"``, ``"native"`` or an address, and stands for that token on every chain.
-    """
-
-    chains: frozenset[Chain] | None = attrs.field(default=None, converter=_chains)
-    tokens: frozenset[str] | None = attrs.field(default=None, converter=_tokens)
-    """Left out, it allows the tokens that have an amount limit, or any if none has."""
-    recipients: frozenset[str] | None = attrs.field(default=None, converter=_recipients)
-    max_per_transfer: Mapping[str, Decimal] = attrs.field(
-        factory=dict, converter=_amounts, hash=False
-    )
-    daily_budget: Mapping[str, Decimal] = attrs.field(factory=dict, converter=_amounts, hash=False)
-    """Over the last 24 hours. Unresolved payments count as spent, however old."""
-    duplicate_window: float | None = None
-    """Refuse a task whose twin is unresolved, or was paid within so many seconds."""
-    approve: Callable[[Transfer, Simulation], object] | None = None
-    """Sees each new payment after its simulation. Only ``True`` lets it be sent."""
-
-    def __attrs_post_init__(self) -> None:
-        if self.duplicate_window not in (None, 0):
-            check_seconds("Limits.duplicate_window", self.duplicate_window)
-        if self.approve is not None and not callable(self.approve):
-            raise ConfigurationError("Limits.approve must be a function")
-
-    @property
-    def allowed_tokens(self) -> frozenset[str] | None:
-        """The tokens that may be paid, or None if any may be."""
-        if self.tokens is not None:
-            return self.tokens
-        # A cap on USDC alone must not leave the native coin uncapped by oversight.
-        return frozenset({*self.max_per_transfer, *self.daily_budget}) or None
+def _window(value: object) -> float | None:
+    if value is None:
+        return None
+    is_zero = value == 0 and value is not False
+    return 0 if is_zero else parse_duration("Limits.duplicate_window", value)

@@ -174,6 +174,8 @@ class Simulation(JsonValue):
     """Why it did not pass."""
     detail: str | None = None
     operation: AnyOperation = attrs.field(default=same_as_transfer)
+    approval_reasons: tuple[str, ...] = ()
+    """Why the operation would be held for a person's approval, if it would be."""
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A simulation is not true or false: read its `passed` field.")

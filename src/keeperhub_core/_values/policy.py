@@ -27,6 +27,12 @@ def check_seconds(name: str, value: object) -> float:
     return float(value)
 
 
+def check_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigurationError(f"{name} must be true or false, not {quote_value(value)}")
+    return value
+
+
 def check_count(name: str, value: object) -> int:
     if type(value) is not int or value < 1:
         raise ConfigurationError(f"{name} must be a whole number from 1, not {quote_value(value)}")

@@ -40,6 +40,9 @@ class Reason(enum.StrEnum):
     CLIENT_CLOSED = "client_closed"
     DECLARED_UNPAID = "declared_unpaid"
     APPROVAL_UNAVAILABLE = "approval_unavailable"
+    AWAITING_APPROVAL = "awaiting_approval"
+    NOT_SENT = "not_sent"
+    PAUSED = "paused"
 
     # Nobody knows yet.
     NO_ANSWER = "no_answer"
@@ -90,6 +93,7 @@ STOPS_A_BATCH = frozenset(
         Reason.WRONG_ENDPOINT,
         Reason.UNREACHABLE,
         Reason.INSUFFICIENT_GAS,
+        Reason.PAUSED,
     }
 )
 

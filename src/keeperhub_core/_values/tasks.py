@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from .approvals import ApprovalRequest
 from .errors import KeeperHubError
 from .json_values import JsonValue
 from .operations import AnyOperation
@@ -56,6 +57,8 @@ class Task(JsonValue):
     """The gas fee in the native coin. It is None if it is not known, or a sponsor paid it."""
     approved_by: str | None = None
     resolved_by: str | None = None
+    approval: ApprovalRequest | None = None
+    """The request for approval of a task that was held and is not paid yet."""
     payment: Succeeded | None = attrs.field(default=None, repr=False, metadata={"json": False})
     """The outcome of a paid task, from the journal alone."""
 

@@ -1,0 +1,167 @@
+"""Approvals, the pause switch and budget reports. They use only the journal, and no API key."""
+
+import abc
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Protocol, get_args
+
+from keeperhub_core import (
+    ApprovalRequest,
+    ApprovalState,
+    BudgetStatus,
+    ConfigurationError,
+    Limits,
+    Pause,
+    Task,
+    TaskState,
+)
+from keeperhub_core.formatting import quote_value
+from keeperhub_core.machine import (
+    BudgetReport,
+    Stored,
+    UseJournal,
+    approve_command,
+    encode_pause,
+    mark_repeats,
+    read_pause,
+    read_task,
+    reject_command,
+    withdraw_command,
+)
+from keeperhub_core.parsing import parse_task_id
+
+TIMEOUT = 30.0
+"""The seconds that a method waits for a journal that is locked or out of reach."""
+
+
+class JournalAccess(Protocol):
+    """The part of ``JournalClient`` that these methods are built on."""
+
+    limits: Limits | None
+
+    def tasks(self, state: TaskState | None = None) -> Iterator[Task]: ...
+
+    def _transact(self, command: UseJournal) -> Stored: ...
+
+    def _set_pause(self, document: str | None) -> None: ...
+
+
+class ControlMethods(abc.ABC):
+    """Every method blocks, and raises ``JournalError`` if the journal cannot be used."""
+
+    @property
+    @abc.abstractmethod
+    def _journal_client(self) -> JournalAccess: ...
+
+    def approvals(self, state: ApprovalState | None = "waiting") -> list[ApprovalRequest]:
+        """Return the requests for approval that have not expired or been sent, oldest first.
+
+        Args:
+            state: ``"waiting"``, ``"approved"``, ``"rejected"``, or None for all three.
+        """
+        if state not in (None, *get_args(ApprovalState)):
+            raise ConfigurationError(
+                f"state is one of {get_args(ApprovalState)}, not {quote_value(state)}"
+            )
+        now = datetime.fromtimestamp(time.time(), UTC)
+        live = (each for each in self._requests() if not each.is_expired(now))
+        wanted = (each for each in live if state in (None, each.state))
+        return sorted(wanted, key=lambda each: each.requested_at)
+
+    def approval(self, task_id: str) -> ApprovalRequest | None:
+        """Return an unsent task's request for approval, even an expired one, or None."""
+        task_id = parse_task_id(task_id)
+        return next((each for each in self._requests() if each.task_id == task_id), None)
+
+    def approve(
+        self, task_id: str, *, fingerprint: str, by: str, note: str | None = None
+    ) -> ApprovalRequest:
+        """Approve a held operation. This sends nothing: the next call for the task does.
+
+        Args:
+            task_id: The task that was held. If it was rejected, this lifts the rejection.
+            fingerprint: The fingerprint of the request that you looked at.
+            by: Your name, which is kept in the task's history.
+            note: The reason for the decision, which is kept there too.
+
+        Raises:
+            ApprovalRefused: The request has changed or expired, or the task has been sent.
+        """
+        command = approve_command(
+            task_id, fingerprint=fingerprint, by=by, note=note, now=time.time(), timeout=TIMEOUT
+        )
+        request = self._decide(command)
+        assert request
+        return request
+
+    def reject(self, task_id: str, *, by: str, note: str | None = None) -> ApprovalRequest:
+        """Stop every client of the journal from sending a task, even one that was approved.
+
+        The arguments are those of ``approve``. The rejection lasts until a person lifts it.
+
+        Raises:
+            ApprovalRefused: The journal has no such task, or the task has been sent.
+        """
+        command = reject_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
+        request = self._decide(command)
+        assert request
+        return request
+
+    def withdraw(self, task_id: str, *, by: str, note: str | None = None) -> ApprovalRequest | None:
+        """Take back an approval, or lift a rejection, so that the task waits for a new decision.
+
+        The arguments are those of ``approve``. It returns None for a task that was never held.
+
+        Raises:
+            ApprovalRefused: There is no decision to take back, or the task has been sent.
+        """
+        command = withdraw_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
+        return self._decide(command)
+
+    def pause(self, *, note: str | None = None, by: str | None = None) -> None:
+        """Stop every process that shares the journal and namespace from beginning a new send.
+
+        A send that is already open is still recovered.
+
+        Args:
+            note: The reason, for whoever looks at ``paused()``.
+            by: Your name.
+        """
+        self._journal_client._set_pause(encode_pause(note, by, time.time()))
+
+    def unpause(self) -> None:
+        """Allow new sends again. It does nothing if sending is not paused."""
+        self._journal_client._set_pause(None)
+
+    def paused(self) -> Pause | None:
+        """Return the pause that is in force, or None."""
+        document = self._journal_client._transact(
+            UseJournal(task_id=None, timeout=TIMEOUT, read_pause=True)
+        ).pause
+        return None if document is None else read_pause(document)
+
+    def budgets(
+        self, limits: Limits | None = None, *, recipient: str | None = None
+    ) -> list[BudgetStatus]:
+        """Return what is left of each budget and count limit, by this machine's clock.
+
+        Args:
+            limits: Limits to report in addition to the client's own.
+            recipient: Whom to report the limits per recipient for. The default is each recipient in
+                the allow-list, if there is one.
+        """
+        all_limits = [each for each in (self._journal_client.limits, limits) if each]
+        report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)
+        return report.read(self._journal_client._transact(report.command))
+
+    def _requests(self) -> list[ApprovalRequest]:
+        # A held task has nothing open, so the journal lists it as failed.
+        return mark_repeats(
+            task.approval for task in self._journal_client.tasks("failed") if task.approval
+        )
+
+    def _decide(self, command: UseJournal) -> ApprovalRequest | None:
+        document = self._journal_client._transact(command).document
+        assert document is not None
+        return read_task(document).approval

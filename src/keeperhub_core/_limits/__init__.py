@@ -1,0 +1,1 @@
+"""Applying the user's ``Limits`` to an operation, and the pause switch."""

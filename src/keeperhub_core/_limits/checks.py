@@ -1,0 +1,219 @@
+"""Checking one operation against the user's ``Limits`` and the pause switch."""
+
+from collections.abc import Iterator, Sequence
+
+from .._contracts.call import ContractCall
+from .._operations.base import Operation
+from .._runtime.journal import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
+from .._values.amounts import format_amount, total
+from .._values.budgets import Budget, BudgetStatus, CountLimit
+from .._values.durations import format_duration
+from .._values.limits import Limits
+from .._values.reasons import Problem, Reason
+from .._values.time import DAY, Stamp
+from .._values.transfer import USDC
+from .usage import usage_query, usage_status
+
+_FAR_FUTURE = 1e10
+_PAUSED = Problem(Reason.PAUSED, "A person has paused new sends, so nothing was sent.")
+
+
+class LimitCheck:
+    """Ask the journal for ``reads``, and pass its answer to the other methods.
+
+    With ``describe``, the reads also cover what ``paid_before`` needs.
+    """
+
+    def __init__(
+        self, all_limits: Sequence[Limits], operation: Operation, now: Stamp, describe: bool = False
+    ) -> None:
+        self._all_limits = all_limits
+        self._value = operation.value
+        self._chain = operation.value.chain
+        self._spending = spending = operation.spending
+        self._token_names = token_names(self._chain.id, spending.token, spending.asset)
+        # A payment leaves a window only when both the local and the server's clock say so.
+        self._now = now.earliest
+
+        self._budgets = [each for limits in all_limits for each in self._of(limits.all_budgets)]
+        self._counts = [
+            each
+            for limits in all_limits
+            for each in limits.count_limits
+            if spending.recipient or not each.per_recipient
+        ]
+        self._thresholds = [
+            each for limits in all_limits for each in self._of(limits.ask_above_total)
+        ]
+        self._duplicates = [
+            self._duplicate_query(limits.duplicate_window)
+            for limits in all_limits
+            if limits.duplicate_window is not None
+        ]
+        self._asks_if_new = bool(spending.recipient) and any(
+            limits.ask_new_recipients for limits in all_limits
+        )
+        self._earlier_payments = SpendingQuery(
+            since=0, recipient=spending.recipient, paid_only=True
+        )
+
+        queries = [
+            *self._duplicates,
+            *map(self._query, self._budgets + self._thresholds),
+            *map(self._query, self._counts),
+            *([self._earlier_payments] if self._asks_if_new or describe else []),
+        ]
+        self.reads = ExtraReads(spending_queries=tuple(dict.fromkeys(queries)), pause=True)
+
+    # What is refused
+
+    def violation(self, stored: Stored) -> Problem | None:
+        """Return why the operation must not be sent now, if there is a reason."""
+        return next(self._violations(stored), None)
+
+    def _violations(self, stored: Stored) -> Iterator[Problem]:
+        if stored.pause is not None:
+            yield _PAUSED
+        for limits in self._all_limits:
+            if what := self._forbidden_operation(limits) or self._forbidden_spending(limits):
+                yield Problem(Reason.NOT_ALLOWED, f"The limits do not allow {what}.")
+        for query in self._duplicates:
+            if other := self._total(query, stored).example:
+                fate = "was just paid" if other.state == "paid" else "is still unresolved"
+                message = f"Task {other.task_id!r} is the same payment, and {fate}."
+                yield Problem(Reason.DUPLICATE, message, related_task_id=other.task_id)
+        for budget in self._budgets:
+            if self._spending.amount > budget.amount:
+                message = f"The amount is over the whole {self._describe(budget)}."
+                yield Problem(Reason.NOT_ALLOWED, message)
+            if self._would_pass(budget, stored):
+                spent = format_amount(self._total(self._query(budget), stored).amount)
+                yield Problem(
+                    Reason.OVER_BUDGET,
+                    f"That would pass the {self._describe(budget)}: {spent} is unresolved or was "
+                    f"paid in the last {format_duration(budget.window)}.",
+                )
+        for limit in self._counts:
+            if self._total(self._query(limit), stored).count >= limit.count:
+                whom = " to one recipient" if limit.per_recipient else ""
+                yield Problem(
+                    Reason.OVER_BUDGET,
+                    f"The limit on the number of payments{whom} is reached: {limit.count} in any "
+                    f"{format_duration(limit.window)}.",
+                )
+
+    def _forbidden_operation(self, limits: Limits) -> str | None:
+        value = self._value
+        if limits.chains is not None and self._chain.id not in {each.id for each in limits.chains}:
+            return f"the chain {self._chain.name}"
+        if not isinstance(value, ContractCall):
+            return None
+        if value.contract in limits.blocked_recipients:
+            return f"the contract {value.contract}, which is blocked"
+        if not self._allowances(limits):
+            return f"calling {value.function.signature} on {value.contract}; add it to calls"
+        if limits.approve:
+            return (
+                "contract calls while approve is set, since that function only understands "
+                "transfers. Use AllowedCall(ask=True) and ask_above in its place"
+            )
+        return None
+
+    def _forbidden_spending(self, limits: Limits) -> str | None:
+        spending, tokens = self._spending, limits.allowed_tokens
+        if not spending.recipient:  # This is a contract call that spends nothing.
+            return None
+        caps = [cap for name, cap in limits.max_per_transfer.items() if name in self._token_names]
+        if tokens is not None and not self._token_names & tokens:
+            return f"the token {spending.asset} (allowed: {', '.join(sorted(tokens)) or 'none'})"
+        if spending.recipient in limits.blocked_recipients:
+            return f"the recipient {spending.recipient}, which is blocked"
+        if limits.recipients is not None and spending.recipient not in limits.recipients:
+            return f"the recipient {spending.recipient}"
+        if caps and spending.amount > min(caps):
+            return f"more than {format_amount(min(caps))} {spending.asset} in one transfer"
+        return None
+
+    # What needs approval
+
+    def reasons_to_ask(self, stored: Stored) -> tuple[str, ...]:
+        """Return why a person must approve the operation. It is empty if nobody needs to."""
+        reasons, spending = [], self._spending
+        for limits in self._all_limits:
+            if any(self._allowances(limits)):
+                reasons.append("Every call of this function needs approval.")
+            reasons += [
+                f"The amount is over {format_amount(threshold)} {spending.asset}."
+                for name, threshold in limits.ask_above.items()
+                if name in self._token_names and spending.amount > threshold
+            ]
+        reasons += [
+            f"It takes the total{' to this recipient' if each.per_recipient else ''} over "
+            f"{format_amount(each.amount)} {spending.asset} in {format_duration(each.window)}."
+            for each in self._thresholds
+            if self._would_pass(each, stored)
+        ]
+        if self._asks_if_new and not self.paid_before(stored):
+            reasons.append("This recipient has never been paid.")
+        return tuple(dict.fromkeys(reasons))
+
+    def may_need_approval(self, stored: Stored) -> bool:
+        """Like ``reasons_to_ask``, but also True for an amount that is not known yet."""
+        is_unknown = self._spending.recipient and not self._spending.amount
+        can_hold = any(limits.can_hold for limits in self._all_limits)
+        return bool(self.reasons_to_ask(stored) or (is_unknown and can_hold))
+
+    def paid_before(self, stored: Stored) -> bool | None:
+        """Return whether the journal has a payment to the recipient, if there is a recipient."""
+        if not self._spending.recipient:
+            return None
+        return self._total(self._earlier_payments, stored).count > 0
+
+    def budgets_left(self, stored: Stored) -> tuple[BudgetStatus, ...]:
+        limits: list[Budget | CountLimit] = [*self._budgets, *self._counts]
+        return tuple(
+            usage_status(each, self._spending.recipient, self._total(self._query(each), stored))
+            for each in limits
+        )
+
+    # Helpers
+
+    def _allowances(self, limits: Limits) -> list[bool]:
+        """Return the ``ask`` flag of each entry of ``limits.calls`` that allows this call."""
+        call = self._value
+        if not isinstance(call, ContractCall):
+            return []
+        target = (call.chain, call.contract, call.function.signature)
+        return [entry.ask for entry in limits.calls if entry.covers(*target)]
+
+    def _of(self, budgets: Sequence[Budget]) -> list[Budget]:
+        """Return the budgets that this operation draws on."""
+        return [each for each in budgets if each.token in self._token_names]
+
+    def _query(self, limit: Budget | CountLimit) -> SpendingQuery:
+        return usage_query(limit, self._spending.recipient, self._now)
+
+    def _duplicate_query(self, window: float) -> SpendingQuery:
+        return SpendingQuery(
+            # A window of 0 must match no paid task, however far the clocks disagree.
+            since=self._now - window if window else _FAR_FUTURE,
+            token=USDC if USDC in self._token_names else self._spending.token,
+            recipient=self._spending.recipient,
+            chain_id=self._chain.id,
+            amount=self._spending.amount,
+        )
+
+    def _total(self, query: SpendingQuery, stored: Stored) -> SpendingTotal:
+        assert stored.totals is not None
+        return stored.totals[self.reads.spending_queries.index(query)]
+
+    def _would_pass(self, budget: Budget, stored: Stored) -> bool:
+        spent = self._total(self._query(budget), stored).amount
+        return total((spent, self._spending.amount)) > budget.amount
+
+    def _describe(self, budget: Budget) -> str:
+        size = f"{format_amount(budget.amount)} {self._spending.asset}"
+        whom = " for each recipient" if budget.per_recipient else ""
+        if budget.window == DAY:
+            return f"daily budget of {size}{whom}"
+        return f"budget of {size}{whom} in any {format_duration(budget.window)}"

@@ -1,0 +1,128 @@
+"""The events that make, decide and withdraw a task's request for approval.
+
+    (none) --requested--> waiting --approved--> approved --the task is paid--> (none)
+
+A person can reject the task in any of those states, and can withdraw either decision. The request
+is part of the task's record, so a decision and a send are writes to the same row: exactly one of
+them wins a race.
+"""
+
+import hashlib
+import json
+
+from attrs import evolve
+
+from .._values.approvals import ApprovalRefused, ApprovalRequest
+from .._values.reasons import Problem, Reason
+from .._values.time import HOUR, Stamp, as_datetime
+from .events import add_history, for_new_attempt
+from .record import Approval, Record
+
+DEFAULT_LIFETIME = 72 * HOUR
+
+_AWAITING = Problem(
+    Reason.AWAITING_APPROVAL, "It is held until a person approves it, and nothing was sent."
+)
+_REJECTED = Problem(Reason.NOT_APPROVED, "A person rejected it.", vouched_by="person")
+_APPROVED = Problem(Reason.NOT_SENT, "A person approved it, and it has not been sent yet.")
+_LIFTED = Problem(Reason.NOT_SENT, "A person lifted its rejection, and it has not been sent.")
+
+
+def fingerprint(record: Record) -> str:
+    """Return a hash of the task id and the idempotency key, which covers every other detail."""
+    parts = [record.task_id, record.operation.kind, record.key]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def public_request(record: Record) -> ApprovalRequest | None:
+    if not (approval := record.approval):
+        return None
+    return ApprovalRequest(
+        task_id=record.task_id,
+        operation=record.operation.value,
+        fingerprint=fingerprint(record),
+        state=approval.state,
+        reasons=approval.reasons,
+        requested_at=as_datetime(approval.requested_at),
+        expires_at=None if approval.state == "rejected" else as_datetime(approval.expires_at),
+        paid_before=approval.paid_before,
+        budgets=approval.budgets,
+        decided_by=approval.decided_by,
+        note=approval.note,
+    )
+
+
+def requested(record: Record, operation: Record, approval: Approval, at: Stamp) -> Record:
+    """Hold the operation, in place of any earlier request or approval for the task."""
+    record = evolve(
+        for_new_attempt(record, operation),
+        wallet=record.wallet,
+        key_fingerprints=record.key_fingerprints,
+        approval=approval,
+        failure=_AWAITING,
+    )
+    message = f"Held for approval: {record.operation.value}. {' '.join(approval.reasons)}"
+    return add_history(record, at, "held", message)
+
+
+def approved(
+    record: Record, given_fingerprint: str, by: str, note: str | None, at: Stamp
+) -> Record:
+    """Approving a rejected task also lifts the rejection."""
+    approval = _unsent(record).approval
+    if not approval:
+        raise _refusal(record, "it has no request for approval.")
+    if given_fingerprint != fingerprint(record):
+        raise _refusal(record, "that is not the fingerprint of its request; look at it again.")
+    if approval.state != "rejected" and approval.is_expired(at):
+        raise _refusal(record, "its request has expired. Run it again to make a new one.")
+    if approval.state == "approved":
+        return record
+    approval = evolve(
+        approval, state="approved", expires_at=at.wall + approval.lifetime, decided_by=by, note=note
+    )
+    record = evolve(record, approval=approval, failure=_APPROVED)
+    return add_history(record, at, "approved", _entry("Approved", by, note), by=by)
+
+
+def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
+    """A failed task can be rejected even if it was never held."""
+    approval = _unsent(record).approval or Approval("", "waiting", (), at.wall, 0, DEFAULT_LIFETIME)
+    if approval.state == "rejected":
+        return record
+    approval = evolve(approval, state="rejected", decided_by=by, note=note)
+    record = evolve(record, approval=approval, failure=evolve(_REJECTED, detail=note))
+    return add_history(record, at, "rejected", _entry("Rejected", by, note), by=by)
+
+
+def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
+    """Take a decision back. The task then waits for a new one, if it was ever held."""
+    approval = _unsent(record).approval
+    if not approval or approval.state == "waiting":
+        raise _refusal(record, "it has no approval or rejection to withdraw.")
+    action = "Approval withdrawn" if approval.state == "approved" else "Rejection lifted"
+    if approval.reasons:
+        expires_at = at.wall + approval.lifetime
+        approval = evolve(
+            approval, state="waiting", expires_at=expires_at, decided_by=None, note=None
+        )
+        record = evolve(record, approval=approval, failure=_AWAITING)
+    else:
+        record = evolve(record, approval=None, failure=_LIFTED)
+    return add_history(record, at, "withdrawn", _entry(action, by, note), by=by)
+
+
+def _unsent(record: Record) -> Record:
+    if record.state == "paid":
+        raise _refusal(record, "it has already been sent, and is paid.")
+    if record.state == "unresolved":
+        raise _refusal(record, "it has already been sent, and the money may have moved.")
+    return record
+
+
+def _refusal(record: Record, why: str) -> ApprovalRefused:
+    return ApprovalRefused(f"Task {record.task_id!r} was left as it is: {why}")
+
+
+def _entry(action: str, by: str, note: str | None) -> str:
+    return f"{action} by {by}: {note}" if note else f"{action} by {by}."

@@ -1,0 +1,54 @@
+"""Requests for a person's approval, and the pause switch, as users see them."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import attrs
+
+from .budgets import BudgetStatus
+from .errors import KeeperHubError
+from .json_values import JsonValue
+from .operations import AnyOperation
+
+ApprovalState: TypeAlias = Literal["waiting", "approved", "rejected"]
+
+
+@attrs.frozen(kw_only=True)
+class ApprovalRequest(JsonValue):
+    """An operation that was held for a person to approve, and what they decided."""
+
+    task_id: str
+    operation: AnyOperation
+    fingerprint: str
+    """Identifies this exact operation, task id included. ``approve`` must be given it."""
+    state: ApprovalState
+    reasons: tuple[str, ...]
+    """Why it was held, in sentences."""
+    requested_at: datetime
+    expires_at: datetime | None
+    """When the request, or else its approval, expires. A rejection never does."""
+    paid_before: bool | None = None
+    """Whether the recipient had been paid before. It is None if that was not looked up."""
+    budgets: tuple[BudgetStatus, ...] = ()
+    """What was left of the budgets that apply, when the request was made."""
+    repeats_task_id: str | None = None
+    """A rejected task that has the same operation under another id."""
+    decided_by: str | None = None
+    note: str | None = None
+
+    def is_expired(self, now: datetime) -> bool:
+        """Return whether the request or its approval has expired by ``now``."""
+        return self.expires_at is not None and now >= self.expires_at
+
+
+@attrs.frozen(kw_only=True)
+class Pause(JsonValue):
+    """Who stopped new sends, when and why."""
+
+    since: datetime
+    note: str | None = None
+    by: str | None = None
+
+
+class ApprovalRefused(KeeperHubError):
+    """A decision on an approval was not recorded, as when the task had already been sent."""
