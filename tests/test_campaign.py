@@ -1,4 +1,4 @@
-"""A tiny run of both campaigns, and that their judge can find fault."""
+"""Runs a few trials of each campaign, and checks that a wrong answer would be counted."""
 
 import importlib.util
 import subprocess
@@ -27,9 +27,9 @@ def python(*arguments):
 
 @pytest.fixture(scope="module")
 def tables():
-    """Each campaign's rows, by their first cell. One run serves both: AgentKit is slow to load."""
+    """Each campaign's rows, by their first cell. One run serves all: AgentKit is slow to load."""
     need(importlib.util.find_spec("coinbase_agentkit"), "the agentkit extra")
-    ledgers = ["model"] if harness.missing() else ["model", "chain"]
+    ledgers = ["model", "calls"] if harness.missing() else ["model", "calls", "chain"]
     options = ["--trials", "2", "--workers", "2", "--only", "lost", "kill", "--on", *ledgers]
     run = python("-m", "benchmarks.campaign", *options)
     assert run.returncode == 0, run.stdout + run.stderr
@@ -41,8 +41,9 @@ def rows_of(text):
     return {row[0]: row[1:] for row in rows}
 
 
-def test_on_the_model(tables):
-    rows = tables["model"]
+@pytest.mark.parametrize("campaign", ["model", "calls"])
+def test_on_the_model(tables, campaign):
+    rows = tables[campaign]
     assert rows["Replies lost"] == ["2", "0 / 0 / 2", "2 / 0 / 0", "2 / 0 / 0"]
     assert rows["`kill -9`"][-1] == "2 / 0 / 0"
 

@@ -5,9 +5,9 @@ import sys
 import time
 
 from . import isolation
-from .scenarios import ON_CHAIN, ON_MODEL
+from .scenarios import ON_CALLS, ON_CHAIN, ON_MODEL
 
-_SCENARIOS = {"model": ON_MODEL, "chain": ON_CHAIN}
+_SCENARIOS = {"model": ON_MODEL, "calls": ON_CALLS, "chain": ON_CHAIN}
 
 
 def _count(text):
@@ -22,7 +22,7 @@ def _options():
         description="Compares clients under faults. Fails if the SDK gives a wrong verdict, pays "
         "twice, or does not know the outcome after lost replies.",
     )
-    parser.add_argument("--on", nargs="+", choices=_SCENARIOS, default=["model"], help="the ledger")
+    parser.add_argument("--on", nargs="+", choices=_SCENARIOS, default=["model"], help="campaigns")
     parser.add_argument(
         "--only", nargs="+", default=[], metavar="FAULT", help="run only these rows"
     )

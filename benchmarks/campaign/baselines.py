@@ -13,6 +13,13 @@ from .job import BACKOFF, CHAIN_ID, DEADLINE, MAX_BACKOFF, REQUEST_TIMEOUT, USDC
 # No request uses TLS, but without a context httpx loads every root certificate for each client.
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _VERDICTS = {"completed": Verdict.PAID, "failed": Verdict.UNPAID}
+_TRANSFER_ABI = {
+    "type": "function",
+    "name": "transfer",
+    "stateMutability": "nonpayable",
+    "inputs": [{"name": "to", "type": "address"}, {"name": "amount", "type": "uint256"}],
+    "outputs": [],
+}
 
 
 def key_of(job):
@@ -34,17 +41,28 @@ def another_tool(job):
     return _client(spelled, {"Idempotency-Key": key_of(job)})
 
 
-@contextmanager
-def _client(job, send_headers):
-    body = {
+def _path_and_body(job):
+    if job.as_contract_call:
+        return "/api/execute/contract-call", {
+            "chainId": CHAIN_ID,
+            "contractAddress": USDC,
+            "abi": json.dumps([_TRANSFER_ABI]),
+            "functionName": "transfer",
+            "functionArgs": json.dumps([job.recipient, str(job.units)]),
+        }
+    return "/api/execute/transfer", {
         "chainId": CHAIN_ID,
         "recipientAddress": job.recipient,
         "amount": job.amount,
         "tokenAddress": USDC,
     }
+
+
+@contextmanager
+def _client(job, send_headers):
     headers = {"Authorization": f"Bearer {job.api_key}"}
     with httpx.Client(base_url=job.base_url, headers=headers, verify=_TLS) as http:
-        yield lambda: _Call(http).pay(body, send_headers)
+        yield lambda: _Call(http).pay(*_path_and_body(job), send_headers)
 
 
 class _Call:
@@ -53,10 +71,10 @@ class _Call:
         self._end = time.monotonic() + DEADLINE
         self._retry_after = 0.0
 
-    def pay(self, body, headers):
+    def pay(self, path, body, headers):
         in_doubt = False
         for _ in self._tries():
-            status, fields = self._ask("POST", "/api/execute/transfer", json=body, headers=headers)
+            status, fields = self._ask("POST", path, json=body, headers=headers)
             if execution_id := fields.get("executionId") or fields.get("originalExecutionId"):
                 return self._follow(execution_id)
             if fields.get("code") == "idempotency_conflict":

@@ -1,6 +1,7 @@
 """What is the same for every client: the work, the time allowed, and the possible answers."""
 
 import enum
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,3 +36,9 @@ class Job(NamedTuple):
     journal: Path
     node_url: str | None = None
     private_key: bytes | None = None
+    as_contract_call: bool = False
+    """The payment is made by calling the token's ``transfer`` function."""
+
+    @property
+    def units(self):
+        return int(Decimal(self.amount).scaleb(6))

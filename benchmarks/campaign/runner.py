@@ -10,13 +10,14 @@ from . import isolation, report
 from .baselines import keyed, plain
 from .chain import local_chain
 from .erc20 import erc20
-from .scenarios import ON_CHAIN, ON_MODEL
-from .sdk import sdk
-from .trial import Model, run_trial
+from .scenarios import ON_CALLS, ON_CHAIN, ON_MODEL
+from .sdk import sdk, sdk_call
+from .trial import Model, ModelWithCalls, run_trial
 
 _CLIENTS = {"Plain retries": plain, "Stable key": keyed, "This SDK": sdk}
 _CAMPAIGNS = {
     "model": (lambda: nullcontext(Model()), ON_MODEL, _CLIENTS),
+    "calls": (lambda: nullcontext(ModelWithCalls()), ON_CALLS, _CLIENTS | {"This SDK": sdk_call}),
     "chain": (local_chain, ON_CHAIN, {"AgentKit's ERC-20": erc20, **_CLIENTS}),
 }
 
@@ -49,7 +50,7 @@ def run_campaign(campaign, *, only, trials, seed, workers):
                 results = list(pool.map(_run_one, trials_to_run))
                 everything[name] += results
                 cells.append(report.score(results))
-                if client is sdk:
+                if name == "This SDK":
                     failures += report.failures(scenario, results)
             print(report.line([scenario.title, f"{count:,}", *cells]), flush=True)
     print(report.kills(everything), end="", flush=True)

@@ -129,4 +129,6 @@ ON_MODEL = (
         name="kill-24h", title="`kill -9`, back after 24 hours", trials=100, away=(_A_DAY, 0)
     ),
 )
+# KeeperHub publishes no recipe for the key of a call, so another tool would not share it.
+ON_CALLS = tuple(scenario for scenario in ON_MODEL if scenario.name != "conflict")
 ON_CHAIN = (_LOST._replace(trials=100), _LANDED)

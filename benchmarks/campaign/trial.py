@@ -41,6 +41,16 @@ class Model:
         """There is nothing to reset, since each sandbox has a new ledger."""
 
 
+class ModelWithCalls(Model):
+    """Each payment is a contract call, and calls are counted from the sandbox's ledger."""
+
+    def settings(self, rng):
+        return {}, {"as_contract_call": True}
+
+    def count(self, sandbox, job):
+        return len(sandbox.calls)
+
+
 def run_trial(ledger, scenario, client, seed):
     """The caller asks up to three times, and stops when it is told that the task is paid."""
     rng = random.Random(seed)
