@@ -22,6 +22,8 @@ EQUIVALENT = Path(__file__).with_name("equivalent_mutants.txt")
 TARGETS = [
     "_lifecycle/*.py",
     "_operations/transfer.py",
+    "_task/approval_commands.py",
+    "_task/approvals.py",
     "_task/decisions.py",
     "_task/events.py",
     "_task/record.py",

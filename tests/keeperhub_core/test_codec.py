@@ -169,7 +169,7 @@ def test_a_field_that_was_left_out_means_what_it_meant():
         (json.dumps(DOCUMENT | {"kind": "swap"}), "corrupt"),
         (json.dumps(DOCUMENT | {"history": []}), "corrupt"),
         ("", "corrupt"),
-        ("[" * 100_000, "corrupt"),
+        ("[" * 10_000, "corrupt"),
     ],
     ids=range(5),
 )

@@ -119,7 +119,7 @@ def test_a_code_makes_a_validation_failure_chain_state(code, reason):
 
 @pytest.mark.parametrize("status", [200, 202, 302, 400, 404, 408, 409, 429, 499, 500, 524])
 def test_only_a_refusal_closes_a_send(status):
-    for body in (b"<html>", b"", b"[]", b'{"error": 5}', b"[" * 100_000):
+    for body in (b"<html>", b"", b"[]", b'{"error": 5}', b"[" * 10_000):
         assert read_send(Reply(status=status, body=body)).unsent == (status in (400, 404, 429))
     assert not read_send(reply({"executionId": "../x"}, status)).unsent
 

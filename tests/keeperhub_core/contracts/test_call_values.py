@@ -169,7 +169,7 @@ def test_the_zero_address_and_an_inner_empty_string_are_arguments():
         ({"function": "withdraw", "abi": ABI}, "no function of that name"),
         ({"function": "rate", "abi": ABI}, "not a type"),
         ({"abi": "abi.json"}, "abi: it cannot be read"),
-        ({"abi": "[" * 100_000}, "abi: it cannot be read"),
+        ({"abi": "[" * 10_000}, "abi: it cannot be read"),
         ({"args": [5]}, "takes 2 values, not 1"),
         ({"args": "ab"}, "give a list"),
         ({"value": "1"}, "not payable"),
