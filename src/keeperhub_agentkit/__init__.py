@@ -16,6 +16,9 @@ __all__ = [
     "ToolResultError",
     "answer_validation_error",
     "build_tools",
+    "contract_call_tool",
+    "contract_read_tool",
+    "contract_tools_from_file",
     "keeperhub_action_provider",
     "keeperhub_tools",
     "to_agentkit_action",
@@ -28,6 +31,9 @@ _LAZY = {
     "ToolContext": ("._registry.factories", "tools"),
     "build_tools": ("._registry.factories", "tools"),
     "keeperhub_tools": ("._tools.payments", "tools"),
+    "contract_call_tool": ("._tools.contracts", "tools"),
+    "contract_read_tool": ("._tools.contracts", "tools"),
+    "contract_tools_from_file": ("._tools.contract_file", "tools"),
     "answer_validation_error": ("._tools.answers", "tools"),
     "keeperhub_action_provider": ("._provider", "agentkit"),
     "KeylessWalletProvider": ("._provider", "agentkit"),
@@ -46,6 +52,8 @@ if TYPE_CHECKING:
     from ._registry.factories import ToolContext, build_tools
     from ._registry.tool import Tool
     from ._tools.answers import answer_validation_error
+    from ._tools.contract_file import contract_tools_from_file
+    from ._tools.contracts import contract_call_tool, contract_read_tool
     from ._tools.payments import keeperhub_tools
 else:
     # `import *` loads every name in __all__, so leave out those whose extra is not installed.
