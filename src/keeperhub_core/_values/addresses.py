@@ -14,6 +14,7 @@ def is_address(text: str) -> bool:
 
 
 def parse_address(value: object, field: str) -> str:
+    """Return the address in lower case, or raise ``InvalidTransfer`` that names ``field``."""
     if not isinstance(value, str) or not is_address(text := value.strip()):
         raise InvalidTransfer(
             field,

@@ -98,6 +98,7 @@ def find_chain(text: str) -> Chain | None:
 
 
 def parse_chain(value: object) -> Chain:
+    """Return the chain that has this name or id, or raise ``InvalidTransfer``."""
     if isinstance(value, Chain):
         return value
     text = value.strip().lower() if isinstance(value, str) else quote_value(value)

@@ -20,6 +20,7 @@ def check_note(name: str, value: object) -> str:
 
 
 def check_seconds(name: str, value: object) -> float:
+    """Return a positive number of seconds, or raise ``ConfigurationError`` that names it."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 10**8:
         raise ConfigurationError(
             f"{name} must be a positive number of seconds, not {quote_value(value)}"
@@ -34,6 +35,7 @@ def check_flag(name: str, value: object) -> bool:
 
 
 def check_count(name: str, value: object) -> int:
+    """Return a whole number from 1, or raise ``ConfigurationError`` that names it."""
     if type(value) is not int or value < 1:
         raise ConfigurationError(f"{name} must be a whole number from 1, not {quote_value(value)}")
     return value
