@@ -22,6 +22,7 @@ from ._values.errors import (
     ClientBusy,
     ClientClosed,
     ConfigurationError,
+    InvalidOutcome,
     InvalidTransfer,
     JournalError,
     JournalTimeout,
@@ -30,6 +31,7 @@ from ._values.errors import (
 )
 from ._values.executions import Receipt
 from ._values.limits import Limits
+from ._values.operations import operation_from_dict
 from ._values.outcomes import (
     BatchStopped,
     Candidate,
@@ -41,6 +43,7 @@ from ._values.outcomes import (
     TransferFailed,
     TransferUnknown,
     Unknown,
+    outcome_from_dict,
 )
 from ._values.policy import Policy
 from ._values.reason_names import ReasonName
@@ -74,6 +77,7 @@ __all__ = [
     "Failed",
     "HistoryEntry",
     "InvalidCall",
+    "InvalidOutcome",
     "InvalidTransfer",
     "JournalError",
     "JournalTimeout",
@@ -103,4 +107,6 @@ __all__ = [
     "TransferFailed",
     "TransferUnknown",
     "Unknown",
+    "operation_from_dict",
+    "outcome_from_dict",
 ]

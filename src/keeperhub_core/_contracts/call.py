@@ -3,15 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 
 from .._values.addresses import parse_address
 from .._values.amounts import decimals_of, format_amount, parse_amount
 from .._values.chains import Chain, parse_chain
+from .._values.operation_json import check_keys, read_chain, require_text
 from .._values.transfer import NATIVE, parse_task_id, parse_token
 from .abi import Abi, ContractFunction, as_function, restore_function
 from .encoding import load_eth_abi
@@ -124,7 +125,36 @@ class ContractCall:
             "function": self.function.signature,
             "args": [parameter.to_json(argument) for parameter, argument in pairs],
             "value": format_amount(self.value),
+            "abi": self.function.abi,
         }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, chains: Iterable[Chain] = ()) -> Self:
+        """Read what ``to_dict`` wrote, with the same checks as the constructor.
+
+        Args:
+            data: The fields, with integers and the value as strings, and bytes as 0x hex.
+                ``args``, ``value``, ``abi`` and ``chain_id`` may be left out.
+            chains: Any chains of your own that ``data`` may name.
+
+        Raises:
+            InvalidCall: A key is missing or unknown, or its value is wrong.
+            ConfigurationError: The ``contracts`` extra is not installed.
+        """
+        with as_invalid_call():
+            required = ("task_id", "chain", "contract", "function")
+            check_keys(data, required, optional=("args", "value", "abi", "chain_id"))
+            function = ContractFunction(data["function"], data.get("abi"))
+            args = as_tuple(function.inputs).from_json(data.get("args", []), "args")
+            _refuse_numbers(data.get("args", []))
+            return cls(
+                task_id=data["task_id"],
+                chain=read_chain(data, chains),
+                contract=data["contract"],
+                function=function,
+                args=args,
+                value=require_text(data.get("value", "0"), "value"),
+            )
 
     def describe(self, *, whole: bool = True) -> str:
         """The call on one line of printable text. Long arguments are cut unless ``whole``."""
@@ -143,6 +173,14 @@ class ContractCall:
 
     def __repr__(self) -> str:
         return f"<ContractCall {self.task_id!r}: {self}>"
+
+
+def _refuse_numbers(value: object) -> None:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _refuse_numbers(item)
+    elif not isinstance(value, bool):
+        require_text(value, "args")
 
 
 def _show(value: object) -> str:

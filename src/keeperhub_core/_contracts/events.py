@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from .._values.errors import ConfigurationError
+from .._values.json_values import fields_from_json
 from .abi import AbiEntry, ContractFunction
 from .encoding import load_eth_abi
 from .parameters import Parameter, as_tuple
@@ -71,6 +72,20 @@ def decode_event(
             if args is not None:
                 return attrs.evolve(event, name=entry.name, args=args)
     return event
+
+
+def event_from_json(function: ContractFunction, data: Any, path: str) -> ContractEvent:
+    """Read what ``ContractEvent.to_dict`` wrote, or raise ``ValueError``.
+
+    JSON does not tell a number from a string, so the arguments are decoded from the raw log again.
+    """
+    event = ContractEvent(**fields_from_json(ContractEvent, data, path, args={}))
+    if event.name is None:
+        return event
+    decoded = decode_event(function, event.contract, event.topics, event.data)
+    if (decoded.name, decoded.to_dict()["args"]) != (event.name, data.get("args")):
+        raise ValueError(f"{path} has a name or arguments that its topics and data do not give")
+    return decoded
 
 
 def _decode_arguments(entry: AbiEntry, topics: tuple[str, ...], data: str) -> dict[str, Any] | None:

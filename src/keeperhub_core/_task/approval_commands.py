@@ -9,6 +9,7 @@ from functools import partial
 
 from attrs import evolve
 
+from .._contracts.call import ContractCall
 from .._runtime.journal import Row, Stored, UseJournal
 from .._values.approvals import ApprovalRefused, ApprovalRequest
 from .._values.policy import check_note
@@ -76,4 +77,7 @@ def mark_repeats(requests: Iterable[ApprovalRequest]) -> list[ApprovalRequest]:
 
 
 def _details(request: ApprovalRequest) -> str:
+    """Everything but the task id. How a call's ABI was written does not count."""
+    if isinstance(request.operation, ContractCall):
+        return request.operation.transaction_digest
     return repr(request.operation.to_dict() | {"task_id": None})

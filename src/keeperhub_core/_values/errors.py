@@ -32,6 +32,10 @@ class InvalidTransfer(KeeperHubError, ValueError):
         self.problem = problem
 
 
+class InvalidOutcome(KeeperHubError, ValueError):
+    """A dictionary cannot be read as an outcome. This does not say whether the money moved."""
+
+
 class JournalError(KeeperHubError):
     """The journal cannot be used. This call sent nothing; an earlier one may have."""
 

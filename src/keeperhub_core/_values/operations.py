@@ -1,15 +1,32 @@
 """What every kind of operation has in common, as the user sees it."""
 
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from .._contracts.call import ContractCall
+from .chains import Chain
 from .transfer import Transfer
 
 AnyOperation: TypeAlias = Transfer | ContractCall
 """What a task asks KeeperHub to do. Each has ``task_id``, ``chain``, ``to_dict`` and a ``str``."""
+
+
+def operation_from_dict(data: Mapping[str, Any], *, chains: Iterable[Chain] = ()) -> AnyOperation:
+    """Read a ``ContractCall`` if ``data`` has the key ``contract``, and otherwise a ``Transfer``.
+
+    Args:
+        data: What the operation's ``to_dict`` wrote.
+        chains: Any chains of your own that ``data`` may name.
+
+    Raises:
+        InvalidTransfer: A key is missing or unknown, or its value is wrong.
+        ConfigurationError: It is a contract call, and the ``contracts`` extra is not installed.
+    """
+    kind = ContractCall if isinstance(data, Mapping) and "contract" in data else Transfer
+    return kind.from_dict(data, chains=chains)
 
 
 @attrs.frozen

@@ -1,19 +1,22 @@
 """The three outcomes of a call, the errors that carry them, and the result of a dry run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias, get_args
 
 import attrs
 
-from .._contracts.events import ContractEvent
-from .errors import KeeperHubError
+from .._contracts.call import ContractCall
+from .._contracts.events import ContractEvent, event_from_json
+from .chains import Chain
+from .errors import ConfigurationError, InvalidOutcome, InvalidTransfer, KeeperHubError
 from .executions import Receipt
-from .json_values import JsonValue
-from .operations import AnyOperation
+from .json_values import JsonValue, fields_from_json, from_json
+from .operations import AnyOperation, operation_from_dict
 from .reason_names import ReasonName, as_optional_reason, as_reason
 from .reasons import NEEDS_FIX
+from .text import quote_value
 from .transfer import Transfer
 
 NextStep: TypeAlias = Literal["retry", "wait", "resolve", "review"]
@@ -71,6 +74,28 @@ class _Outcome(JsonValue):
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as JSON types, with the kind of outcome under ``outcome``."""
         return {"outcome": self.outcome, **super().to_dict()}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, chains: Iterable[Chain] = ()) -> Self:
+        """Read what ``to_dict`` wrote. Use ``outcome_from_dict`` if it may be any outcome.
+
+        Args:
+            data: The fields. Keys that this release does not know are ignored.
+            chains: Any chains of your own that the operation may name.
+
+        Raises:
+            InvalidOutcome: It is another kind of outcome, or a field is missing or wrong.
+            ConfigurationError: It holds a contract call, and the ``contracts`` extra is missing.
+        """
+        _check_kind(data, [cls.outcome])
+        try:
+            return cls(**_read_fields(cls, data, chains))
+        except InvalidTransfer as error:
+            raise InvalidOutcome(f"The outcome's operation cannot be read: {error}") from None
+        except ConfigurationError:
+            raise
+        except ValueError as error:
+            raise InvalidOutcome(f"The outcome cannot be read: {error}") from None
 
 
 @attrs.frozen(kw_only=True)
@@ -157,6 +182,54 @@ class Unknown(_Outcome):
 
 
 Outcome: TypeAlias = Succeeded | Failed | Unknown
+
+
+def outcome_from_dict(data: Mapping[str, Any], *, chains: Iterable[Chain] = ()) -> Outcome:
+    """Read a ``Succeeded``, a ``Failed`` or an ``Unknown`` from what its ``to_dict`` wrote.
+
+    Args:
+        data: The fields. Keys that this release does not know are ignored.
+        chains: Any chains of your own that the operation may name.
+
+    Raises:
+        InvalidOutcome: A field is missing or wrong.
+        ConfigurationError: It holds a contract call, and the ``contracts`` extra is missing.
+    """
+    kinds: dict[str, type[Outcome]] = {kind.outcome: kind for kind in get_args(Outcome)}
+    _check_kind(data, list(kinds))
+    return kinds[data["outcome"]].from_dict(data, chains=chains)
+
+
+def _check_kind(data: object, allowed: list[str]) -> None:
+    if not isinstance(data, Mapping):
+        raise InvalidOutcome(f"An outcome must be a dictionary, not {quote_value(data)}.")
+    if data.get("outcome") not in allowed:
+        wanted, found = " or ".join(map(repr, allowed)), quote_value(data.get("outcome"))
+        raise InvalidOutcome(f"The key 'outcome' must be {wanted}, not {found}.")
+
+
+def _read_fields(cls: type, data: Mapping[str, Any], chains: Iterable[Chain]) -> dict[str, Any]:
+    written = data.get(
+        "operation", data.get("transfer")
+    )  # The first release wrote only the latter.
+    operation = None if written is None else operation_from_dict(written, chains=chains)
+    given: dict[str, Any] = {
+        "operation": operation,
+        "transfer": operation if isinstance(operation, Transfer) else None,
+    }
+    if cls is Succeeded:
+        events = from_json(list, data.get("events", []), "outcome.events")
+        if isinstance(operation, ContractCall):
+            given["events"] = tuple(
+                event_from_json(operation.function, event, f"outcome.events[{number}]")
+                for number, event in enumerate(events)
+            )
+        elif events:
+            raise ValueError("it has events, but its operation is not a contract call")
+    fields = fields_from_json(cls, data, "outcome", **given)
+    if cls is Unknown and fields["next_step"] not in _ADVICE:
+        raise ValueError(f"outcome.next_step must be one of {', '.join(_ADVICE)}")
+    return fields
 
 
 @attrs.frozen(kw_only=True)

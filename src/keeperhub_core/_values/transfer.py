@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -11,6 +12,7 @@ from .addresses import ZERO_ADDRESS, is_address, parse_address
 from .amounts import decimals_of, format_amount, parse_amount
 from .chains import CHAINS, Chain, parse_chain
 from .errors import InvalidTransfer
+from .operation_json import check_keys, read_chain, require_text
 from .text import quote_value
 
 NATIVE = "native"
@@ -114,6 +116,35 @@ class Transfer:
             "token": self.token,
             "asset": self.asset,
         }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, chains: Iterable[Chain] = ()) -> Self:
+        """Read what ``to_dict`` wrote, with the same checks as the constructor.
+
+        Args:
+            data: The fields, with the amount as a string. ``chain_id`` and ``asset`` may be left
+                out, and must agree with the other fields if they are given.
+            chains: Any chains of your own that ``data`` may name.
+
+        Raises:
+            InvalidTransfer: A key is missing or unknown, or its value is wrong.
+        """
+        required = ("task_id", "chain", "recipient", "amount", "token")
+        check_keys(data, required, optional=("chain_id", "asset"))
+        transfer = cls(
+            task_id=data["task_id"],
+            chain=read_chain(data, chains),
+            recipient=data["recipient"],
+            amount=require_text(data["amount"], "amount"),
+            token=data["token"],
+        )
+        if data.get("asset", transfer.asset) != transfer.asset:
+            raise InvalidTransfer(
+                "asset",
+                f"the token is {transfer.asset}, not {quote_value(data['asset'])}; correct one of "
+                "them, or pass a chain of your own in chains=",
+            )
+        return transfer
 
     def __repr__(self) -> str:
         token = USDC if self.token == self.chain.usdc else self.token

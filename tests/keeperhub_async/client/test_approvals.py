@@ -9,10 +9,12 @@ import pytest
 from keeperhub_async import JournalClient, KeeperHub, MemoryJournal
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import (
+    AllowedCall,
     ApprovalRefused,
     BatchStopped,
     Budget,
     ConfigurationError,
+    ContractCall,
     CountLimit,
     JournalError,
     Limits,
@@ -256,6 +258,17 @@ def test_the_same_payment_under_a_new_task_id_is_shown_as_a_repeat(company):
     hub.transfer(invoice("other", amount=49))
     repeats = {each.task_id: each.repeats_task_id for each in hub.approvals()}
     assert repeats == {"again": "big", "other": None}
+
+
+def test_the_same_call_is_shown_as_a_repeat_however_its_abi_is_written(company):
+    function = "transfer(address,uint256)"
+    allowed = AllowedCall(contract="USDC", function=function, ask=True)
+    hub = company.hub(Limits(calls=[allowed]))
+    call = {"chain": "base-sepolia", "contract": "USDC", "args": [PAYEE, 1]}
+    hub.call(ContractCall(task_id="first", function=function, **call))
+    hub.reject("first", by="finance")
+    hub.call(ContractCall(task_id="again", function="transfer(address to, uint256 sum)", **call))
+    assert [each.repeats_task_id for each in hub.approvals()] == ["first"]
 
 
 def test_a_new_recipient_is_held_until_one_payment_has_reached_it(company):
