@@ -38,6 +38,7 @@ from .contract_arguments import ArgumentSchema, Bounds
 from .runner import ClientSettings, ToolRunner
 
 _ZERO = re.compile(r"0+(\.0*)?")
+_SHOWN_OF_CALL = ("chain", "contract", "function", "args", "value")
 _TASK_ID = Field(
     description='Names this piece of work, such as "deposit-2026-03". A retry never changes it.'
 )
@@ -230,8 +231,9 @@ class CallAnswer(Answer):
 
 
 def _answer_call(outcome: Outcome, names: ToolNames) -> CallAnswer:
-    call = outcome.operation.to_dict() if outcome.operation else None
-    return CallAnswer(**dict(from_outcome(outcome, names)), call=call)
+    fields = outcome.operation.to_dict() if outcome.operation else {}
+    call = {name: fields[name] for name in _SHOWN_OF_CALL if name in fields}
+    return CallAnswer(**dict(from_outcome(outcome, names)), call=call or None)
 
 
 class ReadReport(Report):

@@ -48,7 +48,7 @@ class LimitCheck:
         self._duplicates = [
             self._duplicate_query(limits.duplicate_window)
             for limits in all_limits
-            if limits.duplicate_window is not None
+            if limits.duplicate_window is not None and spending.is_amount_known
         ]
         self._asks_if_new = bool(spending.recipient) and any(
             limits.ask_new_recipients for limits in all_limits
@@ -159,15 +159,17 @@ class LimitCheck:
 
     def may_need_approval(self, stored: Stored) -> bool:
         """Like ``reasons_to_ask``, but also True for an amount that is not known yet."""
-        is_unknown = self._spending.recipient and not self._spending.amount
         can_hold = any(limits.can_hold for limits in self._all_limits)
-        return bool(self.reasons_to_ask(stored) or (is_unknown and can_hold))
+        return bool(self.reasons_to_ask(stored)) or (
+            can_hold and not self._spending.is_amount_known
+        )
 
     def paid_before(self, stored: Stored) -> bool | None:
         """Return whether the journal has a payment to the recipient, if there is a recipient."""
         if not self._spending.recipient:
             return None
-        return self._total(self._earlier_payments, stored).count > 0
+        # Clearing a spender's allowance is a task with an amount of zero, which pays nobody.
+        return self._total(self._earlier_payments, stored).amount > 0
 
     def budgets_left(self, stored: Stored) -> tuple[BudgetStatus, ...]:
         limits: list[Budget | CountLimit] = [*self._budgets, *self._counts]

@@ -67,9 +67,10 @@ class CallOperation:
             return Spending(recipient="", token=name, asset=name, amount=Decimal(0))
         recipient, units = call.args[-2:]
         asset = USDC if call.contract == call.chain.usdc else call.contract
-        # Nothing is sent until ``prepare`` has read the decimals and the limits have run again.
-        amount = Decimal(0) if self._decimals is None else from_units(units, self._decimals)
-        return Spending(recipient, call.contract, asset, amount)
+        if self._decimals is None:
+            # Nothing is sent until ``prepare`` has read the decimals and the limits have run again.
+            return Spending(recipient, call.contract, asset, Decimal(0), is_amount_known=False)
+        return Spending(recipient, call.contract, asset, from_units(units, self._decimals))
 
     def prepare(
         self, context: CallContext, node: Node | None, limits: Sequence[Limits]

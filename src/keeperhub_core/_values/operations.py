@@ -41,3 +41,5 @@ class Spending:
     """The token as people name it: a symbol where it is known, and otherwise its address."""
     amount: Decimal
     """The amount in whole units."""
+    is_amount_known: bool = True
+    """If False, ``amount`` is zero until the operation's look-ups have been made."""
