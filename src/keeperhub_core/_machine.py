@@ -44,7 +44,10 @@ class Machine(Generic[T]):
         self,
         make_call: Callable[["Machine[T]"], CallContext],
         run: Callable[[CallContext], Flow[T]],
+        method: str = "",
     ):
+        self.method = method
+        """The name of the ``Core`` method that made this machine, for logs and traces."""
         self._context = make_call(self)
         self._flow = run(self._context)
         self._started = False
@@ -136,7 +139,7 @@ class Core:
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline."""
         operation = TransferOperation(_checked("transfer", transfer, Transfer))
-        return self._pay(operation, deadline, limits, queued, wait_for_approval)
+        return self._pay("transfer", operation, deadline, limits, queued, wait_for_approval)
 
     def call(
         self,
@@ -149,10 +152,11 @@ class Core:
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
         operation = CallOperation(_checked("call", call, ContractCall))
-        return self._pay(operation, deadline, limits, queued, wait_for_approval)
+        return self._pay("call", operation, deadline, limits, queued, wait_for_approval)
 
     def _pay(
         self,
+        method: str,
         operation: Operation,
         deadline: float | None,
         limits: Limits | None,
@@ -168,7 +172,7 @@ class Core:
             limits=self._limits(limits),
             wait_for_approval=waits,
         )
-        return self._machine(run, deadline, queued)
+        return self._machine(method, run, deadline, queued)
 
     def simulate(
         self,
@@ -180,7 +184,7 @@ class Core:
         """Start ``KeeperHub.simulate``."""
         operation = _as_operation(transfer)
         run = partial(entry_points.preview, operation=operation, limits=self._limits(limits))
-        return self._machine(run, deadline)
+        return self._machine("simulate", run, deadline)
 
     def request_approval(
         self,
@@ -192,7 +196,7 @@ class Core:
         """Start ``KeeperHub.request_approval``."""
         held, all_limits = _as_operation(operation), self._limits(limits)
         run = partial(entry_points.request_approval, operation=held, limits=all_limits)
-        return self._machine(run, deadline)
+        return self._machine("request_approval", run, deadline)
 
     def status(
         self,
@@ -212,14 +216,14 @@ class Core:
         else:
             execution_id = _execution_id(execution_id)
             run = partial(entry_points.follow_execution, execution_id=execution_id, mode=mode)
-        return self._machine(run, deadline, queued)
+        return self._machine("status", run, deadline, queued)
 
     def resume(
         self, task_id: str, *, deadline: float | None = None, queued: bool = False
     ) -> Machine[Outcome]:
         """Recover a task's open work. It may repeat a send, but begins no new attempt."""
         run = partial(entry_points.follow_task, task_id=parse_task_id(task_id), mode=Mode.RESUME)
-        return self._machine(run, deadline, queued)
+        return self._machine("resume", run, deadline, queued)
 
     def resolve(
         self,
@@ -250,7 +254,7 @@ class Core:
         else:
             raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
         run = partial(entry_points.resolve, task_id=parse_task_id(task_id), decide=decide)
-        return self._machine(run, deadline)
+        return self._machine("resolve", run, deadline)
 
     def read(
         self,
@@ -264,32 +268,38 @@ class Core:
     ) -> Machine[Any]:
         """Start ``KeeperHub.read``."""
         read = parse_read(chain, contract, function, args, abi)
-        return self._machine(partial(read_contract, read=read), deadline)
+        return self._machine("read", partial(read_contract, read=read), deadline)
 
     def account(self, *, deadline: float | None = None) -> Machine[Account]:
         """Start ``KeeperHub.account``."""
-        return self._machine(partial(account.account, key_prefix=self._key_prefix), deadline)
+        return self._machine(
+            "account", partial(account.account, key_prefix=self._key_prefix), deadline
+        )
 
     def balances(
         self, chain: Chain | str | int | None = None, *, deadline: float | None = None
     ) -> Machine[tuple[Balance, ...]]:
         """Start ``KeeperHub.balances``."""
         only = None if chain is None else parse_chain(chain)
-        return self._machine(partial(account.balances, only=only), deadline)
+        return self._machine("balances", partial(account.balances, only=only), deadline)
 
     def daily_cap(self, *, deadline: float | None = None) -> Machine[DailyCap]:
         """Start ``KeeperHub.daily_cap``."""
-        return self._machine(account.daily_cap, deadline)
+        return self._machine("daily_cap", account.daily_cap, deadline)
 
     def supported_tokens(
         self, chain: Chain | str | int, *, deadline: float | None = None
     ) -> Machine[tuple[SupportedToken, ...]]:
         """Start ``KeeperHub.supported_tokens``."""
-        return self._machine(partial(account.supported_tokens, chain=parse_chain(chain)), deadline)
+        return self._machine(
+            "supported_tokens",
+            partial(account.supported_tokens, chain=parse_chain(chain)),
+            deadline,
+        )
 
     def has_direct_runs(self, *, deadline: float | None = None) -> Machine[bool]:
         """Start ``KeeperHub.has_direct_runs``."""
-        return self._machine(account.has_direct_runs, deadline)
+        return self._machine("has_direct_runs", account.has_direct_runs, deadline)
 
     def node_chain_id(
         self, chain: Chain | str | int, *, deadline: float | None = None
@@ -298,7 +308,7 @@ class Core:
         chain = parse_chain(chain)
         if chain.id not in self._client.verification.chain_ids:
             raise ConfigurationError(f"rpc_urls lacks {chain.name}")
-        return self._machine(partial(account.node_chain_id, chain=chain), deadline)
+        return self._machine("node_chain_id", partial(account.node_chain_id, chain=chain), deadline)
 
     def take_woken(self) -> list[Machine[Any]]:
         """Return the machines whose turn may have come. End their ``Wait`` early."""
@@ -311,14 +321,20 @@ class Core:
         return self._client.limits + (() if more is None else (_checked("limits", more, Limits),))
 
     def _machine(
-        self, run: Callable[[CallContext], Flow[T]], deadline: float | None, queued: bool = False
+        self,
+        method: str,
+        run: Callable[[CallContext], Flow[T]],
+        deadline: float | None,
+        queued: bool = False,
     ) -> Machine[T]:
         client = self._client
         seconds = client.policy.deadline if deadline is None else deadline
         check_seconds("deadline", seconds)
         self._calls += 1
         name = f"{client.seed}.{self._calls}"
-        return Machine(lambda machine: CallContext(client, machine, name, seconds, queued), run)
+        return Machine(
+            lambda machine: CallContext(client, machine, name, seconds, queued), run, method
+        )
 
 
 def _as_operation(value: Transfer | ContractCall) -> Operation:

@@ -73,21 +73,24 @@ class AsyncDriver(Driver):
     async def run(self, call: AsyncCall[T]) -> T:
         event: Event = None
         try:
-            while True:
-                command, event = call.advance(event), None
-                match command:
-                    case Notify():
-                        self._notify(command.step)
-                    case UseJournal():
-                        event = await self._use_journal(call, command)
-                    case CallService() | CallNode():
-                        event = await self._exchange(call, command)
-                    case Wait():
-                        await call.sleep(command.seconds)
-                    case Approve():
-                        event = await _ask_approval(call, command)
-                    case Finish():
-                        return command.result
+            with self.observe(call.machine.method) as observer:
+                while True:
+                    command, event = call.advance(event), None
+                    match command:
+                        case Notify():
+                            observer.step(command.step)
+                            self._notify(command.step)
+                        case UseJournal():
+                            event = await self._use_journal(call, command)
+                        case CallService() | CallNode():
+                            event = await self._exchange(call, command)
+                        case Wait():
+                            await call.sleep(command.seconds)
+                        case Approve():
+                            event = await _ask_approval(call, command)
+                        case Finish():
+                            observer.finish(command.result)
+                            return command.result
         finally:
             call.close()
 

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Policy, Step
 from keeperhub_core.machine import Core, Verification
@@ -12,6 +12,10 @@ from .._journals.location import JournalSetting
 from .driver import Driver
 from .endpoints import Endpoints
 from .journal_client import JournalClient
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
 
 HttpClient = TypeVar("HttpClient")
 D = TypeVar("D", bound=Driver)
@@ -36,6 +40,8 @@ class BaseClient(Generic[HttpClient, D]):
         require_chain: bool = False,
         paying_accounts: Sequence[str] = (),
         on_approval_request: Callable[[ApprovalRequest], object] | None = None,
+        tracer_provider: "TracerProvider | None" = None,
+        meter_provider: "MeterProvider | None" = None,
     ) -> None:
         """Check the settings. No request is made until the first call.
 
@@ -56,6 +62,8 @@ class BaseClient(Generic[HttpClient, D]):
             paying_accounts: Addresses besides the wallet that payments may come from.
             on_approval_request: A plain function that is called once for each new request for a
                 person's approval.
+            tracer_provider: OpenTelemetry's provider, to record each call as a span.
+            meter_provider: OpenTelemetry's provider, to count outcomes and errors.
 
         Raises:
             ConfigurationError: A setting is missing or invalid.
@@ -86,6 +94,10 @@ class BaseClient(Generic[HttpClient, D]):
         self._driver = self._driver_class(
             new_core, endpoints, self.journal, on_step, on_approval_request, http_client
         )
+        if tracer_provider is not None or meter_provider is not None:
+            from .telemetry import Telemetry  # Only those who ask for it pay for the import.
+
+            self._driver.observe = Telemetry(tracer_provider, meter_provider).observe
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.journal.base_url}>"

@@ -15,6 +15,7 @@ from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
 from .journal_client import JournalClient
+from .observer import Observer, unobserved
 from .scheduler import Call, Scheduler
 
 log = logging.getLogger("keeperhub")
@@ -42,6 +43,8 @@ class Driver(abc.ABC):
         self._on_approval_request = on_approval_request
         self._current_scheduler = Scheduler(new_core())
         self.times_closed = 0
+        self.observe: Callable[[str], contextlib.AbstractContextManager[Observer]] = unobserved
+        """Is given a method's name, and wraps one call of that method."""
         self._set_up(http_client)
 
     @abc.abstractmethod

@@ -66,21 +66,24 @@ class SyncDriver(Driver):
     def run(self, call: SyncCall[T]) -> T:
         event: Event = None
         try:
-            while True:
-                command, event = call.advance(event), None
-                match command:
-                    case Notify():
-                        self._notify(command.step)
-                    case UseJournal():
-                        event = self._use_journal(call, command)
-                    case CallService() | CallNode():
-                        event = self._exchange(call, command)
-                    case Wait():
-                        call.sleep(command.seconds)
-                    case Approve():
-                        event = _ask_approval(call, command)
-                    case Finish():
-                        return command.result
+            with self.observe(call.machine.method) as observer:
+                while True:
+                    command, event = call.advance(event), None
+                    match command:
+                        case Notify():
+                            observer.step(command.step)
+                            self._notify(command.step)
+                        case UseJournal():
+                            event = self._use_journal(call, command)
+                        case CallService() | CallNode():
+                            event = self._exchange(call, command)
+                        case Wait():
+                            call.sleep(command.seconds)
+                        case Approve():
+                            event = _ask_approval(call, command)
+                        case Finish():
+                            observer.finish(command.result)
+                            return command.result
         finally:
             try:
                 call.close()
