@@ -30,17 +30,18 @@ ROUND = 100
 USDC = invoice().token
 
 
-def _serve(pipe):
-    # The limit is out of reach, but its headers are sent, and the client keeps its log.
-    with Sandbox(rate_limit=10**9) as sandbox:
+def _serve(pipe, options):
+    # By default the limit is out of reach, but its headers are sent and the client keeps its log.
+    with Sandbox(**{"rate_limit": 10**9} | options) as sandbox:
         pipe.send({"api_key": sandbox.api_key, "base_url": sandbox.url})
         pipe.recv()
 
 
 @contextlib.contextmanager
-def service():
+def service(**options):
+    """Run a sandbox in another process, and yield its client settings and an empty folder."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve, args=[theirs])
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=[theirs, options])
     process.start()
     try:
         with tempfile.TemporaryDirectory() as folder:
