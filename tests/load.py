@@ -1,7 +1,6 @@
 """Bursts and fleets on the virtual clock, for the load tests and the load benchmark."""
 
 import itertools
-import math
 from collections import Counter
 
 from keeperhub_core import Policy
@@ -14,34 +13,16 @@ RATE_CEILING = 20
 
 
 class FleetDriver(Driver):
-    """A driver whose journal has leases, and which renews a lease while its send lasts."""
+    """A driver with KeeperHub's rate limit and a journal that has leases."""
 
     def __init__(self, **options):
-        super().__init__(**{"rate_limit": 60, "latency": 0.1, "keep_commands": False} | options)
-        self._in_flight = {}
+        defaults = {"rate_limit": 60, "latency": 0.1, "keep_commands": False, "leases": True}
+        super().__init__(**defaults | options)
         self.most_sends_at_once = 0
-
-    def _commit(self, call, answered):
-        return call.process.store.use(call.command, self.service.now)
 
     def _leaving(self, request, fault):
         if request.kind == "send":
-            self.most_sends_at_once = max(self.most_sends_at_once, len(self._sends_in_flight()) + 1)
-            self._in_flight[request.call] = request
-
-    def tick(self, limit=math.inf):
-        renewing = [each for each in self._sends_in_flight() if each.command.keep_alive]
-        super().tick(min(limit, self.service.now + 1) if renewing else limit)
-        for request in renewing:
-            request.call.process.store.use(request.command.keep_alive, self.service.now)
-
-    def _sends_in_flight(self):
-        self._in_flight = {
-            call: request
-            for call, request in self._in_flight.items()
-            if call.request is request and call.next_step == "reply"
-        }
-        return list(self._in_flight.values())
+            self.most_sends_at_once = max(self.most_sends_at_once, len(self.sending) + 1)
 
 
 def small_invoice(task_id):
@@ -54,7 +35,7 @@ def ceiling(send_time):
 
 
 def tally(outcomes):
-    return Counter(getattr(each, "reason", each.outcome) for each in outcomes)
+    return Counter(str(getattr(each, "reason", each.outcome)) for each in outcomes)
 
 
 def start_burst(driver, process, count, prefix="t", **options):

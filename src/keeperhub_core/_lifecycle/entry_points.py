@@ -44,7 +44,8 @@ def pay(
         requested = new_record(operation)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
-        check = yield from load_for_attempt(context, task, operation, limits)
+        with context.keeping_place(operation.value.chain.id):
+            check = yield from load_for_attempt(context, task, operation, limits)
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval)
         state.attempt.limit_violation = check.violation(task.stored)
         return (yield from run_task(state))

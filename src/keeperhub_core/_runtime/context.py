@@ -122,7 +122,8 @@ class CallContext(CallTurns):
         else:
             seconds = min(backoff_delay(policy, self._backoffs, jitter), self.time_left / 2)
             self._backoffs += 1
-        if self.is_draining or self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
+        self.check_not_draining()
+        if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
             raise OutOfTime
         self.step_aside()
         yield self.notify("waiting", f"Asking again in {seconds:.1f} s.")
@@ -130,8 +131,7 @@ class CallContext(CallTurns):
         until_if_congested = self._next_poll_if_congested() if self.phase is Phase.VERIFY else until
         while (rest := until - self.now.monotonic) > 0:
             yield from self._sleep(self.timeout(rest))
-            if self.is_draining:
-                raise OutOfTime
+            self.check_not_draining()
             if self.client.traffic.is_congested:
                 until = max(until, min(until_if_congested, self.now.monotonic + RECHECK))
 

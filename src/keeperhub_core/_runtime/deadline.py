@@ -24,6 +24,7 @@ class CallDeadline:
     def __init__(self, deadline: float, queued: bool) -> None:
         self.last_problem: Problem | None = None
         """The latest thing that went wrong. It explains a call that runs out of time."""
+        self.started_at = 0.0
         self.ends_at = 0.0
         """The deadline, on the monotonic clock."""
         self.is_draining = False
@@ -34,7 +35,7 @@ class CallDeadline:
         """Whether waiting for a turn extends the deadline, as it does in a batch."""
 
     def begin(self, now: Instant) -> None:
-        self.now = now
+        self.now, self.started_at = now, now.monotonic
         self.ends_at = now.monotonic + self._deadline
 
     def expire(self) -> None:

@@ -14,6 +14,8 @@ class ChainTraffic:
     """The calls that want to send on one chain."""
 
     def __init__(self, woken: list[Hashable], sends_at_once: int) -> None:
+        self.reading: list[Ticket] = []
+        """The calls that are making their first read of the journal, oldest first."""
         # One spare place lets the next call finish its dry run while the others are sending.
         self.admission = Semaphore(woken, sends_at_once + 1)
         self.sending = Semaphore(woken, sends_at_once)

@@ -12,8 +12,10 @@ A paid task needs none of these. Recovery skips admission, goes first in the nex
 does not wait for the lease. Turns only save time and requests: no rule about money depends on them.
 """
 
+import bisect
+import contextlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from attrs import evolve
 
@@ -33,6 +35,7 @@ RENEW_EVERY = 1.0
 """How often a lease is renewed, in seconds."""
 
 _RELEASE_TIMEOUT = 0.25
+_MAX_WAIT_FOR_OLDER_CALLS = 1.0
 _REQUESTS_PER_ATTEMPT = 3  # The dry run, the send and one read of the status.
 _GIVE_UP_SPACING = 0.002
 """A waiting call gives up this many seconds earlier for each call that is ahead of it.
@@ -73,6 +76,18 @@ class CallTurns(CallDeadline):
 
     # Admission
 
+    @contextlib.contextmanager
+    def keeping_place(self, chain_id: int) -> Iterator[None]:
+        """Make newer calls wait briefly for this one, while it first reads the journal."""
+        chain = self._traffic.chain(chain_id)
+        bisect.insort(chain.reading, self._ticket)
+        try:
+            yield
+        finally:
+            del chain.reading[bisect.bisect_left(chain.reading, self._ticket)]
+            if chain.admission.has_room:
+                chain.admission.wake_first()
+
     def acquire_admission(self, chain_id: int) -> Flow[bool]:
         """Wait until this call may begin a new attempt, and return whether it had to wait."""
         self._chain = self._traffic.chain(chain_id)
@@ -83,18 +98,20 @@ class CallTurns(CallDeadline):
         self.check_not_draining()
         if self._ticket in admission.holders:
             return False
-        if admission.waiting >= self._policy.max_waiting and not (self._queued or self._has_waited):
-            message = (
-                f"{admission.waiting:,} calls are already waiting to send on this chain, which is "
-                "the limit (Policy.max_waiting). Try again later, or use transfer_many."
-            )
-            self.give_up(Problem(Reason.CLIENT_BUSY, message))
         while True:
             ahead = admission.join(self._ticket, Priority.SIMULATE)
+            if ahead >= self._policy.max_waiting and not (self._queued or self._has_waited):
+                message = (
+                    f"{self._policy.max_waiting:,} calls are already waiting to send on this "
+                    "chain, which is the limit (Policy.max_waiting). Try again later."
+                )
+                self.give_up(Problem(Reason.CLIENT_BUSY, message))
             wait, problem = RECHECK, _NO_TURN
             if ahead == 0 and admission.has_room:
                 self.check_time_to_send()
                 wait, problem = self._time_until_rate_room(), _NO_RATE_ROOM
+                if wait <= 0:
+                    wait, problem = self._time_to_wait_for_older_calls(chain), _NO_TURN
                 if wait <= 0:
                     break
             waited = True
@@ -102,6 +119,13 @@ class CallTurns(CallDeadline):
         admission.take(self._ticket)
         due[self._ticket], self._was_admitted = _REQUESTS_PER_ATTEMPT, True
         return waited
+
+    def _time_to_wait_for_older_calls(self, chain: ChainTraffic) -> float:
+        """Reads can finish out of order. One that hangs must not hold up the other calls."""
+        if not chain.reading or chain.reading[0] > self._ticket:
+            return 0
+        patience = min(_MAX_WAIT_FOR_OLDER_CALLS, self._deadline / 4)
+        return self.started_at + patience - self.now.monotonic
 
     def _time_until_rate_room(self) -> float:
         """Return how long a new dry run must wait, so that every admitted call can finish."""

@@ -45,7 +45,7 @@ class JournalTimeout(JournalError):
 
 
 class ClientBusy(JournalTimeout):
-    """The journal works, but the client's other calls kept it busy until this call's deadline."""
+    """The client has too many other calls to serve. It says nothing about the task: try again."""
 
 
 class ClientClosed(KeeperHubError):

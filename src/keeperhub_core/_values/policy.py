@@ -55,7 +55,7 @@ class Policy:
     sends_per_chain: int = 1
     """KeeperHub queues a wallet's sends on a nonce lock, and fails those that wait too long."""
     max_waiting: int = 5000
-    """How many calls may wait to send on one chain. Any more fail at once, as ``client_busy``."""
+    """How many calls may wait for the journal, or to send on one chain. Any more are refused."""
     close_timeout: float = 8
     """How long closing the client waits for the sends in flight to record their outcomes."""
 
