@@ -13,16 +13,18 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
 from benchmarks.cost import service
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async.testing import Sandbox
-from keeperhub_core import Policy
+from keeperhub_core import ClientBusy, Policy
 from tests.load import ceiling, run_fleet, small_invoice, start_burst, tally
 
 MEMORY_CAP = 1 << 30
 MAX_GROWTH = 12.5
 """Ten times the job may cost this many times as much, which allows a quarter for noise."""
+_REFUSED = SimpleNamespace(outcome="refused")
 _SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -66,7 +68,10 @@ async def _gather(settings, count, deadline):
 
     async def pay(transfer):
         started = time.monotonic()
-        outcome = await hub.transfer(transfer, deadline=deadline)
+        try:
+            outcome = await hub.transfer(transfer, deadline=deadline)
+        except ClientBusy:
+            outcome = _REFUSED
         return outcome, time.monotonic() - started - deadline
 
     transfers = [small_invoice(f"t-{n}") for n in range(count)]

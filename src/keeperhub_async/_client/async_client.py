@@ -236,6 +236,7 @@ class AsyncKeeperHub(
         await self.aclose()
 
     async def _call(self, make: MakeMachine[T]) -> T:
+        self._driver.check_capacity(self.policy.max_waiting)
         return await self._driver.run(self._driver.open(make))
 
     async def _settle(

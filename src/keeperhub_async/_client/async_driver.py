@@ -27,7 +27,7 @@ from keeperhub_core.machine import (
 from .._transports import AsyncTransport
 from .background import BackgroundTasks
 from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed
-from .journal_queue import JournalUse
+from .journal_queue import JournalQueue, JournalUse
 from .scheduler import Call, MakeMachine
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ T = TypeVar("T")
 
 # The journal's own time-out knows the cause, so it gets this much longer to fire first.
 _JOURNAL_GRACE = 0.02
+_READS_PER_SWITCH = 32
 
 
 class AsyncCall(Call[T]):
@@ -105,27 +106,29 @@ class AsyncDriver(Driver):
     async def _use_journal(
         self, call: AsyncCall[Any], command: UseJournal
     ) -> Stored | JournalError:
+        journal, use = call.scheduler.journal_queue, call.join_journal_queue(command)
+        while journal.must_wait(use) and (left := use.time_left) > 0:
+            await call.sleep(left)
+        if use.answer is None and not journal.must_wait(use):
+            await self._run_journal(journal, use)
+        call.leave_journal_queue()
+        return journal.result(use)
+
+    async def _run_journal(self, journal: JournalQueue, use: JournalUse) -> None:
         if not self._journal.journal.blocks:
             await anyio.lowlevel.checkpoint()
-            return self._journal.use(command)
-        use = JournalUse(call.scheduler.journal_queue, command)
-        try:
-            while not call.enter_journal():
-                if (left := use.time_left) <= 0:
-                    return use.end(None)
-                await call.sleep(left)
-            command, answer = use.begin(), None
-            with anyio.move_on_after(command.timeout + _JOURNAL_GRACE):
-                # With a limiter of its own, the host's blocking work cannot delay the journal.
-                answer = await anyio.to_thread.run_sync(
-                    self._journal.use,
-                    command,
-                    abandon_on_cancel=True,
-                    limiter=anyio.CapacityLimiter(1),
-                )
-            return use.end(answer)
-        finally:
-            call.leave_journal()
+            journal.run(use)
+            return
+        # Switching threads costs more than a read, so in a burst one switch serves many calls.
+        others = journal.claim_reads(_READS_PER_SWITCH) if use.is_read else []
+        with anyio.move_on_after(use.timeout + _JOURNAL_GRACE):
+            # With a limiter of its own, the host's blocking work cannot delay the journal.
+            await anyio.to_thread.run_sync(
+                journal.run, use, *others, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            )
+        for other in others:
+            if other.answer is not None:
+                other.wake()
 
     async def _exchange(
         self, call: AsyncCall[Any], command: CallService | CallNode

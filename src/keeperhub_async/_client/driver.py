@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keeperhub_core import ApprovalRequest, Step
+from keeperhub_core import ApprovalRequest, ClientBusy, Step
 from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
@@ -41,7 +41,7 @@ class Driver(abc.ABC):
         self._journal = journal
         self._on_step = on_step
         self._on_approval_request = on_approval_request
-        self._current_scheduler = Scheduler(new_core())
+        self._current_scheduler = Scheduler(new_core(), journal)
         self.times_closed = 0
         self.observe: Callable[[str], contextlib.AbstractContextManager[Observer]] = unobserved
         """Is given a method's name, and wraps one call of that method."""
@@ -55,8 +55,16 @@ class Driver(abc.ABC):
     def _scheduler(self) -> Scheduler:
         # A forked child must neither wait for its parent's calls nor reuse its send ids.
         if self._current_scheduler.pid != os.getpid():
-            self._current_scheduler = Scheduler(self._new_core())
+            self._current_scheduler = Scheduler(self._new_core(), self._journal)
         return self._current_scheduler
+
+    def check_capacity(self, max_waiting: int) -> None:
+        """Refuse a new call, at almost no cost, if too many are waiting to read the journal."""
+        if len(self._scheduler.journal_queue) >= max_waiting:
+            raise ClientBusy(
+                f"{max_waiting:,} calls are already waiting in this client, which is the limit "
+                "(Policy.max_waiting). This call did nothing. Try again, or use transfer_many."
+            )
 
     @contextlib.contextmanager
     def _closing(self, timeout: float) -> Iterator[Callable[[], bool]]:

@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from keeperhub_core.machine import Command, Core, Event, Finish, Instant, Machine
+from keeperhub_core.machine import Command, Core, Event, Finish, Instant, Machine, UseJournal
 
-from .journal_queue import JournalQueue
+from .journal_client import JournalClient
+from .journal_queue import JournalQueue, JournalUse
 
 T = TypeVar("T")
 
@@ -25,13 +26,13 @@ MakeMachine: TypeAlias = Callable[[Core], Machine[T]]
 class Scheduler:
     """One process's core, with the calls that are running on it."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, journal: JournalClient) -> None:
         self.core = core
         self.pid = os.getpid()
         self.lock = threading.Lock()
         self.numbers = itertools.count()
         self.calls: dict[Machine[Any], Call[Any]] = {}
-        self.journal_queue = JournalQueue()
+        self.journal_queue = JournalQueue(journal)
         self.closers: set[object] = set()
         """One entry for each ``close`` that is in progress."""
 
@@ -49,8 +50,9 @@ class Call(abc.ABC, Generic[T]):
         self.scheduler = scheduler
         self.is_draining = False
         self.has_sent = False
+        self._journal_use: JournalUse | None = None
         with scheduler.lock:
-            self.number = next(scheduler.numbers)
+            self._number = next(scheduler.numbers)
             self.machine = make(scheduler.core)
             scheduler.calls[self.machine] = self
         if scheduler.closers:
@@ -75,14 +77,15 @@ class Call(abc.ABC, Generic[T]):
             self.scheduler.wake_calls()
             return command
 
-    def enter_journal(self) -> bool:
-        """Join the journal's queue, and return whether this call's turn has come."""
-        with self.scheduler.lock:
-            return self.scheduler.journal_queue.enter(self)
+    def join_journal_queue(self, command: UseJournal) -> JournalUse:
+        self._journal_use = use = JournalUse(command, self._number, self.wake)
+        self.scheduler.journal_queue.join(use)
+        return use
 
-    def leave_journal(self) -> None:
-        with self.scheduler.lock:
-            self.scheduler.journal_queue.leave(self)
+    def leave_journal_queue(self) -> None:
+        if self._journal_use:
+            self.scheduler.journal_queue.leave(self._journal_use)
+            self._journal_use = None
 
     def drain(self) -> None:
         """Let the call record the outcome of a send in flight, but make no new send."""
@@ -92,8 +95,8 @@ class Call(abc.ABC, Generic[T]):
 
     def close(self) -> None:
         """Release whatever the call holds. It is safe to call this again."""
+        self.leave_journal_queue()
         with self.scheduler.lock:
             self.machine.close()
-            self.scheduler.journal_queue.leave(self)
             self.scheduler.calls.pop(self.machine, None)
             self.scheduler.wake_calls()

@@ -73,6 +73,8 @@ class KeeperHub(
         Raises:
             TaskConflict: The task id already names different work that is paid or may be.
             JournalError: The journal cannot be used. This call sent nothing.
+            ClientBusy: ``Policy.max_waiting`` calls are already waiting for the journal. It is a
+                ``JournalError``, and any method that takes a ``deadline`` can raise it.
             ConfigurationError: An argument is invalid.
         """
         return self._call(
@@ -332,6 +334,7 @@ class KeeperHub(
         return self.journal
 
     def _call(self, make: MakeMachine[T]) -> T:
+        self._driver.check_capacity(self.policy.max_waiting)
         return self._driver.run(self._driver.open(make))
 
     def _settle(

@@ -27,7 +27,6 @@ from keeperhub_core.machine import (
 
 from .._transports import Transport
 from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed, start_thread
-from .journal_queue import JournalUse
 from .scheduler import Call, MakeMachine, Scheduler
 
 if TYPE_CHECKING:
@@ -98,15 +97,13 @@ class SyncDriver(Driver):
             self._journal.close()
 
     def _use_journal(self, call: SyncCall[Any], command: UseJournal) -> Stored | JournalError:
-        use = JournalUse(call.scheduler.journal_queue, command)
-        try:
-            while not call.enter_journal():
-                if (left := use.time_left) <= 0:
-                    return use.end(None)
-                call.sleep(left)
-            return use.end(self._journal.use(use.begin()))
-        finally:
-            call.leave_journal()
+        journal, use = call.scheduler.journal_queue, call.join_journal_queue(command)
+        while journal.must_wait(use) and (left := use.time_left) > 0:
+            call.sleep(left)
+        if not journal.must_wait(use):
+            journal.run(use)
+        call.leave_journal_queue()
+        return journal.result(use)
 
     def _exchange(self, call: SyncCall[Any], command: CallService | CallNode) -> Reply | NoReply:
         request = self._endpoints.request(command)

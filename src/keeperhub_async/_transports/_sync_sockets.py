@@ -100,5 +100,10 @@ def _connect(origin: Origin, deadline: Deadline) -> socket.socket:
         sock.settimeout(deadline.time_left())
         return context.wrap_socket(sock, server_hostname=origin.server_name) if context else sock
     except BaseException:
-        connected.add_done_callback(lambda done: done.exception() or done.result()[0].close())
+        connected.add_done_callback(_close_abandoned)
         raise
+
+
+def _close_abandoned(connected: Future[tuple[socket.socket, ssl.SSLContext | None]]) -> None:
+    if not connected.exception():
+        connected.result()[0].close()

@@ -1,16 +1,26 @@
 """transfer_many."""
 
+import contextlib
 import itertools
 import queue
+import sqlite3
 
+import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub, MemoryJournal
 from keeperhub_async.testing import Fault
-from keeperhub_core import BatchStopped, ConfigurationError
+from keeperhub_core import BatchStopped, ClientClosed, ConfigurationError
+from tests.keeperhub_async.transports.peers import until
 from tests.support import invoice, sends
 
 pytestmark = pytest.mark.sockets
+
+
+@pytest.fixture
+def sync_hub(sandbox):
+    with KeeperHub(api_key=sandbox.api_key, base_url=sandbox.url) as hub:
+        yield hub
 
 
 def rows(count, **changes):
@@ -84,3 +94,48 @@ async def test_an_async_input_and_leaving_early(sandbox):
     async with AsyncKeeperHub(**settings) as hub:
         assert [each.outcome async for each in hub.transfer_many(source())] == ["succeeded"] * 30
     assert len(sandbox.payments) == 30
+
+
+def test_an_input_that_blocks_holds_back_no_outcome(sync_hub):
+    waiting = queue.SimpleQueue()
+    outcomes = sync_hub.transfer_many(iter(lambda: waiting.get(timeout=20), None))
+    waiting.put(invoice())
+    assert next(outcomes).outcome == "succeeded"
+    waiting.put(invoice("second"))
+    waiting.put(None)
+    assert [each.task_id for each in outcomes] == ["second"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("ending", ["end of input", "close"])
+async def test_an_async_input_that_blocks_holds_back_no_outcome(sandbox, ending):
+    put, waiting = anyio.create_memory_object_stream(1)
+    async with AsyncKeeperHub(api_key=sandbox.api_key, base_url=sandbox.url) as hub:
+        with put, waiting, anyio.fail_after(20):
+            outcomes = hub.transfer_many(waiting)
+            put.send_nowait(invoice())
+            assert (await anext(outcomes)).outcome == "succeeded"
+            await (hub if ending == "close" else put).aclose()
+            with pytest.raises(ClientClosed if ending == "close" else StopAsyncIteration):
+                await anext(outcomes)
+
+
+def test_an_item_that_arrives_after_the_batch_was_left_is_reported(sync_hub, sandbox, caplog):
+    waiting = queue.SimpleQueue()
+    outcomes = sync_hub.transfer_many(iter(lambda: waiting.get(timeout=20), None))
+    waiting.put(invoice())
+    next(outcomes)
+    outcomes.close()
+    waiting.put(invoice("too-late"))
+    until(lambda: "too-late" in caplog.text)
+    assert len(sandbox.payments) == 1
+
+
+def test_an_input_may_read_a_sqlite_cursor_of_the_callers_thread(sync_hub):
+    def from_database():
+        for (number,) in database.execute("VALUES (1), (2), (3)"):
+            yield invoice(f"row-{number}")
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        outcomes = sync_hub.transfer_many(each for each in from_database())
+        assert [each.outcome for each in outcomes] == ["succeeded"] * 3
