@@ -10,7 +10,13 @@ import click
 from keeperhub_core import ContractCall, ContractFunction, InvalidCall, Parameter, ReadFailed
 from keeperhub_core.formatting import counted, format_amount
 
-from ._invocation import Invocation, client_options, connection_options
+from ._invocation import (
+    Invocation,
+    client_options,
+    connection_options,
+    limits_option,
+    wait_for_approval_option,
+)
 from ._outcomes import Exit
 from ._transfer import run_operation
 
@@ -54,6 +60,8 @@ def _function_options(command: F) -> F:
 @_function_options
 @click.option("--value", default="0", metavar="N", help="Native coin to send, in whole units.")
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
+@limits_option
+@wait_for_approval_option
 @client_options
 @click.pass_obj
 def call(
@@ -66,6 +74,7 @@ def call(
     arguments: tuple[str, ...],
     value: str,
     dry_run: bool,
+    wait_for_approval: bool,
 ) -> Exit:
     """Call a contract's function once, and report the outcome.
 
@@ -88,7 +97,7 @@ def call(
         *(("--value", format_amount(work.value)) if work.value else ()),
     ]
     again = invocation.command(*words, about=arguments)
-    return run_operation(invocation, work, again, dry_run=dry_run)
+    return run_operation(invocation, work, again, dry_run=dry_run, wait=wait_for_approval)
 
 
 @click.command(epilog=_ARGUMENTS_HELP)

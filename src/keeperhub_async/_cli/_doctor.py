@@ -14,11 +14,13 @@ from keeperhub_core import (
     DailyCap,
     JournalError,
     LookupFailed,
+    Pause,
 )
 from keeperhub_core.formatting import counted
 from keeperhub_core.parsing import find_chain
 
 from ._balances import cap_in_words, show_balances
+from ._controls import describe_pause
 from ._errors import explain
 from ._invocation import Invocation, connection_options
 from ._outcomes import Exit
@@ -42,6 +44,7 @@ class _Report:
     account: Account | None = None
     balances: tuple[Balance, ...] = ()
     cap: DailyCap | None = None
+    pause: Pause | None = None
 
     def add(self, name: str, status: _Status, message: str) -> None:
         self.checks.append({"name": name, "status": status, "message": message})
@@ -53,6 +56,7 @@ class _Report:
             try:
                 problems = journal.check()
                 unresolved, _ = journal.to_settle()
+                self.pause = journal.paused()
             except JournalError as error:
                 return self.add("journal", "problem", str(error))
         if problems:
@@ -67,6 +71,10 @@ class _Report:
             self.invocation.terminal.out.line(f"  {self.invocation.command('reconcile')}")
         else:
             self.add("journal", "ok", journal.name)
+        if self.pause:
+            self.add("pause", "warning", f"{describe_pause(self.pause)} To lift the pause, run:")
+            unpause = self.invocation.command("unpause", online=False)
+            self.invocation.terminal.out.line(f"  {unpause}")
 
     def check_service(self, hub: KeeperHub) -> None:
         try:
@@ -143,6 +151,7 @@ class _Report:
             "safes": [{"chain_id": id, "address": address} for id, address in safes.items()],
             "balances": [each.to_dict() for each in self.balances],
             "daily_cap": self.cap and self.cap.to_dict(),
+            "pause": self.pause and self.pause.to_dict(),
         }
 
 

@@ -8,6 +8,7 @@ import attrs
 import click
 
 from keeperhub_core import (
+    ApprovalRefused,
     ConfigurationError,
     InvalidCall,
     InvalidTransfer,
@@ -31,6 +32,7 @@ _KINDS = {
     TaskConflict: "task_conflict",
     JournalError: "journal",
     ResolutionRefused: "resolution_refused",
+    ApprovalRefused: "approval_refused",
     LookupFailed: "lookup_failed",
 }
 _NEXT_STEPS = {
@@ -39,6 +41,7 @@ _NEXT_STEPS = {
         "list",
     ),
     "not_found": ("To see the tasks that this journal holds:", "list"),
+    "approval_refused": ("To see the requests that are waiting:", "approvals"),
     "lookup_failed": ("Try again, or check the set-up:", "doctor"),
 }
 # The library's messages name its arguments. These patterns replace them with the matching flags.
@@ -46,7 +49,7 @@ _FLAGS = {
     r"^task_id:": "--task-id:",
     r"^recipient:": "--to:",
     r"^(chain|amount|token|batch|contract|function|abi|value):": r"--\1:",
-    r"^(deadline|confirmations|namespace|journal) ": r"--\1 ",
+    r"^(deadline|confirmations|namespace|journal|by|note|fingerprint) ": r"--\1 ",
     r"^since must not be later than until": "--since must not be later than --until",
     r"^ruled_out ": "--ruled-out ",
     r"^base_url ": "--base-url (or KEEPERHUB_BASE_URL) ",

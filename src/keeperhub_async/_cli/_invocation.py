@@ -5,13 +5,14 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 import click
 
 from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub
-from keeperhub_core import Chain, ConfigurationError, Policy, Step
+from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
 from keeperhub_core.formatting import redact_url
 from keeperhub_core.parsing import check_unquoted, find_chain
 
@@ -20,6 +21,7 @@ from ._terminal import Terminal
 F = TypeVar("F", bound=Callable[..., Any])
 
 _DATABASE_SCHEMES = ("postgresql://", "postgres://")
+_COMMANDS_WITH_LIMITS = ("transfer", "call", "payout", "resume", "budget")
 
 
 def _shell_quote(word: str) -> str:
@@ -43,6 +45,8 @@ class Invocation:
     confirmations: int = 1
     require_chain: bool = False
     paying_account: tuple[str, ...] = ()
+    limits: Limits | None = None
+    limits_path: str | None = None
     recovery_command: str | None = None
     """The command that continues the work. It is set as soon as money may have moved."""
 
@@ -79,6 +83,7 @@ class Invocation:
             journal=self.journal,
             namespace=self.namespace,
             policy=Policy(deadline=self.deadline),
+            limits=self.limits,
             on_step=show_progress,
             rpc_urls=self.nodes,
             confirmations=self.confirmations,
@@ -108,6 +113,8 @@ class Invocation:
             rest += ["--base-url", _shell_quote(journal.base_url)]
         if self.namespace:
             rest += ["--namespace", _shell_quote(self.namespace)]
+        if self.limits_path and words[0] in _COMMANDS_WITH_LIMITS:
+            rest += ["--limits", _shell_quote(self.limits_path)]
         if online:
             rest += ["--confirmations", str(self.confirmations)] * (self.confirmations > 1)
             rest += ["--require-chain"] * self.require_chain
@@ -134,6 +141,15 @@ def _store_option(context: click.Context, option: click.Parameter, value: object
         invocation.terminal.json = bool(value)
     elif option.name and value is not None:
         setattr(invocation, option.name, value)
+
+
+def _load_limits(context: click.Context, _: click.Parameter, paths: Sequence[str]) -> None:
+    if len(paths) > 1:  # click would keep only the last file, and so drop the limits of the others.
+        raise click.BadParameter("give it once, with all the limits in one file.")
+    invocation: Invocation = context.obj
+    for path in paths:
+        invocation.limits = Limits.from_file(path)
+        invocation.limits_path = str(Path(path).expanduser().absolute())
 
 
 def _settings(*options: tuple[str, dict[str, Any]]) -> Callable[[F], F]:
@@ -177,6 +193,19 @@ def _login_name() -> str | None:
 
 by_option = click.option(
     "--by", metavar="NAME", default=_login_name, help="Who decides; your login name by default."
+)
+limits_option = click.option(
+    "--limits",
+    metavar="FILE",
+    multiple=True,
+    expose_value=False,
+    callback=_load_limits,
+    help="A TOML file of budgets, allow-lists and approval rules.",
+)
+wait_for_approval_option = click.option(
+    "--wait-for-approval",
+    is_flag=True,
+    help="If it is held, wait for a decision until --deadline.",
 )
 json_option = _settings(_JSON)
 journal_options = _settings(_JSON, *_JOURNAL)

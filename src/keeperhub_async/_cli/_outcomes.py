@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from keeperhub_core import ContractCall, Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
-from keeperhub_core.formatting import format_amount
+from keeperhub_core.formatting import counted, format_amount
 
 from ._invocation import Invocation
 from ._terminal import Page, Tone
@@ -29,6 +29,12 @@ _ADVICE = {
     "record what you found with one of these:",
     "review": "Put right what the message names, and then run:",
 }
+_PERSON_MUST_ACT = {
+    Reason.AWAITING_APPROVAL: ("approve", "A person reviews it with this command:"),
+    Reason.NOT_APPROVED: ("show", "To see who rejected it, and why:"),
+    Reason.PAUSED: ("doctor", "To see who paused sending, and how to lift the pause:"),
+    Reason.OVER_BUDGET: ("budget", "Try again later with the same task id. To see what is left:"),
+}
 
 
 def exit_code(outcomes: Iterable[Outcome]) -> Exit:
@@ -36,8 +42,21 @@ def exit_code(outcomes: Iterable[Outcome]) -> Exit:
     return max((Exit[outcome.outcome.upper()] for outcome in outcomes), default=Exit.SUCCEEDED)
 
 
+def is_held(outcome: Outcome | None) -> bool:
+    return isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL
+
+
 def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def format_duration(seconds: float) -> str:
+    """Write a length of time roughly, in the one unit that suits it."""
+    if seconds < 90:
+        return counted(round(seconds), "second")
+    if seconds < 90 * 60:
+        return counted(round(seconds / 60), "minute")
+    return counted(round(seconds / 3600), "hour")
 
 
 def with_flags(message: str) -> str:
@@ -94,9 +113,25 @@ def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = 
     return [again or invocation.command("resume", about=[task_id])]
 
 
+def after_refusal(invocation: Invocation, failed: Failed) -> tuple[str, list[str]] | None:
+    """Return advice and a command, if a limit or a person's decision stopped the payment.
+
+    The command has no ``--fingerprint``, so a script that runs it blindly approves nothing.
+    """
+    if failed.reason not in _PERSON_MUST_ACT or not failed.task_id:
+        return None
+    name, advice = _PERSON_MUST_ACT[Reason(failed.reason)]
+    if name == "budget" and not invocation.limits:
+        return None
+    about = [failed.task_id] if name in ("approve", "show") else []
+    return advice, [invocation.command(name, about=about, online=False)]
+
+
 def as_json(invocation: Invocation, outcome: Outcome, again: str | None = None) -> dict[str, Any]:
     if isinstance(outcome, Unknown):
         return {**outcome.to_dict(), "next_commands": next_commands(invocation, outcome, again)}
+    if isinstance(outcome, Failed) and (refusal := after_refusal(invocation, outcome)):
+        return {**outcome.to_dict(), "next_commands": refusal[1]}
     return outcome.to_dict()
 
 
@@ -114,7 +149,9 @@ def show_step(page: Page, step: Step) -> None:
 
 def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = None) -> None:
     page, word = invocation.terminal.out, outcome.outcome
-    page.prose(with_flags(outcome.message), TONES[word], label=f"{word.capitalize()}. ", hang=False)
+    label = "Not sent. " if is_held(outcome) else f"{word.capitalize()}. "
+    tone = "warning" if is_held(outcome) else TONES[word]
+    page.prose(with_flags(outcome.message), tone, label=label, hang=False)
     fields: dict[str, object] = {"Task": outcome.task_id}
     if not isinstance(outcome, Succeeded):
         fields |= operation_fields(outcome.operation) if outcome.operation else {}
@@ -132,6 +169,11 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
             page.fields({"Event": f"{event.name or 'not decoded'}, from {event.contract}"})
         if outcome.paid_earlier and again:
             page.prose("Nothing was paid this time.")
+    elif isinstance(outcome, Failed) and (refusal := after_refusal(invocation, outcome)):
+        page.prose(f"No money moved. {refusal[0]}")
+        show_commands(invocation, page, refusal[1])
+        if is_held(outcome):
+            page.prose("Once it is approved, run the payment again with the same task id.")
     elif isinstance(outcome, Failed):
         later = f"after {format_time(outcome.retry_at)}" if outcome.retry_at else "later"
         when = "once you have fixed the cause" if outcome.next_step == "fix" else later

@@ -13,7 +13,7 @@ from keeperhub_core.parsing import parse_chain
 from keeperhub_core.payouts import FIELDS, MAX_BYTES, WARNING_KINDS, PayoutRefused, Plan
 
 from ._errors import confirm, explain
-from ._invocation import Invocation, client_options
+from ._invocation import Invocation, client_options, limits_option
 from ._outcomes import Exit, exit_code
 from ._payout_report import report_dry_run, report_run
 from ._plan import show_plan
@@ -77,6 +77,7 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
     help="Keep each row's outcome in this CSV file.",
 )
+@limits_option
 @client_options
 @click.pass_obj
 def payout(

@@ -8,6 +8,7 @@ from keeperhub_core.parsing import NATIVE
 from keeperhub_core.payouts import PayoutFile, PayoutRow, Plan
 
 from ._balances import cap_in_words
+from ._outcomes import format_duration
 from ._terminal import Page, printable
 
 _MAX_SHOWN = 10
@@ -87,15 +88,8 @@ def _show_totals(page: Page, plan: Plan, names: dict[str, str]) -> None:
             cut = format_amount(total.rounded_off)
             page.prose(f"Rounding down cut {cut} {name} in all.", label="    ")
     page.line()
-    page.prose(f"At KeeperHub's usual speed, this takes about {_duration(plan.estimated_seconds)}.")
-
-
-def _duration(seconds: int) -> str:
-    if seconds < 90:
-        return counted(seconds, "second")
-    if seconds < 90 * 60:
-        return counted(round(seconds / 60), "minute")
-    return counted(round(seconds / 3600), "hour")
+    duration = format_duration(plan.estimated_seconds)
+    page.prose(f"At KeeperHub's usual speed, this takes about {duration}.")
 
 
 def _show_remainder(page: Page, count: int) -> None:

@@ -12,7 +12,7 @@ from keeperhub_core import Outcome, ResolutionRefused, Step, Task
 from keeperhub_core.formatting import counted
 
 from ._errors import Refusal, confirm
-from ._invocation import Invocation, by_option, client_options
+from ._invocation import Invocation, by_option, client_options, limits_option
 from ._outcomes import Exit, as_json, exit_code, report, show_outcome
 from ._tasks import describe_journal, show_tasks
 from ._transfer import refuse_api_key
@@ -61,6 +61,7 @@ def reconcile(invocation: Invocation) -> Exit:
 @click.command()
 @click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@limits_option
 @client_options
 @click.pass_obj
 def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:

@@ -15,12 +15,22 @@ from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, operation_fields, show_commands, summarise
 from ._terminal import Page, align
 
+_AFTER_DECISION = {
+    "waiting": "Nothing was sent. To review the request:",
+    "approved": "Run the payment again to send it. To take the approval back:",
+    "rejected": "No client of this journal sends it. To lift the rejection:",
+}
+
 
 def describe_journal(invocation: Invocation) -> str:
     """Say where a command looked, because an empty result usually means the wrong place."""
     journal = invocation.journal_client()
     namespace = f", namespace {quote_value(journal.namespace)}" if journal.namespace else ""
     return f"in the journal {journal.name} for {journal.base_url}{namespace}"
+
+
+def task_not_found(invocation: Invocation, task_id: str) -> Refusal:
+    return Refusal("not_found", f"There is no task {task_id!r} {describe_journal(invocation)}.")
 
 
 def report_unreadable(invocation: Invocation, unreadable: Sequence[UnreadableTask]) -> Exit:
@@ -34,6 +44,13 @@ def report_unreadable(invocation: Invocation, unreadable: Sequence[UnreadableTas
     return Exit.UNKNOWN if unreadable else Exit.SUCCEEDED
 
 
+def _state_in_words(task: Task) -> str:
+    """A task that is held, approved or rejected has the state ``failed``, which would mislead."""
+    if task.approval and task.state == "failed":
+        return task.approval.state.replace("waiting", "held")
+    return task.state
+
+
 def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
     """Print a table of tasks with their explorer links, each of which ends in the hash.
 
@@ -44,7 +61,14 @@ def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
         operation, link = task.operation, task.explorer_link or task.transaction_hash or "-"
         day = f"{task.updated_at:%Y-%m-%d}"
         rows.append(
-            [task.state, day, summarise(operation), operation.chain.name, link, task.task_id]
+            [
+                _state_in_words(task),
+                day,
+                summarise(operation),
+                operation.chain.name,
+                link,
+                task.task_id,
+            ]
         )
     links = [row.pop(-2) if page.is_terminal else "-" for row in rows]
     for number, (line, link) in enumerate(zip(align(rows), links, strict=True)):
@@ -89,13 +113,14 @@ def show(invocation: Invocation, task_id: str) -> Exit:
     with invocation.journal_client() as journal:
         task = journal.show(task_id)
     if task is None:
-        raise Refusal("not_found", f"There is no task {task_id!r} {describe_journal(invocation)}.")
+        raise task_not_found(invocation, task_id)
     page = invocation.terminal.out
-    page.line(f"{task.task_id} is {task.state}.", "strong")
+    page.line(f"{task.task_id} is {_state_in_words(task)}.", "strong")
     page.fields(
         {
             **operation_fields(task.operation),
             "Reason": task.reason,
+            "Approved by": task.approved_by,
             "Wallet": task.wallet,
             "Paid from": task.paying_account if task.paying_account != task.wallet else None,
             "Execution": ", ".join(task.execution_ids) or None,
@@ -108,11 +133,17 @@ def show(invocation: Invocation, task_id: str) -> Exit:
         page.line()
         page.line(f"{day}, UTC", "strong")
         for entry in entries:
-            message = f"{entry.message} (By {entry.by}.)" if entry.by else entry.message
+            is_unnamed = entry.by and entry.kind == "resolved"  # Other decisions name their author.
+            message = f"{entry.message} (By {entry.by}.)" if is_unnamed else entry.message
             page.prose(message, "faint", label=f"  {entry.at:%H:%M:%S}  {entry.kind:<11}")
     if task.state == "unresolved":
         page.line()
         page.prose("The money may have moved. This command finds out, and never sends:")
         show_commands(invocation, page, [invocation.command("status", "--task-id", task.task_id)])
+    elif task.approval:
+        page.line()
+        page.prose(_AFTER_DECISION[task.approval.state])
+        name = "approve" if task.approval.state == "waiting" else "withdraw"
+        show_commands(invocation, page, [invocation.command(name, about=[task_id], online=False)])
     invocation.terminal.document(task.to_dict())
     return Exit.SUCCEEDED

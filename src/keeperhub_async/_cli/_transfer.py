@@ -4,12 +4,12 @@ from functools import partial
 
 import click
 
-from keeperhub_core import ContractCall, KeeperHubError, Reason, Simulation, Transfer, Unknown
+from keeperhub_core import ContractCall, KeeperHubError, Reason, Simulation, Step, Transfer, Unknown
 from keeperhub_core.formatting import format_amount
 from keeperhub_core.parsing import parse_token_name
 
 from ._errors import explain
-from ._invocation import Invocation, client_options
+from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, report, show_commands, show_step
 
 
@@ -24,6 +24,8 @@ from ._outcomes import Exit, report, show_commands, show_step
 @click.option("--amount", required=True, metavar="N", help="In whole units, such as 1.5.")
 @click.option("--token", required=True, metavar="TOKEN", help="USDC, native, or a token's address.")
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
+@limits_option
+@wait_for_approval_option
 @client_options
 @click.pass_obj
 def transfer(
@@ -34,6 +36,7 @@ def transfer(
     amount: str,
     token: str,
     dry_run: bool,
+    wait_for_approval: bool,
 ) -> Exit:
     """Make one payment, and report its outcome.
 
@@ -46,22 +49,39 @@ def transfer(
         *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
         *("--token", parse_token_name(token)),
     )
-    return run_operation(invocation, payment, again, dry_run=dry_run)
+    return run_operation(invocation, payment, again, dry_run=dry_run, wait=wait_for_approval)
 
 
 def run_operation(
-    invocation: Invocation, operation: Transfer | ContractCall, again: str, *, dry_run: bool
+    invocation: Invocation,
+    operation: Transfer | ContractCall,
+    again: str,
+    *,
+    dry_run: bool,
+    wait: bool,
 ) -> Exit:
-    """Send or simulate one operation and report it. ``again`` is the command that repeats it."""
-    with invocation.hub(None if dry_run else partial(show_step, invocation.terminal.err)) as hub:
+    """Send or simulate one operation and report it.
+
+    ``again`` is the command that repeats it, and ``wait`` says whether to wait for an approval.
+    """
+    progress = invocation.terminal.err
+
+    def on_step(step: Step) -> None:
+        show_step(progress, step)
+        if step.kind == "approving":
+            progress.prose("To review it, run this in another terminal:")
+            review = invocation.command("approve", about=[operation.task_id], online=False)
+            show_commands(invocation, progress, [review])
+
+    with invocation.hub(None if dry_run else on_step) as hub:
         if dry_run:
             return _report_simulation(invocation, hub.simulate(operation))
         transfer = operation if isinstance(operation, Transfer) else None
         try:
             if isinstance(operation, Transfer):
-                outcome = hub.transfer(operation)
+                outcome = hub.transfer(operation, wait_for_approval=wait)
             else:
-                outcome = hub.call(operation)
+                outcome = hub.call(operation, wait_for_approval=wait)
         except KeeperHubError:  # The library raises these only before it sends anything.
             raise
         except BaseException as error:
@@ -83,6 +103,8 @@ def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
     if simulation.passed:
         page.prose(simulation.message, "good")
         page.fields({"Wallet": simulation.wallet, "Gas": simulation.gas_estimate})
+        if reasons := " ".join(simulation.approval_reasons):
+            page.prose(reasons, "warning", label="It would be held for approval. ", hang=False)
         page.prose("Nothing was sent. A dry run checks neither the gas balance nor the daily cap.")
         code = Exit.SUCCEEDED
     elif simulation.reason == Reason.ALREADY_PAID:

@@ -1,0 +1,90 @@
+"""Presents requests for approval to the person who must judge them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import MAX_PREC, Decimal, localcontext
+from typing import Any
+
+from keeperhub_core import ApprovalRequest, Transfer
+from keeperhub_core.formatting import counted, format_amount
+
+from ._outcomes import format_duration, format_time, operation_fields, summarise
+from ._terminal import Page
+
+_PAID_BEFORE = {True: "Yes", False: "No, never from this journal", None: None}
+
+
+def joint_fingerprint(requests: Sequence[ApprovalRequest]) -> str:
+    """Return the fingerprint of exactly these requests. For one request, it is that request's."""
+    fingerprints = sorted(request.fingerprint for request in requests)
+    if len(fingerprints) == 1:
+        return fingerprints[0]
+    return hashlib.sha256(" ".join(fingerprints).encode()).hexdigest()[:32]
+
+
+def requests_as_json(requests: Sequence[ApprovalRequest]) -> dict[str, Any]:
+    return {
+        "requests": [request.to_dict() for request in requests],
+        "fingerprint": joint_fingerprint(requests) if requests else None,
+    }
+
+
+def headline(request: ApprovalRequest) -> str:
+    """Describe the operation in words that hold no free text, so that no caller can forge them."""
+    operation = request.operation
+    if isinstance(operation, Transfer):
+        return f"{summarise(operation)} to {operation.recipient}"
+    return f"a contract call to {operation.contract}"
+
+
+def show_requests(page: Page, requests: Sequence[ApprovalRequest]) -> None:
+    """Print each request in full. Several are followed by their totals."""
+    for number, request in enumerate(requests, 1):
+        place = f" {number:,} of {len(requests):,}" if len(requests) > 1 else ""
+        page.line(f"Request{place}: {request.state}", "strong")
+        page.fields(_fields(request))
+        if request.repeats_task_id:
+            message = f"It repeats task {request.repeats_task_id!r}, which a person rejected."
+            page.prose(message, "warning", label="  Warning: ")
+        page.line()
+    if len(requests) > 1:
+        _show_totals(page, requests)
+
+
+def _fields(request: ApprovalRequest) -> dict[str, object]:
+    age = max((datetime.now(UTC) - request.requested_at).total_seconds(), 0)
+    return {
+        "Task": request.task_id,
+        **operation_fields(request.operation),
+        "Paid before": _PAID_BEFORE[request.paid_before],
+        "Why held": " ".join(request.reasons) or None,
+        "Asked": f"{format_duration(age)} ago",
+        "Budget then": "; ".join(map(str, request.budgets)) or None,
+        "Decided by": request.decided_by,
+        "Note": request.note,
+        "Expires": request.expires_at and format_time(request.expires_at),
+        "Fingerprint": request.fingerprint,
+    }
+
+
+def _show_totals(page: Page, requests: Sequence[ApprovalRequest]) -> None:
+    transfers = [each.operation for each in requests if isinstance(each.operation, Transfer)]
+    totals: dict[str, Decimal] = defaultdict(Decimal)
+    with localcontext(prec=MAX_PREC):
+        for transfer in transfers:
+            totals[f"{transfer.asset} on {transfer.chain.name}"] += transfer.amount
+    page.line(f"{counted(len(requests), 'request')} in all", "strong")
+    for asset, amount in totals.items():
+        page.prose(f"{format_amount(amount)} {asset}", label="  ")
+    if calls := len(requests) - len(transfers):
+        page.line(f"  {counted(calls, 'contract call')}")
+    if new := sum(each.paid_before is False for each in requests):
+        page.line(f"  {new:,} to a recipient that was never paid")
+    if repeats := sum(bool(each.repeats_task_id) for each in requests):
+        page.line(f"  {counted(repeats, 'repeat')} of a rejected payment", "warning")
+    if rejected := sum(each.state == "rejected" for each in requests):
+        page.line(f"  {rejected:,} that a person rejected", "warning")
+    page.line(f"  Joint fingerprint: {joint_fingerprint(requests)}")
+    page.line()
