@@ -68,9 +68,11 @@ class Column:
     def holds_addresses(self) -> bool:
         return any(is_address(without_prefix(text)) for text in self.values)
 
-    @property
+    @cached_property
     def holds_numbers(self) -> bool:
-        return bool(self.values) and all(is_number(text) or text == "-" for text in self.values)
+        """Whether at least half of the values are numbers. The rest may say "n/a" or "TBD"."""
+        values = [text for text in self.values if text != "-"]
+        return bool(self.values) and 2 * sum(map(is_number, values)) >= len(values)
 
     @property
     def argument(self) -> str:
@@ -96,7 +98,10 @@ def is_header(record: Record, choices: Choices) -> bool:
     """Tell whether a record's own words name both a recipient column and an amount column."""
     labels = record.filled[:MAX_COLUMNS]
     roles = set(map(classify_header, labels))
-    roles.update(role for role, name in choices.chosen.items() if _find_label(labels, name))
+    # In a row of payments, a cell such as "3" is a value, and not the name of the third column.
+    is_payment = any(is_address(without_prefix(label)) for label in labels)
+    names = {r: name for r, name in choices.chosen.items() if not (is_payment and name.isdigit())}
+    roles.update(role for role, name in names.items() if _find_label(labels, name))
     return {Role.RECIPIENT, Role.AMOUNT} <= roles
 
 
@@ -147,7 +152,13 @@ def _assign_roles(labels: Sequence[str], choices: Choices, line: int | None) -> 
     # Only Safe's files, which name their tokens, use "id" for NFTs. Elsewhere it numbers the rows.
     if not {Role.TOKEN, Role.TOKEN_TYPE} & set(roles):
         roles = [Role.UNKNOWN if role is Role.ID else role for role in roles]
-    roles = [Role.NOTE if role in choices.chosen else role for role in roles]
+    # A column that lost the choice is still checked. A second one of tokens or chains may
+    # contradict the chosen one, so the user must also say that it can be ignored.
+    demoted = {
+        role: Role.POSSIBLE_ASSET if role in (Role.TOKEN, Role.CHAIN) else Role.NOTE
+        for role in choices.chosen
+    }
+    roles = [demoted.get(role, role) for role in roles]
     numbers = {str(at + 1): [at] for at in range(len(labels))}
     taken: set[int] = set()
     for role, name in [*choices.chosen.items(), *((Role.IGNORED, n) for n in choices.ignored)]:

@@ -58,6 +58,7 @@ _MONEY = word_set(
     "allocation airdrop commission refund reimbursement rewards wage wages cost funding payable "
     "owed due payout payment pay reward salary"
 )
+_STILL_OWED = word_set("net remaining outstanding")
 _AMOUNT_QUALIFIERS = (
     _AMOUNT
     | _MAYBE_AMOUNT
@@ -114,10 +115,10 @@ def amount_header_words(label: str, *, chosen: bool) -> tuple[list[str], list[st
     words = [word for word in words if not re.fullmatch("20[0-9]{2}", word)]
     certain = {word for word in words if is_unit(word) or word in _SCALES}
     tickers = set() if label.isupper() else set(map(str.lower, re.findall("[A-Z]{3,}", label)))
+    placed = words_of(" ".join(_UNIT_POSITION.findall(label)))
     if chosen:
-        units, doubtful = certain, tickers
+        units, doubtful = certain, {*tickers, *placed}
     else:
-        placed = words_of(" ".join(_UNIT_POSITION.findall(label)))
         short = (word for word in words if len(word) <= 3)
         units, doubtful = {*certain, *tickers, *placed, *short, *_NOT_PAYMENTS}, set(words)
     return [w for w in words if w in units], [w for w in words if w in doubtful - units]
@@ -131,7 +132,8 @@ def is_weak_amount(label: str) -> bool:
 def names_money(label: str) -> bool:
     """Tell whether a header, such as "Award", says that its numbers are sums of money."""
     words = set(words_of(label))
-    return bool(words & _MONEY) and not words & _NOT_SUMS and not {"#", "%"} & set(label)
+    is_sum = bool(words & (_MONEY | _STILL_OWED))
+    return is_sum and not words & _NOT_SUMS and not {"#", "%"} & set(label)
 
 
 def is_free_text(label: str) -> bool:

@@ -62,18 +62,19 @@ def read_layout(text: str, choices: Choices, problems: list[Problem]) -> Layout:
 
 
 def _header_by_position(heading: list[Record]) -> Record | None:
-    """Find a header whose words are not known: the last row of labels above the first address.
+    """Find a header whose words are not known: the fullest row above the first address.
 
-    A table with no such row gets a header on line 0, whose labels are the columns' numbers.
+    Of equally full rows it is the first, because a later one may be an unfinished payment. If that
+    row is not made of labels, the table gets a header on line 0, with the columns' numbers.
     """
-    header = None
-    for record in heading:
-        if len(record.filled) < 2:
-            continue
+    above: list[Record] = []
+    for record in (each for each in heading if len(each.filled) >= 2):
         if any(is_address(without_prefix(cell)) for cell in record.cells):
-            return header or Record(0, [str(at + 1) for at in range(len(record.cells))])
-        if not _PAYEE.search(str(record)) and not any(map(_is_amount, record.filled)):
-            header = record
+            fullest = max(above, key=lambda each: len(each.filled), default=record)
+            if not _PAYEE.search(str(fullest)) and not any(map(_is_amount, fullest.filled)):
+                return fullest
+            return Record(0, [str(at + 1) for at in range(len(record.cells))])
+        above.append(record)
     return None
 
 
@@ -144,7 +145,8 @@ def _read_table(
                     line=row.line,
                     value=split,
                     cause="this could be one amount that its comma split into two cells",
-                    cure="write the amount with a point and no commas, such as 12.5 or 1000.0",
+                    cure="write the amount with a point and no commas, such as 12.5 or 1000.0"
+                    + ("" if header.line else "; or, if they are two columns, add a header"),
                 )
             )
         else:
@@ -174,6 +176,9 @@ def _split_amount(
     if not (amount.isdigit() and _DIGITS.fullmatch(following)):
         return None
     if len(row.cells) > narrowest or is_free_text(columns[at + 1].label):
+        return f"{amount},{following}"
+    # With no header, nothing shows that the digits are a column of their own, until the user does.
+    if columns[at + 1].label == str(at + 2) and columns[at + 1].role is Role.UNKNOWN:
         return f"{amount},{following}"
     ignored = columns[at + 1].role in (Role.UNKNOWN, Role.NOTE, Role.IGNORED)
     return f"{amount},{following}" if ignored and re.match("0[0-9]{2}", following) else None

@@ -27,10 +27,10 @@ MONTHS = word_set(
     "ene enero febrero marzo abr abril mayo junio julio ago agosto septiembre octubre noviembre "
     "dic diciembre fev set out gen mag giu lug ott mrt mei maj"
 )
-NOT_PAYABLE = word_set(
-    "paid sent settled disbursed transferred executed refunded cancelled canceled void voided "
-    "rejected declined denied withdrawn hold skip skipped bezahlt storniert pagado cancelado paye "
-    "annule"
+PAID = word_set("paid sent settled disbursed transferred executed refunded bezahlt pagado paye")
+NOT_PAYABLE = PAID | word_set(
+    "cancelled canceled void voided rejected declined denied withdrawn hold skip skipped exclude "
+    "excluded storniert cancelado annule"
 )
 """Statuses that say that a row is paid, or must not be paid."""
 DONE = word_set("done complete completed confirmed success succeeded successful processed closed")

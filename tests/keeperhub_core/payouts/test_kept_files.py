@@ -52,6 +52,11 @@ def with_column(header, first, second):
         ("Status", "Do not pay", "to be paid"),
         ("Status", "on hold", "approved"),
         ("Status", "pending - cancelled", "open"),
+        ("Status", "not to be paid", "not yet paid"),
+        ("Status", "to be cancelled", "ready to pay"),
+        ("Do not pay", "x", ""),
+        ("Exclude", "x", ""),
+        ("Payout sent", "yes", "no"),
         ("Paid?", "yes", "no"),
         ("Paid", "TRUE", "FALSE"),
         ("Paid", "\u2705", "-"),
@@ -81,7 +86,17 @@ def test_a_row_that_is_marked_as_paid_or_cancelled_is_refused(header, marked, du
         ("Cliff", "0", "0", []),
         ("Status", "Completed", "Pending", ["status"]),
         ("Status", "Ask finance", "Pending", ["status"]),
+        ("Status", "Awaiting payment", "-", []),
+        ("Status", "Awaiting approval", "Pending", ["status"]),
+        ("Status", "\u274c", "Pending", ["status"]),
         ("Approved", "TRUE", "FALSE", ["status"]),
+        ("Approved", "\u2705", "\u274c", ["status"]),
+        ("Approved", "yes", "", ["status"]),
+        ("Approved by", "Finance", "Board", []),
+        ("Total paid", "5", "0", ["status"]),
+        ("Paid so far", "0", "0.00", []),
+        ("Payment done?", "yes", "no", ["status"]),
+        ("Tasks completed", "3", "4", []),
         ("Reason", "cancelled", "damaged", ["status"]),
         ("Original tx", HASH, f"https://explorer.test/tx/{HASH}", ["transaction_hashes"]),
         ("Period start,Period end", "1 May,7 May", "1 May,7 May", ["schedule"]),
@@ -105,6 +120,46 @@ def test_vesting_is_refused(header):
 def test_a_column_that_lost_the_choice_is_still_checked():
     text = f"wallet,amount,Payment\n{A},5,paid\n"
     assert "says 'paid'" in problem(text, columns={"amount": "amount"}).cause
+    for column, cell in [("Amount paid", "5"), ("Pay?", "no")]:
+        file = read(f"wallet,amount,{column}\n{A},5,{cell}", columns={"amount": "amount"})
+        assert [warning.kind for warning in file.warnings] == ["status"]
+    text, columns = f"wallet,amount,token,currency\n{A},5,USDC,EUR", {"token": "token"}
+    assert "--ignore-column currency" in problem(text, columns=columns).cure
+    assert amounts(read(text, columns=columns, ignore_columns=["currency"])) == {A: "5"}
+
+
+def test_a_column_of_money_counts_although_a_cell_is_not_a_number():
+    text = f"wallet,Total,Award\n{A},30,60\n{B},10,20\n{C},1,n/a"
+    assert "--column amount=Award" in problem(text).cure
+
+
+@pytest.mark.parametrize(
+    "header", ["Gross amount,Net payable", "Fee amount,Award", "Amount,Remaining"]
+)
+def test_any_amount_beside_another_sum_of_money_warns_until_one_is_chosen(header):
+    text = f"wallet,{header}\n{A},30,20"
+    (warning,) = read(text).warnings
+    assert (warning.kind, "--column amount=" in warning.message) == ("amount_header", True)
+    assert read(text, columns={"amount": "2"}).warnings == ()
+
+
+@pytest.mark.parametrize("header", ["Reward (OP)", "AWARD (ARB)", "Fee in pesos"])
+def test_a_chosen_amount_warns_of_a_word_in_the_place_of_a_unit(header):
+    (warning,) = read(f"to,{header}\n{A},5", columns={"amount": "2"}).warnings
+    assert warning.kind == "amount_header"
+
+
+def test_an_unfinished_first_row_is_not_taken_for_the_header():
+    columns = {"recipient": "2", "amount": "3"}
+    for first in ("Al,,,no", "Al,tbd,tbd,no"):
+        with pytest.raises(InvalidPayouts, match=r"(?s)line 2: .*says 'yes'"):
+            read(f"Member,Send here,Fee,Paid?\n{first}\nBo,{A},5,yes", columns=columns)
+
+
+def test_a_table_without_a_header_keeps_its_rows_and_its_thousands():
+    columns = {"recipient": "2", "amount": "3"}
+    assert amounts(read(f"1,{A},5\n2,{B},3", columns=columns)) == {A: "5", B: "3"}
+    assert "its comma split" in problem(f"Al,{A},1,500\nBo,{B},1,200", columns=columns).cause
 
 
 @pytest.mark.parametrize(
