@@ -23,10 +23,23 @@ class AsyncControlMethods:
         return await run_sync(self.journal.approval, task_id)
 
     async def approve(
-        self, task_id: str, *, fingerprint: str, by: str, note: str | None = None
+        self,
+        task_id: str,
+        *,
+        fingerprint: str,
+        by: str,
+        note: str | None = None,
+        lift_rejection: bool = True,
     ) -> ApprovalRequest:
         """Approve a held operation. See ``KeeperHub.approve``."""
-        approve = partial(self.journal.approve, task_id, fingerprint=fingerprint, by=by, note=note)
+        approve = partial(
+            self.journal.approve,
+            task_id,
+            fingerprint=fingerprint,
+            by=by,
+            note=note,
+            lift_rejection=lift_rejection,
+        )
         return await run_sync(approve)
 
     async def reject(self, task_id: str, *, by: str, note: str | None = None) -> ApprovalRequest:

@@ -75,21 +75,36 @@ class ControlMethods(abc.ABC):
         return next((each for each in self._requests() if each.task_id == task_id), None)
 
     def approve(
-        self, task_id: str, *, fingerprint: str, by: str, note: str | None = None
+        self,
+        task_id: str,
+        *,
+        fingerprint: str,
+        by: str,
+        note: str | None = None,
+        lift_rejection: bool = True,
     ) -> ApprovalRequest:
         """Approve a held operation. This sends nothing: the next call for the task does.
 
         Args:
-            task_id: The task that was held. If it was rejected, this lifts the rejection.
+            task_id: The task that was held.
             fingerprint: The fingerprint of the request that you looked at.
             by: Your name, which is kept in the task's history.
             note: The reason for the decision, which is kept there too.
+            lift_rejection: Whether to approve a task that has been rejected. Pass False if someone
+                else may have rejected it since you read the request.
 
         Raises:
-            ApprovalRefused: The request has changed or expired, or the task has been sent.
+            ApprovalRefused: The request has changed or expired, the task has been sent, or it has
+                been rejected and ``lift_rejection`` is false.
         """
         command = approve_command(
-            task_id, fingerprint=fingerprint, by=by, note=note, now=time.time(), timeout=TIMEOUT
+            task_id,
+            fingerprint=fingerprint,
+            by=by,
+            note=note,
+            now=time.time(),
+            timeout=TIMEOUT,
+            lift_rejection=lift_rejection,
         )
         request = self._decide(command)
         assert request

@@ -21,11 +21,18 @@ from .record import Record
 
 
 def approve_command(
-    task_id: str, *, fingerprint: str, by: str, note: str | None, now: float, timeout: float
+    task_id: str,
+    *,
+    fingerprint: str,
+    by: str,
+    note: str | None,
+    now: float,
+    timeout: float,
+    lift_rejection: bool = True,
 ) -> UseJournal:
     """Return the command that approves the operation with this fingerprint."""
     given = check_note("fingerprint", fingerprint).lower()
-    event = partial(approvals.approved, given_fingerprint=given)
+    event = partial(approvals.approved, given_fingerprint=given, lift_rejection=lift_rejection)
     return _command(event, task_id, by, note, now, timeout)
 
 

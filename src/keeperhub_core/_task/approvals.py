@@ -66,14 +66,21 @@ def requested(record: Record, operation: Record, approval: Approval, at: Stamp) 
 
 
 def approved(
-    record: Record, given_fingerprint: str, by: str, note: str | None, at: Stamp
+    record: Record,
+    given_fingerprint: str,
+    by: str,
+    note: str | None,
+    at: Stamp,
+    lift_rejection: bool = True,
 ) -> Record:
-    """Approving a rejected task also lifts the rejection."""
+    """Approving a rejected task also lifts the rejection, unless ``lift_rejection`` is false."""
     approval = _unsent(record).approval
     if not approval:
         raise _refusal(record, "it has no request for approval.")
     if given_fingerprint != fingerprint(record):
         raise _refusal(record, "that is not the fingerprint of its request; look at it again.")
+    if approval.state == "rejected" and not lift_rejection:
+        raise _refusal(record, f"it has been rejected by {approval.decided_by}.")
     if approval.state != "rejected" and approval.is_expired(at):
         raise _refusal(record, "its request has expired. Run it again to make a new one.")
     if approval.state == "approved":
