@@ -38,6 +38,8 @@ from tests.support import invoice, kinds
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
 BLOCK_OR_COMMENT = re.compile(r"^```(\w*)\n(.*?)^```|^<!-- (\w+): (.*?) -->$", re.M | re.S)
+# A page that needs one of these runs in CI's second environment.
+FRAMEWORKS = {"agents", "langchain", "mcp", "pydantic_ai"}
 
 cli = functools.partial(running.run, _cli.main)
 
@@ -53,9 +55,12 @@ def parts_of(text):
 
 def pages_with_examples():
     for name in PAGES:
-        found = {kind for kind, _ in parts_of(text_of(name))}
-        if found & {"python", "console"}:
-            yield pytest.param(name, marks=[pytest.mark.slow] * ("needs" in found))
+        parts = parts_of(text_of(name))
+        needs = {body for kind, body in parts if kind == "needs"}
+        marks = [pytest.mark.slow] * bool(needs)
+        marks += [pytest.mark.frameworks] * bool(needs & FRAMEWORKS)
+        if any(kind in ("python", "console") for kind, _ in parts):
+            yield pytest.param(name, marks=marks)
 
 
 @pytest.fixture

@@ -37,15 +37,17 @@ def test_no_factories_give_no_actions_rather_than_the_wallets_own():
     assert actions_of(kit.tool_action_provider(CONTEXT)) == []
 
 
-def test_gates_are_asked_once_about_the_contexts_chain():
+def test_supports_chain_is_asked_once_about_the_contexts_chain():
     asked = []
 
-    def gate(chain_id):
+    def supports_chain(chain_id):
         asked.append(chain_id)
         return chain_id == 84532
 
-    shut = tool("shut", supports_chain=lambda chain_id: chain_id == 1)
-    provider = kit.tool_action_provider(CONTEXT, [offering(tool(supports_chain=gate), shut)])
+    unsupported = tool("unsupported", supports_chain=lambda chain_id: chain_id == 1)
+    provider = kit.tool_action_provider(
+        CONTEXT, [offering(tool(supports_chain=supports_chain), unsupported)]
+    )
     for _ in range(2):
         (action,) = actions_of(provider, wallet_chain=1)
         assert action.name == "greet"
@@ -84,7 +86,7 @@ async def test_an_async_tool_is_invoked_on_a_running_loop():
     assert action_of(tool(function=later)).invoke({"who": "Ada"}) == '"Ada"'
 
 
-def test_one_tool_becomes_an_action_without_asking_its_gate():
+def test_one_tool_becomes_an_action_without_asking_supports_chain():
     action = kit.to_agentkit_action(tool(supports_chain=pytest.fail))
     assert json.loads(action.invoke({"who": "Ada"}))["who"] == "Ada"
     with pytest.raises(kit.ToolRegistrationError, match="not a Tool"):
@@ -120,7 +122,7 @@ def test_the_keyless_wallet_makes_nothing_up(method, args):
 
 def test_tools_run_where_asyncio_is_patched_as_the_adapters_patch_it():
     need(find_spec("nest_asyncio"), "nest_asyncio, which comes with AgentKit's adapters")
-    # In another process, since the patch cannot be undone.
+    # This runs in another process, because the patch cannot be undone.
     code = """
 import asyncio, nest_asyncio
 from tests.keeperhub_agentkit.support import tool

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import keeperhub_agentkit
@@ -37,6 +39,24 @@ for name in keeperhub_agentkit._LAZY:
     }.items():
         for name in names:
             assert f'.{name} needs the extra "{extra}": pip install "keeperhub-sdk[' in output
+
+
+def test_each_adapter_and_the_mcp_command_name_their_missing_extra():
+    code = """
+import importlib, sys
+for name in ("mcp", "langchain_core", "agents", "pydantic_ai", "pydantic"):
+    sys.modules[name] = None
+for name in ("langchain", "openai_agents", "pydantic_ai"):
+    try:
+        importlib.import_module(f"keeperhub_agentkit.{name}")
+    except ImportError as error:
+        print(error)
+from click.testing import CliRunner
+from keeperhub_agentkit._mcp_command import main
+print(CliRunner().invoke(main, ["--sandbox"]).stderr)
+"""
+    extras = re.findall(r'pip install "keeperhub-sdk\[(.*?)\]"', run_python(code))
+    assert extras == ["langchain", "openai-agents", "pydantic-ai", "mcp"]
 
 
 def test_a_star_import_needs_no_agentkit():

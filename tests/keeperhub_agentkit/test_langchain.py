@@ -9,7 +9,7 @@ from tests.needs import need
 
 need(find_spec("coinbase_agentkit_langchain"), "coinbase-agentkit-langchain, of the extra 'dev'")
 
-# In another process, since the adapter patches asyncio for good.
+# This runs in another process, because the adapter permanently patches asyncio.
 PROGRAM = """
 import os, runpy, sys
 os.environ["LANGSMITH_TRACING_V2"] = "false"
@@ -26,7 +26,7 @@ def outcomes_in(output):
     return re.findall(r": +(succeeded|failed|unknown|refused)\.", output)
 
 
-# One test for the three, since each process spends seconds on importing AgentKit.
+# One test covers all three programs, because each process takes seconds to import AgentKit.
 def test_the_examples_and_an_agent_that_loses_a_result_each_pay_once():
     without_agentkit, example, forgetful = run_python(PROGRAM).split("---\n")
 

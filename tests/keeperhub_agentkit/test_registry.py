@@ -30,7 +30,7 @@ def test_factories_run_once_with_the_context_and_keep_their_order():
     assert seen == [CONTEXT]
 
 
-def test_gates_choose_between_tools_of_one_name():
+def test_supports_chain_chooses_between_tools_of_one_name():
     main = tool(supports_chain=lambda chain_id: chain_id == 8453)
     test = tool(supports_chain=lambda chain_id: chain_id == 84532)
     assert build_tools(CONTEXT, [offering(main, test)]) == {"greet": test}
@@ -87,7 +87,7 @@ async def async_factory(context):
         (offering(tool(supports_chain=lambda _: None)), "'greet'.*True or False, not None"),
     ],
 )
-def test_a_broken_factory_or_gate_is_named(factory, problem):
+def test_a_broken_factory_or_supports_chain_is_named(factory, problem):
     with pytest.raises(ToolRegistrationError, match=problem) as caught:
         build_tools(CONTEXT, [offering(), factory])
     assert "factories[1]" in str(caught.value)

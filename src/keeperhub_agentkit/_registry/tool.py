@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from keeperhub_core.formatting import quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
+from .approvals import ToolApprovals
 from .gemini import to_gemini_schema
 from .results import to_json
 from .schemas import check_model, json_schema, parse_arguments
@@ -40,6 +41,8 @@ class Tool:
             server offers only such tools.
         idempotent: Whether repeating a call with the same arguments has no further effect. MCP
             clients are told so.
+        approvals: Set by the SDK on its tools that can pay, so that an adapter can pause for a
+            held payment. Leave it out.
 
     Raises:
         ToolRegistrationError: A field is invalid, or a model has no usable JSON Schema.
@@ -55,6 +58,7 @@ class Tool:
     on_invalid_arguments: Callable[[InvalidToolArguments], object] | None = None
     read_only: bool = False
     idempotent: bool = False
+    approvals: ToolApprovals | None = attrs.field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         subject = f"tool {quote_value(self.name)}"

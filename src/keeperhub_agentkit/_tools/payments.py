@@ -1,11 +1,14 @@
 """The transfer and status tools."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Unpack
 
+import attrs
+
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import Chain, Limits, Task
+from keeperhub_core import Chain, ConfigurationError, Limits, Task
+from keeperhub_core.formatting import quote_value
 from keeperhub_core.parsing import as_execution_id
 
 from .._errors import InvalidToolArguments
@@ -14,6 +17,7 @@ from .._registry.tool import Tool, check_name
 from .answers import from_outcome
 from .arguments import STATUS, TRANSFER, StatusArguments, TransferArguments
 from .conclusions import ToolNames
+from .reports import REPORT_TOOLS
 from .runner import ClientSettings, ToolRunner, then
 
 
@@ -25,6 +29,7 @@ def keeperhub_tools(
     deadline: float | None = None,
     duplicate_window: float | None = None,
     prefix: str = "",
+    include: Iterable[str] = (),
     **settings: Unpack[ClientSettings],
 ) -> Callable[[ToolContext], list[Tool]]:
     """Return a factory of ``keeperhub_transfer`` and ``keeperhub_get_execution_status``.
@@ -40,6 +45,8 @@ def keeperhub_tools(
             another task id. The default is the window of ``limits``, or else 600. Even at 0, the
             second payment is refused while the first is unresolved.
         prefix: Text to put before each tool's name.
+        include: The read-only tools to add: any of ``"preview"``, ``"balances"``, ``"budget"``
+            and ``"payments"``.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given. That client is
             never closed.
 
@@ -49,18 +56,29 @@ def keeperhub_tools(
     fixed_chain = None if chain is None else parse_chain_setting(chain)
     check_prefix(prefix)
     check_name(prefix + STATUS)
+    makers = [_transfer_tool, _status_tool, *_report_tools(include)]
     runner = ToolRunner.from_settings(client, limits, deadline, duplicate_window, settings)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:
         names = ToolNames(fixed_chain or context.chain, context.prefix + prefix)
-        return [_transfer_tool(runner, names, prefix), _status_tool(runner, names, prefix)]
+        tools = [make(runner, names) for make in makers]
+        return [attrs.evolve(tool, name=prefix + tool.name) for tool in tools] if prefix else tools
 
     return keeperhub_tools
 
 
-def _transfer_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
+def _report_tools(include: Iterable[str]) -> list[Callable[[ToolRunner, ToolNames], Tool]]:
+    try:
+        return [REPORT_TOOLS[name] for name in dict.fromkeys(include)]
+    except (KeyError, TypeError):
+        raise ConfigurationError(
+            f"include must be a list out of {', '.join(REPORT_TOOLS)}, not {quote_value(include)}"
+        ) from None
+
+
+def _transfer_tool(runner: ToolRunner, names: ToolNames) -> Tool:
     return runner.paying_tool(
-        name=prefix + TRANSFER,
+        name=TRANSFER,
         description=f"Pays from the KeeperHub wallet, not the agent's own, on {names.chain.name}. "
         "A task_id is paid at most once, so if a result is lost, repeat the call unchanged. Never "
         "use a new task_id for the same work. Recurring work puts its period in task_id. The "
@@ -74,9 +92,9 @@ def _transfer_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
     )
 
 
-def _status_tool(runner: ToolRunner, names: ToolNames, prefix: str) -> Tool:
+def _status_tool(runner: ToolRunner, names: ToolNames) -> Tool:
     return runner.reading_tool(
-        name=prefix + STATUS,
+        name=STATUS,
         description=f"Tells what became of a payment made with {names.transfer}. Give task_id or "
         "execution_id, not both. It never sends. An unknown outcome is not a failure: never pay "
         "the same work under a new task_id. Do what the result's conclusion says.",

@@ -24,6 +24,8 @@ from keeperhub_core import (
 from keeperhub_core.parsing import check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
+from .._registry.approvals import ToolApprovals
+from .._registry.schemas import parse_arguments
 from .._registry.tool import Tool
 from .answers import Answer, Report, from_error
 
@@ -108,7 +110,13 @@ class ToolRunner:
             answer=answer,
             output_model=output_model,
         )
-        return attrs.evolve(tool, read_only=False)
+        approvals = ToolApprovals(
+            self.hub,
+            self.limits,
+            self.deadline,
+            parse_operation=lambda raw: operation(parse_arguments(input_model, raw, name)),
+        )
+        return attrs.evolve(tool, read_only=False, approvals=approvals)
 
     def reading_tool(
         self,

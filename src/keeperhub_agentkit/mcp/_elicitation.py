@@ -1,0 +1,123 @@
+"""Ask the user of an MCP client to decide on a held payment.
+
+The answer is only ever written to the journal. The tool then runs again, and pays if the journal
+allows it, exactly as after ``keeperhub approve``.
+"""
+
+import contextlib
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from keeperhub_async import JournalClient
+from keeperhub_core import ApprovalRefused, ApprovalRequest, JournalError
+from keeperhub_core.formatting import quote_value
+
+from .._registry.approvals import ToolApprovals
+
+log = logging.getLogger("keeperhub")
+
+TIME_TO_ANSWER = 600.0
+
+_QUESTION_KEY = "approval"
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve this payment"}},
+    "required": ["approve"],
+}
+_CAN_SHOW_FORMS = types.ClientCapabilities(
+    elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
+)
+
+
+def is_supported(context: ServerRequestContext[Any]) -> bool:
+    return context.session.check_client_capability(_CAN_SHOW_FORMS)
+
+
+async def run_and_ask(
+    context: ServerRequestContext[Any],
+    call: types.CallToolRequestParams,
+    approvals: ToolApprovals,
+    run: Callable[[], Awaitable[str]],
+) -> str | types.InputRequiredResult:
+    """Run a tool. If its payment is held, ask the user, record the answer, and run it again."""
+    answer: object
+    if call.request_state is not None:
+        # From revision 2026-07-28 on, the client brings the answer by repeating its call.
+        task_id, fingerprint = json.loads(call.request_state)
+        answer = (call.input_responses or {}).get(_QUESTION_KEY)
+    else:
+        result = await run()
+        request = await approvals.aafter_call(result)
+        if request is None:
+            return result
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return _as_input_required(request)
+        task_id, fingerprint = request.task_id, request.fingerprint
+        answer = await _ask_now(context, request)
+    approved = _decision(answer)
+    if approved is not None:
+        record = partial(_record, approvals.hub.journal, task_id, fingerprint, _decider(context))
+        await anyio.to_thread.run_sync(record, approved)
+    return await run()
+
+
+def _question(request: ApprovalRequest) -> str:
+    # The model chose the task id, so it is quoted, shortened and put last.
+    return "\n".join(
+        [
+            f"Approve {request.operation}?",
+            *request.reasons,
+            f"The agent calls this task {quote_value(request.task_id)}.",
+        ]
+    )
+
+
+def _as_input_required(request: ApprovalRequest) -> types.InputRequiredResult:
+    form = types.ElicitRequestFormParams(message=_question(request), requested_schema=_FORM)
+    return types.InputRequiredResult(
+        input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)},
+        request_state=json.dumps([request.task_id, request.fingerprint]),
+    )
+
+
+async def _ask_now(context: ServerRequestContext[Any], request: ApprovalRequest) -> object:
+    """Ask within the call, as the revisions before 2026-07-28 do. Return None for no answer."""
+    with contextlib.suppress(MCPError, ValidationError), anyio.move_on_after(TIME_TO_ANSWER):
+        return await context.session.elicit_form(_question(request), _FORM, context.request_id)
+    return None
+
+
+def _decision(answer: object) -> bool | None:
+    """Return True for yes, False for no, and None for a dismissed or malformed answer."""
+    match answer:
+        case types.ElicitResult(action="accept", content={"approve": bool(approved)}):
+            return approved
+        case types.ElicitResult(action="decline"):
+            return False
+    return None
+
+
+def _decider(context: ServerRequestContext[Any]) -> str:
+    client = context.session.client_params
+    name = f" {quote_value(client.client_info.name)}" if client else ""
+    return f"the user of MCP client{name}"
+
+
+def _record(journal: JournalClient, task_id: str, fingerprint: str, by: str, yes: bool) -> None:
+    try:
+        if yes:
+            # Someone else may have rejected the payment while the question was on the screen.
+            journal.approve(task_id, fingerprint=fingerprint, by=by, lift_rejection=False)
+        else:
+            journal.reject(task_id, by=by)
+    except (ApprovalRefused, JournalError) as error:  # The tool then reports what the journal has.
+        log.warning("An answer from the MCP client was not recorded. %s", error)

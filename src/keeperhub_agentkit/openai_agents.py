@@ -1,0 +1,79 @@
+"""Tools for the OpenAI Agents SDK. A payment that needs approval interrupts the run."""
+
+from typing import Any
+
+from keeperhub_core import ApprovalRequest
+
+from ._errors import needs_extra
+
+with needs_extra(__name__, "openai-agents"):
+    from agents import FunctionTool, RunState
+
+    from ._registry.adapters import Tools, tools_by_name
+    from ._registry.tool import Tool
+
+__all__ = ["apply_decisions", "openai_agents_tools"]
+
+
+def openai_agents_tools(
+    tools: Tools, *, pause: bool = True, strict: bool = True
+) -> list[FunctionTool]:
+    """Return function tools for an ``Agent``.
+
+    A held payment ends the run with an interruption. Record the decision with ``approve`` or
+    ``reject`` on a client, call ``apply_decisions`` on the run's state, and run it again.
+
+    Args:
+        tools: What ``build_tools`` returns, or a list of tools.
+        pause: If false, the model is told that the payment is waiting, and the run goes on.
+        strict: Whether to use OpenAI's strict schemas, in which every field is required.
+
+    Raises:
+        ToolRegistrationError: ``tools`` holds something other than tools with distinct names.
+        agents.UserError: ``strict`` is set, and a tool's arguments include an open dict.
+    """
+    return [_adapt(tool, pause, strict) for tool in tools_by_name(tools).values()]
+
+
+async def apply_decisions(state: RunState[Any, Any], tools: Tools) -> list[ApprovalRequest]:
+    """Release each paused payment that is no longer waiting, and return those that still are.
+
+    A released call runs its tool, which pays if the journal has an approval, and otherwise tells
+    the model why not. Interruptions of other tools are left for you to decide.
+
+    Args:
+        state: The state of the paused run. It is changed in place.
+        tools: The tools that were given to ``openai_agents_tools``.
+
+    Raises:
+        JournalError: The journal cannot be read. It is safe to call this again.
+    """
+    by_name, waiting = tools_by_name(tools), []
+    for call in state.get_interruptions():
+        tool = by_name.get(call.name or "")
+        if tool is None or tool.approvals is None:
+            continue
+        if request := await tool.approvals.still_waiting(call.arguments or ""):
+            waiting.append(request)
+        else:
+            # A rejected payment is released too, so that the model gets the tool's conclusion.
+            state.approve(call)
+    return waiting
+
+
+def _adapt(tool: Tool, pause: bool, strict: bool) -> FunctionTool:
+    async def run(_context: object, arguments: str) -> str:
+        return await tool.acall(arguments)
+
+    # The SDK can pause only here, before the tool and its guardrails run, so nothing may be sent.
+    async def needs_approval(_context: object, arguments: dict[str, Any], _call_id: str) -> bool:
+        return bool(tool.approvals and await tool.approvals.before_call(arguments))
+
+    return FunctionTool(
+        name=tool.name,
+        description=tool.description,
+        params_json_schema=tool.input_schema,
+        on_invoke_tool=run,
+        strict_json_schema=strict,
+        needs_approval=needs_approval if pause and tool.approvals else False,
+    )

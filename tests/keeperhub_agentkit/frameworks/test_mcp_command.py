@@ -1,0 +1,266 @@
+"""``keeperhub-mcp`` as users start it: over stdio and HTTP, and with wrong settings."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import httpx
+import pytest
+from click.testing import CliRunner
+
+from keeperhub_agentkit._mcp_command import main
+from keeperhub_async import KeeperHub
+from keeperhub_core.testing import Fault
+from tests.keeperhub_agentkit.support import INVOICE, sends, verdict
+from tests.needs import need
+from tests.paths import ROOT
+from tests.support import invoice
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.frameworks,
+    pytest.mark.anyio,
+    pytest.mark.usefixtures("mcp"),
+]
+
+MODULE = ["-m", "keeperhub_agentkit.mcp"]
+TOKEN = "0123456789abcdef" * 2
+LARGE = INVOICE | {"task_id": "large", "amount": "25"}
+
+
+@pytest.fixture
+def environment(sandbox, tmp_path):
+    """All that the server gets. As with a real client, KEEPERHUB_JOURNAL is not in it."""
+    return {
+        "KEEPERHUB_API_KEY": sandbox.api_key,
+        "KEEPERHUB_BASE_URL": sandbox.url,
+        "HOME": str(tmp_path),
+        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+    }
+
+
+@pytest.fixture
+def flags(settings, tmp_path):
+    limits = tmp_path / "limits.toml"
+    limits.write_text('ask_above = { USDC = "10" }\n')
+    return ["--chain=base-sepolia", f"--limits={limits}", f"--journal={settings['journal']}"]
+
+
+@pytest.fixture
+def stdio(mcp, environment, tmp_path):
+    from mcp.client.stdio import stdio_client
+
+    with open(tmp_path / "server.log", "w") as log:
+
+        def connect(*flags, mode="auto"):
+            command = mcp.StdioServerParameters(
+                command=sys.executable, args=[*MODULE, *flags], env=environment
+            )
+            return mcp.Client(stdio_client(command, errlog=log), mode=mode)
+
+        yield connect
+
+
+async def call(client, arguments, name="keeperhub_transfer"):
+    return (await client.call_tool(name, arguments)).structured_content
+
+
+async def test_a_person_approves_with_the_command_that_the_server_prints(
+    stdio, flags, sandbox, tmp_path
+):
+    def keeperhub(*words):
+        command = [sys.executable, "-m", "keeperhub_async", *words, "--json"]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    async with stdio(*flags) as client:
+        held = await call(client, LARGE)
+        assert verdict(held) == ("refused", "awaiting_approval")
+        log = (tmp_path / "server.log").read_text()
+        (printed,) = re.findall(r"'large' is waiting .* run: keeperhub approvals (.*)", log)
+        journal_flags = shlex.split(printed)
+        (request,) = keeperhub("approvals", *journal_flags)["approvals"]
+        assert request["fingerprint"] not in json.dumps(held)
+        keeperhub("approve", "large", "--fingerprint", request["fingerprint"], *journal_flags)
+        assert (await call(client, LARGE))["outcome"] == "succeeded"
+    assert len(sandbox.payments) == 1
+    assert sandbox.api_key not in log
+
+
+async def test_a_server_that_is_killed_during_a_send_recovers_after_a_restart(
+    stdio, flags, sandbox, tmp_path
+):
+    sandbox.inject(Fault.HANG)
+    # When it disconnects, the client gives the server two seconds and then kills it.
+    async with stdio(*flags, mode="legacy") as client, anyio.create_task_group() as group:
+        group.start_soon(call, client, INVOICE)
+        while not sandbox.payments:
+            await anyio.sleep(0.02)
+        group.cancel_scope.cancel()
+
+    async with stdio(*flags, mode="legacy") as client:
+        (listed,) = (await call(client, {}, "keeperhub_list_payments"))["payments"]
+        assert (listed["task_id"], listed["state"]) == ("invoice-42", "unresolved")
+        assert (await call(client, INVOICE | {"task_id": "again"}))["reason"] == "duplicate"
+        assert (await call(client, INVOICE))["outcome"] == "succeeded"
+    assert len(sandbox.payments) == 1
+    assert "1 unresolved task" in (tmp_path / "server.log").read_text()
+
+
+async def test_a_read_only_server_needs_no_limits_and_cannot_pay(stdio, mcp, flags, sandbox):
+    async with stdio("--chain=base-mainnet", "--read-only", flags[-1]) as client:
+        tools = (await client.list_tools()).tools
+        assert [each.annotations.read_only_hint for each in tools] == [True] * 5
+        assert (await call(client, INVOICE, "keeperhub_preview_transfer"))["passed"] is True
+        with pytest.raises(mcp.MCPError, match="no tool"):
+            await call(client, INVOICE)
+    assert sends(sandbox) == 0
+
+
+async def test_the_typescript_client_pays_and_approves_in_the_sandbox(environment, flags):
+    check = ["node", "-e", "require('@modelcontextprotocol/sdk/types.js')"]
+    found = shutil.which("node") and subprocess.run(check, capture_output=True).returncode == 0
+    need(found, "Node, with @modelcontextprotocol/sdk on NODE_PATH")
+    del environment["KEEPERHUB_API_KEY"]
+    calls = [
+        ("keeperhub_transfer", LARGE),
+        ("keeperhub_transfer", LARGE),
+        ("keeperhub_transfer", LARGE | {"amount": 2.5}),
+        ("keeperhub_get_balances", {}),
+        ("keeperhub_get_budget", {"stray": 1}),
+    ]
+    args = [*MODULE, "--sandbox", "--elicit", flags[1]]
+    plan = {"command": sys.executable, "args": args, "env": environment, "calls": calls}
+    script = Path(__file__).with_name("typescript_client.cjs")
+    done = subprocess.run(["node", script, json.dumps(plan)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    paid, repeated, wrong, balances, error = report["results"]
+    assert (report["questions"], paid["outcome"], repeated["paid_earlier"]) == (
+        1,
+        "succeeded",
+        True,
+    )
+    assert (wrong["reason"], error["outcome"]) == ("invalid_input", "error")
+    assert {each["asset"]: each["amount"] for each in balances["balances"]}["USDC"] == "975"
+
+
+@pytest.fixture
+def http_url(environment, flags):
+    options = ["--http", "--port=0", "--elicit", "--allow-origin=https://app.example"]
+    with subprocess.Popen(
+        [sys.executable, *MODULE, *flags, *options],
+        env=environment | {"KEEPERHUB_MCP_TOKEN": TOKEN},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as server:
+        try:
+            yield next(line.split()[-1] for line in server.stderr if "Listening on" in line)
+        finally:
+            server.terminate()
+
+
+async def test_http_checks_the_token_host_and_origin_and_then_pays(mcp, http_url, sandbox):
+    from mcp.client.oauth import BearerAuth
+
+    assert http_url.startswith("http://127.0.0.1:")
+    client_info = {"name": "test", "version": "1"}
+    params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client_info}
+    initialize = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
+    token = {"Authorization": f"Bearer {TOKEN}"}
+    modern = {"MCP-Protocol-Version": "2026-07-28"}
+    for headers, status in [
+        ({}, 401),
+        (modern, 401),
+        ({"Authorization": f"Bearer {TOKEN[::-1]}"}, 401),
+        (token | {"Host": "other.example"}, 421),
+        (token | modern | {"Host": "other.example"}, 421),
+        (token | {"Origin": "http://localhost:3000"}, 403),
+        (token | modern | {"Origin": "http://localhost:3000"}, 403),
+        (token | {"Origin": "https://app.example"}, 200),
+    ]:
+        accept = {"Accept": "application/json, text/event-stream"}
+        assert httpx.post(http_url, json=initialize, headers=accept | headers).status_code == status
+
+    async def approve(context, question):
+        return mcp.types.ElicitResult(action="accept", content={"approve": True})
+
+    for mode, amount in [("auto", "25"), ("legacy", "26")]:
+        async with mcp.Client(
+            http_url, mode=mode, auth=BearerAuth(TOKEN), elicitation_callback=approve
+        ) as client:
+            answer = await call(client, INVOICE | {"task_id": mode, "amount": amount})
+        assert answer["outcome"] == "succeeded"
+    assert [payment.amount for payment in sandbox.payments] == [25, 26]
+
+
+@pytest.fixture
+def refusal(monkeypatch, environment, tmp_path):
+    monkeypatch.delenv("KEEPERHUB_JOURNAL")
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    monkeypatch.chdir(tmp_path)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+
+    def refusal(*flags, **variables):
+        result = CliRunner().invoke(main, flags, env=variables)
+        assert (result.exit_code, result.stdout) == (2, ""), result.exception
+        return result.stderr
+
+    return refusal
+
+
+@pytest.mark.parametrize("limits", [None, 'chains = ["base-mainnet"]'])
+def test_a_mainnet_needs_a_limit_on_amounts(refusal, flags, limits):
+    Path("mainnet.toml").write_text(limits or "")
+    given = [] if limits is None else ["--limits=mainnet.toml"]
+    assert "need limits" in refusal("--chain=8453", flags[-1], *given)
+
+
+@pytest.mark.parametrize("journal", [None, "journal.db", "sqlite:///journal.db", ":memory:"])
+def test_the_journal_must_not_depend_on_how_the_server_is_started(refusal, journal):
+    given = [] if journal is None else [f"--journal={journal}"]
+    assert "absolute path" in refusal("--chain=base-sepolia", *given)
+    assert "absolute path" in refusal("--chain=base-sepolia", KEEPERHUB_JOURNAL=journal)
+
+
+def test_another_journal_than_the_command_lines_needs_a_flag(refusal, flags):
+    with KeeperHub() as hub:
+        hub.transfer(invoice())
+        usual = hub.journal.name
+    assert f"has tasks in {usual}" in refusal(*flags)
+    # A short token is the next thing to be refused, once the journal is accepted.
+    for accepted in (["--separate-journal"], [f"--journal={usual}"]):
+        assert "16 letters" in refusal(
+            *flags, *accepted, "--http", "--port=0", KEEPERHUB_MCP_TOKEN="x"
+        )
+
+
+def test_other_wrong_settings_are_named(refusal, flags, settings):
+    Path("typo.toml").write_text('daily_bugdet = { USDC = "1" }')
+    assert "daily_bugdet" in refusal(*flags, "--limits=typo.toml")
+    assert "missing.toml" in refusal(*flags, "--limits=missing.toml")
+    assert "--chain" in refusal(flags[-1])
+    assert "base-sepolia" in refusal(*flags, "--chain=base")
+    assert "KEEPERHUB_API_KEY" in refusal(*flags, KEEPERHUB_API_KEY=None)
+    assert "KEEPERHUB_MCP_TOKEN" in refusal(*flags, "--http")
+    assert "--base-url" in refusal("--sandbox", f"--base-url={settings['base_url']}")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = f"--port={taken.getsockname()[1]}"
+        assert "Cannot listen" in refusal(*flags, "--http", port, KEEPERHUB_MCP_TOKEN=TOKEN)
+    Path("damaged.db").write_text("not a database " * 100)
+    assert "damaged.db" in refusal(*flags, f"--journal={Path('damaged.db').absolute()}")
+
+
+def test_the_guide_names_every_option_and_its_configurations_use_real_ones():
+    guide = (ROOT / "docs/guides/mcp.md").read_text("utf-8")
+    assert [each.opts for each in main.params if f"`{each.opts[0]}" not in guide] == []
+    for block in re.findall(r"```json\n(.*?)```", guide, re.S):
+        (servers,) = json.loads(block).values()
+        main.make_context("keeperhub-mcp", servers["keeperhub"].get("args", []))
