@@ -44,10 +44,17 @@ class PayoutFile:
     """For each field that the file has, such as ``amount``, the column that it was read from."""
     other_columns: tuple[str, ...]
     """The columns that were ignored."""
+    unchecked_columns: frozenset[int] = frozenset()
+    """The positions in ``other_columns`` of those that the user asked not to have checked."""
     symbols: Mapping[str, SupportedToken]
     """The token that each symbol from KeeperHub's list stands for. The keys are in upper case."""
     warnings: tuple[PlanWarning, ...]
     """The doubts that the file's own columns raise."""
+
+    def checked_cells(self, row: PayoutRow) -> list[str]:
+        """Return a row's filled ``other_cells``, but for those that must not be checked."""
+        cells = enumerate(row.other_cells)
+        return [cell for at, cell in cells if cell and at not in self.unchecked_columns]
 
     def asset_name(self, transfer: Transfer) -> str:
         """Return the symbol by which the file names a transfer's token, or else its ``asset``."""

@@ -1,5 +1,6 @@
 """Makes a payout's plan, and checks it for anything that could pay twice or is likely to fail."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -18,8 +19,8 @@ from .plan import (
     classify_rows,
     token_totals,
 )
-from .problems import PayoutRefused, PlanWarning, describe_lines
-from .task_ids import batch_of
+from .problems import CellError, PayoutRefused, PlanWarning, describe_lines
+from .task_ids import batch_of, normalize_reference, task_prefix
 from .words import words_of
 
 _Sent = tuple[Transfer, str]
@@ -44,6 +45,7 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
     orphans = _orphaned_tasks(rows, history)
     _refuse_renamed(new, orphans)
     _refuse_foreign_task_ids(file, new, history)
+    _refuse_named_in_other_columns(file, new, orphans, history)
     totals = tuple(token_totals(file, rows, funds.balances))
     warnings = [
         *file.warnings,
@@ -132,6 +134,46 @@ def _refuse_foreign_task_ids(
             "its own, so it would pay again. Delete such rows or, if a second payment is meant, "
             "give it another reference.",
             lines=lines,
+        )
+
+
+def _refuse_named_in_other_columns(
+    file: PayoutFile, new: Iterable[PayoutRow], orphans: Iterable[_Sent], history: BatchHistory
+) -> None:
+    """Refuse a new row if one of its other cells names a task that was sent to its recipient.
+
+    That happens when the reference is read from another column than before, or from none. The
+    task is one of this batch that the file lacks, or a recent and equal payment outside any batch.
+    """
+    in_batch: dict[str, set[str]] = defaultdict(set)
+    for transfer, _ in orphans:
+        if transfer.chain.id == file.chain.id:
+            in_batch[transfer.recipient].add(transfer.task_id)
+    outside = {
+        (each.task_id, (each.chain_id, each.recipient, each.token, each.amount))
+        for each in history.recent
+        if batch_of(each.task_id) is None
+    }
+    prefix = task_prefix(file.batch, file.chain, "reference")
+    named: dict[int, tuple[str, str]] = {}
+    for row in new:
+        for cell in file.checked_cells(row):
+            if (cell, _payment(row.transfer)) in outside:
+                named[row.line] = "task_id_used", cell
+            elif sent_ids := in_batch.get(row.transfer.recipient):
+                with contextlib.suppress(CellError):  # Then the cell never was a reference.
+                    if (task_id := prefix + normalize_reference(cell)) in sent_ids:
+                        named[row.line] = "reference_changed", task_id
+    if named:
+        line, (kind, task_id) = next(iter(named.items()))
+        raise PayoutRefused(
+            kind,
+            f"{counted(len(named), 'row')} would pay again. Line {line} names the task "
+            f"{task_id!r}, which was sent to the same recipient, in a column that is not the "
+            "reference. If this batch used that column before, add --column reference=HEADER. "
+            "Otherwise delete such rows or, if a second payment is meant, add --ignore-column "
+            "HEADER.",
+            lines=list(named),
         )
 
 

@@ -147,6 +147,9 @@ class _Reader:
             rows=rows,
             columns={role.value: self.columns[role].name for role in _PAID_FROM if self.has(role)},
             other_columns=tuple(column.name for column in self.other_columns),
+            unchecked_columns=frozenset(
+                at for at, column in enumerate(self.other_columns) if column.role is Role.IGNORED
+            ),
             symbols=self.names.symbols,
             warnings=tuple(self.warnings),
         )

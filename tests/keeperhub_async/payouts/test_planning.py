@@ -69,6 +69,23 @@ def test_a_reference_that_the_library_has_paid_is_refused(hub):
     assert prepare(hub, f"INV-1,{C},5").plan.rows[0].state == "new"
 
 
+def test_a_task_that_the_library_has_paid_is_found_in_any_column(hub):
+    hub.transfer(paid := invoice("INV-1", recipient=A))
+    row, header = f"po-7,INV-1,{A},{paid.amount}", "ref,task_id,recipient,amount"
+    error = refusal(hub, row, header=header, columns={"reference": "ref"})
+    assert (error.kind, error.more) == ("task_id_used", {"lines": [2]})
+    assert prepare(hub, row, header=header, ignore_columns=["task_id"]).plan.rows[0].state == "new"
+
+
+def test_choosing_other_columns_does_not_pay_a_row_again(hub):
+    row, header = f"INV-1,po-7,{A},5,6", "invoice,order,recipient,amount,bonus"
+    prepare(hub, row, header=header, columns={"reference": "invoice"}).run()
+    error = refusal(hub, row, header=header, columns={"reference": "order", "amount": "bonus"})
+    assert (error.kind, "jan:84532:ref:inv-1" in str(error)) == ("reference_changed", True)
+    rows, header = [f"inv-1,{A},5,", f"top-up,{A},1,inv-1"], "ref,to,amount,note"
+    assert [each.state for each in prepare(hub, *rows, header=header).plan.rows] == ["paid", "new"]
+
+
 @pytest.mark.parametrize("renumbered", [[f"2,{A},5"], [f"1,{B},6", f"2,{A},5"]])
 @pytest.mark.parametrize("can_read", [True, False])
 def test_a_row_that_landed_after_it_was_declared_unpaid_cannot_be_renumbered(
