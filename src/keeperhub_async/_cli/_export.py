@@ -9,7 +9,7 @@ from typing import get_args
 
 import click
 
-from keeperhub_async import UnreadableTask
+from keeperhub_async import JournalClient, UnreadableTask
 from keeperhub_async.export import export_rows, write_csv, write_json
 from keeperhub_async.payouts import check_results_path
 from keeperhub_core import TaskState
@@ -74,6 +74,7 @@ def export(
                     token=token,
                     on_unreadable=unreadable.append,
                 )
+                _require_tasks(journal, batch)
                 write(rows, spool)
             spool.seek(0)
             if out:
@@ -86,3 +87,15 @@ def export(
         message = f"The export could not be written ({error.strerror}). Fix that, and try again."
         raise Refusal("not_written", message) from None
     return report_unreadable(invocation, unreadable)
+
+
+def _require_tasks(journal: JournalClient, batch: str | None) -> None:
+    """Refuse to write the empty books that a mistyped journal or batch name would give."""
+    unreadable: list[UnreadableTask] = []
+    if not journal.list(limit=1, batch=batch, on_unreadable=unreadable.append) and not unreadable:
+        of_batch = "" if batch is None else f" of the batch {batch!r}"
+        raise Refusal(
+            "no_tasks",
+            f"The journal has no tasks{of_batch}, so nothing was exported. Check "
+            f"{'--batch, ' if of_batch else ''}--journal, --namespace and --base-url.",
+        )

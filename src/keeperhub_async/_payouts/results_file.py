@@ -61,7 +61,8 @@ def _is_stream(path: Path) -> bool:
 class ResultsFile:
     """Call ``try_lock`` until it succeeds, then ``open``, and in the end always ``close``.
 
-    A pipe or a device cannot be rewritten, so it is written once, by ``close``.
+    A pipe or a device cannot be rewritten, so it is written once, by ``close``. It is appended to,
+    because /dev/stdout may be a log file.
     """
 
     def __init__(self, path: str | os.PathLike[str], own_columns: Sequence[str]) -> None:
@@ -111,7 +112,7 @@ class ResultsFile:
         try:
             self.flush()
             if self._is_stream and self._lines:
-                with self._reporting_errors(), self._path.open("wb") as stream:
+                with self._reporting_errors(), self._path.open("ab") as stream:
                     stream.write(self._contents())
         finally:
             self._lines, self._changed = {}, False

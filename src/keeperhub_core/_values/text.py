@@ -2,6 +2,8 @@
 
 import unicodedata
 
+_JOINERS = "\u200c\u200d"
+
 
 def quote_value(value: object) -> str:
     """A caller's value, short and printable, to quote in a message."""
@@ -25,7 +27,13 @@ def spreadsheet_cell(text: str) -> str:
     """
     if not text.isprintable():
         text = "".join(
-            char if char.isprintable() else char.encode("unicode_escape").decode() for char in text
+            char if _is_writing(char) else char.encode("unicode_escape").decode() for char in text
         )
-    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
+    visible = unicodedata.normalize("NFKC", text).lstrip(" \u1680" + _JOINERS)
+    is_formula = visible.startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula else text
+
+
+def _is_writing(char: str) -> bool:
+    # Names contain wide and non-breaking spaces, and joiners, which Python calls unprintable.
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"

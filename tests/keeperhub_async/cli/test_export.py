@@ -76,6 +76,7 @@ def test_each_filter_selects_its_tasks(cli, sandbox):
         f"--since {last + timedelta(1)}": [],
         f"--until {first - timedelta(1)}T23:59:59": [],
         "--batch jan": [batched],
+        "--batch jan --state failed": [],
         "--state unresolved": ["inv-1"],
         "--token usdc --state paid": [batched],
         "--token native": ["coin"],
@@ -83,6 +84,8 @@ def test_each_filter_selects_its_tasks(cli, sandbox):
         f"--token {sandbox.payments[0].token}": ["inv-1", batched],
     }.items():
         assert ids(cli(f"export {options}")) == expected, options
+    mistyped = cli("export --batch jna")
+    assert (mistyped.code, mistyped.out, "'jna'" in mistyped.err) == (2, "", True)
 
 
 def test_a_formula_stays_text_and_the_resolver_is_named(cli, sandbox):
@@ -102,6 +105,7 @@ def test_a_formula_stays_text_and_the_resolver_is_named(cli, sandbox):
         ("--since 01/02/2027", "such as 2027-01-31"),
         ("--since 2027-02-01 --until 2027-01-31", "--since must not be later"),
         ("--token DAI", "--token:"),
+        ("--out books.csv --journal mistyped.db", "no tasks"),
         ("--out default-journal.db", "is the journal"),
         ("--out missing/books.csv", "folder"),
         ("--out books.csv --journal books.txt", "books.txt"),
@@ -128,7 +132,8 @@ def test_an_unreadable_task_is_never_left_out_silently(cli):
 
 
 @pytest.mark.slow
-def test_a_full_disk_is_an_error_but_a_closed_pipe_is_not(sandbox):
+def test_a_full_disk_is_an_error_but_a_closed_pipe_is_not(cli):
+    cli(PAY)
     with open("/dev/full", "w") as full, child("export", stdout=full) as process:
         result = ended(process)
     assert (result.code, "No space left" in result.err) == (2, True)

@@ -13,6 +13,7 @@ from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async.payouts import AsyncPayout, ResultsNotWritten
 from keeperhub_async.testing import Fault
 from keeperhub_core import BatchStopped, Policy
+from keeperhub_core.formatting import spreadsheet_cell
 from tests.keeperhub_async.payouts.support import (
     OPTIONS,
     ROWS,
@@ -66,6 +67,21 @@ def test_the_results_carry_the_files_own_columns_as_text(hub):
     prepare(hub, f"=Al(),{A},5,Thanks", header="Name,to,amount,message").run(out="out.csv")
     assert (saved("Name"), saved("message (from the file)")) == (["'=Al()"], ["Thanks"])
     assert saved("transaction_hash")[0].startswith("0x")
+
+
+def test_a_name_keeps_its_spaces_and_joiners(hub):
+    names = ["\u5c71\u7530\u3000\u592a\u90ce", "Jean\xa0Dupont", "\u0628\u0647\u200c\u0631"]
+    rows = (f"r{n},{name},{A},1" for n, name in enumerate(names))
+    prepare(hub, *rows, header="ref,Name,to,amount").run(out="out.csv")
+    assert saved("Name") == names
+    assert spreadsheet_cell("\u3000\u200d=1") == "'\u3000\u200d=1"
+
+
+def test_results_on_a_redirected_stream_keep_what_it_held(hub):
+    with open("log", "a") as log:
+        print("earlier", file=log, flush=True)
+        prepare(hub, ROWS[0]).run(out=f"/dev/fd/{log.fileno()}")
+    assert Path("log").read_text().startswith('earlier\n"line"')
 
 
 def test_the_file_never_calls_a_row_unsent_while_it_is_being_sent(sandbox):
