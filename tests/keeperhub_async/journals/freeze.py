@@ -20,9 +20,11 @@ import httpx
 
 from keeperhub_async import KeeperHub, PostgresJournal, SQLiteJournal
 from keeperhub_async.testing import Fault, Sandbox
-from keeperhub_core import Chain, Limits, Transfer
+from keeperhub_core import AllowedCall, Budget, Chain, Limits, Transfer
+from keeperhub_core.machine import SpendingQuery
 from tests.keeperhub_async.journals.postgres import Postgres, find_programs
-from tests.keeperhub_async.journals.support import RECIPIENT, invoice, page, settings
+from tests.keeperhub_async.journals.support import RECIPIENT, invoice, settings, use
+from tests.vault import CHAIN, DEPOSIT, TIP, VAULT, add_vault, call
 
 SERVICE = "https://app.keeperhub.com"
 """Stands in the frozen rows for the sandbox's URL, whose port differs from run to run."""
@@ -30,16 +32,30 @@ SERVICE = "https://app.keeperhub.com"
 _NODE = "https://node.example"
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 _HEADER = "-- Made by freeze.py. Never edit it: users hold journals like it.\n"
+_SHARED_ROWS = re.compile(r'INSERT INTO "keeperhub_(tasks|executions|pins)"')
+_TOKEN = "0x" + "a1" * 20
+_ORDER = "order((address to, uint256 amount)[] legs, bool urgent, bytes data, string note)"
+
+PAID_CALLS = [
+    call(task_id="paid-call"),
+    call(TIP, [], "paid-call-with-value", value="0.001"),
+    call(_ORDER, [[[RECIPIENT, 2**200]], True, b"\xab", "\u00e9 'quoted'"], "paid-call-nested"),
+    call("approve(address,uint256)", [VAULT, 15 * 10**17], "paid-call-of-token", contract=_TOKEN),
+]
+CALL_WITH_EVENTS = call(
+    "transfer(address,uint256)", [RECIPIENT, 7_000_000], "paid-call-with-events", contract="USDC"
+)
+LOST_CALL = call(args=[102], task_id="unresolved-call")
 
 
-def _node(sandbox, *, status, arrived=0):
+def _node(sandbox, *, status, arrived=0, calldata=b""):
     """The settings of a client whose node says the same of every transaction."""
 
     def answer(request):
         asked = json.loads(request.content)
         parties = [f"0x{int(each, 16):064x}" for each in (sandbox.wallet, RECIPIENT)]
         token = invoice().token
-        log = {"address": token, "topics": [_TRANSFER_TOPIC, *parties], "data": hex(arrived)}
+        log = {"address": token, "topics": [_TRANSFER_TOPIC, *parties], "data": f"0x{arrived:064x}"}
         receipt = {
             "transactionHash": next(iter(asked["params"]), None),
             "status": hex(status),
@@ -50,6 +66,9 @@ def _node(sandbox, *, status, arrived=0):
             "logs": [log] if status else [],
         }
         results = {"eth_chainId": hex(invoice().chain.id), "eth_blockNumber": "0x20"}
+        if calldata:
+            sent = {"from": sandbox.wallet, "to": token, "input": f"0x{calldata.hex()}"}
+            results |= {"eth_getCode": "0x60", "eth_getTransactionByHash": sent | {"value": "0x0"}}
         return httpx.Response(200, json={"result": results.get(asked["method"], receipt)})
 
     client = httpx.Client(mounts={_NODE: httpx.MockTransport(answer)})
@@ -64,21 +83,61 @@ def _interrupt_at(*kinds):
     return hook
 
 
-def _live(sandbox, path):
-    def client(**more):
-        more.setdefault("on_step", _interrupt_at("no_answer", "unsettled"))
-        return KeeperHub(**settings(sandbox, path, **more))
+def _client(sandbox, path, **more):
+    more.setdefault("on_step", _interrupt_at("no_answer", "unsettled"))
+    return KeeperHub(**settings(sandbox, path, **more))
 
-    def pay(task, *faults, **more):
-        for fault in faults:
-            sandbox.inject(fault)
-        with client(**more) as hub, contextlib.suppress(KeyboardInterrupt):
-            hub.transfer(invoice(task) if isinstance(task, str) else task)
 
-    def resolve(task_id, **decision):
-        with client() as hub:
-            hub.resolve(task_id, note="Checked in the explorer; it's certain.", **decision)
+def _pay(sandbox, path, task, *faults, **more):
+    work = invoice(task) if isinstance(task, str) else task
+    for fault in faults:
+        sandbox.inject(fault)
+    with _client(sandbox, path, **more) as hub, contextlib.suppress(KeyboardInterrupt):
+        (hub.transfer if isinstance(work, Transfer) else hub.call)(work)
 
+
+def _resolve(sandbox, path, task_id, **decision):
+    with _client(sandbox, path) as hub:
+        hub.resolve(task_id, note="Checked in the explorer; it's certain.", **decision)
+
+
+def _add_format_2_tasks(sandbox, path):
+    pay = partial(_pay, sandbox, path)
+    add_vault(sandbox)
+    sandbox.add_token(CHAIN, _TOKEN)
+    pay(invoice("failed-dismissed", amount="5"), Fault.REQUEST_LOST)
+    pay("a candidate", Fault.FAILED_NO_HASH_BUT_LANDED, namespace="outsider")
+    sandbox.advance(3700)
+    _resolve(sandbox, path, "failed-dismissed", declare="unpaid", by="finance")
+
+    for work in PAID_CALLS:
+        pay(work)
+    calldata = CALL_WITH_EVENTS.calldata
+    pay(CALL_WITH_EVENTS, **_node(sandbox, status=1, arrived=7_000_000, calldata=calldata))
+    pay(call(args=[1], task_id="failed-call"))
+
+    asking = Limits(
+        ask_new_recipients=True,
+        ask_above={"USDC": "0.5"},
+        budgets=[Budget(token="USDC", amount=500, window="7d", per_recipient=True)],
+        calls=[AllowedCall(contract=VAULT, function=DEPOSIT, ask=True)],
+    )
+    pay(call(args=[101], task_id="failed-held-call"), limits=asking)
+    for task_id in ("failed-held", "failed-approved", "failed-rejected", "paid-approved"):
+        pay(task_id, limits=asking)
+    with _client(sandbox, path) as hub:
+        for task_id in ("failed-approved", "paid-approved"):
+            fingerprint = hub.show(task_id).approval.fingerprint
+            hub.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118")
+        hub.reject("failed-rejected", by="finance", note="Not our supplier")
+    pay("paid-approved", limits=asking)
+    with _client(sandbox, path, namespace="paused") as hub:
+        hub.pause(note="Incident 12", by="operations")
+    pay(LOST_CALL, Fault.REPLY_LOST)
+
+
+def _add_format_1_tasks(sandbox, path):
+    pay, resolve = partial(_pay, sandbox, path), partial(_resolve, sandbox, path)
     pay("paid")
     pay("paid", api_key=sandbox.add_key())
     pay(invoice("paid", amount="2"), namespace="team")
@@ -124,7 +183,8 @@ def _sqlite_and_rows():
     """The statements that make the file's tables, and those that fill either database's."""
     with tempfile.TemporaryDirectory() as folder, Sandbox(rate_limit=None) as sandbox:
         path = Path(folder, "journal.db")
-        _live(sandbox, path)
+        _add_format_1_tasks(sandbox, path)
+        _add_format_2_tasks(sandbox, path)
         with contextlib.closing(sqlite3.connect(path)) as file:
             pragmas = [
                 f"PRAGMA {name} = {file.execute(f'PRAGMA {name}').fetchone()[0]};"
@@ -132,15 +192,19 @@ def _sqlite_and_rows():
             ]
             dump = [line.replace(sandbox.url, SERVICE) for line in file.iterdump()]
     tables = [line for line in dump if line.startswith("CREATE")]
-    return pragmas + tables, [line for line in dump if line.startswith("INSERT")]
+    # Each database's own triggers work out its running totals as these rows are inserted.
+    return pragmas + tables, list(filter(_SHARED_ROWS.match, dump))
 
 
 def _postgres():
     with Postgres() as server, contextlib.closing(PostgresJournal(server.url)) as journal:
-        page(journal)
+        use(journal, spending_queries=(SpendingQuery(since=0),))  # This creates the totals too.
         command = [find_programs() / "pg_dump", "--inserts", "--no-owner", server.url]
         dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    statements = re.findall(r"^(?:CREATE|ALTER|INSERT) [^;]*;", dump, re.M)
+    # A function's body, between dollar quotes, has semicolons of its own.
+    statements = re.findall(
+        r"^(?:CREATE|ALTER|INSERT) (?:\$_?\$.*?\$_?\$|[^;])*;", dump, re.M | re.S
+    )
     return [statement.replace("public.", "") for statement in statements]
 
 

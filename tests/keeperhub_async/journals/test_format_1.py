@@ -5,19 +5,15 @@ If a test here fails, the code must change, or migrate: users hold journals like
 
 import contextlib
 import json
-import sqlite3
-import time
 from decimal import Decimal
-from pathlib import Path
 
 import attrs
 import pytest
 
-from keeperhub_async import KeeperHub, MemoryJournal, PostgresJournal, SQLiteJournal
-from keeperhub_async.testing import Sandbox
+from keeperhub_async import KeeperHub, MemoryJournal, PostgresJournal
 from keeperhub_core import JournalTimeout, Limits, Succeeded, TaskConflict, Transfer
 from keeperhub_core._task.codec import decode, encode
-from tests.keeperhub_async.journals.freeze import SERVICE
+from tests.keeperhub_async.journals.frozen import DIALECTS, FrozenJournal
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
     invoice,
@@ -29,48 +25,21 @@ from tests.keeperhub_async.journals.support import (
     use,
 )
 
-FOLDER = Path(__file__).parent / "format_1"
-
-
-def sql(*names):
-    return "".join((FOLDER / f"{name}.sql").read_text("utf-8") for name in names)
-
-
-def frozen(query):
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        database.executescript(sql("sqlite", "rows"))
-        return database.execute(query).fetchall()
-
-
-DOCUMENTS = [document for (document,) in frozen("SELECT document FROM keeperhub_tasks")]
+FROZEN = FrozenJournal("format_1")
+DOCUMENTS = FROZEN.documents
 # Each task's id starts with its state.
 TASK_IDS = sorted({json.loads(document)["transfer"]["task_id"] for document in DOCUMENTS})
-LAST_SEND = json.loads(DOCUMENTS[-1])["sends"][0]["at"]
 
 
 @pytest.fixture
 def sandbox(monkeypatch):
-    """With every clock turned back to when the journal was made."""
-    real = time.time
-    since = real() - LAST_SEND["wall"] - 5
-    monkeypatch.setattr(time, "time", lambda: real() - since)
-    with Sandbox(rate_limit=None, poll_interval=0.01) as sandbox:
-        sandbox.advance(LAST_SEND["server"] - LAST_SEND["wall"])
+    with FROZEN.sandbox(monkeypatch) as sandbox:
         yield sandbox
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def journal(request, tmp_path, sandbox):
-    script = sql(request.param, "rows").replace(SERVICE, sandbox.url)
-    if request.param == "sqlite":
-        with contextlib.closing(sqlite3.connect(tmp_path / "journal.db")) as file:
-            file.executescript(f"PRAGMA synchronous = OFF; {script}")
-        journal = SQLiteJournal(tmp_path / "journal.db")
-    else:
-        postgres = request.getfixturevalue("postgres")
-        postgres.run(script, url := postgres.new_url())
-        journal = PostgresJournal(url)
-    with contextlib.closing(journal):
+@pytest.fixture(params=DIALECTS)
+def journal(request, sandbox):
+    with contextlib.closing(FROZEN.restore(request, sandbox)) as journal:
         yield journal
 
 
@@ -137,7 +106,7 @@ def test_a_failed_task_is_paid_within_what_the_others_left_of_the_budget(hub, sa
 
 
 def test_decoding_and_encoding_lose_nothing():
-    rows = frozen("SELECT * FROM keeperhub_tasks")
+    rows = FROZEN.query("SELECT * FROM keeperhub_tasks")
     assert len(rows) == 21
     for _, *summary, amount, document in rows:
         row = encode(decode(document))
