@@ -37,7 +37,7 @@ class Blocking:
     def __init__(self, hub, portal):
         self.hub, self.portal = hub, portal
 
-    def _wait(self, function, *args, **kwargs):
+    def _wait(self, function, /, *args, **kwargs):
         async def call():
             try:
                 return await function(*args, **kwargs), None

@@ -32,7 +32,10 @@ def _function_options(command: F) -> F:
     """Add the options and arguments that name a contract's function and what to pass to it."""
     options = (
         click.option(
-            "--chain", required=True, metavar="CHAIN", help="A chain id, or a name such as base."
+            "--chain",
+            required=True,
+            metavar="CHAIN",
+            help="A chain id, or a name such as base-sepolia.",
         ),
         click.option("--contract", required=True, metavar="ADDRESS", help="An address, or USDC."),
         click.option(

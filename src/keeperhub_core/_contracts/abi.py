@@ -229,9 +229,8 @@ def _abi_items(abi: object) -> list[Mapping[str, Any]]:
             raise ValueError("it is not a list of entries, or an object with one under 'abi'")
         return [parse_signature(item) if isinstance(item, str) else item for item in abi]
     except (ValueError, RecursionError) as error:
-        raise InvalidCall(
-            "abi", f"it cannot be read as a JSON ABI or signatures: {error}"
-        ) from None
+        problem = f"it cannot be read as a JSON ABI or signatures: {error}"
+        raise InvalidCall("abi", f"{problem}. To use a file, give its text.") from None
 
 
 def _errors_and_events(items: Sequence[Mapping[str, Any]]) -> Iterator[AbiEntry]:

@@ -14,6 +14,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._operations.call import CallOperation
+from keeperhub_core._wire.lookups import read_runs
 from keeperhub_core._wire.status import read_status
 from keeperhub_core.machine import CallService, Reply
 from keeperhub_core.testing import Fault, Revert
@@ -243,6 +244,30 @@ def test_recorded_statuses_of_a_call(driver, hub, name, expected):
 
     driver.intercept = replay
     assert type(hub.call(call())) is expected
+
+
+def test_a_recorded_revert_before_signing_does_not_prove_that_nothing_was_sent(driver, hub):
+    body, accepted = recorded("execute-202-failed-custom-error")
+    status = Reply(status=200, headers={}, body=json.dumps(body).encode())
+
+    def replay(command):
+        if isinstance(command, CallService) and command.path.endswith("/status"):
+            return status
+        return accepted if isinstance(command, CallService) and command.headers else None
+
+    driver.intercept = replay
+    outcome = hub.call(call())
+    assert (type(outcome), outcome.execution_id) == (Unknown, body["executionId"])
+    assert "Refused_Healthy(16667, 13000)" in outcome.detail
+
+
+def test_recorded_runs_of_calls_keep_their_kind_and_chain():
+    calls = read_runs(recorded("other-200-runs-with-contract-calls")[1]).runs[2:]
+    assert [(run.kind, run.candidate.status) for run in calls] == [
+        ("contract-call", "success"),
+        ("contract-call", "error"),
+    ]
+    assert {run.chain_id for run in calls} == {11155111}
 
 
 @pytest.mark.parametrize(("amount", "is_another_call"), [(50_000_000, False), (5, True)])
