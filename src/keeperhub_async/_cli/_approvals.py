@@ -98,14 +98,24 @@ def approve(
         requests = requests or _batch_requests(invocation, journal, ["waiting"], batch)
         show_requests(invocation.terminal.before_asking(fingerprint is not None), requests)
         _confirm(invocation, requests, fingerprint)
-        # The journal checks each fingerprint again, in case a request changed during the question.
-        shown = {request.task_id: request.fingerprint for request in requests}
+        shown = {request.task_id: request for request in requests}
+
+        def record(task_id: str) -> ApprovalRequest:
+            # A request can change or be rejected during the question, so the journal checks again.
+            # A fingerprint may be older than a rejection, so only a person's yes lifts one.
+            request = shown[task_id]
+            return journal.approve(
+                task_id,
+                fingerprint=request.fingerprint,
+                by=name,
+                note=note,
+                lift_rejection=request.state == "rejected" and fingerprint is None,
+            )
+
         return _decide(
             invocation,
             list(shown),
-            lambda task_id: journal.approve(
-                task_id, fingerprint=shown[task_id], by=name, note=note
-            ),
+            record,
             "Approved",
             "Approving sends nothing. To pay, run the same payment or payout again.",
         )
@@ -224,6 +234,8 @@ def _confirm(
     """Raise ``Refusal`` unless a person or the fingerprint confirms exactly these requests."""
     terminal, kind = invocation.terminal, "not_confirmed"
     what = headline(requests[0]) if len(requests) == 1 else f"all {len(requests):,} requests"
+    if any(request.state == "rejected" for request in requests):
+        what += ", and so lift a rejection"
     if fingerprint is not None:
         if fingerprint.strip().lower() == joint_fingerprint(requests):
             return

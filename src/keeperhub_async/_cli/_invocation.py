@@ -205,7 +205,7 @@ limits_option = click.option(
 wait_for_approval_option = click.option(
     "--wait-for-approval",
     is_flag=True,
-    help="If it is held, wait for a decision until --deadline.",
+    help="Wait for a held payment's decision, for up to --deadline.",
 )
 json_option = _settings(_JSON)
 journal_options = _settings(_JSON, *_JOURNAL)

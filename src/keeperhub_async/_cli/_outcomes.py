@@ -33,7 +33,7 @@ _PERSON_MUST_ACT = {
     Reason.AWAITING_APPROVAL: ("approve", "A person reviews it with this command:"),
     Reason.NOT_APPROVED: ("show", "To see who rejected it, and why:"),
     Reason.PAUSED: ("doctor", "To see who paused sending, and how to lift the pause:"),
-    Reason.OVER_BUDGET: ("budget", "Try again later with the same task id. To see what is left:"),
+    Reason.OVER_BUDGET: ("budget", "Try again later. To see what is left of each budget:"),
 }
 
 

@@ -13,9 +13,9 @@ from keeperhub_core.parsing import parse_chain
 from keeperhub_core.payouts import FIELDS, MAX_BYTES, WARNING_KINDS, PayoutRefused, Plan
 
 from ._errors import confirm, explain
-from ._invocation import Invocation, client_options, limits_option
-from ._outcomes import Exit, exit_code
-from ._payout_report import report_dry_run, report_run
+from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
+from ._outcomes import Exit, exit_code, is_held, show_commands
+from ._payout_report import report_dry_run, report_run, review_command
 from ._plan import show_plan
 
 
@@ -78,6 +78,7 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     help="Keep each row's outcome in this CSV file.",
 )
 @limits_option
+@wait_for_approval_option
 @client_options
 @click.pass_obj
 def payout(
@@ -94,6 +95,7 @@ def payout(
     strict: bool,
     allow: tuple[str, ...],
     out: Path | None,
+    wait_for_approval: bool,
 ) -> Exit:
     """Pay every row of a file, once.
 
@@ -142,7 +144,7 @@ def payout(
             confirm(invocation, _question(plan), plan=plan.to_dict())
         if dry_run:
             return _dry_run(invocation, payout, again)
-        return _run(invocation, payout, out, again)
+        return _run(invocation, payout, out, again, wait_for_approval)
 
 
 def _read(file: Path) -> bytes:
@@ -173,15 +175,21 @@ def _dry_run(invocation: Invocation, payout: Payout, again: str) -> Exit:
     return report_dry_run(invocation, dry_run, again)
 
 
-def _run(invocation: Invocation, payout: Payout, out: Path | None, again: str) -> Exit:
+def _run(invocation: Invocation, payout: Payout, out: Path | None, again: str, wait: bool) -> Exit:
     terminal = invocation.terminal
+    if wait and payout.plan.totals:
+        terminal.err.prose("If rows are held, review them in another terminal with:")
+        show_commands(invocation, terminal.err, [review_command(invocation, payout.plan)])
     invocation.recovery_command = again
     stopped, code = None, Exit.SUCCEEDED
     try:
         with terminal.progress(len(payout.plan.rows_in("unresolved", "new"))) as advance:
             payout.run(
                 out=out,
-                on_outcome=lambda outcome: advance(outcome.task_id or "", outcome.outcome),
+                on_outcome=lambda outcome: advance(
+                    outcome.task_id or "", "held" if is_held(outcome) else outcome.outcome
+                ),
+                approval_timeout=invocation.deadline if wait else None,
                 on_wait=lambda: terminal.err.prose(f"Waiting for another run that writes {out}"),
             )
     except (TaskConflict, PayoutRefused):  # These are raised only before anything is sent.

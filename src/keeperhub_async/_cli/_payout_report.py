@@ -8,13 +8,18 @@ from typing import Any
 from keeperhub_async.payouts import Payout
 from keeperhub_core import Failed, Outcome, Simulation, Succeeded, Unknown
 from keeperhub_core.formatting import counted, format_amount
-from keeperhub_core.payouts import DryRun, PayoutFile, PayoutRow, RowResult, describe_lines
+from keeperhub_core.payouts import DryRun, PayoutFile, PayoutRow, Plan, RowResult, describe_lines
 
 from ._invocation import Invocation
-from ._outcomes import TONES, Exit, next_commands, show_commands
+from ._outcomes import TONES, Exit, after_refusal, is_held, next_commands, show_commands
 from ._terminal import Page
 
-_LABELS = ("paid", "paid earlier", "failed", "unknown", "not sent")
+_LABELS = ("paid", "paid earlier", "held for approval", "failed", "unknown", "not sent")
+
+
+def review_command(invocation: Invocation, plan: Plan) -> str:
+    """Return the command that shows the batch's held rows, and asks whether to approve them."""
+    return invocation.command("approve", "--batch", plan.file.batch, online=False)
 
 
 def report_run(
@@ -29,7 +34,8 @@ def report_run(
     """Report each row. ``stopped`` says why the run ended early, and ``again`` continues it."""
     page, file, results = invocation.terminal.out, payout.plan.file, payout.results
     failed = [(each.row, each.outcome) for each in results if isinstance(each.outcome, Failed)]
-    _show_failures(page, file, failed, "failed")
+    held = [row.line for row, outcome in failed if is_held(outcome)]
+    _show_failures(invocation, file, [each for each in failed if not is_held(each[1])], "failed")
     for result in results:
         if isinstance(result.outcome, Unknown):
             _show_unknown(invocation, file, result.row, result.outcome, again)
@@ -40,6 +46,12 @@ def report_run(
     page.prose(f"{counted(len(results), 'row')}: {counts}.", TONES[code.name.lower()])
     if out:
         page.line(f"The results are in {out}")
+    review = [review_command(invocation, payout.plan)] if held else []
+    if review:
+        page.prose(
+            f"A person must approve {describe_lines(held)}. This command shows each, and asks:"
+        )
+        show_commands(invocation, page, review)
     commands = [again] if stopped or _has_work_left(payout) else []
     if commands:
         page.prose("When you are ready, this command continues the run. It pays no row twice:")
@@ -52,6 +64,7 @@ def report_run(
                 "outcomes": [_as_json(invocation, result, again) for result in results],
                 "stopped": stopped,
                 "next_commands": commands,
+                "review_command": review[0] if review else None,
             }
         )
 
@@ -60,10 +73,12 @@ def report_dry_run(invocation: Invocation, dry_run: DryRun, again: str) -> Exit:
     """Report the simulations, and return the exit code."""
     page, plan = invocation.terminal.out, dry_run.plan
     failed = [(row, each) for row, each in dry_run.simulations if not each.passed]
-    _show_failures(page, plan.file, failed, "would fail")
+    _show_failures(invocation, plan.file, failed, "would fail")
     in_doubt = len(plan.rows_in("unresolved", "edited", "blocked"))
+    held = sum(each.passed and bool(each.approval_reasons) for _, each in dry_run.simulations)
     tally = {
-        "would pass": len(dry_run.simulations) - len(failed),
+        "would pass": len(dry_run.simulations) - len(failed) - held,
+        "would be held for approval": held,
         "would fail": len(failed),
         "not simulated": len(plan.rows_in("new")) - len(dry_run.simulations) + in_doubt,
         "paid earlier": len(plan.rows_in("paid")),
@@ -103,6 +118,8 @@ def _has_work_left(payout: Payout) -> bool:
 def _label(outcome: Outcome | None) -> str:
     if isinstance(outcome, Succeeded):
         return "paid earlier" if outcome.paid_earlier else "paid"
+    if is_held(outcome):
+        return "held for approval"
     return "not sent" if outcome is None else outcome.outcome
 
 
@@ -112,13 +129,13 @@ def _payment(file: PayoutFile, row: PayoutRow) -> str:
 
 
 def _show_failures(
-    page: Page,
+    invocation: Invocation,
     file: PayoutFile,
     failures: Iterable[tuple[PayoutRow, Failed | Simulation]],
     verb: str,
 ) -> None:
     """Print one message for all the rows that failed for the same reason."""
-    by_reason = defaultdict(list)
+    page, by_reason = invocation.terminal.out, defaultdict(list)
     for row, failure in failures:
         by_reason[failure.reason].append((row, failure))
     for group in by_reason.values():
@@ -128,6 +145,9 @@ def _show_failures(
             page.prose(f"{lines} {verb} for the same reason.", "bad")
         page.prose(_payment(file, row), "bad", label=f"Line {row.line} {verb}: ")
         _show_cause(page, first)
+        if isinstance(first, Failed) and (refusal := after_refusal(invocation, first)):
+            page.prose(refusal[0], label="  ")
+            show_commands(invocation, page, refusal[1])
         page.line()
 
 

@@ -20,6 +20,9 @@ def show_plan(page: Page, plan: Plan) -> None:
     summary = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     heading = f"Batch {plan.file.batch} on {plan.file.chain.name}"
     page.prose(f"{heading} has {counted(len(plan.rows), 'row')}: {summary}.", "strong")
+    if approvals := Counter(planned.approval for planned in plan.rows if planned.approval):
+        decisions = ", ".join(f"{count:,} {state}" for state, count in approvals.items())
+        page.prose(f"Among the new rows are some that were held for approval: {decisions}.")
     _show_columns(page, plan.file)
     # An address is too wide for the table of rows, so a token with no symbol gets a number.
     unnamed = [total.token for total in plan.totals if total.asset == total.token]

@@ -8,12 +8,12 @@ import attrs
 import click
 
 from keeperhub_async.selftest import NOT_CHECKED, CheckResult, Report, SelfTest
-from keeperhub_core import Chain, ConfigurationError
+from keeperhub_core import Chain, ConfigurationError, Transfer
 from keeperhub_core.formatting import counted
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core.parsing import NATIVE, parse_chain
 
-from ._errors import confirm
-from ._invocation import Invocation, json_option
+from ._errors import Refusal, confirm
+from ._invocation import Invocation, journal_options, limits_option
 from ._outcomes import Exit
 from ._terminal import Page, Tone
 
@@ -27,10 +27,10 @@ _INDENT = " " * 15
 @click.option("--token", default="native", metavar="TOKEN", help="native (default), USDC or 0x...")
 @click.option("--rpc-url", metavar="URL", help="Count the payments on this node too.")
 @click.option("--report", metavar="FILE", type=Path, help="Save the exchanges, with no secrets.")
-@click.option("--base-url", metavar="URL", help="The KeeperHub service [KEEPERHUB_BASE_URL].")
 @click.option("--deadline", default=300.0, metavar="SECONDS", help="In all; 300 by default.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before sending.")
-@json_option
+@limits_option
+@journal_options
 @click.pass_obj
 def selftest(
     invocation: Invocation,
@@ -39,7 +39,6 @@ def selftest(
     token: str,
     rpc_url: str | None,
     report: Path | None,
-    base_url: str | None,
     deadline: float,
     yes: bool,
 ) -> Exit:
@@ -51,10 +50,19 @@ def selftest(
     terminal, testnet = invocation.terminal, parse_chain(chain)
     node = _node_url(invocation, testnet, rpc_url)
     with SelfTest(
-        testnet, to=to, token=token, base_url=base_url, rpc_url=node, deadline=deadline
+        testnet, to=to, token=token, base_url=invocation.base_url, rpc_url=node, deadline=deadline
     ) as test:
         plan = test.plan()
         terminal.before_asking(yes).prose(str(plan))
+        if invocation.limits and plan.recipient and not plan.problem:
+            dust = Transfer(
+                task_id=f"selftest-{plan.run_id}",
+                chain=testnet,
+                recipient=plan.recipient,
+                amount=plan.total,
+                token=plan.token or NATIVE,
+            )
+            _require_allowed(invocation, dust)
         if not (yes or plan.problem):
             confirm(invocation, "Run the self-test?")
         if report:
@@ -66,6 +74,20 @@ def selftest(
         _save(invocation, result, report)
     terminal.document(result.to_dict())
     return Exit.SUCCEEDED if result.passed else Exit.FAILED
+
+
+def _require_allowed(invocation: Invocation, dust: Transfer) -> None:
+    """The self-test sends without the journal, so the limits are checked once, for all its dust."""
+    with invocation.hub() as hub:
+        simulation = hub.simulate(dust)
+    if not simulation.passed:
+        why = simulation.message
+    elif simulation.approval_reasons:
+        why = f"It cannot wait for approval. {' '.join(simulation.approval_reasons)}"
+    else:
+        return
+    message = f"The self-test sent nothing. {why} Put that right, and run it again."
+    raise Refusal("not_allowed", message)
 
 
 def _node_url(invocation: Invocation, chain: Chain, given: str | None) -> str | None:

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, Literal, TextIO
 
@@ -176,19 +177,25 @@ class Terminal:
     def progress(self, total: int) -> Iterator[Callable[[str, str], None]]:
         """Yield a function to call with each finished task's id and outcome.
 
-        At a terminal it moves a progress bar. Otherwise it prints one line for each task.
+        At a terminal it moves a progress bar. Otherwise it prints one line for each task. A task
+        that is reported again, as after its approval, is counted once.
         """
-        tally: dict[str, int] = {}
+        latest: dict[str, str] = {}
+        tally: Counter[str] = Counter()
         show_bar = self.err.is_terminal and total > 0
         with _bar(total) if show_bar else contextlib.nullcontext() as bar:
             self._bar = bar
 
             def advance(task_id: str, outcome: str) -> None:
-                tally[outcome] = tally.get(outcome, 0) + 1
+                if earlier := latest.get(task_id):
+                    tally[earlier] -= 1
+                latest[task_id] = outcome
+                tally[outcome] += 1
                 if bar:
-                    bar(1, ", ".join(f"{count} {word}" for word, count in tally.items()))
+                    counts = ", ".join(f"{count} {word}" for word, count in tally.items() if count)
+                    bar(0 if earlier else 1, counts)
                 else:
-                    self.err.line(f"{sum(tally.values())}/{total} {outcome} {task_id}")
+                    self.err.line(f"{len(latest)}/{total} {outcome} {task_id}")
 
             yield advance
 

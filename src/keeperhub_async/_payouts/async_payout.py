@@ -12,12 +12,13 @@ import anyio.from_thread
 from anyio.to_thread import run_sync
 
 from keeperhub_core import Chain, Outcome, Simulation, Transfer
+from keeperhub_core.parsing import check_seconds
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult
 
 from .._client.async_client import AsyncKeeperHub
 from .._client.sync_client import KeeperHub
 from .payout import ENDS_A_DRY_RUN, Payout, do_nothing
-from .run import LOCK_POLL_SECONDS, Run
+from .run import APPROVAL_POLL_SECONDS, LOCK_POLL_SECONDS, Run
 
 
 class _BlockingClient:
@@ -111,8 +112,12 @@ class AsyncPayout:
         out: str | os.PathLike[str] | None = None,
         on_outcome: Callable[[Outcome], object] = do_nothing,
         on_wait: Callable[[], object] = do_nothing,
+        approval_timeout: float | None = None,
     ) -> tuple[RowResult, ...]:
         """Settle the unresolved rows and pay the new ones. See ``Payout.run``."""
+        wait = (
+            0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
+        )
         run = self._run = await run_sync(Run, _blocking(self._hub), self.plan, out)
         try:
             if not run.try_lock():
@@ -120,14 +125,22 @@ class AsyncPayout:
                 while not run.try_lock():
                     await anyio.sleep(LOCK_POLL_SECONDS)
             await run_sync(run.start)
-            for transfers in run.groups():
-                outcomes = self._hub.transfer_many(_FromThread(transfers))
-                with run.deferring_daily_cap():
-                    async with contextlib.aclosing(outcomes):
-                        async for outcome in outcomes:
-                            run.record(outcome)
-                            on_outcome(outcome)
+            await self._pay(run, on_outcome)
+            give_up_at = anyio.current_time() + wait
+            while run.held and (left := give_up_at - anyio.current_time()) > 0:
+                await anyio.sleep(min(left, APPROVAL_POLL_SECONDS))
+                await run_sync(run.requeue_decided)
+                await self._pay(run, on_outcome)
         finally:
             with anyio.CancelScope(shield=True):
                 await run_sync(run.finish, sys.exception())
         return self.results
+
+    async def _pay(self, run: Run, on_outcome: Callable[[Outcome], object]) -> None:
+        for transfers in run.groups():
+            outcomes = self._hub.transfer_many(_FromThread(transfers))
+            with run.deferring_stops():
+                async with contextlib.aclosing(outcomes):
+                    async for outcome in outcomes:
+                        run.record(outcome)
+                        on_outcome(outcome)

@@ -8,17 +8,18 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Self
 
 from keeperhub_core import Chain, Outcome, Reason, Simulation
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core.parsing import check_seconds, parse_chain
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
 
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup
 from .planning import plan_payout
-from .run import LOCK_POLL_SECONDS, Run
+from .run import APPROVAL_POLL_SECONDS, LOCK_POLL_SECONDS, Run
 
 ENDS_A_DRY_RUN = (
     *(Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.NO_WALLET, Reason.PLAN_LIMIT),
     *(Reason.WRONG_ENDPOINT, Reason.UNSUPPORTED_CHAIN, Reason.UNREACHABLE, Reason.UNAVAILABLE),
+    Reason.PAUSED,
 )
 """The refusals that concern the account or the service, which every later row would meet too."""
 
@@ -110,6 +111,7 @@ class Payout:
         out: str | os.PathLike[str] | None = None,
         on_outcome: Callable[[Outcome], object] = do_nothing,
         on_wait: Callable[[], object] = do_nothing,
+        approval_timeout: float | None = None,
     ) -> tuple[RowResult, ...]:
         """Settle the unresolved rows, pay the new ones, and return ``results``.
 
@@ -119,15 +121,20 @@ class Payout:
             out: A CSV file in which to keep the results up to date.
             on_outcome: Called with the outcome of each of those rows as it finishes.
             on_wait: Called once if the run must first wait for another that has the same ``out``.
+            approval_timeout: Seconds to wait, after the other rows, for decisions on the rows that
+                are held. Each is paid once it is approved, and ``on_outcome`` is called again.
 
         Raises:
-            BatchStopped: A refusal, such as a bad key or the daily cap, left rows unsent.
+            BatchStopped: A refusal, such as a bad key, a pause or the daily cap, left rows unsent.
             TaskConflict: Another wallet began this batch. Nothing was sent.
             PayoutRefused: Another run has changed the batch since ``prepare``. Nothing was sent.
             ConfigurationError: ``out`` cannot be used. Nothing was sent.
             ResultsNotWritten: Writing ``out`` failed, and the run stopped.
             JournalError: The journal failed.
         """
+        wait = (
+            0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
+        )
         run = self._run = Run(self._hub, self.plan, out)
         try:
             if not run.try_lock():
@@ -135,12 +142,20 @@ class Payout:
                 while not run.try_lock():
                     time.sleep(LOCK_POLL_SECONDS)
             run.start()
-            for transfers in run.groups():
-                outcomes = self._hub.transfer_many(transfers)
-                with run.deferring_daily_cap(), contextlib.closing(outcomes):
-                    for outcome in outcomes:
-                        run.record(outcome)
-                        on_outcome(outcome)
+            self._pay(run, on_outcome)
+            give_up_at = time.monotonic() + wait
+            while run.held and (left := give_up_at - time.monotonic()) > 0:
+                time.sleep(min(left, APPROVAL_POLL_SECONDS))
+                run.requeue_decided()
+                self._pay(run, on_outcome)
         finally:
             run.finish(sys.exception())
         return self.results
+
+    def _pay(self, run: Run, on_outcome: Callable[[Outcome], object]) -> None:
+        for transfers in run.groups():
+            outcomes = self._hub.transfer_many(transfers)
+            with run.deferring_stops(), contextlib.closing(outcomes):
+                for outcome in outcomes:
+                    run.record(outcome)
+                    on_outcome(outcome)

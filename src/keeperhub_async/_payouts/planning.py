@@ -10,6 +10,7 @@ import attrs
 
 from keeperhub_core import (
     DEFAULT_TRANSFER_CAP,
+    BudgetStatus,
     Failed,
     InvalidTransfer,
     JournalError,
@@ -61,6 +62,8 @@ def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
         ],
         recent=recent.spending,
         by_reference=dict(_tasks_named_by(hub, plan.rows_in("new"))),
+        pause=hub.journal.paused(),
+        budgets=_read_budgets(hub.journal, plan.rows_in("new")),
     )
     plan = make_plan(file, history, _read_funds(hub, file, tokens))
     _refuse_base_units(hub, plan)
@@ -110,6 +113,14 @@ def _tasks_named_by(hub: KeeperHub, rows: Iterable[PayoutRow]) -> Iterator[tuple
                     task = hub.journal.show(task_id)
                     if task and (task := _rechecked(hub, task)).state != "failed":
                         yield row.reference, task
+
+
+def _read_budgets(journal: JournalClient, rows: Iterable[PayoutRow]) -> list[BudgetStatus]:
+    budgets = journal.budgets()
+    if any(each.left is None for each in budgets):  # A limit for each recipient needs an address.
+        for recipient in dict.fromkeys(row.transfer.recipient for row in rows):
+            budgets += [each for each in journal.budgets(recipient=recipient) if each.recipient]
+    return budgets
 
 
 def _read_funds(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Funds:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from keeperhub_core import (
     BatchStopped,
+    Failed,
     JournalError,
     NextStep,
     Outcome,
@@ -24,6 +25,7 @@ from .planning import read_history
 from .results_file import ResultsFile, check_results_path
 
 LOCK_POLL_SECONDS = 0.1
+APPROVAL_POLL_SECONDS = 1.0
 # A row is marked in the results file before it is sent. A large payout marks its rows in groups,
 # so that it waits for the whole file to be written no more than this many times.
 _MAX_WRITES_BEFORE_SENDS = 200
@@ -47,6 +49,7 @@ class Run:
         self._started: set[str] = set()
         self._finished: set[str] = set()
         self._daily_cap_stop: BatchStopped | None = None
+        self._pause_stop: BatchStopped | None = None
         # A run that is interrupted may call ``finish`` while another thread is still in ``start``,
         # or is taking the next transfer from a group.
         self._lock = threading.Lock()
@@ -88,21 +91,44 @@ class Run:
         for state in ("unresolved", "new"):
             while rows := self._rows_left(state):
                 yield self._feed(rows)
-        if self._daily_cap_stop:
-            raise self._daily_cap_stop
+        if stop := self._pause_stop or self._daily_cap_stop:
+            raise stop
 
     @contextlib.contextmanager
-    def deferring_daily_cap(self) -> Iterator[None]:
-        """Let the daily cap stop only the rows in native coin, since it does not cover tokens."""
+    def deferring_stops(self) -> Iterator[None]:
+        """Let a pause stop only the new rows, and the daily cap only those in native coin."""
         try:
             yield
         except BatchStopped as stop:
-            transfer = stop.outcome.transfer
-            if stop.outcome.reason != Reason.DAILY_CAP or not transfer or transfer.token != NATIVE:
+            reason, transfer = stop.outcome.reason, stop.outcome.transfer
+            if reason == Reason.PAUSED:
+                self._pause_stop = stop
+            elif reason == Reason.DAILY_CAP and transfer and transfer.token == NATIVE:
+                self._daily_cap_stop = stop
+            else:
                 raise
-            self._daily_cap_stop = stop
+
+    @property
+    def held(self) -> list[str]:
+        """The task ids of the rows that this run found to be waiting for approval."""
+        return [
+            task_id
+            for task_id, outcome in self._outcomes.items()
+            if isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL
+        ]
+
+    def requeue_decided(self) -> None:
+        """Put each held row that has stopped waiting back among the rows that ``groups`` yields."""
+        waiting = {request.task_id for request in self._hub.journal.approvals()}
+        with self._lock:
+            for task_id in set(self.held) - waiting:
+                self._set_outcome(self._rows[task_id], None)
+                self._started.discard(task_id)
+                self._finished.discard(task_id)
 
     def _rows_left(self, state: RowState) -> list[PayoutRow]:
+        if self._pause_stop and state == "new":
+            return []
         skips_native = self._daily_cap_stop is not None and state == "new"
         return [
             row

@@ -53,16 +53,20 @@ class Plan:
         """Return an amount of base units in whole units."""
         return format_amount(Decimal(f"{units}E-{self.decimals}"))
 
+    @property
+    def total(self) -> str:
+        """What the transfers move in all, in whole units."""
+        return self.as_text(sum(map(self.units, PAID_AMOUNTS)))
+
     def __str__(self) -> str:
         if self.problem:
             return f"Nothing can be sent. {self.problem}"
-        total = self.as_text(sum(map(self.units, PAID_AMOUNTS)))
         to = "back to itself" if self.recipient == self.payer else f"to {self.recipient}"
         call = " and one contract call that changes nothing" if self.contract else ""
         return (
             f"The self-test makes three transfers{call} on {self.chain_name}. The transfers move "
-            f"{total} {self.symbol} in all, from {self.payer} {to}. Each of these costs gas and "
-            "counts as an execution in your KeeperHub plan. A server that fails a check may "
+            f"{self.total} {self.symbol} in all, from {self.payer} {to}. Each of these costs gas "
+            "and counts as an execution in your KeeperHub plan. A server that fails a check may "
             "make a few more of the same size."
         )
 

@@ -10,6 +10,8 @@ import attrs
 from .._account.values import Balance, DailyCap, SupportedToken
 from .._runtime.journal import Summary
 from .._values.amounts import format_amount, total
+from .._values.approvals import ApprovalState, Pause
+from .._values.budgets import BudgetStatus
 from .._values.errors import ConfigurationError
 from .._values.tasks import Task
 from .._values.text import counted
@@ -34,9 +36,18 @@ class PlannedRow:
     conflict: str | None = None
     """For an edited or blocked row, a clause that says what its task is."""
 
+    @property
+    def approval(self) -> ApprovalState | None:
+        """For a new row that an earlier run held, the state of its request for approval."""
+        request = self.task.approval if self.task and self.state == "new" else None
+        # A rejection covers the task whatever its details, and an approval only one operation.
+        if request and (request.state == "rejected" or request.operation == self.row.transfer):
+            return request.state
+        return None
+
     def to_dict(self) -> dict[str, Any]:
         """Return the row as JSON types."""
-        return {**self.row.to_dict(), "state": self.state}
+        return {**self.row.to_dict(), "state": self.state, "approval": self.approval}
 
 
 @attrs.frozen
@@ -73,6 +84,9 @@ class BatchHistory:
     """The tasks of any batch, or of none, that are unresolved or were paid recently."""
     by_reference: Mapping[str, Task] = attrs.Factory(dict)
     """For each of the file's references that is itself the id of a sent task, that task."""
+    pause: Pause | None = None
+    budgets: Sequence[BudgetStatus] = ()
+    """What is left of the client's budgets, including those of each of the file's recipients."""
 
 
 @attrs.frozen(kw_only=True)

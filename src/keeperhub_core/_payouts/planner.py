@@ -10,6 +10,7 @@ from .._values.amounts import format_amount
 from .._values.text import counted
 from .._values.transfer import NATIVE, USDC, Transfer
 from .file import PayoutFile, PayoutRow
+from .limits import limit_warnings
 from .plan import (
     BatchHistory,
     Funds,
@@ -56,6 +57,7 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
         *_blocked(rows, history),
         *_short_of_funds(totals, funds.daily_cap),
         *_over_transfer_cap(file, new, funds),
+        *limit_warnings(rows, history),
     ]
     if funds.has_unknown_runs:
         message = (

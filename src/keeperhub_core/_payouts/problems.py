@@ -100,6 +100,7 @@ WARNING_KINDS = (
     *("schedule", "transaction_hashes", "status", "amount_header"),
     *("repeats_batch", "empty_journal", "missing", "other_chain", "edited", "blocked"),
     *("insufficient_balance", "daily_cap", "transfer_cap", "unchecked"),
+    *("paused", "over_budget"),
 )
 """Every ``PlanWarning.kind``. docs/guides/payouts.md explains them."""
 

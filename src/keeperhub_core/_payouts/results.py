@@ -40,12 +40,15 @@ class DryRun:
     @property
     def obstacles(self) -> list[str]:
         """The kinds of the plan's warnings that would fail rows which pass when simulated alone."""
-        kinds = ("insufficient_balance", "daily_cap")
+        kinds = ("insufficient_balance", "daily_cap", "over_budget")
         return [warning.kind for warning in self.plan.warnings if warning.kind in kinds]
 
     @property
     def passed(self) -> bool:
-        """Whether every row is paid already or would be paid, as far as a simulation can tell."""
+        """Whether every row is paid already or would be paid, as far as a simulation can tell.
+
+        A row that would first be held for approval passes.
+        """
         in_doubt = self.plan.rows_in("unresolved", "edited", "blocked")
         return not (in_doubt or self.obstacles) and all(s.passed for _, s in self.simulations)
 

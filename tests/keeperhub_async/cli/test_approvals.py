@@ -101,6 +101,23 @@ def test_a_rejection_holds_without_limits_and_its_repeat_is_pointed_out(cli, san
     assert [line.split()[0] for line in cli("list").out.splitlines()[1:]] == ["rejected", "held"]
 
 
+def test_only_a_person_who_saw_a_rejection_can_approve_over_it(cli, monkeypatch):
+    (request,) = hold(invoice("inv-1"))
+
+    def reject_and_agree(*_):
+        with JournalClient() as journal:
+            journal.reject("inv-1", by="audit")
+        return "y"
+
+    with monkeypatch.context() as racing:
+        racing.setattr(Terminal, "ask", reject_and_agree)
+        assert cli("approve inv-1", typed="").code == 2
+    assert cli("approve inv-1 --fingerprint", request.fingerprint).code == 2
+    assert states() == {"inv-1": "rejected"}
+    assert "and so lift a rejection?" in cli("approve inv-1", typed="y\n").err
+    assert states() == {"inv-1": "approved"}
+
+
 @pytest.mark.parametrize("command", ["approve", "reject", "withdraw"])
 def test_a_decision_that_comes_after_the_send_is_refused(cli, command):
     cli(PAY)
@@ -178,3 +195,16 @@ def test_limits_that_cannot_be_used_stop_the_command(cli, sandbox, flags, cause)
     Path("typo.toml").write_text('ask_abov = { USDC = "1" }')
     result = cli(f"{PAY} {flags}")
     assert (result.code, cause in result.err, list(sandbox.requests)) == (2, True, [])
+
+
+def test_a_payouts_held_rows_are_approved_together_and_then_paid(cli, sandbox):
+    Path("pay.csv").write_text(f"reference,to,amount\na,{PAYEE},0.5\nb,{PAYEE},2\nc,{OTHER},2.25")
+    line = "payout pay.csv --batch jan --chain base-sepolia --token USDC --limits limits.toml --yes"
+    assert "1 would pass, 2 would be held for approval." in cli(line, "--dry-run").out
+    first = cli(line, "--json")
+    assert (first.code, len(sandbox.payments)) == (1, 1)
+    reviewed = cli(first.json["review_command"], typed="y\n")
+    assert ("4.25 USDC on base-sepolia" in reviewed.out, reviewed.code) == (True, 0)
+    (again,) = first.json["next_commands"]
+    assert "3 rows: 2 paid, 1 paid earlier." in cli(again).out
+    assert len(sandbox.payments) == 3

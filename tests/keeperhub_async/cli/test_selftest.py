@@ -74,3 +74,18 @@ def test_a_check_that_could_not_run_exits_with_1(cli, sandbox, monkeypatch):
     monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.add_key(read_only=True))
     result = cli(f"{SELFTEST} --yes")
     assert (result.code, "0 failed and 4 could not run" in result.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("limits", "payments"),
+    [
+        ('chains = ["ethereum-sepolia"]', 0),
+        ('daily_budget = { USDC = "5" }', 0),
+        ("ask_new_recipients = true", 0),
+        ('daily_budget = { native = "0.001" }', 3),
+    ],
+)
+def test_it_sends_only_dust_that_the_limits_allow(cli, sandbox, limits, payments):
+    Path("limits.toml").write_text(limits)
+    result = cli(SELFTEST, "--yes", "--limits", "limits.toml")
+    assert (result.code, len(sandbox.payments)) == (0 if payments else 2, payments)
