@@ -71,9 +71,9 @@ class Fault(enum.StrEnum):
 
     # These affect the next execution that starts, and combine with the faults above.
     REVERT = enum.auto()
-    """ChainReceipt and reverted. Not paid; the key is released."""
+    """Mined and reverted. Not paid; the key is released."""
     SAFE_INNER_FAILURE = enum.auto()
-    """ChainReceipt, but the Safe's inner call failed. Not paid; the key is released."""
+    """Mined, but the Safe's inner call failed. Not paid; the key is released."""
     NOT_BROADCAST = enum.auto()
     """Failed before broadcast. Not paid; the key is released."""
     UNCONFIRMED = enum.auto()

@@ -165,7 +165,7 @@ class Service:
         """Queue a fault behind those already waiting for the same kind of request.
 
         Args:
-            fault: What goes wrong. FaultQueues of an execution have a queue of their own, which
+            fault: What goes wrong. Faults of an execution have a queue of their own, which
                 refusals and replays leave alone.
             on: ``"simulate"``, ``"send"``, ``"status"``, ``"runs"``, ``"user"`` or
                 ``"other"``. The default is ``"send"``, except that it is ``"simulate"`` for
