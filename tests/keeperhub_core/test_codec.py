@@ -10,7 +10,15 @@ from keeperhub_core import BudgetStatus, ContractCall, JournalError, Receipt
 from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.codec import STORED_NAMES, decode, encode
-from keeperhub_core._task.record import Approval, DismissedSends, Entry, Execution, Record, Send
+from keeperhub_core._task.record import (
+    Approval,
+    DismissedSends,
+    EarlierDetails,
+    Entry,
+    Execution,
+    Record,
+    Send,
+)
 from keeperhub_core._values.executions import ExecutionSnapshot, Log, Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import Stamp
@@ -107,6 +115,10 @@ STORED_APPROVAL = {
     ],
     "decided_by": "me", "note": "note",
 }  # fmt: skip
+STORED_DETAILS = {
+    "operation": {"transfer": DOCUMENT["transfer"], "kind": "transfer"}, "key": "k", "body": "b",
+    "wallet": "w", "key_fingerprints": ["f"], "declared_unpaid": ["z"],
+}  # fmt: skip
 CASES = {
     "an approval": (
         attrs.evolve(RECORD, approval=APPROVAL),
@@ -131,6 +143,13 @@ CASES = {
             }
         },
     ),
+    "earlier details": (
+        attrs.evolve(
+            RECORD,
+            earlier_details=(EarlierDetails(RECORD.operation, "k", "b", "w", ("f",), ("z",)),),
+        ),
+        DOCUMENT | {"format": 2, "earlier_details": [STORED_DETAILS]},
+    ),
     "format 1": (RECORD, DOCUMENT),
     "dismissed sends": (
         attrs.evolve(RECORD, dismissed=DismissedSends((SEND,), ("c",))),
@@ -148,7 +167,7 @@ def test_a_record_and_its_document_correspond(record, document):
 def test_the_cases_use_every_stored_name():
     text = json.dumps([document for _, document in CASES.values()])
     names = {name for stored in STORED_NAMES.values() for name in stored.values()}
-    assert {name for name in names if f'"{name}":' not in text} == {"operation"}
+    assert {name for name in names if f'"{name}":' not in text} == set()
 
 
 def test_a_field_that_was_left_out_means_what_it_meant():

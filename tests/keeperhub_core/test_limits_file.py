@@ -8,6 +8,7 @@ import pytest
 from keeperhub_core import AllowedCall, Budget, ConfigurationError, CountLimit, Limits
 from tests.support import OTHER, PAYEE
 
+BASE_USDC = "0x833589fcd6edb6e08f4c7c32d4f71b54bda02913"
 EVERY_KEY = f"""
 chains = ["base-sepolia", 1]
 tokens = ["USDC", "native"]
@@ -15,7 +16,7 @@ recipients = ["{PAYEE}"]
 blocked_recipients = ["{OTHER}"]
 max_per_transfer = {{ USDC = "50" }}
 daily_budget = {{ USDC = 200, native = "0.01" }}
-duplicate_window = "10m"
+duplicate_window = "10min"
 ask_above = {{ usdc = "10" }}
 ask_new_recipients = true
 approval_lifetime = 3600
@@ -92,6 +93,14 @@ def test_every_argument_that_is_data_has_a_key(load, newline, encoding):
         ),
         ("[[count_limits]]\ncount = 1\nwindow = 9\nchains = [1]", "entry 1: the key 'chains'"),
         (f"tokens = ['{PAYEE}']\nask_above = {{ {OTHER} = '1' }}", f"{OTHER} has an amount limit"),
+        (
+            f"tokens = ['USDC']\nchains = ['base-sepolia']\nask_above = {{ {BASE_USDC} = '1' }}",
+            f"{BASE_USDC} has an amount limit",
+        ),
+        ("chains = [1]\n[daily_budget]", "the table 'daily_budget' is empty"),
+        ("count_limits = [{count=1, window=30}]", "entry 1: window needs a unit"),
+        ("count_limits = [{count=1, window='1m'}]", "entry 1: .*window must be seconds, or text"),
+        ("duplicate_window = " + "1" * 5000, "not valid TOML"),
         ("chains = [", "not valid TOML"),
         ("#" * (5 << 20), "larger than 4 MiB"),
     ],

@@ -110,9 +110,10 @@ class AsyncKeeperHub(
         limits: Limits | None = None,
     ) -> ApprovalRequest | None:
         """Hold an operation if it needs approval. See ``KeeperHub.request_approval``."""
-        return await self._call(
+        request = await self._call(
             lambda core: core.request_approval(operation, deadline=deadline, limits=limits)
         )
+        return request and (await self.approval(request.task_id) or request)
 
     async def status(
         self,

@@ -29,7 +29,6 @@ from keeperhub_core.machine import (
     reject_command,
     withdraw_command,
 )
-from keeperhub_core.parsing import parse_task_id
 
 TIMEOUT = 30.0
 """The seconds that a method waits for a journal that is locked or out of reach."""
@@ -41,6 +40,8 @@ class JournalAccess(Protocol):
     limits: Limits | None
 
     def tasks(self, state: TaskState | None = None) -> Iterator[Task]: ...
+
+    def show(self, task_id: str) -> Task | None: ...
 
     def _transact(self, command: UseJournal) -> Stored: ...
 
@@ -71,8 +72,11 @@ class ControlMethods(abc.ABC):
 
     def approval(self, task_id: str) -> ApprovalRequest | None:
         """Return an unsent task's request for approval, even an expired one, or None."""
-        task_id = parse_task_id(task_id)
-        return next((each for each in self._requests() if each.task_id == task_id), None)
+        task = self._journal_client.show(task_id)
+        if not task or not task.approval:
+            return None
+        # Only the list of all requests shows whether this one repeats a rejected task.
+        return next((each for each in self._requests() if each.task_id == task.task_id), None)
 
     def approve(
         self,

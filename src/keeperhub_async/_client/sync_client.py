@@ -138,9 +138,11 @@ class KeeperHub(
             The request, if the operation is now waiting for a decision. None says only that it is
             not waiting: it may need no approval, be approved or rejected, or fail its dry run.
         """
-        return self._call(
+        request = self._call(
             lambda core: core.request_approval(operation, deadline=deadline, limits=limits)
         )
+        # Reading the request again shows whether it repeats a rejected task.
+        return request and (self.approval(request.task_id) or request)
 
     def status(
         self,

@@ -16,6 +16,16 @@ These terms are used throughout:
     candidate   An execution that no task owns, and that may come from a send whose reply was lost.
     handler     The process on KeeperHub's server that carries out one execution.
 
+Before a request, a call may have to wait in up to four queues. They only pace the work, and no
+promise depends on them:
+
+    admission   Lets only as many calls begin a dry run as the rate limit lets finish.
+    send turn   Lets one call of this client at a time send on a chain.
+    lease       Does the same between processes, through the journal.
+    rate slot   Room for one request under KeeperHub's rate limit.
+
+A client that is closing is *draining*: it lets sends finish, and begins no new one.
+
 Read ``loop.py`` first, which chooses the next phase, and then the five phases in order:
 
     validate.py   Is this the same task, from the same wallet, and do the limits allow it?
@@ -24,6 +34,7 @@ Read ``loop.py`` first, which chooses the next phase, and then the five phases i
     recover.py    Repeat a send whose reply was lost, while its idempotency key makes that safe.
     verify.py     Read the execution's status until it proves that the money did or did not move.
 
-``resolve.py`` records a person's decision about a task that evidence cannot settle, and
-``recheck.py`` checks such a decision again before it leads to a new send.
+``state.py`` holds what the phases of one call share, and ``key_protection.py`` decides whether a
+repeat is safe. ``resolve.py`` records a person's decision about a task that evidence cannot
+settle, and ``recheck.py`` checks such a decision again before it leads to a new send.
 """

@@ -30,9 +30,9 @@ _CALLBACK_RAISED = Problem(
 
 def approve(state: CallState) -> Flow[None]:
     yield from hold_if_required(state)
-    if state.attempt.refusal or state.record.state != "failed":
+    if state.attempt.refusal or not state.record.is_new_or_failed:
         return
-    if is_held(state.record, state.requested, state.context.stamp()):
+    if is_waiting_or_rejected(state.record, state.requested, state.context.stamp()):
         yield from wait_for_decision(state)
     elif problem := (yield from _ask_callbacks(state)):
         yield from state.refuse_attempt(problem)
@@ -40,7 +40,7 @@ def approve(state: CallState) -> Flow[None]:
         state.attempt.approved = True
 
 
-def is_held(record: Record, requested: Record, now: Stamp) -> bool:
+def is_waiting_or_rejected(record: Record, requested: Record, now: Stamp) -> bool:
     """Return whether the task is rejected, or this very operation is waiting for a decision."""
     approval = record.approval
     if not approval or approval.state != "waiting":
@@ -67,13 +67,21 @@ def hold_if_required(state: CallState) -> Flow[None]:
     context, task, requested = state.context, state.task, state.requested
     if not (state.record.approval or any(limits.can_hold for limits in state.limits)):
         return
-    now, request_id = context.stamp(), context.new_send_id()
+    now, request_id = context.stamp(), context.new_id()
     check = LimitCheck(state.limits, requested.operation, now, describe=True)
-    lifetimes = [limits.approval_lifetime for limits in state.limits if limits.can_hold]
+    lifetimes = [
+        limits.approval_lifetime
+        for limits in state.limits
+        if limits.can_hold or limits.approval_lifetime != approvals.DEFAULT_LIFETIME
+    ]
 
     def hold(record: Record, stored: Stored) -> Record:
         reasons = missing_approval(record, requested, check, stored, now)
-        if record.state != "failed" or is_held(record, requested, now) or not reasons:
+        if (
+            not record.is_new_or_failed
+            or is_waiting_or_rejected(record, requested, now)
+            or not reasons
+        ):
             return record
         if check.violation(stored):
             return record  # Nobody is asked about an operation that could not be sent anyway.
@@ -101,7 +109,9 @@ def hold_if_required(state: CallState) -> Flow[None]:
         yield context.notify(
             "approval_requested", "Asked for a person's approval.", approval=request
         )
-    elif not is_held(task.record, requested, now) and (problem := check.violation(task.stored)):
+    elif not is_waiting_or_rejected(task.record, requested, now) and (
+        problem := check.violation(task.stored)
+    ):
         yield from state.refuse_attempt(problem)
 
 
@@ -109,7 +119,7 @@ def wait_for_decision(state: CallState) -> Flow[None]:
     """End the attempt of a held task, unless the caller chose to wait and an approval comes."""
     context, requested = state.context, state.requested
     context.release_send_turn()
-    context.step_aside()
+    context.let_others_go_first()
     # The wait can be long, and an approval lifts no limit, so every check is made again after it.
     state.attempt = Attempt()
     state.rechecked_at.clear()
@@ -123,7 +133,7 @@ def wait_for_decision(state: CallState) -> Flow[None]:
         yield from state.task.refresh()
     record = state.record
     is_approved = record.approval and record.approval.state == "approved"
-    if record.state != "failed" or (is_approved and record.key == requested.key):
+    if not record.is_new_or_failed or (is_approved and record.key == requested.key):
         context.last_problem = None
     else:
         state.attempt.refusal = record.failure
@@ -132,7 +142,7 @@ def wait_for_decision(state: CallState) -> Flow[None]:
 def is_waiting(state: CallState) -> bool:
     record = state.record
     is_undecided = bool(record.approval and record.approval.state == "waiting")
-    return is_undecided and is_held(record, state.requested, state.context.stamp())
+    return is_undecided and is_waiting_or_rejected(record, state.requested, state.context.stamp())
 
 
 def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
@@ -143,7 +153,7 @@ def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
     for callback in (limits.approve for limits in state.limits if limits.approve):
         assert simulation.transfer  # Limits that have a callback refuse every other operation.
         context.check_not_draining()
-        context.step_aside()
+        context.let_others_go_first()
         yield context.notify("approving", "Waiting for approval.")
         state.rechecked_at.clear()  # A person can take long enough for a transaction to land.
         answer = yield Approve(

@@ -117,6 +117,8 @@ def examine_candidate(
     if known_mismatch(report, record):
         return None
     verdict = yield from Examiner(context).check(judge(report), report, record)
-    if isinstance(verdict, Undecided) and report.snapshot.looks_paid and not verdict.disputed:
-        return attrs.evolve(verdict, shown_paid=True)
-    return None if isinstance(verdict, Unpaid) else verdict
+    if isinstance(verdict, Unpaid):
+        return None
+    if isinstance(verdict, Undecided) and not verdict.is_refuted_by_node:
+        return attrs.evolve(verdict, shown_paid=verdict.shown_paid or report.snapshot.looks_paid)
+    return verdict

@@ -55,10 +55,11 @@ def declare_unpaid(
         return decisions.declared_unpaid(record, declaration, decider, now)
 
     yield from task.commit_or_raise(declare)
-    if task.record.state != "failed":
+    if not task.record.is_new_or_failed:
         refuse(task.record, "it changed meanwhile; look at it again.")
     # These were read a moment ago, so the outcome of this call need not read them again.
-    state.rechecked_at |= dict.fromkeys(executions_to_recheck(task.record), context.now)
+    just_read = set(executions_to_recheck(task.record)) - set(executions_to_recheck(checked))
+    state.rechecked_at |= dict.fromkeys(just_read, context.now)
 
 
 class _DeclarationCheck:
@@ -75,7 +76,7 @@ class _DeclarationCheck:
     def earlier_failures(self) -> Flow[None]:
         """Recheck a task that is already failed. This reopens it if an execution has paid."""
         state = self._state
-        while state.record.state == "failed" and (
+        while state.record.is_new_or_failed and (
             set(executions_to_recheck(state.record)) - state.rechecked_at.keys()
         ):
             if undecided := (yield from recheck(state)):
@@ -110,6 +111,17 @@ class _DeclarationCheck:
             elif verdict.problem.reason == Reason.NODE_UNAVAILABLE:
                 refuse(state.record, f"its execution cannot be checked. {verdict.problem.message}")
             self._require_wait_over(execution.id, verdict, "its transaction may still be mined.")
+            if _is_completed(verdict) and not verdict.is_refuted_by_node:
+                self._require_named(execution.id)
+
+    def _require_named(self, execution_id: str) -> None:
+        if execution_id not in self._named:
+            why = (
+                f"KeeperHub calls execution {execution_id} completed, so it has probably paid. "
+                "Look it up in an explorer. If it did not pay, name it in ruled_out."
+            )
+            refuse(self._state.record, why, (execution_id,))
+        self.ruled_out.append(execution_id)
 
     def _examine(self, execution_id: str) -> Flow[Verdict]:
         """Examine an execution. A 404 is read again, since only one that lasts means anything."""
@@ -168,6 +180,10 @@ class _DeclarationCheck:
         if not self._skip_wait:
             refuse(self._state.record, f"{why} {_HOW_LONG} {_HOW_TO_SKIP}", can_skip_wait=True)
         self.waits_skipped.append(execution_id)
+
+
+def _is_completed(verdict: Undecided) -> bool:
+    return bool(verdict.snapshot and verdict.snapshot.status == "completed")
 
 
 def _describe_paid_candidate(name: str, verdict: Paid | Undecided) -> str:

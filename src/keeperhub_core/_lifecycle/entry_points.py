@@ -18,7 +18,7 @@ from .._values.limits import Limits
 from .._values.outcomes import Outcome, Simulation
 from .._values.reasons import Problem, Reason
 from . import outcomes
-from .approve import hold_if_required, is_held, is_waiting, missing_approval
+from .approve import hold_if_required, is_waiting, is_waiting_or_rejected, missing_approval
 from .examine import Examiner
 from .loop import run_task
 from .retries import RetryBudget
@@ -63,13 +63,14 @@ def request_approval(
     check = yield from load_for_attempt(context, task, operation, limits)
     check_no_conflict(task.record, requested)
     state = CallState(context, task, Mode.PAY, requested, limits)
-    attempt, is_new = state.attempt, not is_held(task.record, requested, context.stamp())
+    attempt, is_new = (
+        state.attempt,
+        not is_waiting_or_rejected(task.record, requested, context.stamp()),
+    )
     attempt.limit_violation = check.violation(task.stored)
     if is_new and (task.record.approval or check.may_need_approval(task.stored)):
         with contextlib.suppress(OutOfTime):
-            while task.record.state == "failed" and not (
-                attempt.refusal or attempt.limit_violation
-            ):
+            while task.record.is_new_or_failed and not (attempt.refusal or attempt.limit_violation):
                 if attempt.dry_run:
                     yield from hold_if_required(state)
                     break

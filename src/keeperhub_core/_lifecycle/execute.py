@@ -1,5 +1,7 @@
 """Phase 3, execute: make the first send of a new attempt."""
 
+import math
+
 from .._runtime.commands import Flow, Phase
 from .._runtime.journal import Stored
 from .._runtime.pacing import Priority
@@ -24,7 +26,7 @@ def execute(state: CallState) -> Flow[Undecided | None]:
 
     def begin_attempt(record: Record, stored: Stored) -> Record | Problem | None:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
-        if record.state != "failed" or state.failure_since_start(record):
+        if not record.is_new_or_failed or state.failure_since_start(record):
             return None  # Another caller has sent the task since this one last looked.
         if problem := limits.violation(stored):
             return problem
@@ -36,6 +38,9 @@ def execute(state: CallState) -> Flow[Undecided | None]:
         return events.attempt_began(record, requested, dry_run.wallet, fingerprint)
 
     def safe_for(record: Record) -> float:
-        return min(dry_run_time_left(state), recheck_time_left(state, record))
+        # Until the send is recorded, ``begin_attempt`` deals with an approval that has expired.
+        approval = record.approval if record.sends else None
+        approved_for = approval.time_left(context.stamp()) if approval else math.inf
+        return min(dry_run_time_left(state), recheck_time_left(state, record), approved_for)
 
     return (yield from send(state, begin_attempt, safe_for, limits.reads))

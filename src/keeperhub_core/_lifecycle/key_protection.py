@@ -4,10 +4,13 @@ KeeperHub holds a key for 24 hours after its execution ends. But if the handler 
 after it has broadcast the transaction, the key is only locked for 10 minutes, and a repeat after
 that pays again. So, with a margin on both periods:
 
-- A send under 9 minutes old can be repeated at once.
+- A send under 9 minutes old can be repeated even if its handler has crashed.
 - A send up to 23 hours old can be repeated for 9 minutes after a look at KeeperHub's runs has shown
   no sign of a crashed handler.
 - An older send is never repeated. A person has to resolve the task.
+
+KeeperHub also frees a key at once when it believes that the execution paid nothing, and it can be
+wrong about that. So the runs are checked for such a failure before every repeat, however recent.
 """
 
 import math
@@ -24,6 +27,7 @@ from .._values.reasons import Problem, Reason
 from .._values.time import HOUR, MINUTE, Stamp, greatest_age
 from .._wire.lookups import USER_PATH
 from .._wire.request_errors import RequestError, read_request_error
+from .._wire.status import StatusReport
 from .candidates import list_candidates
 from .examine import HANDLER_LIFETIME, fetch_status
 from .verdicts import ENDED_STATUSES, Cause, Undecided, Unpaid, judge, undecided_after
@@ -80,7 +84,7 @@ def check_resend_is_safe(context: CallContext, task: TaskView) -> Flow[CrashChec
     is_recent = sends_are_recent(record, now)
     # If another client used the key first, its lock is older than our send, by an unknown time.
     if is_recent and not record.key_used_elsewhere:
-        return CrashCheck()
+        return (yield from _look_for_freed_key(context, task)) or CrashCheck()
 
     check = CrashCheck(now, frozenset(send.id for send in record.sends), record.key_locked_at)
     listed = yield from list_candidates(context, task)
@@ -97,6 +101,36 @@ def check_resend_is_safe(context: CallContext, task: TaskView) -> Flow[CrashChec
         return _runs_unreadable(listed)
     obstacle = yield from _look_for_crash(context, task, candidates, is_recent)
     return attrs.evolve(obstacle, candidates=candidates) if obstacle else check
+
+
+def _look_for_freed_key(context: CallContext, task: TaskView) -> Flow[Undecided | None]:
+    """Look among a recent send's candidates for one that freed its key, but may have paid.
+
+    A server that refuses to list its runs at all does not stop the repeat, or no lost reply could
+    be recovered there. docs/guarantees.md lists that among the assumptions.
+    """
+    candidates = yield from list_candidates(context, task)
+    if isinstance(candidates, RequestError):
+        return _runs_unreadable(candidates) if candidates.retryable else None
+    for candidate in (each for each in candidates if each.status == "error"):
+        report = yield from fetch_status(context, candidate.execution_id)
+        if isinstance(report, RequestError):
+            return _runs_unreadable(report)
+        if obstacle := _freed_key_without_proof(report):
+            return attrs.evolve(obstacle, candidates=candidates)
+    return None
+
+
+def _freed_key_without_proof(report: StatusReport) -> Undecided | None:
+    verdict = judge(report)
+    reported_unsent = isinstance(verdict, Undecided) and verdict.reported_unsent
+    if not (reported_unsent or report.snapshot.has_inner_failure):
+        return None
+    message = (
+        f"A send was never answered, and execution {report.snapshot.id} may be its own. KeeperHub "
+        "has freed its key without proof that it did not pay, so the send was not repeated."
+    )
+    return Undecided(Problem(Reason.UNPROVEN, message), "resolve")
 
 
 def _look_for_crash(
@@ -120,17 +154,10 @@ def _look_for_crash(
         report = yield from fetch_status(context, candidate.execution_id)
         if isinstance(report, RequestError):
             return _runs_unreadable(report)
-        verdict = judge(report)
-        if isinstance(verdict, Unpaid):
+        if isinstance(judge(report), Unpaid):
             continue
-        reported_unsent = isinstance(verdict, Undecided) and verdict.reported_unsent
-        if reported_unsent or report.snapshot.has_inner_failure:
-            message = (
-                f"A send was never answered, and execution {candidate.execution_id} may be its "
-                "own. KeeperHub has freed its key without proof that it did not pay, so the send "
-                "was not repeated."
-            )
-            return Undecided(Problem(Reason.UNPROVEN, message), "resolve")
+        if obstacle := _freed_key_without_proof(report):
+            return obstacle
         # Suspects are stored, since settling an unconfirmed execution moves its end past the 409.
         was_suspected = candidate.execution_id in record.suspected_crashes
         if report.snapshot.status not in ENDED_STATUSES:

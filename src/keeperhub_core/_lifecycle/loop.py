@@ -7,6 +7,7 @@ record, which other callers may have changed, and the record decides what comes 
     ------------------------    ---------------------------------------------------------
     a payment                   The call returns ``Succeeded``.
     an unsettled execution      verify: read its status, and send nothing.
+    a failure without proof     recheck: read the executions concerned again.
     an open send                recover: repeat it if that is safe, without a new dry run.
     none of these               simulate and execute, or return ``Failed`` if this call's
                                 attempt is over.
@@ -24,9 +25,9 @@ from .._runtime.task_view import reason_for
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
 from . import outcomes
-from .approve import approve, is_held, wait_for_decision
+from .approve import approve, is_waiting_or_rejected, wait_for_decision
 from .execute import execute
-from .recheck import NOT_RECHECKED, needs_recheck, never_rechecked, recheck
+from .recheck import NOT_RECHECKED, has_unchecked_failure, needs_recheck, recheck
 from .recover import recover
 from .send import SEND_UNANSWERED
 from .simulate import dry_run_time_left, simulate
@@ -61,20 +62,22 @@ def _run_next_phase(state: CallState) -> Flow[Outcome | Undecided | None]:
     if not is_wallet_confirmed(state):
         return (yield from confirm_wallet(state))
     if record.payment:
-        return outcomes.succeeded(record.operation, record.payment, not state.may_have_paid)
+        return outcomes.succeeded(
+            record.operation, record.payment, paid_earlier=not state.may_have_paid
+        )
 
     state.failure = state.failure or state.failure_since_start(record)
     if record.unsettled:
         return (yield from verify(state))
+    if needs_recheck(state):
+        return (yield from recheck(state))
     if record.sends:
         return (yield from recover(state))
 
     # From here on, nothing is paid and nothing is open.
-    if needs_recheck(state):
-        return (yield from recheck(state))
     if not state.may_begin_attempt:
         return (yield from _fail(state))
-    if is_held(record, state.requested, state.context.stamp()):
+    if is_waiting_or_rejected(record, state.requested, state.context.stamp()):
         yield from wait_for_decision(state)
     elif problem := state.attempt.limit_violation:
         yield from state.refuse_attempt(problem)
@@ -126,8 +129,8 @@ def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
     context, task = state.context, state.task
     context.close()
     problem = context.last_problem or Problem(Reason.DEADLINE, "The deadline came before the send.")
-    is_failed = state.record.state == "failed" and not never_rechecked(state)
-    # A call that never got its turn has nothing to record, and a burst must not write in bulk.
+    is_failed = state.record.is_new_or_failed and not has_unchecked_failure(state)
+    # A call that never left the queue writes nothing, so many time-outs do not flood the journal.
     if state.may_begin_attempt and is_failed and not (task.error or context.was_never_admitted):
         yield from state.refuse_attempt(problem)
     elif not task.is_current:
@@ -140,10 +143,12 @@ def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
         if not is_wallet_confirmed(state):
             return _unknown(state, WALLET_UNCONFIRMED)
         if record.payment:
-            return outcomes.succeeded(record.operation, record.payment, not state.may_have_paid)
+            return outcomes.succeeded(
+                record.operation, record.payment, paid_earlier=not state.may_have_paid
+            )
         if record.state == "unresolved":
             return _unknown(state, _why_unresolved(state))
-        if never_rechecked(state):
+        if has_unchecked_failure(state):
             return _unknown(state, state.last_undecided or NOT_RECHECKED)
         state.failure = state.failure or state.failure_since_start(record)
         if (outcome := (yield from _fail(state))) is not None:
@@ -151,7 +156,7 @@ def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
 
 
 def _why_unresolved(state: CallState) -> Undecided:
-    """Return the latest explanation, if it is about the thing that is open now."""
+    """Reuse the last explanation only if it is still about an execution, or still about a send."""
     last, unsettled = state.last_undecided, state.record.unsettled
     if last and bool(last.snapshot) == bool(unsettled):
         return last

@@ -5,7 +5,8 @@ A task can be stored as failed without proof that nothing was paid:
 - A person declared it unpaid. One of its transactions may have landed since.
 - An earlier release failed it on evidence that turned out not to be proof.
 
-Every execution concerned is read again. If one has paid, or may be about to, the task becomes
+Every execution concerned is read again, even if the task has been given other details since, and
+also before a lost send is repeated. If one has paid, or may be about to, the task becomes
 unresolved again. If one cannot be read, nothing is sent and the outcome is ``Unknown``.
 """
 
@@ -31,8 +32,7 @@ NOT_RECHECKED = Undecided(Problem(Reason.DEADLINE, f"{_WHY} The deadline came fi
 def executions_to_recheck(record: Record) -> list[str]:
     """Return the ids of the executions that could still show a failed task to be paid."""
     misjudged = [each.id for each in record.executions if failed_without_proof(each)]
-    candidates = record.dismissed.candidate_ids if record.dismissed else ()
-    return [*record.declared_unpaid, *misjudged, *candidates]
+    return [*(id for each in record.unproven_details for id in each.execution_ids), *misjudged]
 
 
 def failed_without_proof(execution: Execution) -> bool:
@@ -58,7 +58,7 @@ def needs_recheck(state: CallState) -> bool:
     return recheck_time_left(state, state.record) <= 0
 
 
-def never_rechecked(state: CallState) -> bool:
+def has_unchecked_failure(state: CallState) -> bool:
     """Return whether a failure that was unproven when the call began has not been read again."""
     unproven = set(executions_to_recheck(state.initial)) & set(executions_to_recheck(state.record))
     return not unproven <= state.rechecked_at.keys()
@@ -75,6 +75,8 @@ def recheck(state: CallState) -> Flow[Undecided | None]:
     execution_id = next(id for id in executions_to_recheck(record) if _time_left(state, id) <= 0)
     state.rechecked_at.pop(execution_id, None)
     started = context.now
+    if earlier := record.earlier_details_of(execution_id):
+        record = record.with_details(earlier)
     if known := record.execution(execution_id):
         verdict = yield from state.examiner.examine(execution_id, record)
         result: Verdict | RequestError | None = verdict
@@ -90,9 +92,8 @@ def recheck(state: CallState) -> Flow[Undecided | None]:
     state.rechecked_at[execution_id], state.last_undecided = started, None
     if result and _contradicts_failure(result, known):
         now = context.stamp()
-        event = events.execution_reopened if known else events.dismissed_sends_reopened
         yield from state.task.apply(
-            lambda latest: event(latest, execution_id, now) if latest.key == record.key else latest
+            lambda latest: events.failure_contradicted(latest, execution_id, now)
         )
     return None
 
@@ -102,9 +103,14 @@ def _contradicts_failure(verdict: Verdict, known: Execution | None) -> bool:
         return isinstance(verdict, Paid)
     if verdict.shown_paid or (known and failed_without_proof(known)):
         return True
-    # A transaction that is on its way, or that the person cannot have seen, outweighs their word.
-    hash = verdict.snapshot.hash if verdict.snapshot else None
-    return bool(hash and (verdict.may_still_pay or (known and hash != known.snapshot.hash)))
+    latest = verdict.snapshot
+    if not latest or not latest.hash:
+        return False
+    # A transaction that is on its way, or news since the declaration, outweighs the person's word.
+    is_news = known and (
+        latest.hash != known.snapshot.hash or (latest.looks_paid and not known.snapshot.looks_paid)
+    )
+    return bool(verdict.may_still_pay or is_news)
 
 
 def _cannot_recheck(execution_id: str, error: RequestError) -> Undecided:

@@ -63,8 +63,8 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
     checked = task.record
     verdict = yield from state.examiner.check(judge(report), report, checked)
     objection, now = _objection(context, report, verdict, checked), context.stamp()
-    # A task that was declared paid can take a proven execution, so that an equal task cannot. Any
-    # API key may have made that declaration, so the wallet is compared here.
+    # A task that was declared paid can still take a proven execution, which stops an identical task
+    # from claiming it. Any API key may have made that declaration, so the wallet is compared here.
     is_proven = False
     if checked.payment and isinstance(verdict, Paid):
         is_proven = checked.wallet in (None, read_wallet((yield from context.request(USER_PATH))))
@@ -92,7 +92,7 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
 def _objection(
     context: CallContext, report: StatusReport, verdict: Verdict, record: Record
 ) -> str | None:
-    """Return why the execution cannot be attached. That is permanent, so doubt is enough."""
+    """Return why the execution cannot be attached. Attaching is permanent, so doubt refuses it."""
     if mismatch := known_mismatch(report, record):
         return mismatch
     has_node = record.operation.value.chain.id in context.client.verification.chain_ids

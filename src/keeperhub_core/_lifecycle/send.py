@@ -48,7 +48,7 @@ def send(
     if not state.record.sends:
         context.check_time_to_send()
     started, timeout = context.now, context.timeout(context.client.policy.request_timeout)
-    entry = Send(context.new_send_id(), context.stamp(), timeout)
+    entry = Send(context.new_id(), context.stamp(), timeout)
     if safe_for(state.record) <= 0 or not (yield from _record(state, entry, precondition, reads)):
         context.release_rate_slot()
         return None
@@ -96,13 +96,15 @@ def _record(
 
     def add_send(record: Record, stored: Stored) -> Record:
         nonlocal write_began, decision
-        # A write that timed out goes on in its own thread, so the order of these two matters.
+        # A write that timed out goes on in its own thread. It sets ``write_began`` and then reads
+        # ``abandoned``, and the caller does the reverse, so at least one of them sees the other.
         write_began = True
         if abandoned or record.send(entry.id):
             return record
         decision = precondition(record, stored)
+        # ``stored.ahead`` counts the processes ahead in the lease's queue. A repeat does not wait.
         if not isinstance(decision, Record) or (stored.ahead and not record.sends):
-            return record  # A first send waits for the lease. A repeat does not.
+            return record
         return events.send_began(decision, entry)
 
     context.request_lease(_lease_name(state), holder=state.requested.task_id)
@@ -149,7 +151,7 @@ def _give_up_unrecorded(state: CallState, entry: Send, write_began: bool) -> Flo
     message = f"Nothing more was sent, since the journal could not record it: {error}"
     context.last_problem = Problem(reason_for(error), message)
     state.last_undecided = Undecided(context.last_problem, "retry")
-    raise OutOfTime
+    raise OutOfTime  # This ends the call as the deadline would, although time may remain.
 
 
 def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[None]:

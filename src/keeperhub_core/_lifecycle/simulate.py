@@ -33,7 +33,8 @@ _SERVER_CANNOT_SIMULATE = Problem(
 def simulate(state: CallState) -> Flow[None]:
     context = state.context
     context.release_send_turn()
-    if (yield from context.acquire_admission(state.requested.operation.value.chain.id)):
+    had_to_wait = yield from context.acquire_admission(state.requested.operation.value.chain.id)
+    if had_to_wait:
         yield from state.task.refresh()  # Another caller may have paid the task during the wait.
         return
     context.phase = Phase.SIMULATE

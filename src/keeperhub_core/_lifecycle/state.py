@@ -91,6 +91,10 @@ class CallState:
         return self.task.record
 
     @property
+    def may_send(self) -> bool:
+        return self.mode >= Mode.RESUME
+
+    @property
     def may_begin_attempt(self) -> bool:
         return self.mode is Mode.PAY and not (self.failure or self.attempt.refusal)
 

@@ -17,7 +17,7 @@ from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
-from .state import CallState, Mode
+from .state import CallState
 from .verdicts import Undecided, undecided_after
 
 WALLET_UNCONFIRMED = Undecided(
@@ -31,13 +31,13 @@ WALLET_UNCONFIRMED = Undecided(
 
 def check_same_operation(state: CallState) -> None:
     """Raise ``TaskConflict`` if a call that can send has other details than the stored task."""
-    if state.mode >= Mode.RESUME:
+    if state.may_send:
         check_no_conflict(state.record, state.requested)
 
 
 def check_no_conflict(record: Record, requested: Record) -> None:
     """Raise ``TaskConflict`` unless the details are the same or the stored task has failed."""
-    if record.state != "failed" and record.key != requested.key:
+    if not record.is_new_or_failed and record.key != requested.key:
         raise TaskConflict(
             f"Task {record.task_id!r} is already {record.operation.value}, and it is "
             f"{record.state}. A different payment needs a task id of its own.",
@@ -61,8 +61,8 @@ def load_for_attempt(
 def is_wallet_confirmed(state: CallState) -> bool:
     """Return whether this call's API key may act on the task, or report its payment."""
     record = state.record
-    if record.state == "failed" or (record.payment and not record.wallet):
-        return True  # No wallet holds anything of this task.
+    if record.is_new_or_failed or (record.payment and not record.wallet):
+        return True  # Nothing is open, or the payment records no wallet to compare.
     return state.context.client.key_fingerprint in record.key_fingerprints
 
 

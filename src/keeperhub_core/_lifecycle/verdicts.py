@@ -65,6 +65,12 @@ class Undecided:
     read_error: RequestError | None = None
     """KeeperHub or the node could not be read, so evidence may exist that was not seen."""
 
+    @property
+    def is_refuted_by_node(self) -> bool:
+        """Whether a node's receipt contradicts KeeperHub. A node with none may have pruned it."""
+        receipts = self.snapshot.receipts if self.snapshot else ()
+        return self.disputed and any(receipt.source == "chain" for receipt in receipts)
+
 
 Verdict: TypeAlias = Paid | Unpaid | Undecided
 

@@ -54,7 +54,7 @@ class LimitCheck:
             limits.ask_new_recipients for limits in all_limits
         )
         self._earlier_payments = SpendingQuery(
-            since=0, recipient=spending.recipient, paid_only=True
+            since=0, recipient=spending.recipient, chain_id=self._chain.id, paid_only=True
         )
 
         queries = [
@@ -154,7 +154,7 @@ class LimitCheck:
             if self._would_pass(each, stored)
         ]
         if self._asks_if_new and not self.paid_before(stored):
-            reasons.append("This recipient has never been paid.")
+            reasons.append("This recipient has never been paid on this chain.")
         return tuple(dict.fromkeys(reasons))
 
     def may_need_approval(self, stored: Stored) -> bool:
@@ -165,7 +165,7 @@ class LimitCheck:
         )
 
     def paid_before(self, stored: Stored) -> bool | None:
-        """Return whether the journal has a payment to the recipient, if there is a recipient."""
+        """Return whether the journal has a payment to the recipient, if any, on this chain."""
         if not self._spending.recipient:
             return None
         # Clearing a spender's allowance is a task with an amount of zero, which pays nobody.

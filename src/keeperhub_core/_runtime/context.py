@@ -66,7 +66,8 @@ class CallContext(CallTurns):
         self._server_clock: tuple[Instant, float | None] | None = None
         """When the last quick reply arrived, and the time in its ``Date`` header."""
 
-    def new_send_id(self) -> str:
+    def new_id(self) -> str:
+        """Return an id for a send or a request for approval, which no other call can have."""
         self._sends += 1
         return f"{self._name}.{self._sends}"
 
@@ -125,7 +126,7 @@ class CallContext(CallTurns):
         self.check_not_draining()
         if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
             raise OutOfTime
-        self.step_aside()
+        self.let_others_go_first()
         yield self.notify("waiting", f"Asking again in {seconds:.1f} s.")
         until = self.now.monotonic + seconds
         until_if_congested = self._next_poll_if_congested() if self.phase is Phase.VERIFY else until

@@ -71,7 +71,7 @@ class CallTurns(CallDeadline):
             self._traffic.pacer.used(self._slot, None, self._slot.frees_at)
             self._slot = None
         self._traffic.pacer.leave(self._ticket)
-        self.step_aside()
+        self.let_others_go_first()
         self.release_send_turn()
 
     # Admission
@@ -159,7 +159,7 @@ class CallTurns(CallDeadline):
         if self._chain:
             self._chain.admission.release(self._ticket)
 
-    def step_aside(self) -> None:
+    def let_others_go_first(self) -> None:
         """Let other calls go ahead, because this one is about to wait for something slow."""
         self.release_admission()
         if self._traffic.requests_due.pop(self._ticket, None) is not None:
@@ -178,7 +178,7 @@ class CallTurns(CallDeadline):
             chain.admission.take(self._ticket)
             self._traffic.requests_due[self._ticket] = _REQUESTS_PER_ATTEMPT - 1
         else:
-            self.step_aside()
+            self.let_others_go_first()
         while self._ticket not in chain.sending.holders:
             if chain.sending.join(self._ticket, priority) == 0 and chain.sending.has_room:
                 chain.sending.take(self._ticket)

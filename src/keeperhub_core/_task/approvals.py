@@ -103,12 +103,12 @@ def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
 
 
 def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
-    """Take a decision back. The task then waits for a new one, if it was ever held."""
+    """Take a decision back. The task then waits for a new one, unless it was only rejected."""
     approval = _unsent(record).approval
     if not approval or approval.state == "waiting":
         raise _refusal(record, "it has no approval or rejection to withdraw.")
     action = "Approval withdrawn" if approval.state == "approved" else "Rejection lifted"
-    if approval.reasons:
+    if approval.reasons or approval.state == "approved":
         expires_at = at.wall + approval.lifetime
         approval = evolve(
             approval, state="waiting", expires_at=expires_at, decided_by=None, note=None

@@ -32,10 +32,10 @@ from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
-from .record import Approval, DismissedSends, Entry, Execution, Record, Send
+from .record import Approval, DismissedSends, EarlierDetails, Entry, Execution, Record, Send
 
 NEWEST_FORMAT = 2
-_FORMAT_2_FIELDS = {"call", "dismissed", "approval"}
+_FORMAT_2_FIELDS = {"call", "dismissed", "earlier_details", "approval"}
 
 
 def _same(names: str) -> dict[str, str]:
@@ -59,6 +59,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         **_same("vouched_by received remark at fee payer logs approved_by"),
     },
     DismissedSends: _same("sends candidate_ids"),
+    EarlierDetails: _same("operation key body wallet key_fingerprints declared_unpaid dismissed"),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
     Approval: _same(
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
@@ -66,9 +67,8 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     ),
     Entry: _same("at kind message execution_id by"),
     Record: {
-        **_same(
-            "operation key body wallet sends executions payment failure dismissed approval history"
-        ),
+        **_same("operation key body wallet sends executions payment failure history"),
+        **_same("dismissed earlier_details approval"),
         "key_fingerprints": "fingerprints",
         "key_locked_at": "busy_at",
         "key_used_elsewhere": "shared_key",

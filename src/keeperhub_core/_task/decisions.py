@@ -1,6 +1,7 @@
 """How a person's decision changes a task's record, once the lifecycle has checked it."""
 
 from collections.abc import Collection
+from typing import TypeVar
 
 import attrs
 from attrs import evolve
@@ -9,7 +10,9 @@ from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from .events import add_history, key_confirmed, task_paid
-from .record import DismissedSends, Execution, Record
+from .record import DismissedSends, EarlierDetails, Execution, Record
+
+_Details = TypeVar("_Details", Record, EarlierDetails)
 
 _DECLARED_UNPAID = Problem(
     Reason.DECLARED_UNPAID, "A person declared it unpaid.", vouched_by="person"
@@ -78,24 +81,35 @@ def declared_unpaid(
         else each
         for each in record.executions
     )
-    own_ids = (*record.declared_unpaid, *(each.id for each in record.unsettled))
     earlier = record.dismissed or DismissedSends((), ())
-    candidate_ids = _without((*earlier.candidate_ids, *declaration.unproven_candidates), ruled_out)
-    dismissed = DismissedSends((*earlier.sends, *record.sends), candidate_ids)
+    candidate_ids = (*earlier.candidate_ids, *declaration.unproven_candidates)
+    is_held = record.is_new_or_failed and record.approval and record.approval.state != "approved"
     record = evolve(
         record,
         sends=(),
         executions=executions,
-        failure=_DECLARED_UNPAID,
-        declared_unpaid=_without(own_ids, ruled_out),
-        dismissed=dismissed if candidate_ids else None,
+        failure=record.failure if is_held else _DECLARED_UNPAID,
+        declared_unpaid=(*record.declared_unpaid, *(each.id for each in record.unsettled)),
+        dismissed=DismissedSends((*earlier.sends, *record.sends), candidate_ids),
+        earlier_details=tuple(_rule_out(each, ruled_out) for each in record.earlier_details),
     )
+    record = _rule_out(record, ruled_out)
     message = f"Declared unpaid: {decider.note}"
     if ruled_out:
         message += f" (Ruled out: {', '.join(ruled_out)}.)"
     if declaration.waits_skipped:
         message += f" (Skipped the wait for: {', '.join(declaration.waits_skipped)}.)"
     return add_history(record, at, "resolved", message, by=decider.by)
+
+
+def _rule_out(details: _Details, ruled_out: tuple[str, ...]) -> _Details:
+    """Take executions off the lists of those that are rechecked."""
+    dismissed = details.dismissed
+    if dismissed:
+        candidate_ids = _without(dismissed.candidate_ids, ruled_out)
+        dismissed = evolve(dismissed, candidate_ids=candidate_ids) if candidate_ids else None
+    own_ids = _without(details.declared_unpaid, ruled_out)
+    return evolve(details, declared_unpaid=own_ids, dismissed=dismissed)
 
 
 def _without(ids: tuple[str, ...], excluded: tuple[str, ...]) -> tuple[str, ...]:

@@ -31,14 +31,16 @@ def add_history(
 
 def for_new_attempt(record: Record, requested: Record) -> Record:
     """Start again with the requested operation, whose details may differ, and keep the past."""
-    fresh = evolve(requested, executions=record.executions, history=record.history)
-    if record.key != requested.key:
-        return fresh  # A late payment of the old details must not be credited to the new ones.
+    unproven = {each.key: each for each in record.unproven_details}
+    own = unproven.pop(requested.key, requested)
     return evolve(
-        fresh,
-        declared_unpaid=record.declared_unpaid,
-        dismissed=record.dismissed,
-        approval=record.approval,
+        requested,
+        executions=record.executions,
+        history=record.history,
+        declared_unpaid=own.declared_unpaid,
+        dismissed=own.dismissed,
+        earlier_details=tuple(unproven.values()),
+        approval=record.approval if record.key == requested.key else None,
     )
 
 
@@ -51,13 +53,13 @@ def attempt_began(
 
 def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stamp) -> Record:
     """An attempt ended without a send. If another caller's send is open, nothing changes."""
-    if record.state != "failed" or (record.failure == problem and record.key == requested.key):
+    if not record.is_new_or_failed or (record.failure == problem and record.key == requested.key):
         return record
     if record.approval and record.approval.state != "approved":
         return record  # Being held or rejected is the reason that the task has not been paid.
     is_tied_to_details = record.declared_unpaid or record.dismissed or record.approval
     if record.key != requested.key and is_tied_to_details:
-        return record  # Details that were never sent must not cancel a recheck or an approval.
+        return record  # Details that were never sent must not displace a decision about others.
     record = evolve(
         for_new_attempt(record, requested),
         failure=problem,
@@ -73,7 +75,7 @@ def dry_run_executed(
     """A server that does not know ``simulate`` took a dry run for a send."""
     if record.execution(snapshot.id):
         return record
-    if record.state == "failed":
+    if record.is_new_or_failed:
         record = attempt_began(record, requested, None, fingerprint)
     record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
     return add_history(record, at, "answered", "KeeperHub executed the simulation.", snapshot.id)
@@ -163,20 +165,6 @@ def crash_suspected(record: Record, execution_ids: list[str], at: Stamp) -> Reco
     return add_history(record, at, "suspected", message)
 
 
-def dismissed_sends_reopened(record: Record, candidate_id: str, at: Stamp) -> Record:
-    """A candidate has paid since a person declared the task unpaid. A person must look again."""
-    if not record.dismissed or record.payment:
-        return record
-    message = f"It was declared unpaid, but execution {candidate_id} may have paid it since."
-    record = evolve(
-        record,
-        sends=(*record.dismissed.sends, *record.sends),
-        dismissed=None,
-        resend_blocker=Problem(Reason.UNPROVEN, message),
-    )
-    return add_history(record, at, "reopened", message, candidate_id)
-
-
 def _request_ended(record: Record, send_id: str, execution_id: str | None = None) -> Record:
     position = len(record.history) + 1  # This is just after the entry that will report it.
     sends = tuple(
@@ -235,15 +223,39 @@ def execution_failed(
     return add_history(record, at, "failed", problem.message, snapshot.id)
 
 
-def execution_reopened(record: Record, execution_id: str, at: Stamp) -> Record:
-    """A recheck found that an execution which was stored as failed may have paid after all."""
-    known = record.execution(execution_id)
-    if not known or not known.failure or record.payment:
+def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record:
+    """A recheck found that an execution, or a candidate, may have paid the task after all."""
+    if record.payment:
         return record
-    others = tuple(each for each in record.declared_unpaid if each != execution_id)
-    record = evolve(_replace_execution(record, evolve(known, failure=None)), declared_unpaid=others)
-    message = "It was recorded as unpaid, but it may have paid."
+    message = f"It was recorded as unpaid, but execution {execution_id} may have paid it."
+    blocker = Problem(Reason.UNPROVEN, message)
+    earlier = record.earlier_details_of(execution_id)
+    if earlier and not record.is_new_or_failed:
+        # Other details have been sent since, so all that can be done is not to repeat them.
+        if record.resend_blocker:
+            return record
+        return add_history(evolve(record, resend_blocker=blocker), at, "blocked", message)
+    if earlier:
+        record = _without_live_request(record.with_details(earlier), at)
+
+    known = record.execution(execution_id)
+    if known and known.failure:
+        others = tuple(each for each in record.declared_unpaid if each != execution_id)
+        record = _replace_execution(record, evolve(known, failure=None))
+        record = evolve(record, declared_unpaid=others)
+    elif record.dismissed and execution_id in record.dismissed.candidate_ids:
+        sends = (*record.dismissed.sends, *record.sends)
+        record = evolve(record, sends=sends, dismissed=None, resend_blocker=blocker)
+    else:
+        return record
     return add_history(record, at, "reopened", message, execution_id)
+
+
+def _without_live_request(record: Record, at: Stamp) -> Record:
+    """Expire a request or an approval that was for other details. A rejection stays."""
+    if not record.approval or record.approval.state == "rejected":
+        return record
+    return evolve(record, approval=evolve(record.approval, state="waiting", expires_at=at.wall))
 
 
 def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) -> Record:
@@ -252,7 +264,8 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
         return record
     approved = record.approval if record.approval and record.approval.state == "approved" else None
     payment = evolve(payment, at=at.latest, approved_by=approved.decided_by if approved else None)
-    record = evolve(record, payment=payment, sends=(), failure=None, dismissed=None, approval=None)
+    record = evolve(record, payment=payment, sends=(), failure=None)
+    record = evolve(record, dismissed=None, earlier_details=(), approval=None)  # Back to format 1.
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)
 

@@ -55,6 +55,27 @@ class DismissedSends:
 
 
 @attrs.frozen
+class EarlierDetails:
+    """Details that a person declared unpaid, and that the task has since exchanged for others.
+
+    A late payment of them must stop the new ones, and must not be credited to the new ones.
+    """
+
+    operation: Operation
+    key: str
+    body: str
+    wallet: str | None = None
+    key_fingerprints: tuple[str, ...] = ()
+    declared_unpaid: tuple[str, ...] = ()
+    dismissed: DismissedSends | None = None
+
+    @property
+    def execution_ids(self) -> tuple[str, ...]:
+        """The executions that could still show these details to be paid."""
+        return (*self.declared_unpaid, *(self.dismissed.candidate_ids if self.dismissed else ()))
+
+
+@attrs.frozen
 class Approval:
     """A request for a person's approval of the record's operation, and their decision."""
 
@@ -72,10 +93,13 @@ class Approval:
     decided_by: str | None = None
     note: str | None = None
 
+    def time_left(self, now: Stamp) -> float:
+        """Return the seconds until it expires by the wall clock or the server's, if sooner."""
+        by_server = now.wall if now.server is None else now.server - self.clock_offset
+        return self.expires_at - max(now.wall, by_server)
+
     def is_expired(self, now: Stamp) -> bool:
-        """Return whether either the wall clock or the server's has passed the time."""
-        by_server = now.server is not None and now.server - self.clock_offset >= self.expires_at
-        return by_server or now.wall >= self.expires_at
+        return self.time_left(now) <= 0
 
 
 @attrs.frozen
@@ -115,10 +139,11 @@ class Record:
     resend_blocker: Problem | None = None
     """Why the open sends must never be repeated."""
 
-    # These two are checked again before any new send. See ``recheck.py``.
+    # These three are checked again before any new send. See ``recheck.py``.
     declared_unpaid: tuple[str, ...] = ()
     """The executions that failed only by a person's declaration."""
     dismissed: DismissedSends | None = None
+    earlier_details: tuple[EarlierDetails, ...] = ()
 
     approval: Approval | None = None
     history: tuple[Entry, ...] = ()
@@ -138,6 +163,28 @@ class Record:
         if self.payment:
             return "paid"
         return "unresolved" if self.sends or self.unsettled else "failed"
+
+    @property
+    def is_new_or_failed(self) -> bool:
+        """Whether nothing is paid and nothing is open, so that a new attempt may begin."""
+        return self.state == "failed"
+
+    @property
+    def unproven_details(self) -> tuple[EarlierDetails, ...]:
+        """Each set of details, the current one included, that only a person has called unpaid."""
+        current = EarlierDetails(
+            **{field.name: getattr(self, field.name) for field in attrs.fields(EarlierDetails)}
+        )
+        return tuple(each for each in (*self.earlier_details, current) if each.execution_ids)
+
+    def earlier_details_of(self, execution_id: str) -> EarlierDetails | None:
+        """Return the details that an execution may have paid, if they are not the current ones."""
+        earlier = (each for each in self.earlier_details if execution_id in each.execution_ids)
+        return next(earlier, None)
+
+    def with_details(self, details: EarlierDetails) -> "Record":
+        others = tuple(each for each in self.unproven_details if each.key != details.key)
+        return attrs.evolve(self, **attrs.asdict(details, recurse=False), earlier_details=others)
 
     def send(self, send_id: str) -> Send | None:
         return next((send for send in self.sends if send.id == send_id), None)

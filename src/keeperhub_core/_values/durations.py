@@ -9,9 +9,10 @@ from .text import counted, quote_value
 from .time import DAY, HOUR, MINUTE
 
 Duration = float | str | timedelta
-"""Seconds, a ``timedelta``, or text such as ``"90m"``, ``"1h"``, ``"7d"`` or ``"2w"``."""
+"""Seconds, a ``timedelta``, or text such as ``"90min"``, ``"1h"``, ``"7d"`` or ``"2w"``."""
 
-_UNITS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+# There is no "m", because a person who meant a month would get a budget for each minute.
+_UNITS = {"s": 1, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
 def parse_duration(name: str, value: object) -> float:
@@ -19,9 +20,9 @@ def parse_duration(name: str, value: object) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
     elif isinstance(value, str):
-        if not (match := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", value.strip())):
+        if not (match := re.fullmatch(r"([0-9]{1,9}) ?(s|min|h|d|w)", value.strip())):
             raise ConfigurationError(
-                f"{name} must be seconds, or text such as '90m', '1h' or '7d', "
+                f"{name} must be seconds, or text such as '90min', '1h' or '7d', "
                 f"not {quote_value(value)}"
             )
         value = int(match[1]) * _UNITS[match[2]]

@@ -48,7 +48,7 @@ class Limits:
         calls: The contract calls to allow. Any other call is refused.
         ask_above: Hold a payment for approval if it is over this amount, by token.
         ask_above_total: Hold a payment for approval if it takes a period's total over one of these.
-        ask_new_recipients: Hold a payment for approval if its recipient has never been paid.
+        ask_new_recipients: Hold a payment for approval if its recipient is new on that chain.
         approval_lifetime: How long a request for approval lasts, and then its approval.
         approve: A function that is called with each new transfer and its simulation. Only ``True``
             lets the transfer be sent. While it is set, contract calls are refused.

@@ -41,6 +41,8 @@ def load_limits(path: FilePath, limits_class: Callable[..., T]) -> T:
         table = tomllib.loads(data.decode("utf-8-sig"))
         if not table:
             raise ConfigurationError("it sets no limit")
+        if empty := [key for key, value in table.items() if value == {}]:
+            raise ConfigurationError(f"the table {quote_value(empty[0])} is empty")
         for key in table.keys() & _LISTS_OF_TABLES.keys():
             table[key] = _build_each(key, table[key])
         limits = _build(limits_class, table)
@@ -50,10 +52,10 @@ def load_limits(path: FilePath, limits_class: Callable[..., T]) -> T:
         problem = f"it cannot be read ({error.strerror})"
     except UnicodeError:
         problem = "it is not UTF-8 text; save it as UTF-8"
-    except tomllib.TOMLDecodeError as error:
-        problem = f"it is not valid TOML: {error}"
     except ConfigurationError as error:
         problem = str(error).removeprefix("Limits.")
+    except ValueError as error:
+        problem = f"it is not valid TOML: {error}"
     raise ConfigurationError(f"The limits file {str(path)!r} cannot be used: {problem}")
 
 
@@ -80,6 +82,8 @@ def _build_each(key: str, tables: object) -> list[object]:
     for number, table in enumerate(tables, 1):
         try:
             built.append(_build(_LISTS_OF_TABLES[key], table))
+            if not isinstance(table.get("window", ""), str):  # 30 would mean seconds, not days.
+                raise ConfigurationError("window needs a unit, as in '1h' or '30d'")
         except ConfigurationError as error:
             raise ConfigurationError(f"{key}, entry {number}: {error}") from None
     return built
@@ -89,9 +93,10 @@ def _check_tokens_are_listed(limits: Any) -> None:
     """A limit on a token that cannot be paid is probably a typo, which leaves the real one free."""
     if limits.tokens is None:
         return
-    usdc_names = {USDC, *(chain.usdc for chain in CHAINS)}
+    usdc_names = {USDC, *(chain.usdc for chain in limits.chains or CHAINS)}
     listed = limits.tokens | usdc_names if limits.tokens & usdc_names else limits.tokens
     if unlisted := sorted(limits.limited_tokens - listed):
         raise ConfigurationError(
-            f"the token {unlisted[0]} has an amount limit, but is not in tokens; check its spelling"
+            f"the token {unlisted[0]} has an amount limit, but tokens and chains do not allow it; "
+            "check its spelling"
         )

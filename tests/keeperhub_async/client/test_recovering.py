@@ -101,16 +101,14 @@ def test_a_conflict_with_no_id_is_unknown_and_is_never_sent_again(hub, sandbox):
     assert len(sends(sandbox)) == 1
 
 
-@pytest.mark.parametrize(
-    ("age", "listed"), [(8 * MINUTE, False), (9 * MINUTE + 2, True), (22.9 * HOUR, True)]
-)
+@pytest.mark.parametrize("age", [8 * MINUTE, 9 * MINUTE + 2, 22.9 * HOUR])
 @pytest.mark.parametrize("fault", [Fault.REPLY_LOST, Fault.REQUEST_LOST])
-def test_an_old_send_is_repeated_only_after_the_runs(hub, sandbox, abandon, fault, age, listed):
+def test_a_send_is_repeated_only_after_the_runs(hub, sandbox, abandon, fault, age):
     abandon(fault)
     sandbox.advance(age)
     before = len(sandbox.requests)
     hub.transfer(invoice()).raise_for_outcome()
-    assert kinds(sandbox, before) == ["user", *["runs"] * listed, "send", "status"]
+    assert kinds(sandbox, before) == ["user", "runs", "send", "status"]
     assert len(sandbox.payments) == 1
 
 
@@ -188,7 +186,7 @@ def test_a_rotated_key_forgets_nothing_and_confirms_the_wallet_once(connect, san
     rotated, before = connect(api_key=sandbox.add_key()), len(sandbox.requests)
     for _ in range(2):
         assert rotated.transfer(invoice()).paid_earlier
-    assert kinds(sandbox, before) == ["user", "send", "status"]
+    assert kinds(sandbox, before) == ["user", "runs", "send", "status"]
 
 
 def test_another_wallet_is_a_conflict(connect, hub, sandbox, abandon):

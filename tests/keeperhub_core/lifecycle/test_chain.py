@@ -370,7 +370,7 @@ def test_the_coin_needs_a_direct_transaction_of_the_right_value(fields, sponsore
         ("reverted", "payment", {}, 2 * DAY, "shows as paid"),
         ("unproven", "down", {"require_chain": True}, 2 * DAY, "cannot be checked"),
         ("paid", "missing", {}, HOUR, "may still be mined"),
-        ("paid", "missing", {}, 2 * DAY, None),
+        ("paid", "missing", {}, 2 * DAY, "name it in ruled_out"),
         ("paid", "no payment", {}, HOUR, None),
         ("paid", "revert", {}, HOUR, None),
         ("unproven", "opaque", {}, HOUR, None),

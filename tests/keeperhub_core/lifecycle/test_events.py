@@ -64,7 +64,7 @@ EVENTS = {
     "send_answered": (sent("a"), lambda r: named(r, "a", FIRST)),
     "execution_updated": (RUNNING, lambda r: events.execution_updated(r, FIRST, True, NOW)),
     "execution_failed": (RUNNING, lambda r: failed(r, FIRST)),
-    "execution_reopened": (DECLARED_UNPAID, lambda r: events.execution_reopened(r, "x", NOW)),
+    "failure_contradicted": (DECLARED_UNPAID, lambda r: events.failure_contradicted(r, "x", NOW)),
     "task_paid": (RUNNING, lambda r: events.task_paid(r, Payment("chain", FIRST), True, NOW)),
 }
 
@@ -187,12 +187,12 @@ def test_a_stale_snapshot_changes_nothing():
     assert events.execution_updated(FAILED, FIRST, True, NOW) is FAILED
     assert events.execution_updated(RUNNING, SECOND, True, NOW) is RUNNING
     assert failed(RUNNING, SECOND) is RUNNING
-    assert events.execution_reopened(DECLARED_UNPAID, "y", NOW) is DECLARED_UNPAID
-    assert events.execution_reopened(RUNNING, "x", NOW) is RUNNING
+    assert events.failure_contradicted(DECLARED_UNPAID, "y", NOW) is DECLARED_UNPAID
+    assert events.failure_contradicted(RUNNING, "x", NOW) is RUNNING
 
 
 def test_reopening_takes_back_one_execution():
-    record = events.execution_reopened(DECLARED_UNPAID, "x", NOW)
+    record = events.failure_contradicted(DECLARED_UNPAID, "x", NOW)
     assert (record.state, record.declared_unpaid) == ("unresolved", ("y",))
 
 

@@ -94,7 +94,7 @@ def test_after_a_short_sleep_the_server_is_heard_again_before_a_resend(scenario)
     scenario.abandon()
     scenario.forget()
     assert scenario.pay(on_step=at("resending", lambda: scenario.sleep(10))).outcome == "succeeded"
-    assert scenario.requests == ["user", "user", "send", "status"]
+    assert scenario.requests == ["user", "runs", "user", "runs", "send", "status"]
 
 
 def test_a_resend_may_use_the_last_second_of_its_protection(scenario):
@@ -104,7 +104,7 @@ def test_a_resend_may_use_the_last_second_of_its_protection(scenario):
     core = scenario.core()
     core._client.traffic.pacer.close(1, scenario.now.monotonic)
     scenario.run(core, core.transfer(invoice()))
-    assert scenario.requests == ["user", "send", "status"]
+    assert scenario.requests == ["user", "runs", "send", "status"]
 
 
 def test_a_slow_409_is_dated_by_the_server(scenario):

@@ -86,7 +86,7 @@ def test_a_task_begun_again_under_another_key_needs_its_wallet_confirmed(scenari
     scenario.advance(HOUR)
     scenario.before_the_write(start_again)
     scenario.pay()
-    assert scenario.requests == ["user", "send", "status"]
+    assert scenario.requests == ["user", "runs", "send", "status"]
 
 
 def test_resume_does_not_take_up_other_work(scenario):

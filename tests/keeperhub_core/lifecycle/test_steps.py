@@ -31,7 +31,8 @@ END = ["verify verifying", "done finished"]
 def test_a_lost_reply_step_by_step(scenario):
     scenario.inject(Fault.REPLY_LOST)
     paid = scenario.pay()
-    recovery = ["execute no_answer", "execute waiting", "recover resending", "recover answered"]
+    recovery = ["execute no_answer", "execute waiting", "recover candidates"]
+    recovery += ["recover resending", "recover answered"]
     assert scenario.story == [*BEGIN, *recovery, *END]
     steps = scenario.steps()
     assert [step.execution_id for step in steps] == [None] * 7 + [paid.execution_id] * 3
