@@ -258,6 +258,47 @@ def test_the_same_payment_under_a_new_task_id_is_shown_as_a_repeat(company):
     hub.transfer(invoice("other", amount=49))
     repeats = {each.task_id: each.repeats_task_id for each in hub.approvals()}
     assert repeats == {"again": "big", "other": None}
+    assert hub.request_approval(invoice("third", amount=50)).repeats_task_id == "big"
+
+
+def test_withdrawing_an_approval_never_frees_a_task(company):
+    hub = company.hub(limits=None)
+    company.sandbox.inject(Fault.REVERT)
+    hub.transfer(BIG)
+    hub.reject("big", by="finance")
+    company.approve()
+    assert hub.withdraw("big", by="finance").state == "waiting"
+    assert (why(hub.transfer(BIG)), company.paid) == (HELD, [])
+
+
+def test_declaring_a_rejected_task_unpaid_leaves_it_rejected(company):
+    hub = company.hub()
+    hub.transfer(BIG)
+    hub.reject("big", by="finance")
+    assert why(hub.resolve("big", declare="unpaid", note="Never sent")) == REJECTED
+
+
+def test_a_payment_on_one_chain_does_not_vouch_for_the_recipient_on_another(company):
+    company.hub(limits=None).transfer(invoice()).raise_for_outcome()
+    hub = company.hub(Limits(ask_new_recipients=True))
+    assert why(hub.transfer(invoice("same chain"))) == PAID
+    assert why(hub.transfer(invoice("elsewhere", chain="ethereum-sepolia"))) == HELD
+
+
+def test_the_clients_lifetime_applies_when_only_the_calls_limits_hold(company):
+    hub = company.hub(Limits(approval_lifetime="1h"))
+    hub.transfer(BIG, limits=ASK)
+    request = hub.approval("big")
+    assert (request.expires_at - request.requested_at).total_seconds() == pytest.approx(HOUR)
+
+
+def test_a_recorded_send_does_not_leave_after_its_approval_has_expired(company):
+    limits = Limits(ask_above={"USDC": "10"}, approval_lifetime=20)
+    company.hub(limits).transfer(BIG)
+    company.approve()
+    company.advance(19)
+    late = company.hub(limits, on_step=at("sending", lambda: company.advance(2)))
+    assert (why(late.transfer(BIG)), company.paid) == (HELD, [])
 
 
 def test_the_same_call_is_shown_as_a_repeat_however_its_abi_is_written(company):

@@ -107,7 +107,9 @@ def _add_format_2_tasks(sandbox, path):
     sandbox.add_token(CHAIN, _TOKEN)
     pay(invoice("failed-dismissed", amount="5"), Fault.REQUEST_LOST)
     pay("a candidate", Fault.FAILED_NO_HASH_BUT_LANDED, namespace="outsider")
+    pay(invoice("failed-with-earlier-details", amount="6"), Fault.FAILED_NO_HASH_BUT_LANDED)
     sandbox.advance(3700)
+    _resolve(sandbox, path, "failed-with-earlier-details", declare="unpaid")
     _resolve(sandbox, path, "failed-dismissed", declare="unpaid", by="finance")
 
     for work in PAID_CALLS:
@@ -131,6 +133,7 @@ def _add_format_2_tasks(sandbox, path):
             hub.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118")
         hub.reject("failed-rejected", by="finance", note="Not our supplier")
     pay("paid-approved", limits=asking)
+    pay(invoice("failed-with-earlier-details", amount="7"), limits=asking)
     with _client(sandbox, path, namespace="paused") as hub:
         hub.pause(note="Incident 12", by="operations")
     pay(LOST_CALL, Fault.REPLY_LOST)

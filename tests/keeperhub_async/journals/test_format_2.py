@@ -45,7 +45,7 @@ def hub(sandbox, journal):
 
 def test_decoding_and_encoding_lose_nothing():
     rows = FROZEN.query("SELECT * FROM keeperhub_tasks")
-    assert len(rows) == 35
+    assert len(rows) == 36
     for _, *summary, amount, document in rows:
         row = encode(decode(document))
         assert row.document == document
@@ -57,6 +57,7 @@ def test_only_the_tasks_that_need_it_are_in_format_2():
     in_format_2 = {task_id for task_id, document in rows if json.loads(document)["format"] == 2}
     calls = {task_id for task_id, _ in rows if "-call" in task_id}
     others = {f"failed-{name}" for name in ("held", "approved", "rejected", "dismissed")}
+    others.add("failed-with-earlier-details")
     assert (in_format_2, len(calls)) == (calls | others, 8)
 
 
@@ -91,7 +92,7 @@ def test_holds_rejections_and_the_pause_still_stop_a_send(hub, journal, sandbox)
 def test_an_approval_and_a_waiting_request_can_still_be_used(hub, sandbox):
     hub.transfer(invoice("failed-approved")).raise_for_outcome()
     requests = {request.task_id: request for request in hub.approvals()}
-    assert requests.keys() == {"failed-held", "failed-held-call"}
+    assert requests.keys() == {"failed-held", "failed-held-call", "failed-with-earlier-details"}
     held = requests["failed-held-call"]
     hub.approve(held.task_id, fingerprint=held.fingerprint, by="finance")
     hub.call(held.operation).raise_for_outcome()

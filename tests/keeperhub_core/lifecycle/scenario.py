@@ -61,6 +61,10 @@ class Scenario(Driver):
     def pay(self, task_id=TASK, *, deadline=None, on_step=None, **changes):
         return self.hub(on_step=on_step).transfer(invoice(task_id, **changes), deadline=deadline)
 
+    def pay_with(self, fault, **changes):
+        self.inject(fault)
+        return self.pay(**changes)
+
     def status(self, **options):
         return self.hub().status(task_id=TASK, **options)
 

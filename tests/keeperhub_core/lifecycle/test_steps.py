@@ -35,13 +35,13 @@ def test_a_lost_reply_step_by_step(scenario):
     recovery += ["recover resending", "recover answered"]
     assert scenario.story == [*BEGIN, *recovery, *END]
     steps = scenario.steps()
-    assert [step.execution_id for step in steps] == [None] * 7 + [paid.execution_id] * 3
+    assert [step.execution_id for step in steps] == [None] * 8 + [paid.execution_id] * 3
     assert {step.task_id for step in steps} == {TASK}
     assert steps[-1].outcome is paid
     assert steps[-1].at.timestamp() == pytest.approx(scenario.now.wall)
     assert steps[-1].at.tzinfo is UTC
-    assert (steps[3].message, steps[6].message[:9]) == (f"Sending {PAYING}.", "Repeating")
-    assert "replayed" in steps[7].message
+    assert (steps[3].message, steps[7].message[:9]) == (f"Sending {PAYING}.", "Repeating")
+    assert "replayed" in steps[8].message
     assert scenario.history == ["sent", "unanswered", "resent", "answered", "paid"]
     ids = [entry.execution_id for entry in scenario.record.history]
     assert ids == [None] * 3 + [paid.execution_id] * 2
