@@ -129,18 +129,16 @@ def test_a_pause_is_in_the_plan_and_stops_the_run(hub, sandbox):
 
 
 def test_a_pause_does_not_stop_unresolved_rows_from_being_settled(hub, sandbox):
-    prepared = prepare(hub, *(f"inv-{n},{A},1" for n in range(8)))
-    for number, row in enumerate(prepared.plan.file.rows):
-        if number < 4:
-            sandbox.inject(Fault.REVERT)
-        sandbox.inject(Fault.REPLY_LOST)
-        sandbox.inject(Fault.BLOCKED, times=None)
-        assert isinstance(hub.transfer(row.transfer), Unknown)
-        sandbox.clear_faults()
+    rows = [f"inv-{n},{A},1" for n in range(6)]
+    transfers = [row.transfer for row in prepare(hub, *rows).plan.file.rows]
+    sandbox.inject(Fault.REVERT, times=4)
+    sandbox.inject(Fault.BLOCKED, on="status", times=None)
+    assert all(isinstance(hub.transfer(each), Unknown) for each in transfers)
+    sandbox.clear_faults()
     hub.pause()
-    prepared = prepare(hub, *(f"inv-{n},{A},1" for n in range(8)))
+    prepared = prepare(hub, *rows)
     # Another process finds that the first four failed, so each needs a new attempt.
-    hub.resume(row.transfer.task_id for row in prepared.plan.file.rows[:4])
+    hub.resume(each.task_id for each in transfers[:4])
     with pytest.raises(BatchStopped):
         prepared.run()
-    assert outcomes(prepared.results) == ["failed"] * 4 + ["succeeded"] * 4
+    assert outcomes(prepared.results) == ["failed"] * 4 + ["succeeded"] * 2
