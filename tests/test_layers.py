@@ -8,7 +8,7 @@ import pytest
 from tests.paths import ROOT
 
 SOURCE = ROOT / "src"
-PACKAGES = ["keeperhub_core", "keeperhub_async", "keeperhub_agentkit"]
+PACKAGES = ["keeperhub_core", "keeperhub_async", "keeperhub_agentkit", "keeperhub_pytest"]
 COMMAND_LINE = "keeperhub_async._cli"
 SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 
