@@ -34,6 +34,13 @@ def ceiling(send_time):
     return min(RATE_CEILING, 60 / send_time) if send_time else RATE_CEILING
 
 
+def share_of_ceiling(driver, calls, send_time):
+    """Compare a run with one at the ceiling, over the whole minutes which that would take."""
+    minutes = len(calls) // ceiling(send_time)
+    end = driver.service.requests[0].at + 60 * minutes
+    return sum(call.ended_at <= end for call in calls) / (minutes * ceiling(send_time))
+
+
 def tally(outcomes):
     return Counter(str(getattr(each, "reason", each.outcome)) for each in outcomes)
 

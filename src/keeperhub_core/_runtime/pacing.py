@@ -52,6 +52,7 @@ class Pacer(Queue):
         self._serial = 0
         self._in_flight = 0
         self._closed_until = -math.inf
+        self._corrected_at = -math.inf
 
     def time_until_room(self, requests: int, now: float) -> float:
         """Return the seconds until the last of so many more requests could be made."""
@@ -104,12 +105,26 @@ class Pacer(Queue):
         counted = allowance.limit - allowance.remaining
         # Our requests that overlapped this one may or may not be in the server's count.
         later = self._serial - slot.serial
+        oldest_is_unchanged = len(self._log) == slot.logged + later
         foreign = min(counted - slot.logged - later, _MAX_FOREIGN_REQUESTS)
         if foreign > 0:  # Another process uses the same API key.
-            self._log.appendleft(Slot(now + min(allowance.frees_in or WINDOW, WINDOW) + _MARGIN))
-            self._log.extend(Slot(now + WINDOW) for _ in range(foreign - 1))
-            self._serial += foreign
+            self._add_foreign_requests(foreign, allowance, now)
+        self._corrected_at = now
         while len(self._log) > counted + later + slot.in_flight:
             self._log.popleft()
-        if self._log and allowance.frees_in is not None and not (later or slot.in_flight):
+        # The header describes the oldest request when this one arrived, which may have expired.
+        if self._log and allowance.frees_in is not None and oldest_is_unchanged:
             self._log[0].frees_at = min(self._log[0].frees_at, now + allowance.frees_in + _MARGIN)
+
+    def _add_foreign_requests(self, count: int, allowance: Allowance, now: float) -> None:
+        """Log other processes' requests, as if they came evenly since the last correction.
+
+        A guess that is too early costs one 429, which the server does not count. A guess that is
+        too late can leave this process idle while it holds the lease, and so stall a whole fleet.
+        """
+        last = now + WINDOW
+        oldest = now + min(WINDOW if allowance.frees_in is None else allowance.frees_in, WINDOW)
+        first = max(oldest, self._corrected_at + WINDOW)
+        slots = [Slot(first + (last - first) * n / count + _MARGIN) for n in range(count)]
+        self._log = deque(sorted([*self._log, *slots], key=lambda slot: slot.frees_at))
+        self._serial += count

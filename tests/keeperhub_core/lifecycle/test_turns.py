@@ -6,7 +6,15 @@ from keeperhub_core import Failed, Limits, Policy, Succeeded, Unknown
 from keeperhub_core.machine import MemoryStore, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import ApproverFault, JournalFault
-from tests.load import FleetDriver, ceiling, run_fleet, small_invoice, start_burst, tally
+from tests.load import (
+    FleetDriver,
+    ceiling,
+    run_fleet,
+    share_of_ceiling,
+    small_invoice,
+    start_burst,
+    tally,
+)
 from tests.support import invoice, kinds, sends
 
 
@@ -218,9 +226,8 @@ def test_processes_take_turns_as_the_policy_says(sends_per_chain):
 @pytest.mark.parametrize("send_time", [0.1, 2, 3, 8])
 def test_a_fleet_on_one_key_reaches_nine_tenths_of_the_ceiling(send_time):
     driver, calls = run_fleet(4, 30, send_time=send_time)
-    ends = sorted(call.ended_at for call in calls)[19:]
     assert tally(call.outcome for call in calls) == {"succeeded": 120}
-    assert 100 / (ends[-1] - ends[0]) * 60 >= 0.9 * ceiling(send_time)
+    assert share_of_ceiling(driver, calls, send_time) >= 0.9
     assert driver.most_sends_at_once == 1
 
 
