@@ -1,10 +1,12 @@
 """What the sync and async drivers share. A driver carries out the commands of the core."""
 
+import _thread
 import abc
 import contextlib
 import contextvars
 import logging
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -100,17 +102,27 @@ class Driver(abc.ABC):
         if isinstance(command, CallNode) or command.write_within is None:
             yield {}
             return
-        call.has_sent, ended = True, threading.Event()
+        # A Ctrl-C can corrupt a threading.Event, and Thread.start waits on one. These are safe.
+        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+        call.has_sent = True
         try:
             if command.keep_alive:
-                start_thread(self._keep_alive, command.keep_alive, ended)
+                work = (self._keep_alive, command.keep_alive, ended, command.timeout)
+                with contextlib.suppress(RuntimeError):  # With no thread left, the lease expires.
+                    _thread.start_new_thread(contextvars.copy_context().run, work)
             yield {"write_within": command.write_within, "is_withdrawn": lambda: call.is_draining}
         finally:
-            ended.set()
+            ended.put(None)
 
-    def _keep_alive(self, renewal: UseJournal, ended: threading.Event) -> None:
+    def _keep_alive(
+        self, renewal: UseJournal, ended: queue.SimpleQueue[None], timeout: float
+    ) -> None:
+        """Renew a lease until its send ends. ``timeout`` applies if a Ctrl-C loses that signal."""
         assert renewal.lease
-        while not ended.wait(renewal.lease.seconds * 0.3):
+        until = time.monotonic() + timeout
+        while time.monotonic() < until:
+            with contextlib.suppress(queue.Empty):
+                return ended.get(timeout=renewal.lease.seconds * 0.3)
             self._journal.use(renewal)
 
     def _notify(self, step: Step) -> None:
