@@ -61,3 +61,14 @@ def test_a_balance_that_cannot_be_read_is_never_zero(call, sandbox):
         "unavailable",
         None,
     )
+
+
+def test_the_list_shows_held_tasks_and_only_the_latest_twenty(settings):
+    limits = Limits(ask_above={"USDC": 1})
+    settings |= {"journal": ":memory:"}
+    tools = build_tools(CONTEXT, [keeperhub_tools(include=["payments"], limits=limits, **settings)])
+    for number in range(2, 23):
+        tools["keeperhub_transfer"].call(INVOICE | {"task_id": number, "amount": number})
+    listed = json.loads(tools["keeperhub_list_payments"].call({}))["payments"]
+    assert [each["task_id"] for each in listed] == [str(number) for number in range(22, 2, -1)]
+    assert {(each["state"], each["approval"]) for each in listed} == {("failed", "waiting")}

@@ -1,28 +1,32 @@
 """The set-ups that ``keeperhub-mcp`` refuses to start with."""
 
+import logging
 import os
 
-from keeperhub_async import JournalClient
+from keeperhub_async import JournalClient, server_journal
 from keeperhub_core import Chain, ConfigurationError, Limits
 
+log = logging.getLogger("keeperhub.mcp")
+
 _POSTGRESQL = ("postgresql://", "postgres://")
+_SEPARATE_JOURNALS = "If the two never share work, pass --separate-journal."
 
 
 def require_amount_limits(chain: Chain, limits: Limits | None) -> None:
-    """Refuse to let a model spend real money without a bound."""
-    limits = limits or Limits()
-    amount_limits = (
-        limits.max_per_transfer,
-        limits.daily_budget,
-        limits.budgets,
-        limits.ask_above,
-        limits.ask_above_total,
-    )
-    if chain.name.endswith("-mainnet") and not any(amount_limits):
+    """Refuse to let a model spend real money in a token that has no limit on amounts."""
+    if not chain.name.endswith("-mainnet"):
+        return
+    if limits is None or limits.allowed_tokens is None:
         raise ConfigurationError(
             f"Payments on {chain.name} spend real money, so they need limits. Pass --limits with "
             'a file that limits amounts, such as daily_budget = { USDC = "200" }, or pass '
             "--read-only."
+        )
+    if unlimited := limits.allowed_tokens - limits.limited_tokens:
+        raise ConfigurationError(
+            f"Payments on {chain.name} spend real money, so they need limits, but the limits file "
+            f"allows any amount of {', '.join(sorted(unlimited))}. Give each of its tokens a cap, "
+            "a budget or an approval threshold."
         )
 
 
@@ -43,18 +47,22 @@ def require_explicit_journal(journal: str | None) -> None:
         )
 
 
-def require_same_journal(journal: JournalClient) -> None:
-    """Refuse to start if the command line's journal is another one, and is already in use."""
+def require_shared_journal(journal: JournalClient) -> None:
+    """Refuse a journal unlike that of the command line or of another server, and note this one."""
     with JournalClient(base_url=journal.base_url, namespace=journal.namespace) as usual:
-        if usual.path and not os.path.exists(usual.path):
-            return
-        if _location(usual) != _location(journal) and usual.list(limit=1):
+        exists = usual.path is None or os.path.exists(usual.path)
+        differs = server_journal.location(usual) != server_journal.location(journal)
+        if exists and differs and usual.list(limit=1):
             raise ConfigurationError(
                 f"The `keeperhub` command has tasks in {usual.name}, but --journal is "
                 f"{journal.name}. Work paid through one journal can be paid again through the "
-                "other. Use the same journal, or pass --separate-journal if they never share work."
+                f"other, so use the same one. {_SEPARATE_JOURNALS}"
             )
-
-
-def _location(journal: JournalClient) -> str:
-    return os.path.realpath(journal.path) if journal.path else journal.name
+    try:
+        server_journal.check(journal)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{error} {_SEPARATE_JOURNALS}") from None
+    try:
+        server_journal.record(journal)
+    except OSError as error:  # A container often has no home folder that it can write to.
+        log.warning("The `keeperhub` command will not know which journal to use: %s", error)

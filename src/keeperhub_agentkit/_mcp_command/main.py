@@ -105,8 +105,6 @@ async def _serve(options: Options) -> None:
         raise ConfigurationError("Pass --chain, such as base-sepolia, or try it with --sandbox.")
     chain = parse_chain(options.chain or "base-sepolia")
     limits = None if options.limits is None else Limits.from_file(options.limits)
-    if not (options.sandbox or options.read_only):
-        checks.require_amount_limits(chain, limits)
     token = os.environ.get(_TOKEN_VARIABLE, "").strip()
     if options.http and not token:
         raise ConfigurationError(
@@ -130,11 +128,17 @@ async def _serve(options: Options) -> None:
             require_chain=options.require_chain,
             paying_accounts=options.paying_account,
         ) as hub:
-            if not (options.sandbox or options.separate_journal):
-                checks.require_same_journal(hub.journal)
             tools = _build_tools(options, hub, chain)
             server = mcp_server(tools, elicit=options.elicit, gemini=options.gemini)
-            _log_start(hub.journal, chain, tools)
+            # Reading the journal now also stops the server at once if the journal cannot be used.
+            unresolved, _ = hub.journal.to_settle()
+            for tool in tools:
+                # A contract tool has a chain of its own, which can differ from --chain.
+                if tool.approvals and not options.sandbox:
+                    checks.require_amount_limits(tool.approvals.chain, limits)
+            if not (options.sandbox or options.separate_journal):
+                checks.require_shared_journal(hub.journal)
+            _log_start(hub.journal, chain, len(tools), len(unresolved))
             if options.http:
                 await _serving.serve_http(
                     server,
@@ -179,15 +183,13 @@ def _build_tools(options: Options, hub: AsyncKeeperHub, chain: Chain) -> "list[T
     return [tool for tool in tools if tool.read_only or not options.read_only]
 
 
-def _log_start(journal: JournalClient, chain: Chain, tools: "list[Tool]") -> None:
-    # Reading the journal now also stops the server at once if the journal cannot be used.
-    unresolved = journal.list("unresolved")
-    log.info("Serving %s on %s.", counted(len(tools), "tool"), chain.name)
+def _log_start(journal: JournalClient, chain: Chain, tools: int, unresolved: int) -> None:
+    log.info("Serving %s on %s.", counted(tools, "tool"), chain.name)
     log.info("To review held payments, run: %s", _approvals_command(journal))
     if unresolved:
         log.warning(
             "The journal has %s. Settle them with `keeperhub reconcile` or `keeperhub resume`.",
-            counted(len(unresolved), "unresolved task"),
+            counted(unresolved, "unresolved task"),
         )
 
 

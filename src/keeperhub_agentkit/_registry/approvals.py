@@ -6,14 +6,16 @@ always decided by the journal, when the tool runs.
 
 import json
 import logging
+import time
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import attrs
 from anyio import to_thread
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import ApprovalRequest, JournalError, KeeperHubError, Limits, Reason
+from keeperhub_core import ApprovalRequest, Chain, JournalError, KeeperHubError, Limits, Reason
 
 log = logging.getLogger("keeperhub")
 
@@ -23,6 +25,7 @@ class ToolApprovals:
     """The approval requests of one tool that can pay."""
 
     hub: KeeperHub | AsyncKeeperHub
+    chain: Chain
     limits: Limits
     deadline: float
     parse_operation: Callable[[Mapping[str, object] | str], Any]
@@ -58,4 +61,7 @@ class ToolApprovals:
         """Return the request of a paused call, unless it has been decided or has expired."""
         operation = self.parse_operation(arguments)
         request = await to_thread.run_sync(self.hub.journal.approval, operation.task_id)
-        return request if request and request.state == "waiting" else None
+        now = datetime.fromtimestamp(time.time(), UTC)
+        if request and request.state == "waiting" and not request.is_expired(now):
+            return request
+        return None

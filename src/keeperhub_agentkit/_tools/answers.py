@@ -35,8 +35,8 @@ _REFUSED_BY_THE_HOST = (
     Reason.NOT_APPROVED,
     Reason.DUPLICATE,
     Reason.OVER_BUDGET,
-    "awaiting_approval",
-    "paused",
+    Reason.AWAITING_APPROVAL,
+    Reason.PAUSED,
 )
 
 

@@ -156,19 +156,19 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
             return f"{_UNPAID} The host's limits forbid this payment. {_NO_WORKAROUND}"
         case Reason.NOT_APPROVED:
             return f"{_UNPAID} The payment was not approved. {_NO_WORKAROUND}"
-        case "awaiting_approval":
+        case Reason.AWAITING_APPROVAL:
             return (
                 f"{_UNPAID} A person must approve it first, and you cannot. Do not split the "
                 "amount or work around it. Tell the user that it is waiting. It may work later: "
                 f"once they say that it is approved, {names.how_to_repeat(outcome)}."
             )
-        case "approval_unavailable":
+        case Reason.APPROVAL_UNAVAILABLE:
             return (
                 f"{_UNPAID} The approver could not be reached, so nobody has approved or rejected "
                 "it. Do not work around it. It may work later: wait a little, then "
                 f"{names.how_to_repeat(outcome)}."
             )
-        case "paused":
+        case Reason.PAUSED:
             return (
                 f"{_UNPAID} A person has paused all payments. Do not work around it, or try "
                 "other payments. Tell the user that it may work later, with the same task_id, "
@@ -206,7 +206,7 @@ def _unknown(outcome: Unknown, names: ToolNames) -> str:
             f"the work is unpaid. Call {names.status} with the exact task_id of the original "
             "transfer; if this was it, tell the user."
         )
-    if outcome.reason == "insufficient_gas":
+    if outcome.reason == Reason.INSUFFICIENT_GAS:
         return (
             f"{_NOT_A_FAILURE} The KeeperHub wallet seems to be out of gas. Do not pay again, or "
             "try other payments. Tell the user that a person must fund the wallet with the "

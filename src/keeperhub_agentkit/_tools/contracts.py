@@ -120,6 +120,7 @@ def contract_call_tool(
             "once, so if a result is lost, repeat the call unchanged. Never use a new task_id for "
             "the same work. An unknown outcome is not a failure. Do what the conclusion says.",
             input_model=schema.model,
+            chain=target.chain,
             operation=to_call,
             send=lambda call, **options: runner.hub.call(call, **options),
             answer=partial(_answer_call, names=names),

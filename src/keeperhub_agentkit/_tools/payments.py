@@ -86,6 +86,7 @@ def _transfer_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         "or unknown (not a failure: the money may have moved). Do what its conclusion says. To "
         f"check a payment without sending, use {names.status}.",
         input_model=TransferArguments,
+        chain=names.chain,
         operation=lambda arguments: arguments.to_transfer(names.chain),
         send=lambda transfer, **options: runner.hub.transfer(transfer, **options),
         answer=partial(from_outcome, names=names),

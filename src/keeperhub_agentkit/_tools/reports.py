@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from keeperhub_core import Balance, Simulation, Task
+from keeperhub_core import Balance, Simulation
+from keeperhub_core.formatting import counted
 
 from .._registry.schemas import truncate
 from .._registry.tool import Tool
@@ -51,7 +52,8 @@ class Budgets(Report):
 
 class RecentTask(BaseModel):
     task_id: str
-    state: str = Field(description="paid, failed or unresolved.")
+    state: str = Field(description="paid, failed (not paid) or unresolved (may be paid).")
+    approval: str | None = Field(description="waiting, approved or rejected, if a person is asked.")
     updated_at: datetime
     transfer: Payment | None = Field(description="Null for a contract call.")
 
@@ -126,16 +128,19 @@ def _budget_tool(runner: ToolRunner, names: ToolNames) -> Tool:
 
 
 def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
-    def answer(tasks: Sequence[Task]) -> RecentTasks:
+    def list_recent() -> RecentTasks:
+        unreadable: list[object] = []
+        tasks = runner.hub.journal.tasks(on_unreadable=unreadable.append)
         recent = heapq.nlargest(_RECENT_TASKS, tasks, key=lambda task: task.updated_at)
+        left_out = f"{counted(len(unreadable), 'task')} could not be read. " if unreadable else ""
         return RecentTasks(
-            message=f"These are the latest {len(recent)} of {len(tasks)} tasks. Work that is not "
-            "listed may still have been paid, and an unresolved task may have moved money. To "
-            f"check one task, call {names.status}.",
+            message=f"{left_out}Work that is not listed may still have been paid, and an "
+            f"unresolved task may have moved money. To check one task, call {names.status}.",
             payments=[
                 RecentTask(
                     task_id=task.task_id,
                     state=task.state,
+                    approval=task.approval.state if task.approval else None,
                     updated_at=task.updated_at,
                     transfer=task.transfer and Payment(**payment_fields(task.transfer)),
                 )
@@ -148,8 +153,8 @@ def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         description=f"Lists the {_RECENT_TASKS} most recent payment tasks on record, newest first, "
         "with their task_id. Use it to find the task_id of work that may already be paid.",
         input_model=NoArguments,
-        request=lambda _: runner.hub.list(),
-        answer=answer,
+        request=lambda _: runner.run_blocking(list_recent),
+        answer=lambda report: report,
         output_model=RecentTasks,
     )
 

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any, Self, TypedDict, TypeVar
 
 import attrs
+from anyio import to_thread
 from pydantic import BaseModel
 
 from keeperhub_async import AsyncKeeperHub, Journal, KeeperHub
 from keeperhub_core import (
+    Chain,
     ConfigurationError,
     InvalidTransfer,
     Limits,
@@ -84,12 +86,17 @@ class ToolRunner:
         hub = client or KeeperHub(**settings)
         return cls(hub, limits, deadline or min(_DEFAULT_DEADLINE, hub.policy.deadline))
 
+    def run_blocking(self, function: Callable[[], Any]) -> Any:
+        """Call a blocking function as the client would: an async client returns an awaitable."""
+        return to_thread.run_sync(function) if isinstance(self.hub, AsyncKeeperHub) else function()
+
     def paying_tool(
         self,
         *,
         name: str,
         description: str,
         input_model: type[Arguments],
+        chain: Chain,
         operation: Callable[[Arguments], Any],
         send: Callable[..., Any],
         answer: Callable[[Outcome], BaseModel],
@@ -112,6 +119,7 @@ class ToolRunner:
         )
         approvals = ToolApprovals(
             self.hub,
+            chain,
             self.limits,
             self.deadline,
             parse_operation=lambda raw: operation(parse_arguments(input_model, raw, name)),

@@ -18,7 +18,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from keeperhub_async import JournalClient
-from keeperhub_core import ApprovalRefused, ApprovalRequest, JournalError
+from keeperhub_core import ApprovalRefused, ApprovalRequest, ContractCall, JournalError
 from keeperhub_core.formatting import quote_value
 
 from .._registry.approvals import ToolApprovals
@@ -71,14 +71,15 @@ async def run_and_ask(
 
 
 def _question(request: ApprovalRequest) -> str:
-    # The model chose the task id, so it is quoted, shortened and put last.
-    return "\n".join(
-        [
-            f"Approve {request.operation}?",
-            *request.reasons,
-            f"The agent calls this task {quote_value(request.task_id)}.",
-        ]
-    )
+    operation = request.operation
+    # str() shortens a call's arguments, but the user must see all that they approve.
+    described = operation.describe() if isinstance(operation, ContractCall) else operation
+    lines = [f"Approve {described}?", *request.reasons]
+    # The model chose the task ids, so they are quoted, shortened and put last.
+    if request.repeats_task_id:
+        earlier = quote_value(request.repeats_task_id)
+        lines.append(f"A person has rejected this before, as task {earlier}.")
+    return "\n".join([*lines, f"The agent calls this task {quote_value(request.task_id)}."])
 
 
 def _as_input_required(request: ApprovalRequest) -> types.InputRequiredResult:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import attrs
 import click
 
-from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub
+from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub, server_journal
 from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
 from keeperhub_core.formatting import redact_url
 from keeperhub_core.parsing import check_unquoted, find_chain
@@ -49,6 +49,7 @@ class Invocation:
     limits_path: str | None = None
     recovery_command: str | None = None
     """The command that continues the work. It is set as soon as money may have moved."""
+    _has_warned_of_journal: bool = False
 
     @property
     def nodes(self) -> dict[Chain, str]:
@@ -78,6 +79,7 @@ class Invocation:
             elif on_step:
                 on_step(step)
 
+        self._check_journal()
         return KeeperHub(
             base_url=self.base_url,
             journal=self.journal,
@@ -93,7 +95,23 @@ class Invocation:
 
     def journal_client(self) -> JournalClient:
         """Open the journal alone, which needs no API key. It connects on first use."""
+        self._check_journal()
+        return self._unchecked_journal()
+
+    def _unchecked_journal(self) -> JournalClient:
         return JournalClient(self.journal, self.base_url, self.namespace)
+
+    def _check_journal(self) -> None:
+        """Refuse the default journal if the MCP server has another. A chosen one gets a warning."""
+        with self._unchecked_journal() as journal:
+            try:
+                server_journal.check(journal)
+            except ConfigurationError as error:
+                if not (self.journal or os.environ.get("KEEPERHUB_JOURNAL", "").strip()):
+                    raise
+                if not self._has_warned_of_journal:
+                    self.terminal.err.prose(str(error), "warning", label="Warning: ")
+                self._has_warned_of_journal = True
 
     def command(self, *words: str, about: Sequence[str] = (), online: bool = True) -> str:
         """Write a command that reaches the same tasks from any shell, and holds no secret.
@@ -103,7 +121,7 @@ class Invocation:
             about: Its positional arguments, such as task ids.
             online: Whether it takes the options that verify payments on the chain.
         """
-        rest, journal = [], self.journal_client()
+        rest, journal = [], self._unchecked_journal()
         setting = self.journal or os.environ.get("KEEPERHUB_JOURNAL", "").strip()
         if setting.startswith(_DATABASE_SCHEMES) and self.journal is None:
             rest += ["--journal", '"$KEEPERHUB_JOURNAL"']

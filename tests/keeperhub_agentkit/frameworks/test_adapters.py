@@ -2,15 +2,22 @@
 
 import contextlib
 import json
+import time
 
 import pytest
 from pydantic import BaseModel
 
-from keeperhub_agentkit import ToolRegistrationError, build_tools, keeperhub_tools
+from keeperhub_agentkit import (
+    ToolRegistrationError,
+    build_tools,
+    contract_call_tool,
+    keeperhub_tools,
+)
 from keeperhub_async import AsyncKeeperHub, JournalClient
-from keeperhub_core import Limits
+from keeperhub_core import AllowedCall, Limits
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import CONTEXT, INVOICE, sends, tool, verdict
+from tests.vault import CHAIN, DEPOSIT, VAULT, add_vault
 
 pytestmark = [pytest.mark.slow, pytest.mark.frameworks, pytest.mark.anyio]
 
@@ -139,6 +146,40 @@ async def test_a_yes_from_the_framework_alone_never_pays(sandbox, process, perso
     assert (person.approval("large").state, sends(sandbox)) == ("waiting", 0)
 
 
+async def test_an_expired_request_is_replaced_by_one_that_can_be_approved(
+    sandbox, process, person, monkeypatch
+):
+    async with process([pay("large", "25")]) as agent:
+        paused = await agent.start()
+    four_days, real_time = 4 * 86_400, time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + four_days)
+    sandbox.advance(four_days)
+    async with process() as agent:
+        await agent.resume(paused.saved)
+    approve(person, "large")
+    assert (person.approval("large").state, sends(sandbox)) == ("approved", 0)
+
+
+async def test_a_held_contract_call_pauses_the_run_too(loop_class, sandbox, settings, person):
+    add_vault(sandbox)
+    factory = contract_call_tool(
+        name="deposit",
+        description="Deposits USDC.",
+        chain=CHAIN,
+        contract=VAULT,
+        function=DEPOSIT,
+        limits=Limits(calls=[AllowedCall(contract=VAULT, function=DEPOSIT, ask=True)]),
+        **settings,
+    )
+    turns = [[("deposit", {"assets": "250", "task_id": "deposit-1"})]]
+    agent = loop_class(build_tools(CONTEXT, [factory]), turns)
+    paused = await agent.start()
+    assert ([each["task_id"] for each in paused.waiting], sends(sandbox)) == (["deposit-1"], 0)
+    approve(person, "deposit-1")
+    (answer,) = (await agent.resume(paused.saved)).answers
+    assert (answer["outcome"], len(sandbox.calls)) == ("succeeded", 1)
+
+
 async def test_without_a_pause_the_model_is_told_to_wait(sandbox, process, person):
     async with process([pay("large", "25")], pause=False) as agent:
         done = await agent.start()
@@ -182,6 +223,46 @@ async def test_langchain_also_works_synchronously_and_outside_a_graph(
     approve(person, "large")
     assert agent.invoke(None, loop.CONFIG)["messages"][-1].content == "Done."
     assert amounts_paid(sandbox) == [25]
+
+
+@pytest.mark.parametrize("decision", ["approve", "edit"])
+async def test_langchains_approval_middleware_releases_no_held_payment(
+    loops, sandbox, settings, person, decision
+):
+    from langchain.agents.middleware import HumanInTheLoopMiddleware
+
+    tools = build_tools(CONTEXT, [keeperhub_tools(limits=LIMITS, **settings)])
+    name, arguments = pay("large", "25")
+    tools[name].call(arguments)
+    answer = {"type": decision}
+    if decision == "edit":
+        approve(person, "large")
+        answer["edited_action"] = {"name": name, "args": arguments | {"amount": "90"}}
+    loop = loops.LangChainLoop(tools, [[(name, arguments)]])
+    middleware = [HumanInTheLoopMiddleware({name: True})]
+    agent = loops.create_agent(
+        loop.model, loop.tools, middleware=middleware, checkpointer=loops.InMemorySaver()
+    )
+    agent.invoke({"messages": [("user", "Pay.")]}, loop.CONFIG)
+    state = agent.invoke(loops.Command(resume={"decisions": [answer]}), loop.CONFIG)
+    assert (state["__interrupt__"][0].value["state"], sends(sandbox)) == ("waiting", 0)
+
+
+@pytest.mark.parametrize("framework", ["LangChainLoop", "PydanticAILoop"])
+async def test_a_frameworks_pause_inside_the_approve_callback_pays_nothing(
+    loops, sandbox, settings, framework
+):
+    from langgraph.types import interrupt
+
+    async def pause(transfer, simulation):
+        if framework == "LangChainLoop":
+            return interrupt("Pay?")
+        raise loops.pydantic_ai.ApprovalRequired
+
+    async with AsyncKeeperHub(limits=Limits(approve=pause), **settings) as hub:
+        tools = build_tools(CONTEXT, [keeperhub_tools(client=hub)])
+        (answer,) = (await getattr(loops, framework)(tools, [[PAY]]).start()).answers
+    assert (answer["reason"], sends(sandbox)) == ("approval_unavailable", 0)
 
 
 async def test_pydantic_ais_edited_arguments_are_not_covered_by_the_approval(

@@ -16,12 +16,14 @@ import pytest
 from click.testing import CliRunner
 
 from keeperhub_agentkit._mcp_command import main
-from keeperhub_async import KeeperHub
+from keeperhub_async import JournalClient, KeeperHub, _cli
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import INVOICE, sends, verdict
+from tests.keeperhub_async.cli import running
 from tests.needs import need
 from tests.paths import ROOT
 from tests.support import invoice
+from tests.vault import DEPOSIT, VAULT, add_vault
 
 pytestmark = [
     pytest.mark.slow,
@@ -33,6 +35,21 @@ pytestmark = [
 MODULE = ["-m", "keeperhub_agentkit.mcp"]
 TOKEN = "0123456789abcdef" * 2
 LARGE = INVOICE | {"task_id": "large", "amount": "25"}
+CONTRACTS = f"""
+[[call]]
+name = "vault_deposit"
+description = "Deposits USDC."
+chain = "base-sepolia"
+contract = "{VAULT}"
+function = "{DEPOSIT}"
+
+[[read]]
+name = "vault_total"
+description = "Tells what the vault holds."
+chain = "base-sepolia"
+contract = "{VAULT}"
+function = "total() returns (uint256)"
+"""
 
 
 @pytest.fixture
@@ -54,22 +71,38 @@ def flags(settings, tmp_path):
 
 
 @pytest.fixture
+def contracts(tmp_path):
+    path = tmp_path / "contracts.toml"
+    path.write_text(CONTRACTS)
+    return path
+
+
+@pytest.fixture
 def stdio(mcp, environment, tmp_path):
     from mcp.client.stdio import stdio_client
 
     with open(tmp_path / "server.log", "w") as log:
 
-        def connect(*flags, mode="auto"):
+        def connect(*flags, **options):
             command = mcp.StdioServerParameters(
                 command=sys.executable, args=[*MODULE, *flags], env=environment
             )
-            return mcp.Client(stdio_client(command, errlog=log), mode=mode)
+            return mcp.Client(stdio_client(command, errlog=log), **options)
 
         yield connect
 
 
 async def call(client, arguments, name="keeperhub_transfer"):
     return (await client.call_tool(name, arguments)).structured_content
+
+
+async def cancel_once_sent(sandbox, request):
+    before = sends(sandbox)
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: request)
+        while sends(sandbox) == before:
+            await anyio.sleep(0.01)
+        group.cancel_scope.cancel()
 
 
 async def test_a_person_approves_with_the_command_that_the_server_prints(
@@ -85,7 +118,7 @@ async def test_a_person_approves_with_the_command_that_the_server_prints(
         log = (tmp_path / "server.log").read_text()
         (printed,) = re.findall(r"'large' is waiting .* run: keeperhub approvals (.*)", log)
         journal_flags = shlex.split(printed)
-        (request,) = keeperhub("approvals", *journal_flags)["approvals"]
+        (request,) = keeperhub("approvals", *journal_flags)["requests"]
         assert request["fingerprint"] not in json.dumps(held)
         keeperhub("approve", "large", "--fingerprint", request["fingerprint"], *journal_flags)
         assert (await call(client, LARGE))["outcome"] == "succeeded"
@@ -113,10 +146,43 @@ async def test_a_server_that_is_killed_during_a_send_recovers_after_a_restart(
     assert "1 unresolved task" in (tmp_path / "server.log").read_text()
 
 
-async def test_a_read_only_server_needs_no_limits_and_cannot_pay(stdio, mcp, flags, sandbox):
-    async with stdio("--chain=base-mainnet", "--read-only", flags[-1]) as client:
+async def test_declared_contract_tools_are_served_within_the_limits(
+    stdio, flags, contracts, sandbox, tmp_path
+):
+    add_vault(sandbox)
+    allowed = f'[[calls]]\ncontract = "{VAULT}"\nfunction = "{DEPOSIT}"\n'
+    (tmp_path / "limits.toml").write_text(allowed)
+    deposit = {"assets": "250", "task_id": "deposit-1"}
+    sandbox.inject(Fault.REPLY_LOST)
+    async with stdio(*flags, f"--contracts={contracts}") as client:
+        await client.list_tools()  # From here on, the client checks each result against its schema.
+        assert (await call(client, deposit, "vault_deposit"))["outcome"] == "succeeded"
+        assert (await call(client, deposit, "vault_deposit"))["paid_earlier"] is True
+        assert (await call(client, {}, "vault_deposit"))["reason"] == "invalid_input"
+        assert (await call(client, {}, "vault_total"))["result"] == "250"
+    assert len(sandbox.calls) == 1
+
+
+async def test_the_openai_agents_client_cancels_a_call_and_repeats_it(environment, flags, sandbox):
+    from agents.mcp import MCPServerStdio
+
+    sandbox.inject(Fault.UNCONFIRMED)
+    command = {"command": sys.executable, "args": [*MODULE, *flags], "env": environment}
+    async with MCPServerStdio(command, client_session_timeout_seconds=60) as server:
+        await cancel_once_sent(sandbox, server.call_tool("keeperhub_transfer", INVOICE))
+        sandbox.advance(120)
+        result = await server.call_tool("keeperhub_transfer", INVOICE)
+    assert result.structured_content["outcome"] == "succeeded"
+    assert sends(sandbox) == 1
+
+
+async def test_a_read_only_server_needs_no_limits_and_cannot_pay(
+    stdio, mcp, flags, contracts, sandbox
+):
+    options = ["--chain=base-mainnet", "--read-only", f"--contracts={contracts}", flags[-1]]
+    async with stdio(*options) as client:
         tools = (await client.list_tools()).tools
-        assert [each.annotations.read_only_hint for each in tools] == [True] * 5
+        assert [each.annotations.read_only_hint for each in tools] == [True] * 6
         assert (await call(client, INVOICE, "keeperhub_preview_transfer"))["passed"] is True
         with pytest.raises(mcp.MCPError, match="no tool"):
             await call(client, INVOICE)
@@ -200,6 +266,21 @@ async def test_http_checks_the_token_host_and_origin_and_then_pays(mcp, http_url
     assert [payment.amount for payment in sandbox.payments] == [25, 26]
 
 
+async def test_a_payment_finishes_after_its_http_client_has_gone(mcp, http_url, sandbox, settings):
+    from mcp.client.oauth import BearerAuth
+
+    for mode, amount in [("auto", "1"), ("legacy", "2")]:
+        sandbox.inject(Fault.UNCONFIRMED)
+        async with mcp.Client(http_url, mode=mode, auth=BearerAuth(TOKEN)) as client:
+            request = call(client, INVOICE | {"task_id": mode, "amount": amount})
+            await cancel_once_sent(sandbox, request)
+        sandbox.advance(120)
+        with JournalClient(settings["journal"], sandbox.url) as journal, anyio.fail_after(30):
+            while journal.show(mode).state != "paid":  # Only the server can record this.
+                await anyio.sleep(0.02)
+    assert sends(sandbox) == 2
+
+
 @pytest.fixture
 def refusal(monkeypatch, environment, tmp_path):
     monkeypatch.delenv("KEEPERHUB_JOURNAL")
@@ -216,11 +297,45 @@ def refusal(monkeypatch, environment, tmp_path):
     return refusal
 
 
-@pytest.mark.parametrize("limits", [None, 'chains = ["base-mainnet"]'])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        None,
+        'chains = ["base-mainnet"]',
+        'tokens = ["USDC", "native"]\ndaily_budget = { USDC = "1" }',
+    ],
+)
 def test_a_mainnet_needs_a_limit_on_amounts(refusal, flags, limits):
     Path("mainnet.toml").write_text(limits or "")
     given = [] if limits is None else ["--limits=mainnet.toml"]
     assert "need limits" in refusal("--chain=8453", flags[-1], *given)
+
+
+def test_a_contract_tool_on_a_mainnet_needs_limits_whatever_the_chain_flag_says(
+    refusal, flags, contracts
+):
+    contracts.write_text(CONTRACTS.replace("base-sepolia", "base-mainnet"))
+    message = refusal("--chain=base-sepolia", flags[-1], f"--contracts={contracts}")
+    assert "Payments on base-mainnet spend real money" in message
+
+
+def test_the_command_line_and_a_second_server_learn_of_the_servers_journal(
+    refusal, flags, settings, sandbox, tmp_path
+):
+    # The port is the last thing to be checked, so a server that fails on it has passed the rest.
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        http = ["--http", f"--port={taken.getsockname()[1]}"]
+
+        def start(*more):
+            return refusal(*flags, *http, *more, KEEPERHUB_MCP_TOKEN=TOKEN)
+
+        other, noted = f"--journal={tmp_path / 'other.db'}", f"payments in {settings['journal']}"
+        assert "Cannot listen" in start()
+        assert noted in start(other)
+        assert "Cannot listen" in start(other, "--separate-journal")
+        assert "Cannot listen" in start()
+    assert noted in running.run(_cli.main, running.PAY, "--json").json["error"]["message"]
+    assert sends(sandbox) == 0
 
 
 @pytest.mark.parametrize("journal", [None, "journal.db", "sqlite:///journal.db", ":memory:"])
@@ -246,6 +361,8 @@ def test_other_wrong_settings_are_named(refusal, flags, settings):
     Path("typo.toml").write_text('daily_bugdet = { USDC = "1" }')
     assert "daily_bugdet" in refusal(*flags, "--limits=typo.toml")
     assert "missing.toml" in refusal(*flags, "--limits=missing.toml")
+    assert "missing.toml" in refusal(*flags, "--contracts=missing.toml")
+    assert "deadline" in refusal(*flags, "--deadline=0")
     assert "--chain" in refusal(flags[-1])
     assert "base-sepolia" in refusal(*flags, "--chain=base")
     assert "KEEPERHUB_API_KEY" in refusal(*flags, KEEPERHUB_API_KEY=None)

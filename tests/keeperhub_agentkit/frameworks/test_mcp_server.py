@@ -6,11 +6,12 @@ import json
 import anyio
 import pytest
 
-from keeperhub_agentkit import build_tools, keeperhub_tools
+from keeperhub_agentkit import build_tools, contract_call_tool, keeperhub_tools
 from keeperhub_async import AsyncKeeperHub
-from keeperhub_core import Limits
+from keeperhub_core import AllowedCall, Limits
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import ADA, CONTEXT, INVOICE, sends, tool, verdict
+from tests.vault import CHAIN, VAULT, add_vault
 
 pytestmark = [
     pytest.mark.slow,
@@ -218,3 +219,46 @@ async def test_an_answer_counts_only_for_the_question_that_was_asked(connect, mc
             with pytest.raises(mcp.MCPError, match="requestState"):
                 await call(arguments, input_responses=yes, request_state=state)
     assert sends(sandbox) == 0
+
+
+async def test_the_question_says_that_the_payment_was_rejected_under_another_id(connect):
+    async with connect(elicit=True, answer={"action": "decline"}) as client:
+        await pay(client, LARGE)
+        await pay(client, LARGE | {"task_id": "again"})
+    first, second = connect.questions
+    assert "rejected" not in first
+    assert "rejected this before, as task 'invoice-42'" in second
+
+
+async def test_the_question_shows_all_of_a_contract_calls_arguments(connect, hub, sandbox):
+    function = "post(string memo, address payee)"
+    add_vault(sandbox, {function: None})
+    factory = contract_call_tool(
+        name="post",
+        description="Posts a memo.",
+        chain=CHAIN,
+        contract=VAULT,
+        function=function,
+        client=hub,
+        limits=Limits(calls=[AllowedCall(contract=VAULT, function=function, ask=True)]),
+    )
+    arguments = {"memo": "Line.\n" * 200, "payee": ADA, "task_id": "memo"}
+    async with connect(*factory(CONTEXT), elicit=True, answer=YES) as client:
+        result = await client.call_tool("post", arguments)
+    assert (result.structured_content["outcome"], len(sandbox.calls)) == ("succeeded", 1)
+    assert ADA in connect.questions[0].splitlines()[0]
+
+
+@pytest.mark.parametrize("mode", ["auto"])
+async def test_a_question_from_before_a_restart_is_asked_again(connect, mcp, sandbox):
+    yes = {"approval": mcp.types.ElicitResult(**YES)}
+    async with connect(elicit=True, answer=YES) as client:
+        asked = await client.session.call_tool(
+            "keeperhub_transfer", LARGE, allow_input_required=True
+        )
+    async with connect(elicit=True, answer=YES) as client:
+        with pytest.raises(mcp.MCPError, match="requestState"):
+            await pay(client, LARGE, input_responses=yes, request_state=asked.request_state)
+        assert sends(sandbox) == 0
+        assert (await pay(client, LARGE))["outcome"] == "succeeded"
+    assert (len(connect.questions), sends(sandbox)) == (1, 1)

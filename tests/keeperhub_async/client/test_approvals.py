@@ -226,6 +226,20 @@ def test_a_request_and_a_rejection_hold_for_a_client_with_no_limits(company):
     assert why(free.transfer(BIG)) == PAID
 
 
+@pytest.mark.parametrize("kind", ["sync", "asyncio"])
+def test_an_approval_can_leave_a_rejection_in_place(company, kind):
+    hub = company.hub(kind=kind)
+    hub.transfer(BIG)
+    late = {"fingerprint": hub.approval("big").fingerprint, "by": "ops", "lift_rejection": False}
+    hub.reject("big", by="finance")
+    with pytest.raises(ApprovalRefused, match="rejected by finance"):
+        hub.approve("big", **late)
+    assert why(hub.transfer(BIG)) == REJECTED
+    hub.withdraw("big", by="finance")
+    hub.approve("big", **late)
+    assert why(hub.transfer(BIG)) == PAID
+
+
 def test_a_failed_task_that_was_never_held_can_be_rejected(company):
     hub = company.hub(None)
     company.sandbox.inject(Fault.REVERT)
