@@ -19,6 +19,7 @@ from ._terminal import Page, Tone
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "could_not_run": "warning"}
 _INDENT = " " * 15
+_REPORT_START = b'{\n "format"'
 
 
 @click.command()
@@ -103,15 +104,20 @@ def _node_url(invocation: Invocation, chain: Chain, given: str | None) -> str | 
 
 
 def _require_writable(path: Path) -> None:
+    """Refuse a path that cannot be written, or that holds something else, such as a journal."""
     try:
         path.open("a").close()
+        if path.is_file():
+            with path.open("rb") as earlier:
+                if earlier.read(len(_REPORT_START)) not in (b"", _REPORT_START):
+                    raise ConfigurationError(f"--report: {path} is not a report; give another name")
     except OSError as error:
         raise ConfigurationError(f"--report: cannot write {path}: {error.strerror}") from None
 
 
 def _save(invocation: Invocation, result: Report, path: Path) -> None:
     try:
-        path.write_text(json.dumps(result.redacted(), indent=1) + "\n", "utf-8")
+        path.write_text(json.dumps(result.redacted(), indent=1) + "\n", "utf-8", newline="\n")
     except OSError as error:
         message = f"The report could not be saved in {path}: {error.strerror}."
         invocation.terminal.err.prose(message, "warning", label="Warning: ")

@@ -48,6 +48,13 @@ def check_dry_run(probe: Probe) -> str:
         raise CouldNotRun("The dry run made no execution, but the balance could not be read.")
     if after < before:
         raise CheckFailed(f"The balance fell during the dry run. {_OTHER_SENDERS}")
+    # A list that shows no execution proves nothing, unless it does show a real transfer's.
+    try:
+        first = probe.first_payment()
+    except (CheckFailed, CouldNotRun) as error:
+        raise CouldNotRun(f"It needs a real transfer to test the list of runs. {error}") from None
+    _expect_executions(probe, {first.execution_id}, "The dry run")
+    probe.dry_runs_are_harmless = True
     return "The dry run made no execution, and the balance did not fall."
 
 
@@ -84,18 +91,24 @@ def check_conflict(probe: Probe) -> str:
         raise CheckFailed("The conflict names an execution that is not the key's own.")
     if listing_error:
         raise listing_error
-    _expect_executions(probe, set(), "The conflicting send")
+    _expect_executions(probe, {first.execution_id}, "The conflicting send")
     return "A used key with another amount was refused, and made no execution."
 
 
 def check_cut_connection(probe: Probe) -> str:
+    probe.first_payment()  # If ordinary sends are refused, there is no point in cutting one.
     request = probe.send_request("cut", TRANSFER, probe.transfer_body("cut"))
     probe.new_executions()  # This also opens a connection, so that the send leaves at once.
     (cut,) = probe.send(request, cut=True)
     if not cut.sent:
         raise CouldNotRun(f"The send never left this machine: {cut.failure}.")
+    # If the cut send was lost or turned away, repeating it would be an ordinary first send.
+    if not (started := probe.await_new_executions()):
+        raise CouldNotRun("The send that was cut started no execution that the list of runs shows.")
     sent = probe.await_completion("cut", probe.send_until_answered(request))
-    _expect_executions(probe, {sent.execution_id}, "A send that was cut and repeated")
+    action = "A send that was cut and repeated"
+    _fail_if_any(started - {sent.execution_id}, action)
+    _expect_executions(probe, {sent.execution_id}, action)
     return "A send whose reply we dropped was recovered, with one execution."
 
 
@@ -145,12 +158,16 @@ def _skip_earlier_runs(probe: Probe) -> CouldNotRun | None:
 
 
 def _expect_executions(probe: Probe, expected: set[str], action: str) -> None:
-    found = probe.new_executions()
-    if extra := found - expected:
-        names = ", ".join(repr(name[:40]) for name in sorted(extra)[:3])
-        raise CheckFailed(f"{action} left an unexpected execution: {names}. {_OTHER_SENDERS}")
-    if found != expected:
+    """Require that the list of runs has these executions, and has gained no others."""
+    _fail_if_any(probe.new_executions() - expected, action)
+    if not expected <= probe.listed_runs:
         raise CouldNotRun("The list of runs lacks our executions, so they cannot be counted.")
+
+
+def _fail_if_any(unexpected: set[str], action: str) -> None:
+    if unexpected:
+        names = ", ".join(repr(name[:40]) for name in sorted(unexpected)[:3])
+        raise CheckFailed(f"{action} left an unexpected execution: {names}. {_OTHER_SENDERS}")
 
 
 def _balance(probe: Probe) -> int | None:

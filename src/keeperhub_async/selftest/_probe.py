@@ -18,6 +18,7 @@ CALL = "/api/execute/contract-call"
 
 _POLL_SECONDS = 2
 _MAX_POLLS = 45
+_POLLS_FOR_A_NEW_RUN = 8
 _TRIES = 3
 _MAX_PAGES = 10
 _EXECUTION_ID = re.compile(r"[\w-]{1,128}", re.ASCII)
@@ -53,10 +54,13 @@ class Probe:
         self.first_sent_after: datetime | None = None
         """The server's time just before the first transfer was sent."""
         self.first_block: int | CouldNotRun = CouldNotRun("The node was not asked.")
+        self.listed_runs: set[str] = set()
+        """The ids of all the runs that ``new_executions`` has seen."""
+        self.dry_runs_are_harmless = False
+        """Whether the check of dry runs has passed."""
         self._connection = connection
         self._server_time: datetime | None = None
         self._started: datetime | None = None
-        self._known_runs: set[str] = set()
 
     def get(self, path: str, **query: object) -> Exchange:
         return self._answered(Exchange(path=f"{path}?{urlencode(query)}" if query else path))
@@ -151,9 +155,17 @@ class Probe:
 
     def new_executions(self) -> set[str]:
         """Return the runs that started since the last call and may be this self-test's."""
-        runs, known = self.runs(), self._known_runs
-        self._known_runs = known | runs.keys()
+        runs, known = self.runs(), self.listed_runs
+        self.listed_runs = known | runs.keys()
         return {name for name, run in runs.items() if name not in known and self._may_be_ours(run)}
+
+    def await_new_executions(self) -> set[str]:
+        """Return ``new_executions`` as soon as there are any, or an empty set after a while."""
+        for _ in range(_POLLS_FOR_A_NEW_RUN):
+            if found := self.new_executions():
+                return found
+            self.wait()
+        return set()
 
     def ask_node(
         self, method: str, *params: object, summarise: Callable[[Any], Any] = lambda result: result

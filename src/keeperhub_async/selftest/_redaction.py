@@ -6,8 +6,9 @@ replaced by the same placeholder everywhere, so the checks still see which ones 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -18,26 +19,43 @@ from ._connection import Exchange
 _HIDDEN = "(hidden)"
 _KEPT_FIELDS = frozenset(
     """
-    abi amount balance balanceRaw chainType code completedAt contractAddress createdAt dailyUsedWei
-    details directType effectiveDailyCapWei error executionId failureKind field from functionArgs
+    abi amount balance balanceRaw chainType code completedAt contractAddress createdAt
+    details directType error executionId failureKind field from functionArgs
     functionName hash method nativeBalance nativeBalanceRaw network nextCursor originalExecutionId
     params receiptStatus recipient recipientAddress result revertReason safeAddress scope source
     startedAt status to tokenAddress transactionHash transfer type value verifiedAt walletAddress
     """.split()  # noqa: SIM905
 )
 _PERSONAL_FIELD = re.compile(r"(name|Name|createdBy)$")
-_HEX = re.compile(r"0x[0-9a-fA-F]{40,}")
+_PUBLIC_ROUTES = ("/api/chains", "/api/supported-tokens")
+_SENTENCE_FIELDS = ("error", "details", "revertReason", "result")
+_HEX = re.compile(r"(?:0x)?([0-9a-fA-F]{40,})")
+_SHORTENED_HEX = re.compile(r"0x[0-9a-fA-F]+(\.\.+|\u2026)[0-9a-fA-F]*")
+_URL_PART = re.compile(r"[^/?&=:@]{6,}")
 _EMAIL = re.compile(r"""[^\s@"'(<]{1,64}@[^\s@"')>]{1,255}""")
 
 
+def private_parts(urls: Iterable[str]) -> frozenset[str]:
+    """Return the hosts of some URLs, and each part of them that is long enough to be a key."""
+    return frozenset(
+        part for url in urls for part in (urlsplit(url).hostname, *_URL_PART.findall(url)) if part
+    )
+
+
 class Redactor:
-    def __init__(self, exchanges: Sequence[Exchange], chain_id: int) -> None:
+    """Redacts one report. ``private`` holds further words to hide wherever a sentence has them."""
+
+    def __init__(
+        self, exchanges: Sequence[Exchange], chain_id: int, private: Iterable[str]
+    ) -> None:
         self._chain_id = chain_id
         self._placeholders: dict[str, str] = {}
-        about_people = [e.body for e in exchanges if e.path in ("/api/user", "/api/keys")]
+        bodies = [each.body for each in exchanges if each.path not in _PUBLIC_ROUTES]
         # A name can turn up again inside an error text.
-        names = sorted({_HIDDEN, *_names_in(about_people)}, key=len, reverse=True)
-        self._names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, names))})(?!\w)")
+        names = sorted({_HIDDEN, *private, *_names_in(bodies)}, key=len, reverse=True)
+        self._names = re.compile(
+            rf"(?<!\w)({'|'.join(map(re.escape, names))})(?!\w)", re.IGNORECASE
+        )
 
     def exchange(self, exchange: Exchange) -> dict[str, Any]:
         # A run's id is its execution id. Elsewhere, an id names a user, a key or a Safe.
@@ -49,24 +67,24 @@ class Redactor:
         }
 
     def text(self, text: str) -> str:
-        text = _EMAIL.sub(_HIDDEN, hide_secrets(text))
-        return self._names.sub(_HIDDEN, self.addresses(text))
+        text = _SHORTENED_HEX.sub(_HIDDEN, self._identifier(hide_secrets(text)))
+        return self._names.sub(_HIDDEN, text)
 
     def addresses(self, text: str) -> str:
-        return _HEX.sub(lambda match: self._placeholder(match[0].lower()), text)
+        return _HEX.sub(lambda match: self._placeholder(match[1].lower()), text)
+
+    def _identifier(self, text: str) -> str:
+        return _EMAIL.sub(_HIDDEN, self.addresses(text))
 
     def _placeholder(self, value: str) -> str:
         number = len(self._placeholders) + 1
-        return self._placeholders.setdefault(value, f"0x{number:a>{len(value) - 2}}")
+        return self._placeholders.setdefault(value, f"0x{number:a>{len(value)}}")
 
     def _value(self, value: Any, field: str, keep_ids: bool) -> Any:
         if isinstance(value, dict):
-            if value.get("chainId", self._chain_id) != self._chain_id:
-                # Balances on other chains are real money, and no check needs more than the fields.
-                return {
-                    self.addresses(k): v if k == "chainId" else _HIDDEN for k, v in value.items()
-                }
-            return {self.addresses(k): self._value(v, k, keep_ids) for k, v in value.items()}
+            if self._is_on_another_chain(value):
+                return self._field_names_only(value)
+            return {self._identifier(k): self._value(v, k, keep_ids) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self._value(item, field, keep_ids) for item in value]
         if not isinstance(value, str):
@@ -74,8 +92,19 @@ class Redactor:
         if field not in _KEPT_FIELDS and not (keep_ids and field == "id"):
             return _HIDDEN
         # Names are looked for only in sentences, since an API key could be named "transfer".
-        is_sentence = field in ("error", "details", "revertReason", "result")
-        return self.text(value) if is_sentence else _EMAIL.sub(_HIDDEN, self.addresses(value))
+        return self.text(value) if field in _SENTENCE_FIELDS else self._identifier(value)
+
+    def _is_on_another_chain(self, row: dict[str, Any]) -> bool:
+        chain = str(row.get("chainId", row.get("network")))
+        return chain.isdecimal() and chain != str(self._chain_id)
+
+    def _field_names_only(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Hide a balance or a run on another chain, since it may be real money."""
+        hidden: dict[str, Any] = dict.fromkeys(map(self._identifier, row), _HIDDEN)
+        hidden |= {name: row[name] for name in ("chainId", "network") if name in row}
+        if "id" in row:  # The checks count runs by their ids.
+            hidden["id"] = self._placeholder(str(row["id"]))
+        return hidden
 
 
 def _names_in(value: Any, field: str = "") -> Iterator[str]:

@@ -25,6 +25,8 @@ def check_overdraft(probe: Probe) -> str:
     plan = probe.plan
     if not plan.has_coin:
         raise CouldNotRun(f"{plan.chain_name} has no native coin to overdraw.")
+    if not probe.dry_runs_are_harmless:
+        raise CouldNotRun("It simulates a huge transfer, so the check of dry runs must pass first.")
     body = {"chainId": plan.chain_id, "recipientAddress": plan.recipient}
     reply = probe.simulate(TRANSFER, {**body, "amount": _MORE_THAN_ANYONE_HAS})
     shape = reply.status, reply.field("code"), reply.field("wouldRevert")

@@ -1,5 +1,6 @@
 """Runs the self-test, and saves and replays its report."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -20,10 +21,11 @@ from ._checks import NOT_CHECKED, CheckResult, run_checks
 from ._connection import Exchange, LiveConnection, ReplayConnection
 from ._plan import Plan, make_plan
 from ._probe import Probe
-from ._redaction import Redactor
+from ._redaction import Redactor, private_parts
 
 _REPORT_FORMAT = 1
 _PLANNING_SECONDS = 60
+_QUOTED_REPLY = re.compile(r" \(.*\)", re.DOTALL)
 
 
 @attrs.frozen
@@ -33,6 +35,7 @@ class Report:
     plan: Plan
     checks: tuple[CheckResult, ...]
     _exchanges: tuple[Exchange, ...] = attrs.field(repr=False)
+    _private_words: frozenset[str] = attrs.field(default=frozenset(), repr=False)
 
     @property
     def passed(self) -> bool:
@@ -53,18 +56,26 @@ class Report:
 
         API keys, emails, names, URLs, addresses and transaction hashes are replaced.
         """
-        redactor = Redactor(self._exchanges, self.plan.chain_id)
+        redactor = Redactor(self._exchanges, self.plan.chain_id, self._private_words)
         plan = {
             name: redactor.addresses(value) if isinstance(value, str) else value
             for name, value in attrs.asdict(self.plan).items()
         }
-        checks = [attrs.evolve(each, message=redactor.text(each.message)) for each in self.checks]
+        plan["problem"] = self.plan.problem and _QUOTED_REPLY.sub("", self.plan.problem)
+        exchanges = [redactor.exchange(exchange) for exchange in self._exchanges]
+        # A message quotes a shortened reply, in which half of a name could not be recognised. So
+        # the messages are made again, from the replies that have been redacted.
+        replayed = replay({"format": _REPORT_FORMAT, "plan": plan, "exchanges": exchanges})
+        checks = tuple(
+            attrs.evolve(check, message=again.message if again.status == check.status else "")
+            for check, again in zip(self.checks, replayed.checks, strict=True)
+        )
         return {
             "format": _REPORT_FORMAT,
             "sdk_version": __version__,
-            **attrs.evolve(self, checks=tuple(checks)).to_dict(),
-            "plan": plan | {"problem": self.plan.problem and redactor.text(self.plan.problem)},
-            "exchanges": [redactor.exchange(exchange) for exchange in self._exchanges],
+            **attrs.evolve(self, checks=checks).to_dict(),
+            "plan": plan,
+            "exchanges": exchanges,
         }
 
 
@@ -107,6 +118,7 @@ class SelfTest:
         self._deadline = check_seconds("deadline", deadline)
         self._has_node = rpc_url is not None
         endpoints = Endpoints(api_key, base_url, None if rpc_url is None else {chain: rpc_url})
+        self._private_words = private_parts([endpoints.base_url, *endpoints.nodes.values()])
         cut_after = check_seconds("cut_after", cut_after)
         self._connection = LiveConnection(endpoints, self._chain.id, cut_after)
         self._plan: Plan | None = None
@@ -152,7 +164,7 @@ class SelfTest:
             results.append(result)
             if on_result:
                 on_result(result)
-        return Report(plan, tuple(results), tuple(self._connection.log))
+        return Report(plan, tuple(results), tuple(self._connection.log), self._private_words)
 
 
 def replay(saved: Mapping[str, Any]) -> Report:

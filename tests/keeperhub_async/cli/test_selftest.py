@@ -48,6 +48,13 @@ def test_bad_input_exits_with_2_before_anything_is_sent(cli, sandbox, more, word
     assert (result.code, words in result.err, sends(sandbox)) == (2, True, [])
 
 
+def test_a_report_replaces_only_an_earlier_report(cli, sandbox):
+    Path("journal.db").write_bytes(b"SQLite format 3\0")
+    result = cli(f"{SELFTEST} --yes --report journal.db")
+    assert (result.code, "is not a report" in result.err, sends(sandbox)) == (2, True, [])
+    assert [cli(f"{SELFTEST} --yes --report report.json").code for _ in range(2)] == [0, 0]
+
+
 def test_an_unreadable_list_of_chains_exits_with_2(cli, sandbox):
     sandbox.inject(Fault.SERVER_ERROR, on="other")
     assert (cli(f"{SELFTEST} --yes").code, sends(sandbox)) == (2, [])
@@ -73,7 +80,7 @@ def test_a_failure_that_cannot_lose_money_exits_with_0(cli, monkeypatch):
 def test_a_check_that_could_not_run_exits_with_1(cli, sandbox, monkeypatch):
     monkeypatch.setenv("KEEPERHUB_API_KEY", sandbox.add_key(read_only=True))
     result = cli(f"{SELFTEST} --yes")
-    assert (result.code, "0 failed and 4 could not run" in result.out) == (1, True)
+    assert (result.code, "0 failed and 5 could not run" in result.out) == (1, True)
 
 
 @pytest.mark.parametrize(

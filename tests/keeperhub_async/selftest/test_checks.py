@@ -6,16 +6,18 @@ from decimal import Decimal
 
 import pytest
 
+from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_async.selftest import SelfTest, replay
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import Chain, ConfigurationError
 from tests.keeperhub_async.selftest import broken_servers as broken
 from tests.keeperhub_async.selftest.broken_servers import editing
-from tests.support import PAYEE, sends
+from tests.support import PAYEE, invoice, sends
 
 
 @pytest.fixture
-def sandbox():
+def sandbox(monkeypatch):
+    monkeypatch.setattr("keeperhub_async.selftest._probe._POLL_SECONDS", 0.03)
     with Sandbox(poll_interval=0.01, retry_after=0.01) as sandbox:
         yield sandbox
 
@@ -122,6 +124,35 @@ def test_an_outage_is_neither_a_pass_nor_a_failure(sandbox, fault, on):
     assert (report.passed, with_status(report, "failed")) == (False, {})
 
 
+def test_an_empty_list_of_runs_proves_nothing(sandbox, monkeypatch):
+    broken.install(monkeypatch, editing("/runs", lambda body: body.update(runs=[], total=0)))
+    unproven = with_status(run(sandbox), "could_not_run")
+    assert {"dry_run", "replay", "conflict", "cut_connection"} <= unproven.keys()
+
+
+def test_a_cut_send_that_started_no_execution_proves_nothing(sandbox):
+    def refuse_the_next_send(result):
+        if result.name == "conflict":
+            sandbox.inject(Fault.RATE_LIMITED, on="send")
+
+    with SelfTest(84532, api_key=sandbox.api_key, base_url=sandbox.url) as test:
+        report = test.run(refuse_the_next_send)
+    assert (report.passed, "cut_connection" in with_status(report, "could_not_run")) == (
+        False,
+        True,
+    )
+
+
+@pytest.mark.parametrize("server", [broken.ignores_simulate, broken.pays_behind_a_dry_run])
+def test_a_server_that_pays_dry_runs_is_never_asked_for_more_than_dust(
+    sandbox, monkeypatch, server
+):
+    broken.install(monkeypatch, server)
+    run(sandbox, to=PAYEE)
+    amounts = [json.loads(each.body or "{}").get("amount", 0) for each in sandbox.requests]
+    assert 0 < max(map(Decimal, amounts)) < Decimal("0.000001")
+
+
 def test_a_passing_fault_is_waited_out(sandbox):
     sandbox.inject(Fault.RATE_LIMITED)
     sandbox.inject(Fault.RUNS_MISCOUNTED)
@@ -171,7 +202,7 @@ def test_a_long_wait_stays_within_the_rate_limit(monkeypatch):
         monkeypatch.setattr("keeperhub_async.selftest._connection.time", clock)
         sandbox.inject(Fault.DROPPED, times=None)
         assert not run(sandbox).passed
-        assert len(sandbox.requests) > 120
+        assert sum(each.target.startswith("/api/execute/") for each in sandbox.requests) > 60
         assert 429 not in [request.status for request in sandbox.requests]
 
 
@@ -231,6 +262,58 @@ def test_a_report_holds_nothing_that_identifies_its_owner(sandbox, monkeypatch):
     assert "987654321" not in saved
     assert [each for each in [*private, *more] if each.lower() in saved] == []
     assert sandbox.payments[0].execution_id in saved
+
+
+@pytest.mark.parametrize(
+    ("error", "private"),
+    [
+        ("x" * 160 + f" {PAYEE}", PAYEE[2:20]),
+        (f"the wallet {PAYEE[2:]} is frozen", PAYEE[2:20]),
+        (f"the wallet {PAYEE[:8]}...{PAYEE[-4:]} is frozen", PAYEE[:8]),
+        ("x" * 186 + " someone.else@example.org", "someone"),
+        ("x" * 190 + " Ann O'Malley", "Ann O"),
+        ('"ANN O\'MALLEY" may not do that', "malley"),
+        ("Example Treasury has no quota", "Example Treasury"),
+        ({"someone@example.org": "is not allowed"}, "someone"),
+        ("cannot reach 127.0.0.1", "127.0.0.1"),
+    ],
+)
+def test_a_report_holds_no_part_of_a_name_or_an_address(sandbox, monkeypatch, error, private):
+    def server(receive, request):
+        delivery = receive(request)
+        body = json.loads(delivery.body)
+        if request.target == "/api/user":
+            body["name"] = "Ann O'Malley"
+        elif request.target.endswith("/spend-cap"):
+            body["organizationName"] = "Example Treasury"
+        elif "contract-call" in request.target:
+            body = {"error": error}
+        delivery.body = json.dumps(body).encode()
+        return delivery
+
+    broken.install(monkeypatch, server)
+    assert private.lower() not in json.dumps(run(sandbox).redacted()).lower()
+
+
+def test_a_report_holds_no_secret_that_a_node_echoes(sandbox, monkeypatch):
+    def server(receive, request):
+        delivery = receive(request)
+        if "n0de-s3cret" in request.target:
+            delivery.body = b'{"error": {"message": "the key n0de-s3cret has expired"}}'
+        return delivery
+
+    monkeypatch.setattr("keeperhub_async.selftest._probe._TRIES", 1)
+    broken.install(monkeypatch, server)
+    report = run(sandbox, rpc_url=f"{sandbox.url}/v2/n0de-s3cret")
+    assert "has expired" in report.checks[-1].message
+    assert "n0de-s3cret" not in json.dumps(report.redacted())
+
+
+def test_a_report_says_nothing_of_runs_on_other_chains(sandbox):
+    with KeeperHub(api_key=sandbox.api_key, base_url=sandbox.url, journal=MemoryJournal()) as hub:
+        paid = hub.transfer(invoice("real", chain="base-mainnet"))
+    report = run(sandbox)
+    assert (report.passed, paid.execution_id in json.dumps(report.redacted())) == (True, False)
 
 
 @pytest.mark.parametrize("saved", [{}, [], {"format": 2}, {"format": 1, "plan": {}}])
