@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from keeperhub_async import JournalClient
+from keeperhub_async.temporal import PayoutWorkflow
 from keeperhub_async.testing import Fault
 from keeperhub_core import ContractCall
 from tests.keeperhub_async.temporal import worker
@@ -50,13 +51,26 @@ def fleet(address, sandbox, postgres, monkeypatch):
     fleet.stop(signal.SIGKILL)
 
 
+@pytest.fixture
+def reset(temporal, temporal_cli, address):
+    async def reset(handle):
+        """Reset a workflow to its start, and return a handle on the new run."""
+        command = [temporal_cli, "workflow", "reset", "--address", address, "--reason", "A test"]
+        subprocess.run([*command, "-w", handle.id, "--type", "FirstWorkflowTask"], check=True)
+        run_id = (await handle.describe()).run_id
+        assert run_id != handle.first_execution_run_id
+        return temporal.get_workflow_handle_for(PayoutWorkflow.run, handle.id, run_id=run_id)
+
+    return reset
+
+
 def assert_one_payment_for_each_task(sandbox):
     assert sorted(each.amount for each in sandbox.payments) == list(map(Decimal, range(1, 6)))
     assert [each.args for each in sandbox.calls] == [(7,)]
 
 
 async def test_one_payment_for_each_task_through_kills_a_reset_and_a_new_run(
-    temporal, temporal_cli, address, fleet, sandbox
+    temporal, reset, fleet, sandbox
 ):
     handle = await start_payout(temporal, fleet.queue, OPERATIONS, heartbeat_seconds=2)
     for how in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
@@ -75,9 +89,7 @@ async def test_one_payment_for_each_task_through_kills_a_reset_and_a_new_run(
     assert_one_payment_for_each_task(sandbox)
 
     sandbox.advance(2 * 86_400)  # KeeperHub forgets the keys, so only the journal protects.
-    reset = [temporal_cli, "workflow", "reset", "--address", address, "--workflow-id", handle.id]
-    subprocess.run([*reset, "--type", "FirstWorkflowTask", "--reason", "A test"], check=True)
-    assert (await handle.describe()).run_id != handle.first_execution_run_id
+    handle = await reset(handle)
     for again in (handle, await start_payout(temporal, fleet.queue, OPERATIONS)):
         assert states(await again.result()) == ALL_PAID
         completed = await events(again, "activity_task_completed")
@@ -88,15 +100,13 @@ async def test_one_payment_for_each_task_through_kills_a_reset_and_a_new_run(
 
 
 async def test_a_reset_during_a_send_overlaps_two_attempts_that_pay_once(
-    temporal, temporal_cli, address, fleet, sandbox
+    temporal, reset, fleet, sandbox
 ):
     sandbox.inject(Fault.HANG)
     fleet.start()
     handle = await start_payout(temporal, fleet.queue, OPERATIONS, heartbeat_seconds=10)
     await until(lambda: sends(sandbox))
     fleet.start()
-    reset = [temporal_cli, "workflow", "reset", "--address", address, "--workflow-id", handle.id]
-    subprocess.run([*reset, "--type", "FirstWorkflowTask", "--reason", "A test"], check=True)
+    handle = await reset(handle)
     assert states(await handle.result()) == ALL_PAID
-    assert (await handle.describe()).run_id != handle.first_execution_run_id
     assert_one_payment_for_each_task(sandbox)
