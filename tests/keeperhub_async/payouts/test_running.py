@@ -133,6 +133,18 @@ def test_runs_that_share_a_results_file_take_turns(hub, sandbox):
     assert (saved("paid_earlier"), len(sandbox.payments)) == (["yes"] * 3, 3)
 
 
+def test_a_row_that_a_rival_paid_under_another_reference_is_not_sent(hub, sandbox):
+    def pay_the_last_row_renamed(outcome):
+        if outcome.task_id.endswith(":r1"):
+            prepare(hub, f"renamed,{B},7").run()
+
+    rows = [*(f"r{n},{A},1" for n in range(1, 12)), f"r12,{B},7"]
+    prepare(hub, *rows).run(out="out.csv", on_outcome=pay_the_last_row_renamed)
+    assert [payment.recipient for payment in sandbox.payments].count(B) == 1
+    assert saved() == [*["succeeded"] * 11, "unknown"]
+    assert "jan:84532:ref:renamed" in saved("message")[-1]
+
+
 def test_the_results_keep_the_files_link_and_permissions(hub):
     Path("real.csv").touch(mode=0o600)
     os.symlink("real.csv", "out.csv")
