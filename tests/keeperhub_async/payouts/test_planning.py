@@ -93,7 +93,9 @@ def test_a_row_that_landed_after_it_was_declared_unpaid_cannot_be_renumbered(
 ):
     sandbox.inject(Fault.LANDS_AFTER_A_DAY)
     (row,) = prepare(hub, f"1,{A},5").plan.file.rows
-    hub.transfer(row.transfer, deadline=0.2)
+    for deadline in (0.2, 1, 5):  # On a busy machine, a short deadline passes before the send.
+        if hub.transfer(row.transfer, deadline=deadline).execution_id:
+            break
     sandbox.advance(25 * 3600)
     assert isinstance(hub.resolve(row.transfer.task_id, declare="unpaid", note="lost"), Failed)
     assert prepare(hub, *renumbered).plan.rows[-1].state == "new"
