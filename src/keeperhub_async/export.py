@@ -18,10 +18,9 @@ from keeperhub_core import (
     JournalError,
     Task,
     TaskState,
-    Transfer,
 )
 from keeperhub_core.formatting import format_amount, quote_value, spreadsheet_cell
-from keeperhub_core.parsing import CHAINS, NATIVE, USDC, parse_token_name
+from keeperhub_core.parsing import CHAINS, parse_token_name
 from keeperhub_core.payouts import batch_of
 
 from ._client.journal_client import JournalClient, UnreadableTask
@@ -107,7 +106,16 @@ def export_rows(
 
 
 def write_csv(rows: Iterable[ExportRow], stream: TextIO) -> None:
-    """Write a header and the rows to a text stream, escaping any cell that looks like a formula."""
+    """Write a header and the rows to a text stream, escaping any cell that looks like a formula.
+
+    Args:
+        rows: The result of ``export_rows``.
+        stream: Where to write. Open a file as UTF-8.
+
+    Raises:
+        JournalError: Reading the rows failed, so the output is incomplete.
+        OSError: The stream cannot be written.
+    """
     writer = csv.writer(stream, quoting=csv.QUOTE_ALL, lineterminator="\n")
     writer.writerow(field.name for field in attrs.fields(ExportRow))
     for row in rows:
@@ -115,7 +123,10 @@ def write_csv(rows: Iterable[ExportRow], stream: TextIO) -> None:
 
 
 def write_json(rows: Iterable[ExportRow], stream: TextIO) -> None:
-    """Write the document ``{"rows": [...]}`` to a text stream, with one row on each line."""
+    """Write the document ``{"rows": [...]}`` to a text stream, with one row on each line.
+
+    The arguments and errors are those of ``write_csv``.
+    """
     stream.write('{"rows": [')
     for number, row in enumerate(rows):
         stream.write((",\n" if number else "\n") + json.dumps(row.to_dict()))
@@ -132,7 +143,7 @@ def _row_of(task: Task) -> ExportRow:
         time_utc=(task.paid_at or task.updated_at).replace(microsecond=0),
         chain=operation.chain.name,
         paying_account=task.paying_account,
-        **_payment_columns(operation),
+        **_payment_columns(task),
         transaction_hash=task.transaction_hash,
         explorer_link=task.explorer_link,
         fee=task.fee,
@@ -143,19 +154,17 @@ def _row_of(task: Task) -> ExportRow:
     )
 
 
-def _payment_columns(operation: Transfer | ContractCall) -> dict[str, Any]:
-    if isinstance(operation, Transfer):
-        return {
-            name: getattr(operation, name) for name in ("recipient", "amount", "asset", "token")
-        }
-    call, chain = operation, operation.chain
-    columns: dict[str, Any] = {"recipient": call.contract, "call": call.describe()}
-    if call.value:
-        columns |= {"amount": call.value, "asset": chain.coin, "token": NATIVE}
-    elif (call.contract, call.function.signature) == (chain.usdc, "transfer(address,uint256)"):
-        recipient, units = call.args
-        amount = Decimal(f"{units}E-{chain.usdc_decimals}")
-        columns |= {"recipient": recipient, "amount": amount, "asset": USDC, "token": chain.usdc}
+def _payment_columns(task: Task) -> dict[str, Any]:
+    operation = task.operation
+    columns: dict[str, Any] = {}
+    if isinstance(operation, ContractCall):
+        columns = {"recipient": operation.contract, "call": operation.describe()}
+        # An allowance moves nothing yet, and transferFrom may move another account's tokens.
+        if not (operation.value or operation.function.signature == "transfer(address,uint256)"):
+            return columns
+    if task.spending:
+        names = ("recipient", "amount", "asset", "token")
+        columns |= {name: getattr(task.spending, name) for name in names}
     return columns
 
 

@@ -31,7 +31,7 @@ from ._values.errors import (
 )
 from ._values.executions import Receipt
 from ._values.limits import Limits
-from ._values.operations import operation_from_dict
+from ._values.operations import Spending, operation_from_dict
 from ._values.outcomes import (
     BatchStopped,
     Candidate,
@@ -97,6 +97,7 @@ __all__ = [
     "Receipt",
     "ResolutionRefused",
     "Simulation",
+    "Spending",
     "Step",
     "Succeeded",
     "SupportedToken",

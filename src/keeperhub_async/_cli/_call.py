@@ -127,6 +127,7 @@ def read(
             result = hub.read(chain=chain, contract=contract, function=described, args=args)
     except ReadFailed as error:
         terminal.err.prose(str(error), "bad", label="Error: ", hang=False)
+        terminal.err.prose("Check --contract, --function and the arguments, and try again.")
         fields = {"kind": "read_failed", "message": error.args[0], "reason": error.reason}
         terminal.document({"error": fields | {"detail": error.detail}})
         return Exit.FAILED

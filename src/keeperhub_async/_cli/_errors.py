@@ -44,6 +44,10 @@ _NEXT_STEPS = {
     "approval_refused": ("To see the requests that are waiting:", "approvals"),
     "lookup_failed": ("Try again, or check the set-up:", "doctor"),
 }
+_CLOSING_ADVICE = {
+    **dict.fromkeys(("configuration", "invalid_call"), "Correct that, and run the command again."),
+    "journal": "Check --journal and KEEPERHUB_JOURNAL, and run the command again.",
+}
 # The library's messages name its arguments. These patterns replace them with the matching flags.
 _FLAGS = {
     r"^task_id:": "--task-id:",
@@ -132,6 +136,8 @@ def report_error(invocation: Invocation, error: BaseException) -> Exit:
         advice, command = _NEXT_STEPS[kind]
         page.prose(advice)
         page.line(f"  {invocation.command(command, online=False)}", "strong")
+    elif kind in _CLOSING_ADVICE and not invocation.recovery_command:
+        page.prose(_CLOSING_ADVICE[kind])
 
     more: dict[str, Any] = error.more if isinstance(error, Refusal | PayoutRefused) else {}
     if "next_commands" in more:

@@ -6,7 +6,17 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from keeperhub_core import ContractCall, Failed, Outcome, Reason, Step, Succeeded, Transfer, Unknown
+from keeperhub_core import (
+    ContractCall,
+    Failed,
+    Outcome,
+    Reason,
+    Spending,
+    Step,
+    Succeeded,
+    Transfer,
+    Unknown,
+)
 from keeperhub_core.formatting import counted, format_amount
 
 from ._invocation import Invocation
@@ -71,8 +81,17 @@ def summarise(operation: Transfer | ContractCall) -> str:
     return f"{operation.function.name}()"
 
 
-def operation_fields(operation: Transfer | ContractCall) -> dict[str, object]:
-    """Describe a transfer or a call completely, as labelled lines."""
+def describe_spending(spending: Spending) -> str:
+    return f"{format_amount(spending.amount)} {spending.asset}"
+
+
+def operation_fields(
+    operation: Transfer | ContractCall, spending: Spending | None = None
+) -> dict[str, object]:
+    """Describe a transfer or a call completely, as labelled lines.
+
+    A token function's arguments are in base units, so ``spending`` gives them in whole units too.
+    """
     chain = operation.chain
     if isinstance(operation, Transfer):
         amount = f"{summarise(operation)} on {chain.name}"
@@ -85,6 +104,10 @@ def operation_fields(operation: Transfer | ContractCall) -> dict[str, object]:
     arguments = zip(operation.function.inputs, operation.to_dict()["args"], strict=True)
     for number, (parameter, value) in enumerate(arguments, 1):
         fields[f"Argument {number}"] = f"{value} ({parameter.name})" if parameter.name else value
+    if spending and not operation.value:
+        moves = operation.function.name.startswith("transfer")
+        fields["Amount" if moves else "Allowance"] = describe_spending(spending)
+        fields["Recipient" if moves else "Spender"] = spending.recipient
     return fields
 
 
@@ -177,7 +200,10 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
     elif isinstance(outcome, Failed):
         later = f"after {format_time(outcome.retry_at)}" if outcome.retry_at else "later"
         when = "once you have fixed the cause" if outcome.next_step == "fix" else later
-        page.prose(f"No money moved. Try again with the same task id {when}.")
+        advice = f"Try again with the same task id {when}."
+        if outcome.reason == Reason.TRANSFER_CAP:
+            advice = "Only the server's operator can raise that limit, so pay it some other way."
+        page.prose(f"No money moved. {advice}")
     else:
         for each in outcome.candidates:
             about = f"{each.execution_id}, {each.status}, {format_time(each.started_at)}"

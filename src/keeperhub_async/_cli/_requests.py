@@ -10,10 +10,10 @@ from typing import Any
 from keeperhub_core import ApprovalRequest, Transfer
 from keeperhub_core.formatting import counted, format_amount
 
-from ._outcomes import format_duration, format_time, operation_fields, summarise
+from ._outcomes import describe_spending, format_duration, format_time, operation_fields, summarise
 from ._terminal import Page
 
-_PAID_BEFORE = {True: "Yes", False: "No, never from this journal", None: None}
+_PAID_BEFORE = {True: "Yes", False: "No, never on this chain", None: None}
 
 
 def joint_fingerprint(requests: Sequence[ApprovalRequest]) -> str:
@@ -36,6 +36,8 @@ def headline(request: ApprovalRequest) -> str:
     operation = request.operation
     if isinstance(operation, Transfer):
         return f"{summarise(operation)} to {operation.recipient}"
+    if spending := request.spending:
+        return f"a contract call that spends {describe_spending(spending)}"
     return f"a contract call to {operation.contract}"
 
 
@@ -57,7 +59,7 @@ def _fields(request: ApprovalRequest) -> dict[str, object]:
     age = max((datetime.now(UTC) - request.requested_at).total_seconds(), 0)
     return {
         "Task": request.task_id,
-        **operation_fields(request.operation),
+        **operation_fields(request.operation, request.spending),
         "Paid before": _PAID_BEFORE[request.paid_before],
         "Why held": " ".join(request.reasons) or None,
         "Asked": f"{format_duration(age)} ago",
@@ -70,15 +72,15 @@ def _fields(request: ApprovalRequest) -> dict[str, object]:
 
 
 def _show_totals(page: Page, requests: Sequence[ApprovalRequest]) -> None:
-    transfers = [each.operation for each in requests if isinstance(each.operation, Transfer)]
     totals: dict[str, Decimal] = defaultdict(Decimal)
     with localcontext(prec=MAX_PREC):
-        for transfer in transfers:
-            totals[f"{transfer.asset} on {transfer.chain.name}"] += transfer.amount
+        for request in requests:
+            if spending := request.spending:
+                totals[f"{spending.asset} on {request.operation.chain.name}"] += spending.amount
     page.line(f"{counted(len(requests), 'request')} in all", "strong")
     for asset, amount in totals.items():
         page.prose(f"{format_amount(amount)} {asset}", label="  ")
-    if calls := len(requests) - len(transfers):
+    if calls := sum(not isinstance(each.operation, Transfer) for each in requests):
         page.line(f"  {counted(calls, 'contract call')}")
     if new := sum(each.paid_before is False for each in requests):
         page.line(f"  {new:,} to a recipient that was never paid")

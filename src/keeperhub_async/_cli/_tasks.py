@@ -118,7 +118,7 @@ def show(invocation: Invocation, task_id: str) -> Exit:
     page.line(f"{task.task_id} is {_state_in_words(task)}.", "strong")
     page.fields(
         {
-            **operation_fields(task.operation),
+            **operation_fields(task.operation, task.spending),
             "Reason": task.reason,
             "Approved by": task.approved_by,
             "Wallet": task.wallet,

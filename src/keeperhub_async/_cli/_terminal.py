@@ -42,6 +42,17 @@ def align(rows: Iterable[Iterable[object]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def _keep_words_whole(lines: Iterable[str], label: str, width: int) -> Iterator[str]:
+    """Move a word that overflows its line to the left, if a terminal then need not break it."""
+    for number, line in enumerate(lines):
+        start = "" if number else label
+        word = line.removeprefix(start).lstrip()
+        if len(word) <= width < len(line):
+            yield from [start] * bool(start.strip())
+            line = word.rjust(min(width, len(word) + 4))
+        yield line
+
+
 def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
@@ -89,14 +100,16 @@ class Page:
         text, label = printable(text), printable(label)
         lines = [label + text]
         if self.is_terminal and text.strip():
+            width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
             lines = textwrap.wrap(
                 _UNBREAKABLE.sub(lambda match: match[0].replace(" ", _NO_BREAK_SPACE), text),
-                min(shutil.get_terminal_size().columns, _MAX_WIDTH) - 1,
+                width - 1,
                 initial_indent=label,
                 subsequent_indent=" " * len(label) * hang,
                 break_long_words=False,
                 break_on_hyphens=False,
             )
+            lines = list(_keep_words_whole(lines, label, width))
         whole = "\n".join(lines).replace(_NO_BREAK_SPACE, " ")
         end = len(label) if label.strip() else len(whole)
         self.write(self._styled(whole[:end], tone) + whole[end:] + "\n")

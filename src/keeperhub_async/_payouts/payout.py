@@ -96,6 +96,10 @@ class Payout:
 
         Args:
             on_simulation: Called with each row's simulation as it finishes.
+
+        Raises:
+            TaskConflict: Since ``prepare``, a row's task was sent with other details.
+            JournalError: The journal cannot be read.
         """
         simulations: list[tuple[PayoutRow, Simulation]] = []
         for row in self.plan.rows_in("new"):

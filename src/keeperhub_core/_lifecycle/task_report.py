@@ -2,6 +2,7 @@
 
 from .._task.approvals import public_request
 from .._task.codec import decode
+from .._values.operations import known_spending
 from .._values.tasks import HistoryEntry, Task
 from .._values.time import as_datetime
 from . import outcomes
@@ -45,5 +46,6 @@ def read_task(document: str) -> Task:
         approved_by=payment.approved_by if payment else None,
         resolved_by=resolutions[-1].by if resolutions else None,
         approval=public_request(record),
+        spending=known_spending(operation.spending),
         payment=outcomes.succeeded(operation, payment, paid_earlier=True) if payment else None,
     )

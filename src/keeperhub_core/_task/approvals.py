@@ -13,6 +13,7 @@ import json
 from attrs import evolve
 
 from .._values.approvals import ApprovalRefused, ApprovalRequest
+from .._values.operations import known_spending
 from .._values.reasons import Problem, Reason
 from .._values.time import HOUR, Stamp, as_datetime
 from .events import add_history, for_new_attempt
@@ -49,6 +50,7 @@ def public_request(record: Record) -> ApprovalRequest | None:
         budgets=approval.budgets,
         decided_by=approval.decided_by,
         note=approval.note,
+        spending=known_spending(record.operation.spending),
     )
 
 

@@ -8,7 +8,7 @@ import attrs
 from .budgets import BudgetStatus
 from .errors import KeeperHubError
 from .json_values import JsonValue
-from .operations import AnyOperation
+from .operations import AnyOperation, Spending
 
 ApprovalState: TypeAlias = Literal["waiting", "approved", "rejected"]
 
@@ -35,6 +35,9 @@ class ApprovalRequest(JsonValue):
     """A rejected task that has the same operation under another id."""
     decided_by: str | None = None
     note: str | None = None
+    spending: Spending | None = None
+    """What the operation pays, or lets another account spend. It is None for a contract call that
+    sends no native coin and is not one of a token's own functions."""
 
     def is_expired(self, now: datetime) -> bool:
         """Return whether the request or its approval has expired by ``now``."""

@@ -41,5 +41,10 @@ class Spending:
     """The token as people name it: a symbol where it is known, and otherwise its address."""
     amount: Decimal
     """The amount in whole units."""
-    is_amount_known: bool = True
+    is_amount_known: bool = attrs.field(default=True, metadata={"json": False})
     """If False, ``amount`` is zero until the operation's look-ups have been made."""
+
+
+def known_spending(spending: Spending) -> Spending | None:
+    """Return the spending to report, or None if there is none or its amount is not known."""
+    return spending if spending.recipient and spending.is_amount_known else None

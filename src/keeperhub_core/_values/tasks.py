@@ -9,7 +9,7 @@ import attrs
 from .approvals import ApprovalRequest
 from .errors import KeeperHubError
 from .json_values import JsonValue
-from .operations import AnyOperation
+from .operations import AnyOperation, Spending
 from .outcomes import Succeeded, same_as_transfer
 from .reason_names import ReasonName, as_optional_reason
 from .transfer import Transfer
@@ -59,6 +59,9 @@ class Task(JsonValue):
     resolved_by: str | None = None
     approval: ApprovalRequest | None = None
     """The request for approval of a task that was held and is not paid yet."""
+    spending: Spending | None = None
+    """What the operation pays, or lets another account spend. It is None for a contract call that
+    sends no native coin and is not one of a token's own functions."""
     payment: Succeeded | None = attrs.field(default=None, repr=False, metadata={"json": False})
     """The outcome of a paid task, from the journal alone."""
 

@@ -6,6 +6,7 @@ import pytest
 
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
+from keeperhub_core import AllowedCall, Limits
 from tests import vault
 from tests.support import PAYEE, QUICK
 
@@ -44,3 +45,25 @@ def test_usdc_sent_through_a_call_reaches_the_books(cli):
         hub.call(call).raise_for_outcome()
     (row,) = cli("export --token USDC --json").json["rows"]
     assert (row["recipient"], row["amount"], row["asset"]) == (PAYEE, "2.5", "USDC")
+
+
+@pytest.mark.parametrize(
+    ("function", "label", "in_books"),
+    [("transfer", "Amount", "2.5"), ("approve", "Allowance", None)],
+)
+def test_a_token_call_is_reviewed_in_whole_units(cli, sandbox, function, label, in_books):
+    token, signature = "0x" + "da" * 20, f"{function}(address,uint256)"
+    sandbox.add_token("base-sepolia", token, decimals=18)
+    call = vault.call(contract=token, function=signature, args=[PAYEE, 25 * 10**17])
+    limits = Limits(calls=[AllowedCall(contract=token, function=signature, ask=True)])
+    with KeeperHub(policy=QUICK, limits=limits) as hub:
+        hub.call(call)
+        reviewed = cli("approve", call.task_id, typed="y\n")
+        assert [label, "2.5", token] in [line.split() for line in reviewed.out.splitlines()]
+        hub.call(call).raise_for_outcome()
+    (row,) = cli("export --json").json["rows"]
+    assert (row["amount"], bool(row["approved_by"])) == (in_books, True)
+
+    shown = cli("show", call.task_id, typed="").out
+    assert row["transaction_hash"] in shown.split()
+    assert [line for line in shown.splitlines() if len(line) > 80 and "https:" not in line] == []
