@@ -20,6 +20,7 @@ from keeperhub_core.parsing import parse_chain
 from . import checks
 
 if TYPE_CHECKING:
+    from .._registry.factories import Factory
     from .._registry.tool import Tool
 
 log = logging.getLogger("keeperhub.mcp")
@@ -174,7 +175,9 @@ def _build_tools(options: Options, hub: AsyncKeeperHub, chain: Chain) -> "list[T
     from .. import ToolContext, build_tools, contract_tools_from_file, keeperhub_tools
     from .._tools.reports import REPORT_TOOLS
 
-    factories = [keeperhub_tools(client=hub, deadline=options.deadline, include=REPORT_TOOLS)]
+    factories: list[Factory] = [
+        keeperhub_tools(client=hub, deadline=options.deadline, include=REPORT_TOOLS)
+    ]
     if options.contracts is not None:
         factories.append(
             contract_tools_from_file(options.contracts, client=hub, deadline=options.deadline)

@@ -100,7 +100,7 @@ def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
         message=truncate(outcome.message, MAX_TEXT),
         task_id=outcome.task_id,
         execution_id=outcome.execution_id,
-        transfer=Payment(**payment_fields(outcome.transfer)) if outcome.transfer else None,
+        transfer=as_payment(outcome.transfer),
         transaction_hash=outcome.transaction_hash,
         explorer_link=outcome.explorer_link,
         receipts=[
@@ -181,6 +181,10 @@ def _bad_arguments(message: str) -> Answer:
         reason=Reason.INVALID_INPUT,
         message=truncate(message, MAX_TEXT),
     )
+
+
+def as_payment(transfer: Transfer | None) -> Payment | None:
+    return Payment(**payment_fields(transfer)) if transfer else None
 
 
 def payment_fields(transfer: Transfer) -> dict[str, Any]:

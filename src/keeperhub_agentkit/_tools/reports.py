@@ -14,7 +14,7 @@ from keeperhub_core.formatting import counted
 from .._registry.schemas import truncate
 from .._registry.tool import Tool
 from . import conclusions
-from .answers import MAX_TEXT, Payment, Report, payment_fields
+from .answers import MAX_TEXT, Payment, Report, as_payment
 from .arguments import TransferArguments
 from .conclusions import ToolNames
 from .runner import ToolRunner
@@ -72,7 +72,7 @@ def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
             message=truncate(message, MAX_TEXT),
             passed=simulation.passed,
             reason=simulation.reason,
-            transfer=transfer and Payment(**payment_fields(transfer)),
+            transfer=as_payment(transfer),
             gas_estimate=simulation.gas_estimate,
             untrusted_detail=simulation.detail and truncate(simulation.detail, MAX_TEXT),
         )
@@ -142,7 +142,7 @@ def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
                     state=task.state,
                     approval=task.approval.state if task.approval else None,
                     updated_at=task.updated_at,
-                    transfer=task.transfer and Payment(**payment_fields(task.transfer)),
+                    transfer=as_payment(task.transfer),
                 )
                 for task in recent
             ],
