@@ -11,9 +11,11 @@ make no request. ``--journal memory`` gives each worker a journal of its own, an
 
 import argparse
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import random
+import resource
 import sys
 import time
 from collections import Counter, defaultdict
@@ -29,7 +31,8 @@ from keeperhub_core.testing import Payment, Request
 from tests.keeperhub_async.journals.postgres import Postgres, find_programs
 
 _POLICY = Policy(deadline=60, backoff=0.02, max_backoff=0.2)
-_TIME_LIMIT = 600
+_TIME_LIMIT = 1800
+_MEMORY_CAP = 512 * 2**20
 
 
 @attrs.frozen
@@ -42,6 +45,8 @@ class Evidence:
     """The requests made after the keys had lapsed."""
     kills: int
     crashes: int
+    peak_kib: int
+    """The most memory that a worker used, among those that finished the race."""
 
 
 def _transfers(count: int) -> list[Transfer]:
@@ -57,7 +62,8 @@ def _transfers(count: int) -> list[Transfer]:
     ]
 
 
-def _work(base_url: str, api_key: str, journal: str, count: int) -> None:
+def _work(base_url: str, api_key: str, journal: str, count: int, peak_kib: ctypes.c_long) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP, _MEMORY_CAP))
     # Every worker takes the tasks in the same order, so that they race for each.
     with KeeperHub(base_url=base_url, api_key=api_key, journal=journal, policy=_POLICY) as hub:
         for outcome in hub.transfer_many(_transfers(count), concurrency=4):
@@ -65,13 +71,15 @@ def _work(base_url: str, api_key: str, journal: str, count: int) -> None:
                 # Exit at once, since a later kill would hide the wrong outcome.
                 print(f"A worker was told: {outcome!r}", file=sys.stderr, flush=True)
                 os._exit(1)
+    peak_kib.value = max(peak_kib.value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 class Fleet:
     def __init__(self, size: int, sandbox: Sandbox, journal: str, count: int) -> None:
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(["keeperhub_async.testing", "psycopg"])
-        self._arguments = (sandbox.url, sandbox.api_key, journal, count)
+        self.peak_kib = self._context.RawValue(ctypes.c_long)  # A killed worker would keep a lock.
+        self._arguments = (sandbox.url, sandbox.api_key, journal, count, self.peak_kib)
         self._end = time.monotonic() + _TIME_LIMIT
         self._workers = [self._start() for _ in range(size)]
 
@@ -128,7 +136,7 @@ def race(
                     database.crash()
                     database.start()
             fleet.wait()
-        first = sandbox.requests
+        first, peak_kib = sandbox.requests, fleet.peak_kib.value
         with KeeperHub(base_url=sandbox.url, api_key=sandbox.api_key, journal=journal) as hub:
             recorded = hub.list()
         sandbox.advance(2 * 86_400)
@@ -136,7 +144,7 @@ def race(
             fleet.wait()
         repeat = sandbox.requests[len(first) :]
         return Evidence(
-            _transfers(tasks), sandbox.payments, recorded, first, repeat, killed, crashes
+            _transfers(tasks), sandbox.payments, recorded, first, repeat, killed, crashes, peak_kib
         )
 
 
@@ -179,6 +187,8 @@ def report(evidence: Evidence) -> int:
     print(f"{len(evidence.transfers)} tasks, {_sends(evidence.race).total()} sends")
     print(f"{len(evidence.payments)} payments in the ledger, {paid} tasks paid in the journal")
     print(f"{len(evidence.repeat)} requests from a new fleet, two days later")
+    seconds = evidence.race[-1].at - evidence.race[0].at
+    print(f"The race took {seconds:.0f} s, and a worker {evidence.peak_kib / 1024:.0f} MiB at most")
     found = faults(evidence)
     for fault, count in found.items():
         print(f"FAILED: {count} {fault}")

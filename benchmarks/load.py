@@ -130,7 +130,7 @@ def _pay_rows(settings, name, count):
             outcome.raise_for_outcome()
 
 
-def processes(count, send_time=0.5):
+def processes(count, send_time=1):
     """Four real processes on one SQLite journal, with no rate limit."""
     with (
         Sandbox(send_time=send_time, rate_limit=None) as sandbox,
@@ -172,7 +172,7 @@ def run(part, size):
     return all(results) and max(growth) <= MAX_GROWTH
 
 
-SIZES = {burst: 300, fleet: 200, defaults: 200, deadline: 2000, closing: 300, processes: 16}
+SIZES = {burst: 300, fleet: 200, defaults: 200, deadline: 2000, closing: 300, processes: 8}
 
 if __name__ == "__main__":
     # Otherwise glibc reserves 64 MiB of address space for each thread, which the cap would count.

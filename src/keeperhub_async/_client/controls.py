@@ -60,6 +60,10 @@ class ControlMethods(abc.ABC):
 
         Args:
             state: ``"waiting"``, ``"approved"``, ``"rejected"``, or None for all three.
+
+        Raises:
+            ConfigurationError: ``state`` is none of these.
+            JournalError: The journal cannot be used.
         """
         if state not in (None, *get_args(ApprovalState)):
             raise ConfigurationError(
@@ -71,7 +75,14 @@ class ControlMethods(abc.ABC):
         return sorted(wanted, key=lambda each: each.requested_at)
 
     def approval(self, task_id: str) -> ApprovalRequest | None:
-        """Return an unsent task's request for approval, even an expired one, or None."""
+        """Return an unsent task's request for approval, even an expired one, or None.
+
+        Args:
+            task_id: The task that was held.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
         task = self._journal_client.show(task_id)
         if not task or not task.approval:
             return None
@@ -100,6 +111,8 @@ class ControlMethods(abc.ABC):
         Raises:
             ApprovalRefused: The request has changed or expired, the task has been sent, or it has
                 been rejected and ``lift_rejection`` is false.
+            ConfigurationError: ``by`` or ``note`` is empty or too long.
+            JournalError: The journal cannot be used.
         """
         command = approve_command(
             task_id,
@@ -121,6 +134,8 @@ class ControlMethods(abc.ABC):
 
         Raises:
             ApprovalRefused: The journal has no such task, or the task has been sent.
+            ConfigurationError: ``by`` or ``note`` is empty or too long.
+            JournalError: The journal cannot be used.
         """
         command = reject_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
         request = self._decide(command)
@@ -134,6 +149,8 @@ class ControlMethods(abc.ABC):
 
         Raises:
             ApprovalRefused: There is no decision to take back, or the task has been sent.
+            ConfigurationError: ``by`` or ``note`` is empty or too long.
+            JournalError: The journal cannot be used.
         """
         command = withdraw_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
         return self._decide(command)
@@ -146,15 +163,27 @@ class ControlMethods(abc.ABC):
         Args:
             note: The reason, for whoever looks at ``paused()``.
             by: Your name.
+
+        Raises:
+            ConfigurationError: ``by`` or ``note`` is empty or too long.
+            JournalError: The journal cannot be used, or is a custom one that cannot store a pause.
         """
         self._journal_client._set_pause(encode_pause(note, by, time.time()))
 
     def unpause(self) -> None:
-        """Allow new sends again. It does nothing if sending is not paused."""
+        """Allow new sends again. It does nothing if sending is not paused.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
         self._journal_client._set_pause(None)
 
     def paused(self) -> Pause | None:
-        """Return the pause that is in force, or None."""
+        """Return the pause that is in force, or None.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
         document = self._journal_client._transact(
             UseJournal(task_id=None, timeout=TIMEOUT, read_pause=True)
         ).pause
@@ -169,6 +198,9 @@ class ControlMethods(abc.ABC):
             limits: Limits to report in addition to the client's own.
             recipient: Whom to report the limits per recipient for. The default is each recipient in
                 the allow-list, if there is one.
+
+        Raises:
+            JournalError: The journal cannot be used.
         """
         all_limits = [each for each in (self._journal_client.limits, limits) if each]
         report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)

@@ -33,12 +33,15 @@ class UnreadableTask:
     """A task whose document is corrupt, or was written by a newer release.
 
     Nothing is sent for it until it can be read again, and it still counts against budgets.
+
+    Attributes:
+        task_id: It is None only if a custom journal's document is too damaged to show the id.
+        state: The state in the journal's index, if the journal reports one.
+        problem: Why the document cannot be read.
     """
 
     task_id: str | None
-    """It is None only if a custom journal's document is too damaged to show the id."""
     state: str | None
-    """The state in the journal's index, if the journal reports one."""
     problem: str
 
     def __str__(self) -> str:
@@ -137,7 +140,11 @@ class JournalClient(ControlMethods):
     def show(self, task_id: str) -> Task | None:
         """Return one task with its history, or None if the journal has no such task.
 
-        Raises ``JournalError`` if the task's document cannot be read.
+        Args:
+            task_id: The task to look up.
+
+        Raises:
+            JournalError: The journal cannot be used, or the task's document cannot be read.
         """
         document = self._document(task_id)
         return None if document is None else read_task(document)
@@ -151,7 +158,12 @@ class JournalClient(ControlMethods):
         batch: str | None = None,
         on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
     ) -> builtins.list[Task]:
-        """Return at most ``limit`` tasks. The other arguments are those of ``tasks``."""
+        """Return at most ``limit`` tasks. The other arguments are those of ``tasks``.
+
+        Raises:
+            ConfigurationError: An argument is invalid.
+            JournalError: The journal cannot be used.
+        """
         if limit is not None:
             check_count("limit", limit)
         tasks = self.tasks(state, after, batch=batch, on_unreadable=on_unreadable)
@@ -173,6 +185,10 @@ class JournalClient(ControlMethods):
             batch: Yield only the rows of this payout, whose ids start with its name and a colon.
             on_unreadable: Called for each task that cannot be read, in place of yielding it. The
                 default logs a warning.
+
+        Raises:
+            ConfigurationError: An argument is invalid.
+            JournalError: The journal cannot be used.
         """
         if state not in (None, *get_args(TaskState)):
             raise ConfigurationError(
@@ -198,7 +214,14 @@ class JournalClient(ControlMethods):
     def to_settle(
         self, task_ids: Iterable[str] | None = None
     ) -> tuple[builtins.list[str], builtins.list[UnreadableTask]]:
-        """Split these tasks, or all unresolved ones, into ids to work on and unreadable tasks."""
+        """Split these tasks, or all unresolved ones, into ids to work on and unreadable tasks.
+
+        Args:
+            task_ids: The tasks to look at. The default is every unresolved task.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
         unreadable: builtins.list[UnreadableTask] = []
         if task_ids is None:
             tasks = self.tasks("unresolved", on_unreadable=unreadable.append)
@@ -217,6 +240,9 @@ class JournalClient(ControlMethods):
         """Store ``value`` under ``name`` unless one is stored already, and return the stored one.
 
         With no ``value``, it only reads, and returns None if nothing is stored.
+
+        Raises:
+            JournalError: The journal cannot be used.
         """
         with self._naming_variable():
             return self.journal.pin(self.scope, name, value, timeout=TIMEOUT)
@@ -242,6 +268,9 @@ class JournalClient(ControlMethods):
         """Build the running totals that keep budgets fast, or count them again from the tasks.
 
         Other users of the journal wait meanwhile. In PostgreSQL, the role must own the tables.
+
+        Raises:
+            JournalError: The journal cannot be used, or the role lacks that privilege.
         """
         with self._naming_variable():
             self.journal.rebuild_totals(timeout=_MAINTENANCE_TIMEOUT)

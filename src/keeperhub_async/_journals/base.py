@@ -24,8 +24,8 @@ class Journal(abc.ABC):
     A subclass must implement ``use``, ``page`` and ``pin``. The other methods are optional.
 
     Each method takes a ``scope``, which separates the tasks of one service and namespace from all
-    others. Each returns within its time-out, and raises only ``JournalError`` or the exception
-    that a command's ``change`` raised.
+    others. Each returns within its ``timeout``, in seconds, or raises ``JournalTimeout``. It raises
+    nothing else but ``JournalError``, or the exception that a command's ``change`` raised.
     """
 
     blocks: ClassVar[bool] = True
