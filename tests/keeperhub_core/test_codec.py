@@ -1,6 +1,8 @@
 """The stored format of a record, in both directions. Users hold documents like these."""
 
+import contextlib
 import json
+import re
 from decimal import Decimal
 
 import attrs
@@ -22,6 +24,7 @@ from keeperhub_core._task.record import (
 from keeperhub_core._values.executions import ExecutionSnapshot, Log, Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import Stamp
+from keeperhub_core.machine import read_task
 from tests.support import PAYEE, invoice
 
 USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
@@ -187,11 +190,25 @@ def test_a_field_that_was_left_out_means_what_it_meant():
         (json.dumps(DOCUMENT | {"format": 3}), "newer"),
         (json.dumps(DOCUMENT | {"kind": "swap"}), "corrupt"),
         (json.dumps(DOCUMENT | {"history": []}), "corrupt"),
+        (json.dumps(DOCUMENT | {"payment": {"vouched_by": "keepe2hub"}}), "corrupt"),
+        (json.dumps(DOCUMENT | {"payment": {"vouched_by": "chain", "at": 1.8e15}}), "corrupt"),
         ("", "corrupt"),
         ("[" * 10_000, "corrupt"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_unreadable_document_is_an_error(document, words):
     with pytest.raises(JournalError, match=words):
         decode(document)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_a_flipped_bit_gives_a_task_or_a_journal_error(case):
+    # A flip can turn the point of a realistic time into a digit.
+    text = re.sub(r'"at": [\d.]+', '"at": 1800000000.123456', json.dumps(CASES[case][1]))
+    assert read_task(text).updated_at.year == 2027
+    for index, character in enumerate(text):
+        for bit in range(7):
+            with contextlib.suppress(JournalError):
+                read_task(text[:index] + chr(ord(character) ^ 1 << bit) + text[index + 1 :])

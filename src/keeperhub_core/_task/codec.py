@@ -36,6 +36,7 @@ from .record import Approval, DismissedSends, EarlierDetails, Entry, Execution, 
 
 NEWEST_FORMAT = 2
 _FORMAT_2_FIELDS = {"call", "dismissed", "earlier_details", "approval"}
+_MAX_SECONDS = 6e10  # About 1,900 years.
 
 
 def _same(names: str) -> dict[str, str]:
@@ -131,10 +132,18 @@ def _decode_transfer(stored: dict[str, Any]) -> Operation:
     return TransferOperation(transfer)
 
 
+def _decode_seconds(stored: float, _: type) -> float:
+    """Every stored float is a time or a duration. A damaged one may not fit in a ``datetime``."""
+    if not abs(stored) < _MAX_SECONDS:
+        raise ValueError("a time is out of range")
+    return float(stored)
+
+
 def _make_converter() -> cattrs.Converter:
     converter = cattrs.Converter(detailed_validation=False)
     converter.register_unstructure_hook(Decimal, format_amount)
     converter.register_structure_hook(Decimal, lambda text, _: Decimal(text))
+    converter.register_structure_hook(float, _decode_seconds)
     converter.register_unstructure_hook_func(lambda kind: kind is Operation, _encode_operation)
     converter.register_structure_hook_func(
         lambda kind: kind is Operation, lambda document, _: _decode_operation(document)

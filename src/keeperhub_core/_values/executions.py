@@ -62,7 +62,7 @@ class Log:
 class Payment:
     """The evidence that a task was carried out."""
 
-    vouched_by: str
+    vouched_by: str = attrs.field(validator=attrs.validators.in_(tuple(_SOURCES)))
     """``keeperhub``, ``chain`` or ``person``."""
     snapshot: ExecutionSnapshot | None = None
     received: Decimal | None = None
