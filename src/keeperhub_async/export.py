@@ -5,9 +5,12 @@ The export reads only the journal, one page at a time, so its memory does not gr
 
 import csv
 import json
+import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TextIO
 
 import attrs
@@ -24,8 +27,9 @@ from keeperhub_core.parsing import CHAINS, parse_token_name
 from keeperhub_core.payouts import batch_of
 
 from ._client.journal_client import JournalClient, UnreadableTask
+from ._output_files import is_stream, replacing
 
-__all__ = ["ExportRow", "export_rows", "write_csv", "write_json"]
+__all__ = ["ExportRow", "export_rows", "write_csv", "write_file", "write_json"]
 
 
 @attrs.frozen(kw_only=True)
@@ -131,6 +135,29 @@ def write_json(rows: Iterable[ExportRow], stream: TextIO) -> None:
     for number, row in enumerate(rows):
         stream.write((",\n" if number else "\n") + json.dumps(row.to_dict()))
     stream.write("\n]}\n")
+
+
+def write_file(
+    rows: Iterable[ExportRow],
+    path: str | os.PathLike[str],
+    write: Callable[[Iterable[ExportRow], TextIO], None] = write_csv,
+) -> None:
+    """Replace a file with the rows in one step, so that a failure leaves the earlier file whole.
+
+    Args:
+        rows: The result of ``export_rows``.
+        path: The file, whose folder must be writable. A pipe or a device is written directly.
+        write: ``write_csv`` or ``write_json``.
+
+    Raises:
+        JournalError: Reading the rows failed.
+        OSError: The file cannot be written.
+    """
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
+    direct = is_stream(Path(path))
+    with open(path, "a", encoding="utf-8") if direct else replacing(target, temporary) as stream:
+        write(rows, stream)
 
 
 def _row_of(task: Task) -> ExportRow:

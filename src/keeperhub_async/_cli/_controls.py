@@ -45,7 +45,7 @@ def pause(invocation: Invocation, note: str | None, by: str | None) -> Exit:
     """
     page = invocation.terminal.out
     with invocation.journal_client() as journal:
-        journal.pause(note=note or None, by=by)
+        journal.pause(note=note or None, by=by or None)
         current = journal.paused()
         page.prose(
             f"No new send can begin {describe_journal(invocation)}.",

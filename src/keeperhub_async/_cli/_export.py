@@ -1,7 +1,6 @@
 """The ``export`` command."""
 
 import contextlib
-import shutil
 import tempfile
 from datetime import date, datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import get_args
 import click
 
 from keeperhub_async import JournalClient, UnreadableTask
-from keeperhub_async.export import export_rows, write_csv, write_json
+from keeperhub_async.export import export_rows, write_csv, write_file, write_json
 from keeperhub_async.payouts import check_results_path
 from keeperhub_core import TaskState
 
@@ -59,43 +58,46 @@ def export(
     unreadable: list[UnreadableTask] = []
     write = write_json if invocation.terminal.json else write_csv
     try:
-        # The rows go to a temporary file first, so that a journal that fails part-way leaves
-        # neither half an export on stdout nor a damaged copy of an earlier one.
-        with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-            with invocation.journal_client() as journal:
-                if out:
-                    check_results_path(out, journal=journal.path)
-                rows = export_rows(
-                    journal,
-                    since=since,
-                    until=until,
-                    batch=batch,
-                    state=state,
-                    token=token,
-                    on_unreadable=unreadable.append,
-                )
-                _require_tasks(journal, batch)
-                write(rows, spool)
-            spool.seek(0)
+        with invocation.journal_client() as journal:
             if out:
-                with out.open("w", encoding="utf-8") as file:
-                    shutil.copyfileobj(spool, file)
+                check_results_path(out, journal=journal.path)
+            rows = export_rows(
+                journal,
+                since=since,
+                until=until,
+                batch=batch,
+                state=state,
+                token=token,
+                on_unreadable=unreadable.append,
+            )
+            _refuse_mistyped_names(journal, batch)
+            if out:
+                write_file(rows, out, write)
                 invocation.terminal.document({"out": str(out.absolute())})
             else:
-                invocation.terminal.copy_to_stdout(spool)
+                # A journal that fails part-way must not leave half an export on stdout.
+                with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+                    write(rows, spool)
+                    spool.seek(0)
+                    invocation.terminal.copy_to_stdout(spool)
     except OSError as error:
         message = f"The export could not be written ({error.strerror}). Fix that, and try again."
         raise Refusal("not_written", message) from None
     return report_unreadable(invocation, unreadable)
 
 
-def _require_tasks(journal: JournalClient, batch: str | None) -> None:
+def _refuse_mistyped_names(journal: JournalClient, batch: str | None) -> None:
     """Refuse to write the empty books that a mistyped journal or batch name would give."""
     unreadable: list[UnreadableTask] = []
-    if not journal.list(limit=1, batch=batch, on_unreadable=unreadable.append) and not unreadable:
-        of_batch = "" if batch is None else f" of the batch {batch!r}"
-        raise Refusal(
-            "no_tasks",
-            f"The journal has no tasks{of_batch}, so nothing was exported. Check "
-            f"{'--batch, ' if of_batch else ''}--journal, --namespace and --base-url.",
-        )
+    if journal.path and not Path(journal.path).exists():
+        problem, flags = f"There is no journal at {journal.path}", "--journal and KEEPERHUB_JOURNAL"
+    elif (
+        batch is None
+        or journal.list(limit=1, batch=batch, on_unreadable=unreadable.append)
+        or unreadable
+    ):
+        return
+    else:
+        problem = f"The journal has no tasks of the batch {batch!r}"
+        flags = "--batch, --journal, --namespace and --base-url"
+    raise Refusal("no_tasks", f"{problem}, so nothing was exported. Check {flags}.")

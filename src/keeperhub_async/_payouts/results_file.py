@@ -9,7 +9,6 @@ import contextlib
 import csv
 import io
 import os
-import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +18,8 @@ from filelock import FileLock, Timeout
 from keeperhub_core import ConfigurationError, KeeperHubError
 from keeperhub_core.formatting import spreadsheet_cell
 from keeperhub_core.payouts import RowResult
+
+from .._output_files import is_stream, replacing
 
 _COLUMNS = (
     *("line", "reference", "task_id", "chain", "recipient", "amount", "asset"),
@@ -47,15 +48,10 @@ def check_results_path(path: str | os.PathLike[str], *, journal: str | None) -> 
         own = Path(os.path.realpath(journal or "") + suffix)
         if own == target or (own.exists() and target.exists() and own.samefile(target)):
             raise ConfigurationError("--out is the journal; give the results another name")
-    if not _is_stream(Path(path)) and not os.access(target.parent, os.W_OK | os.X_OK):
+    if not is_stream(Path(path)) and not os.access(target.parent, os.W_OK | os.X_OK):
         raise ConfigurationError(
             f"--out: the folder {str(target.parent)!r} is missing or read-only"
         )
-
-
-def _is_stream(path: Path) -> bool:
-    """Tell whether the path is a pipe or a device, such as /dev/stdout."""
-    return path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file())
 
 
 class ResultsFile:
@@ -66,7 +62,7 @@ class ResultsFile:
     """
 
     def __init__(self, path: str | os.PathLike[str], own_columns: Sequence[str]) -> None:
-        self._is_stream = _is_stream(Path(path))
+        self._is_stream = is_stream(Path(path))
         self._path = Path(path if self._is_stream else os.path.realpath(path))
         self._header = _csv_line([*_COLUMNS, *map(_distinct_name, own_columns)])
         self._lines: dict[int, str] = {}
@@ -113,7 +109,7 @@ class ResultsFile:
             self.flush()
             if self._is_stream and self._lines:
                 with self._reporting_errors(), self._path.open("ab") as stream:
-                    stream.write(self._contents())
+                    stream.write(self._contents().encode())
         finally:
             self._lines, self._changed = {}, False
             self._file_lock.release(force=True)
@@ -127,16 +123,11 @@ class ResultsFile:
     def _replace(self) -> None:
         temporary = self._sibling("tmp")
         temporary.unlink(missing_ok=True)  # A killed run may have left it.
-        with temporary.open("xb") as stream:
-            if self._path.exists():
-                shutil.copymode(self._path, temporary)
+        with replacing(self._path, temporary) as stream:
             stream.write(self._contents())
-            stream.flush()
-            os.fsync(stream.fileno())
-        temporary.replace(self._path)
 
-    def _contents(self) -> bytes:
-        return "".join([self._header, *self._lines.values()]).encode()
+    def _contents(self) -> str:
+        return "".join([self._header, *self._lines.values()])
 
     def _sibling(self, suffix: str) -> Path:
         return self._path.with_name(f".{self._path.name}.{suffix}")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from keeperhub_async import JournalClient
-from keeperhub_async.export import export_rows
+from keeperhub_async.export import export_rows, write_file
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from tests.keeperhub_async.cli.running import PAY, child, ended, leave_unanswered
@@ -105,7 +105,7 @@ def test_a_formula_stays_text_and_the_resolver_is_named(cli, sandbox):
         ("--since 01/02/2027", "such as 2027-01-31"),
         ("--since 2027-02-01 --until 2027-01-31", "--since must not be later"),
         ("--token DAI", "--token:"),
-        ("--out books.csv --journal mistyped.db", "no tasks"),
+        ("--out books.csv --journal mistyped.db", "no journal"),
         ("--out default-journal.db", "is the journal"),
         ("--out missing/books.csv", "folder"),
         ("--out books.csv --journal books.txt", "books.txt"),
@@ -142,3 +142,28 @@ def test_a_full_disk_is_an_error_but_a_closed_pipe_is_not(cli):
     with child("export", stdout=writer) as process:
         os.close(writer)
         assert ended(process) == (0, None, "")
+
+
+def test_an_empty_journal_gives_a_header_but_a_missing_one_stays_refused(cli):
+    assert [cli("export --journal new.db").code for _ in range(2)] == [2, 2]
+    cli("pause --journal new.db")
+    result = cli("export --journal new.db")
+    assert (result.code, len(result.out.splitlines()), result.err) == (0, 1, "")
+
+
+def test_an_export_that_fails_part_way_keeps_the_earlier_file(cli):
+    cli(PAY)
+    Path("books").mkdir()
+    Path("books/2027.csv").write_text("earlier")
+
+    def rows():
+        with JournalClient() as journal:
+            yield from export_rows(journal)
+        assert Path("books/2027.csv").read_text() == "earlier"
+        raise JournalError("The disk failed.")
+
+    with pytest.raises(JournalError):
+        write_file(rows(), "books/2027.csv")
+    assert {each.name: each.read_text() for each in Path("books").iterdir()} == {
+        "2027.csv": "earlier"
+    }
