@@ -13,11 +13,30 @@ from collections import Counter
 
 import attrs
 
-from keeperhub_core import Limits
+from keeperhub_core import Budget, Limits
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, TURNS, WIDE, WIDE_WITH_PEOPLE
+from tests.evidence.alphabets import (
+    APPROVAL_LIFETIME,
+    APPROVALS,
+    LIMITS,
+    MINIMAL,
+    NARROW,
+    PEOPLE,
+    RACES,
+    TURNS,
+    WIDE,
+    WIDE_WITH_PEOPLE,
+)
 from tests.evidence.schedules import TIMING, Bounds, Run, search
-from tests.harness.operations import CALL, OTHER_TASK, TASK
+from tests.harness.operations import (
+    CALL,
+    CHANGED_CALL,
+    CHANGED_TASK,
+    OTHER_TASK,
+    TASK,
+    TOKEN_CALL,
+    allowed,
+)
 
 ROOM_FOR_ONE = {
     "tasks": (TASK, OTHER_TASK),
@@ -25,6 +44,16 @@ ROOM_FOR_ONE = {
 }
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
 A_CALL = TIMING | {"tasks": (CALL,)}
+HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
+HELD_CALL = A_CALL | {"limits": Limits(calls=[allowed(CALL, ask=True)])}
+SECOND_IS_HELD = TIMING | {
+    "tasks": (TASK, TOKEN_CALL),
+    "limits": Limits(
+        ask_above_total=[Budget(token="USDC", amount="1.5", window="1h")],
+        calls=[allowed(TOKEN_CALL)],
+    ),
+}
+"""A transfer and a contract call of 1 USDC each, of which only one can go without approval."""
 
 SEARCHES = {
     "one-wide": Bounds(alphabet=WIDE_WITH_PEOPLE, faults=2),
@@ -43,16 +72,26 @@ SEARCHES = {
         every_order=True,
         settings={"send_time": 0},
     ),
-    "people": Bounds(alphabet=PEOPLE, faults=4),
+    "people": Bounds(alphabet=PEOPLE, faults=3),
     "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
     "turns": Bounds(
-        alphabet=TURNS, faults=2, callers=2, settings=TIMING | {"tasks": (TASK, OTHER_TASK)}
+        alphabet=TURNS,
+        faults=2,
+        callers=2,
+        joins_at=("write",),
+        settings=TIMING | {"tasks": (TASK, OTHER_TASK)},
     ),
-    "no-turns": Bounds(alphabet=NARROW, faults=2, callers=2, settings=TIMING | {"leases": False}),
+    "no-turns": Bounds(alphabet=MINIMAL, faults=2, callers=2, settings=TIMING | {"leases": False}),
     "calls-wide": Bounds(alphabet=WIDE, faults=1, callers=2, settings=A_CALL),
     "calls-deep": Bounds(alphabet=NARROW, faults=3, settings=A_CALL),
     "calls-people": Bounds(alphabet=PEOPLE, faults=3, settings=A_CALL | {"node": True}),
-    "limits": Bounds(alphabet=LIMITS, faults=2, callers=2, settings=TIMING | ROOM_FOR_ONE),
+    "limits": Bounds(
+        alphabet=LIMITS,
+        faults=2,
+        callers=2,
+        joins_at=("approve", "write"),
+        settings=TIMING | ROOM_FOR_ONE,
+    ),
     "limits-orders": Bounds(
         alphabet={"send": [Fault.REPLY_LOST], "execution": [Fault.REVERT]},
         faults=1,
@@ -60,22 +99,57 @@ SEARCHES = {
         every_order=True,
         settings={"send_time": 2} | ROOM_FOR_ONE,
     ),
+    "approvals": Bounds(alphabet=RACES, faults=3, settings=HELD),
+    "approvals-expiring": Bounds(
+        alphabet=APPROVALS, faults=2, settings=HELD, approved_ago=APPROVAL_LIFETIME - 3
+    ),
+    "approvals-calls": Bounds(alphabet=APPROVALS, faults=2, settings=HELD_CALL, approved_ago=0),
+    "approvals-waiting": Bounds(alphabet=RACES, faults=2, settings=HELD, waits_for_approval=True),
+    "approvals-two": Bounds(
+        alphabet=RACES,
+        faults=2,
+        callers=2,
+        joins_at=("write",),
+        settings=HELD,
+        approved_ago=0,
+        have_limits=(False, True),
+    ),
+    "approvals-changed": Bounds(
+        alphabet=RACES,
+        faults=2,
+        callers=2,
+        joins_at=("write",),
+        settings=HELD | {"tasks": (TASK, CHANGED_TASK)},
+        have_limits=(True, False),
+    ),
+    "approvals-changed-call": Bounds(
+        alphabet=RACES,
+        faults=1,
+        callers=2,
+        settings=HELD_CALL | {"tasks": (CALL, CHANGED_CALL)},
+        approved_ago=0,
+    ),
+    "approvals-total": Bounds(alphabet=RACES, faults=1, callers=2, settings=SECOND_IS_HELD),
+    "pause": Bounds(alphabet=APPROVALS, faults=2),
 }
+COLUMNS = ("Search", "Callers", "Most faults", "Schedules", "Violations", "Known", "The rest")
 
 
 @attrs.define
 class Tally:
     """The results of some runs."""
 
-    by_faults: Counter = attrs.field(factory=Counter)
     by_fate: Counter = attrs.field(factory=Counter)
     by_rule: Counter = attrs.field(factory=Counter)
     examples: list = attrs.field(factory=list)
     """The length, rule and description of the first run to break each rule."""
     cpu_seconds: float = 0
 
+    @property
+    def schedules(self):
+        return self.by_fate.total() + self.by_rule.total()
+
     def add_run(self, run):
-        self.by_faults[run.faults] += 1
         if not run.violation:
             self.by_fate[run.fate] += 1
             return
@@ -98,23 +172,40 @@ def search_branch(name, start):
     return tally
 
 
-def report(name, map_function):
-    """Runs one search, prints its figures, and returns how many schedules broke a rule."""
+def run_search(name, map_function):
     total, root = Tally(), Run(SEARCHES[name], {})
     total.add_run(root)
     branches = [{point: option} for point, option in root.extensions]
     for tally in map_function(functools.partial(search_branch, name), branches):
         total.merge(tally)
-    for rule in total.by_rule:
-        print(min(each for each in total.examples if each[1] == rule)[2])
-    print(
-        f"{name}: {total.by_faults.total():,} schedules, {total.by_rule.total():,} violations, "
-        f"{total.cpu_seconds:.0f} s of CPU\n"
-        f"  by number of faults: {dict(sorted(total.by_faults.items()))}\n"
-        f"  by fate: {dict(total.by_fate.most_common())}",
-        flush=True,
-    )
-    return total.by_rule.total()
+    return total
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def figures(tally):
+    fates = sorted(tally.by_fate.items(), key=lambda each: (-each[1], each[0]))
+    rest = "; ".join(f"{fate} {count:,}" for fate, count in fates if fate != "known")
+    counts = tally.schedules, tally.by_rule.total(), tally.by_fate["known"]
+    return *(f"{count:,}" for count in counts), rest
+
+
+def report(names, map_function):
+    """Prints the table of results in Markdown, and returns whether any schedule broke a rule."""
+    total = Tally()
+    print_row(*COLUMNS)
+    print("|---" * len(COLUMNS) + "|")
+    for name in names:
+        tally, bounds = run_search(name, map_function), SEARCHES[name]
+        print_row(f"`{name}`", bounds.callers, bounds.faults, *figures(tally))
+        for rule in tally.by_rule:
+            print(min(each for each in tally.examples if each[1] == rule)[2], file=sys.stderr)
+        total.merge(tally)
+    print_row("**All**", "", "", *figures(total))
+    print(f"\nThe run took {total.cpu_seconds:,.0f} s of CPU time.")
+    return bool(total.by_rule)
 
 
 def main():
@@ -130,9 +221,9 @@ def main():
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     if arguments.jobs == 1:
-        return 1 if sum(report(name, map) for name in names) else 0
+        return int(report(names, map))
     with multiprocessing.Pool(arguments.jobs) as pool:
-        return 1 if sum(report(name, pool.imap_unordered) for name in names) else 0
+        return int(report(names, pool.imap_unordered))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,16 @@
 """Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
 
 from keeperhub_core.testing import Fault
-from tests.evidence.schedules import Close, Crash, Jump, Resolve, ShiftClock, Sleep
+from tests.evidence.schedules import (
+    Close,
+    Crash,
+    Decide,
+    Jump,
+    Resolve,
+    SetPaused,
+    ShiftClock,
+    Sleep,
+)
 from tests.harness.faults import (
     EXECUTION_FAULTS,
     REQUEST_FAULTS,
@@ -94,4 +103,29 @@ TURNS = {
     "reply": _LOSES_ITS_TURN,
     "write": [JournalFault.COMMITTED_BUT_REFUSED, *_LOSES_ITS_TURN],
     "execution": [Fault.SLOW],
+}
+
+APPROVE, REJECT, WITHDRAW = Decide("approve"), Decide("reject"), Decide("withdraw")
+PAUSE, UNPAUSE = SetPaused(True), SetPaused(False)
+APPROVAL_LIFETIME = 72 * HOUR
+PAST_THE_APPROVAL = Jump(APPROVAL_LIFETIME + 11 * MINUTE)
+_CONTROLS = [APPROVE, REJECT, WITHDRAW, PAUSE, UNPAUSE, PAST_THE_APPROVAL]
+
+APPROVALS = {
+    **dict.fromkeys(("read", "simulate", "reply", "status"), _CONTROLS),
+    "write": [*_CONTROLS, Crash(), JournalFault.REFUSED, JournalFault.COMMITTED_BUT_TIMED_OUT],
+    "send": [*_CONTROLS, Crash(), Fault.REPLY_LOST, Fault.REQUEST_LOST, Fault.UNAUTHORIZED],
+    "again": [*_CONTROLS, ShiftClock(-2 * DAY)],
+    "execution": [Fault.REVERT],
+}
+
+OVERTAKEN = Sleep(2)
+"""This is long enough for the other caller to simulate and to record a send."""
+
+# A caller learns of a decision only through the journal, so these are the steps that can race.
+RACES = {
+    "read": [APPROVE, REJECT, WITHDRAW, PAUSE],
+    "write": [APPROVE, REJECT, WITHDRAW, PAUSE, OVERTAKEN],
+    "again": [APPROVE, Decide("approve", stale=True), WITHDRAW, UNPAUSE, PAST_THE_APPROVAL],
+    "send": [Fault.REQUEST_LOST],
 }

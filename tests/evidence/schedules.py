@@ -65,6 +65,24 @@ class Resolve:
     skip_wait: bool = False
 
 
+@attrs.frozen
+class Decide:
+    """A person does ``approve``, ``reject`` or ``withdraw`` on the task before the step.
+
+    If ``stale``, the person looked at the task's first request, which may have been replaced.
+    """
+
+    action: str
+    stale: bool = False
+
+
+@attrs.frozen
+class SetPaused:
+    """A person pauses or unpauses before the step."""
+
+    is_paused: bool
+
+
 class Order(enum.StrEnum):
     """Choices that are not faults, and so do not count against the bound."""
 
@@ -89,6 +107,11 @@ class Bounds:
     """Both callers start at once, and whenever both are ready either may go first."""
     settings: Mapping = TIMING
     """Arguments of ``World``."""
+    have_limits: tuple = (True, True)
+    """Whether each caller has the world's limits, or none."""
+    waits_for_approval: bool = False
+    approved_ago: float | None = None
+    """If set, the first task was held, and approved this many seconds before the run begins."""
 
 
 class Run(World):
@@ -134,7 +157,9 @@ class Run(World):
         self._offer(self._alphabet.get("execution", ()))
 
     def _pay(self, client):
-        call = self.ask(client, "pay", self.tasks[self.clients.index(client) % len(self.tasks)])
+        operation = self.tasks[self.clients.index(client) % len(self.tasks)]
+        options = {"wait_for_approval": True} if self._bounds.waits_for_approval else {}
+        call = self.ask(client, "pay", operation, **options)
         self._faults_before[call] = self._faults_so_far
         return call
 
@@ -142,13 +167,24 @@ class Run(World):
     def _caller_to_come(self):
         return len(self.clients) < self._bounds.callers
 
+    def _start_caller(self):
+        return self._pay(self.client(has_limits=self._bounds.have_limits[len(self.clients)]))
+
+    def _hold_and_approve(self, operation):
+        self.finish(self.ask(self.client(), "request_approval", operation))
+        self.clients.clear()  # That client is not one of the callers.
+        assert self.decide("approve", operation.task_id)
+
     def _play(self):
-        call = self._pay(self.client())
+        if self._bounds.approved_ago is not None:
+            self._hold_and_approve(self.tasks[0])
+            self.wait(self._bounds.approved_ago)
+        call = self._start_caller()
         if self._bounds.every_order:
-            self._pay(self.client())
+            self._start_caller()
         while self.running or self._caller_to_come:
             if not self.running:
-                self._pay(self.client())
+                self._start_caller()
             ready = self.ready
             if not ready:
                 self.tick()
@@ -193,7 +229,7 @@ class Run(World):
                 return next(each for each in ready if each is not call)
         may_start = self._caller_to_come and call.next_step in self._bounds.joins_at
         if may_start and self._choose([Order.SECOND_CALLER_STARTS]):
-            return self._pay(self.client())
+            return self._start_caller()
         return call
 
     def _apply(self, fault, call):
@@ -209,6 +245,11 @@ class Run(World):
                     self.suspend(client, seconds)
             case ShiftClock(seconds):
                 self.shift_clock(call.process, seconds)
+            case Decide(action, stale):
+                first_request = next(iter(self.requests[call.task_id]), None)
+                self.decide(action, call.task_id, first_request if stale else None)
+            case SetPaused(is_paused):
+                self.set_paused(is_paused)
             case _:
                 self.step(call, fault)
 

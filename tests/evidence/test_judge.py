@@ -8,25 +8,47 @@ import attrs
 import pytest
 from hypothesis import Phase
 
-from benchmarks.search import ROOM_FOR_ONE
+from benchmarks.search import HELD, HELD_CALL, ROOM_FOR_ONE, SECOND_IS_HELD
+from keeperhub_core import Limits
 from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, verdicts
 from keeperhub_core._lifecycle.state import Mode
 from keeperhub_core._limits.checks import LimitCheck
 from keeperhub_core._runtime.context import CallContext
 from keeperhub_core._runtime.task_view import TaskView
-from keeperhub_core._task import events
+from keeperhub_core._task import approvals, events
+from keeperhub_core._task.record import Approval
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._wire.execute import DryRunPassed
 from keeperhub_core.machine import Machine
 from keeperhub_core.testing import Fault
 from tests.evidence import test_stateful
-from tests.evidence.alphabets import PAST_THE_KEY, PEOPLE, RESOLVE_NEXT_DAY
-from tests.evidence.schedules import TIMING, Bounds, Close, Crash, Resolve, search
+from tests.evidence.alphabets import (
+    APPROVAL_LIFETIME,
+    APPROVE,
+    OVERTAKEN,
+    PAST_THE_APPROVAL,
+    PAST_THE_KEY,
+    PAUSE,
+    PEOPLE,
+    REJECT,
+    RESOLVE_NEXT_DAY,
+    WITHDRAW,
+)
+from tests.evidence.schedules import (
+    TIMING,
+    Bounds,
+    Close,
+    Crash,
+    Decide,
+    Resolve,
+    ShiftClock,
+    search,
+)
 from tests.harness.driver import Violation
 from tests.harness.faults import ApproverFault, JournalFault, LateRequest, Outage
-from tests.harness.judge import LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
-from tests.harness.operations import CALL, OTHER_TASK, TASK
+from tests.harness.judge import DAY, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
+from tests.harness.operations import CALL, CHANGED_TASK, OTHER_TASK, TASK
 from tests.harness.world import World
 
 
@@ -208,6 +230,167 @@ BUGS = {
         for fault in (ApproverFault.SAYS_NO, ApproverFault.RAISES)
     },
 }
+
+
+def approved(bounds, ago=0, **changes):
+    return attrs.evolve(bounds, approved_ago=ago, **changes)
+
+
+def checks_approval_once(*arguments, missing=approve.missing_approval):
+    in_transaction = sys._getframe(1).f_code.co_name == "begin_attempt"
+    return () if in_transaction else missing(*arguments)
+
+
+def approval_covers_any_details(record, requested, *rest, missing=approve.missing_approval):
+    return missing(record, record, *rest)
+
+
+def forgets_an_expired_request(
+    record, requested, check, stored, now, missing=approve.missing_approval
+):
+    if record.approval and record.approval.is_expired(now):
+        record = attrs.evolve(record, approval=None)
+    return missing(record, requested, check, stored, now)
+
+
+def rejection_expires(record, requested, now):
+    approval = record.approval
+    return bool(approval and approval.state != "approved" and not approval.is_expired(now))
+
+
+def only_own_limits_hold(record, requested, check, *rest, missing=approve.missing_approval):
+    in_transaction = sys._getframe(1).f_code.co_name == "begin_attempt"
+    return (
+        () if in_transaction and not check._all_limits else missing(record, requested, check, *rest)
+    )
+
+
+def refuses_every_decision(record):
+    raise approvals._refusal(record, "it has been sent.")
+
+
+APPROVAL_BUGS = {
+    **{
+        f"{what} needs no approval": (
+            ((LimitCheck, "reasons_to_ask"), lambda check, stored: ()),
+            bounds(settings, callers),
+            "live approval: nobody was asked",
+        )
+        for what, settings, callers in [
+            ("a large transfer", HELD, 1),
+            ("a marked call", HELD_CALL, 1),
+            ("a new recipient", {"limits": Limits(ask_new_recipients=True)}, 1),
+        ]
+    },
+    "a total is checked only before the send is recorded": (
+        ("missing_approval", checks_approval_once),
+        attrs.evolve(bounds(SECOND_IS_HELD, callers=2, write=[OVERTAKEN]), faults=1),
+        "live approval: nobody was asked",
+    ),
+    "an approval never expires": (
+        ((Approval, "is_expired"), lambda approval, now: False),
+        approved(bounds(HELD), ago=APPROVAL_LIFETIME + 1),
+        "live approval: the approval had expired",
+    ),
+    "an approval expires only by the sender's clock": (
+        ((Approval, "is_expired"), lambda approval, now: now.wall >= approval.expires_at),
+        approved(bounds(HELD, start=[ShiftClock(-2 * DAY)]), ago=APPROVAL_LIFETIME + DAY),
+        "live approval: the approval had expired",
+    ),
+    "an approval covers other details": (
+        ("missing_approval", approval_covers_any_details),
+        approved(bounds(HELD | {"tasks": (TASK, CHANGED_TASK)}, 2, read=[OVERTAKEN]), faults=1),
+        "live approval: the approval was of",
+    ),
+    "the fingerprint leaves out the details": (
+        ((approvals, "fingerprint"), lambda record: record.task_id),
+        attrs.evolve(
+            bounds(
+                HELD | {"tasks": (TASK, CHANGED_TASK)}, 2, again=[Decide("approve", stale=True)]
+            ),
+            faults=1,
+            joins_at=(),
+        ),
+        "live approval: the approval was of",
+    ),
+    **{
+        f"a send misses a late {decision.action}": (
+            ("missing_approval", checks_approval_once),
+            approved(bounds(settings, write=[decision])),
+            f"held for everyone: a task was sent while it was {state}",
+        )
+        for decision, settings, state in [
+            (REJECT, HELD, "not_approved"),
+            (WITHDRAW, HELD_CALL, "awaiting_approval"),
+        ]
+    },
+    "an expired approval frees the task": (
+        ("missing_approval", forgets_an_expired_request),
+        approved(bounds(HELD), ago=APPROVAL_LIFETIME + 1, have_limits=(False,)),
+        "live approval: the approval had expired",
+    ),
+    "an expired request frees the task": (
+        ("missing_approval", forgets_an_expired_request),
+        attrs.evolve(
+            bounds(HELD, 2, again=[PAST_THE_APPROVAL]),
+            faults=1,
+            joins_at=(),
+            have_limits=(True, False),
+        ),
+        "held for everyone",
+    ),
+    "a client without limits misses a rejection": (
+        ("missing_approval", only_own_limits_hold),
+        approved(bounds(HELD, write=[REJECT]), have_limits=(False,)),
+        "held for everyone",
+    ),
+    "a rejection expires": (
+        ("is_held", rejection_expires),
+        bounds(HELD, again=[REJECT, PAST_THE_APPROVAL]),
+        "held for everyone: a client replaced",
+    ),
+    "asking again makes a new request": (
+        ("is_held", lambda record, requested, now: False),
+        bounds(HELD),
+        "one request",
+    ),
+    "the pause is checked only before the simulation": (
+        ((LimitCheck, "violation"), checks_limits_once),
+        bounds(write=[PAUSE]),
+        "pause stops new work",
+    ),
+    "a rejection is accepted after the send": (
+        ("_unsent", lambda record: record),
+        approved(bounds(HELD, reply=[REJECT])),
+        "one winner: reject was accepted",
+    ),
+    "a rejection is accepted just before the send leaves": (
+        ("_unsent", lambda record: record),
+        approved(bounds(HELD, send=[REJECT])),
+        "one winner",
+    ),
+    "a decision is refused although nothing was sent": (
+        ("_unsent", refuses_every_decision),
+        bounds(HELD, again=[APPROVE]),
+        "one winner: approve was refused",
+    ),
+    "a rejected caller is told to wait": (
+        ("_REJECTED", approvals._AWAITING),
+        bounds(simulate=[Fault.UNAUTHORIZED], again=[REJECT]),
+        "the loser is told: the call said",
+    ),
+    "a paused caller is given another reason": (
+        ("_PAUSED", Problem("no_answer", "It failed.")),
+        bounds(write=[PAUSE]),
+        "the loser is told: a call that was stopped",
+    ),
+    "an approval expires at once": (
+        ((Approval, "is_expired"), lambda approval, now: approval.state == "approved"),
+        bounds(HELD, start=[ShiftClock(2 * DAY)]),
+        "approved work is sent",
+    ),
+}
+BUGS |= APPROVAL_BUGS
 
 
 @pytest.mark.parametrize(("bug", "bounds", "expected"), BUGS.values(), ids=BUGS)

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import search as benchmark
 from keeperhub_core.testing import Fault
-from tests.evidence.alphabets import LIMITS, MINIMAL, NARROW, PEOPLE, WIDE
+from tests.evidence.alphabets import APPROVALS, LIMITS, MINIMAL, NARROW, PEOPLE, RACES, WIDE
 from tests.evidence.schedules import TIMING, Bounds, Crash, Run, search
 from tests.harness.judge import LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
 
@@ -36,6 +36,23 @@ SMALL = [
     small(
         "limits",
         Bounds(alphabet=LIMITS, faults=1, callers=2, settings=TIMING | benchmark.ROOM_FOR_ONE),
+        slow=True,
+    ),
+    small(
+        "approvals",
+        Bounds(alphabet=APPROVALS, faults=1, settings=benchmark.HELD, approved_ago=0),
+        slow=True,
+    ),
+    small(
+        "approvals of calls",
+        Bounds(
+            alphabet=RACES,
+            faults=1,
+            callers=2,
+            settings=benchmark.HELD_CALL,
+            approved_ago=0,
+            have_limits=(True, False),
+        ),
         slow=True,
     ),
 ]
@@ -76,6 +93,8 @@ def test_the_command_fails_on_a_violation(monkeypatch, capsys):
     monkeypatch.setattr(benchmark, "SEARCHES", {"tiny": Bounds(alphabet=MINIMAL, faults=1)})
     monkeypatch.setattr("sys.argv", ["search", "--jobs", "1"])
     assert benchmark.main() == 0
+    schedules = sum(1 for _ in search(benchmark.SEARCHES["tiny"]))
+    assert f"| `tiny` | 1 | 1 | {schedules} | 0 |" in capsys.readouterr().out
     monkeypatch.setattr("keeperhub_core._lifecycle.key_protection._SAFE_LOCK", math.inf)
     assert benchmark.main() == 1
-    assert "paid twice" in capsys.readouterr().out
+    assert "paid twice" in capsys.readouterr().err

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from keeperhub_core import Limits, Policy
+from keeperhub_core import Budget, Failed, Limits, Policy, Succeeded
 from keeperhub_core.testing import Fault
 from tests.harness import person
 from tests.harness.driver import Violation
@@ -31,7 +31,15 @@ from tests.harness.faults import (
 )
 from tests.harness.judge import DAY, HOUR, MINUTE
 from tests.harness.network import REQUEST_KINDS
-from tests.harness.operations import CALL, OTHER_TASK, TASK, TOKEN_CALL, contract_call, transfer
+from tests.harness.operations import (
+    CALL,
+    CHANGED_CALL,
+    CHANGED_TASK,
+    OTHER_TASK,
+    TASK,
+    TOKEN_CALL,
+    allowed,
+)
 from tests.harness.world import World
 
 one_of = st.sampled_from
@@ -53,23 +61,46 @@ SPANS = one_of(
     [1, 31, 8 * MINUTE, 535, 570, 601, 21 * MINUTE, 2 * HOUR, 23 * HOUR - 40, DAY - 5, DAY + 601]
 )
 SKEWS = one_of([0, 30, -30, 5 * MINUTE, -11 * MINUTE, 11 * MINUTE, -DAY, DAY])
-METHODS = one_of([*["pay"] * 4, "resume", "status", "status"])
+METHODS = one_of([*["pay"] * 4, "resume", "status", "status", "request_approval"])
 INDEX = st.integers(0, 5)
 # Each is the main operation, a second task, and other details under the main task's id.
 WORK = one_of(
     [
-        (TASK, OTHER_TASK, transfer("task", "1", amount=2)),
+        (TASK, OTHER_TASK, CHANGED_TASK),
         (TASK, TOKEN_CALL, CALL),
-        (CALL, OTHER_TASK, contract_call("task", "claim(uint256)", 2)),
+        (CALL, OTHER_TASK, CHANGED_CALL),
     ]
 )
+CALLS = [allowed(CALL), allowed(TOKEN_CALL)]
+HELD_CALLS = [allowed(CALL, ask=True), allowed(TOKEN_CALL)]
+TOTAL = Budget(token="USDC", amount="1.5", window="1h")
 LIMITS = one_of(
     [
         None,
-        Limits(daily_budget={"USDC": "1.5"}),
+        None,
+        Limits(daily_budget={"USDC": "1.5"}, calls=CALLS),
         Limits(daily_budget={"USDC": 2}, approve=lambda transfer, simulation: True),
+        Limits(ask_above={"USDC": "0.5"}, calls=HELD_CALLS, daily_budget={"USDC": "2.5"}),
+        Limits(ask_new_recipients=True, calls=HELD_CALLS, approval_lifetime=20 * MINUTE),
+        Limits(ask_above_total=[TOTAL], calls=CALLS, approval_lifetime=2 * HOUR),
     ]
 )
+# These are the steps before which a person acts. With None, the person does not wait for a step.
+MOMENTS = one_of([None, "read", "simulate", "write", "write", "send", "reply"])
+
+DEEP = {
+    "sent a Transfer",
+    "sent a ContractCall",
+    "sent a token call under limits",
+    "resolved",
+    "closed during a call",
+    "waited for another process's turn",
+    "expiry",
+    *(f"{action} accepted" for action in ("approve", "reject", "withdraw")),
+    "reject not accepted",
+    *(f"failed: {why}" for why in ("over_budget", "awaiting_approval", "not_approved", "paused")),
+}
+"""What the larger sample must reach. Otherwise a rule that never applies would pass for ever."""
 
 
 def pick(items, index):
@@ -78,9 +109,13 @@ def pick(items, index):
 
 
 class Callers(RuleBasedStateMachine):
-    """Three clients share one journal, and the last has a rotated key. Calls can share a client."""
+    """Three clients share one journal, and calls can share a client.
+
+    The last client has a rotated key, and may have no limits.
+    """
 
     world = None
+    reached_by_any = set()  # noqa: RUF012
 
     @initialize(
         legacy=st.booleans(),
@@ -94,17 +129,38 @@ class Callers(RuleBasedStateMachine):
         skews=st.tuples(SKEWS, SKEWS),
         execution=EXECUTIONS,
         wire=WIRE,
+        all_have_limits=st.booleans(),
+        starts_approved=st.booleans(),
+        two_tasks=st.booleans(),
     )
-    def begin(self, work, funds, skews, execution, wire, **options):
+    def begin(
+        self,
+        work,
+        funds,
+        skews,
+        execution,
+        wire,
+        all_have_limits,
+        starts_approved,
+        two_tasks,
+        **options,
+    ):
         policy = Policy(deadline=45, backoff=2)
         world = self.world = World(policy=policy, tasks=work[:2], **options)
         self.operations = [*[work[0]] * 3, *work]
         self.set_funds(funds)
-        world.ask(world.client(), "pay", work[0])
-        world.client(skew=skews[0])
-        world.client(skew=skews[1], rotated_key=True)
+        first = world.client()
+        if starts_approved:
+            world.finish(world.ask(first, "request_approval", work[0]))
+            world.decide("approve", work[0].task_id)
+        world.ask(first, "pay", work[0])
+        second = world.client(skew=skews[0])
+        if two_tasks:  # They compete for the budget, and for the turn to send.
+            world.ask(second, "pay", work[1])
+        world.client(skew=skews[1], rotated_key=True, has_limits=all_have_limits)
         world.execution_faults.append(execution)
         self.first_send_fault = wire
+        self.reached = set()
 
     def ready_call(self, who):
         """Returns a call that can take a step. If none is running, it asks for the task again."""
@@ -142,7 +198,7 @@ class Callers(RuleBasedStateMachine):
     )
     def call(self, who, method, which, deadline, wait, by_execution):
         world, operation = self.world, self.operations[which]
-        options = {"wait": wait} if method == "status" else {}
+        options = {"status": {"wait": wait}, "pay": {"wait_for_approval": wait}}.get(method, {})
         executions = world.judge.tasks[operation.task_id].executions
         if method == "status" and by_execution and executions:
             options["execution_id"] = pick(executions, who)
@@ -165,6 +221,44 @@ class Callers(RuleBasedStateMachine):
             call = world.ask(pick(world.clients, who), "resolve", world.tasks[0], **decision)
             if undisturbed:
                 world.finish(call)
+
+    @rule(
+        who=INDEX,
+        actions=st.lists(
+            one_of(["approve", "approve", "reject", "withdraw"]), min_size=1, max_size=2
+        ),
+        before=MOMENTS,
+        looked_at=st.none() | INDEX,
+        skew=st.just(0) | SKEWS,
+    )
+    def decide(self, who, actions, before, looked_at, skew):
+        world = self.world
+        for action in actions:
+            call = before and self.reach(who, (before,))
+            task_id = (call or pick(world.calls, who)).task_id
+            requests = world.requests[task_id]
+            request = pick(requests, looked_at) if requests and looked_at is not None else None
+            was_accepted = world.decide(action, task_id, request, skew)
+            self.reached.add(f"{action} {'accepted' if was_accepted else 'not accepted'}")
+
+    @rule(who=INDEX, before=MOMENTS, seconds_left=one_of([3, 0, -601]))
+    def let_an_approval_expire(self, who, before, seconds_left):
+        world = self.world
+        call = before and self.reach(who, (before,))
+        task = world.stored_task((call or pick(world.calls, who)).task_id)
+        if expires_at := task and task.approval and task.approval.expires_at:
+            world.jump(max(expires_at.timestamp() - seconds_left - world.service.now, 0))
+            self.reached.add("expiry")
+
+    @rule(who=INDEX, before=MOMENTS, steps=st.none() | st.integers(1, 12))
+    def pause(self, who, before, steps):
+        """The pause lasts for that many steps, or until a later one ends."""
+        if before:
+            self.reach(who, (before,))
+        self.world.set_paused(True)
+        if steps:
+            self.interleave([who] * steps)
+            self.world.set_paused(False)
 
     @rule(order=st.lists(INDEX, min_size=1, max_size=12))
     def interleave(self, order):
@@ -242,6 +336,25 @@ class Callers(RuleBasedStateMachine):
     def set_funds(self, funds):
         self.world.service.set_balance("base-sepolia", "USDC", funds)
 
+    def note_what_calls_reached(self):
+        """Reports how often examples get to each feature, for the statistics and for ``DEEP``."""
+        for call in self.world.calls:
+            if call.facts.sent:
+                self.reached.add(f"sent a {type(call.operation).__name__}")
+                if call.operation is TOKEN_CALL and call.process.settings["limits"]:
+                    self.reached.add("sent a token call under limits")
+            if isinstance(call.outcome, Failed):
+                self.reached.add(f"failed: {call.outcome.reason}")
+            if call.method == "resolve" and isinstance(call.outcome, Succeeded | Failed):
+                self.reached.add("resolved")
+            if call.is_closing:
+                self.reached.add("closed during a call")
+            if call.waited_for_turn:
+                self.reached.add("waited for another process's turn")
+        for name in self.reached:
+            event(name)
+        self.reached_by_any.update(self.reached)
+
     def teardown(self):
         if not self.world:
             return
@@ -249,6 +362,7 @@ class Callers(RuleBasedStateMachine):
             # After a violation or a discarded example, there is nothing more to learn.
             if sys.exc_info()[0] is None:
                 self.set_funds(1000)  # A second payment must be able to go through.
+                self.note_what_calls_reached()
                 event(f"fate: {self.world.settle()[TASK.task_id]}")
         finally:
             if sys.exc_info()[0] is Violation:
@@ -256,7 +370,8 @@ class Callers(RuleBasedStateMachine):
 
 
 def sample(examples, **options):
-    """Runs that many examples. ``options`` are more settings of Hypothesis."""
+    """Runs that many examples, and returns what they reached. ``options`` go to Hypothesis."""
+    Callers.reached_by_any.clear()
     chosen = settings(
         max_examples=examples,
         stateful_step_count=25,
@@ -264,6 +379,7 @@ def sample(examples, **options):
         **options,
     )
     run_state_machine_as_test(Callers, settings=chosen)
+    return Callers.reached_by_any
 
 
 def test_a_few_sampled_schedules_keep_the_promises():
@@ -272,4 +388,4 @@ def test_a_few_sampled_schedules_keep_the_promises():
 
 @pytest.mark.slow
 def test_many_sampled_schedules_keep_the_promises():
-    sample(2 * settings().max_examples)
+    assert DEEP - sample(max(400, 2 * settings().max_examples)) == set()

@@ -17,8 +17,9 @@ import attrs
 
 from keeperhub_core import Failed, JournalError, ResolutionRefused, Succeeded, TaskConflict
 from tests.harness import replies
+from tests.harness.approval_judge import ApprovalJudge, limits_of
 from tests.harness.driver import Violation
-from tests.harness.operations import effects, is_effect_of
+from tests.harness.operations import effects, is_effect_of, spending
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
@@ -52,6 +53,7 @@ class JournalledSend:
     """How many 409 in-progress replies of the task were recorded by then."""
     known_executions: frozenset
     """The executions that were recorded or declared unpaid by then."""
+    approval_expires: float = math.inf
 
 
 @attrs.define
@@ -62,6 +64,10 @@ class TaskFacts:
     """The task as the journal holds it."""
     send_ids: set = attrs.field(factory=set)
     last_send: JournalledSend | None = None
+    amount: object = 0
+    """What its latest attempt pays."""
+    sent_without_limits: bool = False
+    """A client that has no limits began an attempt, so no budget applies to the task."""
     keys: dict = attrs.field(factory=dict)
     """The idempotency key that each body was sent under."""
     simulated: set = attrs.field(factory=set)
@@ -103,6 +109,13 @@ class CallFacts:
     objection_at_last_read: str | None = None
     """Why ``Failed`` would have been untrue at that moment."""
     open_at_last_read: tuple = ()
+    issued_at: float = 0
+    """The true time at which the core issued its current command."""
+    disturbed: bool = False
+    """One of its steps met a fault, or its client was closed."""
+    stops_seen: frozenset = frozenset()
+    """The pause, request or rejection that was in force at any of its uses of the journal."""
+    stops_at_last_read: frozenset = frozenset()
 
 
 def shows_paid(row):
@@ -154,21 +167,37 @@ class Judge:
         """The executions that a client saw end with no word of when they ended."""
         self._declared_unpaid = set()
         self._landed_at = {}
+        self.approvals = ApprovalJudge(service, self._spent_by_others)
 
     def effects(self, task_id):
         """Returns the payments or contract calls that the task's executions really made."""
         executions = self.tasks[task_id].executions
         return [effect for id, effect in effects(self._service).items() if id in executions]
 
+    def _spent_by_others(self, task_id, period):
+        since = self._service.now - period + 1  # A Date header counts whole seconds.
+        spent = 0
+        for other_id, task in self.tasks.items():
+            if other_id == task_id or task.outside_assumptions:
+                continue
+            ids = {effect.execution_id for effect in self.effects(other_id)} - self._declared_unpaid
+            was_paid = any(self._landed_at.get(each, math.inf) > since for each in ids)
+            if was_paid or task.document.get("sends"):
+                spent += task.amount
+        return spent
+
     def _objection_to_failed(self, call):
-        task = self.tasks[call.task_id]
-        counted = task.executions.keys() - (task.written_off.keys() - call.facts.shown_paid)
+        return self._objection_to_unsent(call.task_id, call.facts.shown_paid)
+
+    def _objection_to_unsent(self, task_id, shown_paid=frozenset()):
+        task = self.tasks[task_id]
+        counted = task.executions.keys() - (task.written_off.keys() - shown_paid)
         if counted & effects(self._service).keys():
             return "it was paid"
         if any(each.execution_id in counted for each in self._service.in_flight):
             return "an execution was in flight"
         in_transit = self._network.in_transit()
-        if any(each.kind == "send" and each.call.task_id == call.task_id for each in in_transit):
+        if any(each.kind == "send" and each.call.task_id == task_id for each in in_transit):
             return "a send was on its way"
         return None
 
@@ -196,6 +225,7 @@ class Judge:
             facts.unrecorded.clear()
             if stored.document:
                 self._document_written(call, json.loads(stored.document))
+        self.approvals.journal_used(call)
         facts.just_read_journal = answered
         if answered:
             facts.read_journal = True
@@ -223,6 +253,10 @@ class Judge:
         task.document = document
         if any(entry["kind"] == "resolved" for entry in new_entries):
             self._resolved(call)
+        if any(entry["kind"] == "held" for entry in new_entries):
+            self.approvals.requested(call)
+        if document.get("payment"):
+            self.approvals.paid(call.task_id)
         sends = document.get("sends", ())
         for send in sends:
             if send["id"] not in task.send_ids:
@@ -239,6 +273,10 @@ class Judge:
         known = frozenset(self._recorded | self._declared_unpaid)
         now, busy_replies = self._service.now, len(task.busy_times)
         send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known)
+        if not is_resend:
+            send.approval_expires = self.approvals.attempt_recorded(call)
+            _, task.amount = spending(call.operation)
+            task.sent_without_limits |= not limits_of(call)
         call.facts.journalled = task.last_send = send
         task.open_sends.append(send)
 
@@ -264,6 +302,16 @@ class Judge:
             elif call.options.get("skip_wait") and _claims_not_broadcast(row) and not row.hash:
                 task.written_off.setdefault(row.id, LANDED_AFTER_OVERRIDE)
 
+    def decision_answered(self, task_id, action, shown, clock_error, was_accepted):
+        """A person tried to approve, reject or withdraw, after looking at ``shown``."""
+        task = self.tasks[task_id]
+        if was_accepted:
+            objection = not task.outside_assumptions and self._objection_to_unsent(task_id)
+            self.approvals.decided(task_id, action, shown, clock_error, objection)
+        else:
+            may_be_sent = task.document.get("sends") or task.executions
+            self.approvals.refused(task_id, action, shown, clock_error, may_be_sent)
+
     def approver_answered(self, call, answer):
         call.facts.approved = answer is True
 
@@ -280,11 +328,14 @@ class Judge:
             raise Violation("never sends", f"{call.method} made a send")
         if _work(command.body) not in (task.simulated if send.is_resend else facts.simulated):
             raise Violation("simulated first", "a send left with no passed simulation")
-        if self._limits and self._limits.approve and not (send.is_resend or facts.approved):
+        limits = limits_of(call)
+        if limits and limits.approve and not (send.is_resend or facts.approved):
             raise Violation("approved first", "a send left that the approver had not allowed")
         if not leaves:
             facts.unrecorded.append((send, None))
-        elif not send.is_resend:
+            return send
+        self.approvals.sending(call, send.approval_expires)
+        if not send.is_resend:
             for execution_id in self._knowable(call):
                 task.written_off.pop(execution_id, None)
         return send
@@ -353,7 +404,8 @@ class Judge:
             own = [p for p in self.effects(task_id) if p.execution_id not in task.written_off]
             if len(own) > 1 and not task.outside_assumptions:
                 raise Violation("at most once", f"{task_id} was paid twice")
-            counted |= {effect.execution_id for effect in own[:1]} - self._declared_unpaid
+            if not task.sent_without_limits:
+                counted |= {effect.execution_id for effect in own[:1]} - self._declared_unpaid
         self._check_budget([p for p in self._service.payments if p.execution_id in counted])
 
     def _check_budget(self, payments):
@@ -375,6 +427,8 @@ class Judge:
             self._check_succeeded(call, outcome)
         elif isinstance(outcome, Failed):
             self._check_failed(call, outcome)
+        if call.method == "pay":
+            self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
 
     def _check_succeeded(self, call, outcome):
         payments = self.effects(call.task_id)

@@ -1,6 +1,8 @@
 """The transfers and contract calls that the judged runs make, and how the ledger shows them."""
 
-from keeperhub_core import ContractCall, Transfer
+from decimal import Decimal
+
+from keeperhub_core import AllowedCall, ContractCall, Transfer
 
 CHAIN = "base-sepolia"
 VAULT = "0x" + "7a" * 20
@@ -23,6 +25,22 @@ TOKEN_CALL = contract_call(
     "other-task", "transfer(address,uint256)", OTHER_TASK.recipient, 10**6, contract=TASK.token
 )
 """It pays what ``OTHER_TASK`` pays, so it counts against the same budget."""
+CHANGED_TASK = transfer("task", "1", amount=2)
+CHANGED_CALL = contract_call("task", "claim(uint256)", 2)
+
+
+def allowed(call, ask=False):
+    return AllowedCall(contract=call.contract, function=call.function, ask=ask)
+
+
+def spending(operation):
+    """Returns whom the operation pays and how much USDC, or None and 0."""
+    if isinstance(operation, Transfer):
+        return operation.recipient, operation.amount
+    if operation.contract == TASK.token:
+        recipient, units = operation.args
+        return recipient.lower(), Decimal(units).scaleb(-6)
+    return None, 0
 
 
 def deploy_vault(service):

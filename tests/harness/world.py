@@ -12,13 +12,23 @@ with it, and the judge raises ``Violation`` as soon as a promise breaks.
 
 import functools
 import math
-from collections import deque
+from collections import defaultdict, deque
 
 import attrs
 
-from keeperhub_core import Failed, JournalError, Policy, Succeeded, Transfer
-from keeperhub_core.machine import Approve, Reply, Verification, read_task
+from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
+from keeperhub_core.machine import (
+    Approve,
+    Reply,
+    Verification,
+    approve_command,
+    encode_pause,
+    read_task,
+    reject_command,
+    withdraw_command,
+)
 from keeperhub_core.testing import Fault
+from tests.harness.approval_judge import STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
 from tests.harness.judge import MINUTE, CallFacts, Judge
@@ -37,6 +47,8 @@ class JudgedCall(Call):
     """Its deadline, on its process's monotonic clock."""
     facts: CallFacts = attrs.field(factory=CallFacts)
     phases: list = attrs.field(factory=list)
+    waited_for_turn: bool = False
+    """The journal told it that another process was ahead in the queue to send."""
     clock_faults: set = attrs.field(factory=set)
     """What has happened to its clocks since its last request."""
 
@@ -46,7 +58,7 @@ class World(Driver):
 
     Args:
         policy: The ``Policy`` of every client.
-        limits: The ``Limits`` of every client.
+        limits: The ``Limits`` of every client that is not made without them.
         tasks: The operations that ``settle`` asks about.
         node: Whether the clients have a node to ask.
         options: Arguments of ``Driver`` and of the model.
@@ -69,6 +81,8 @@ class World(Driver):
         self.execution_faults = deque()
         """The faults of the next executions to start. None lets an execution run normally."""
         self.clients, self.calls = [], []
+        self.requests = defaultdict(list)
+        """The requests for approval that people were notified of, by task id."""
         self._sends = {}
         self._began, self._log = self.service.now, []
 
@@ -84,23 +98,26 @@ class World(Driver):
 
     # Callers
 
-    def client(self, *, skew=0, rotated_key=False):
+    def client(self, *, skew=0, rotated_key=False, has_limits=True):
         """Returns a new process, on a machine of its own."""
         api_key = self.service.add_key() if rotated_key else self.service.api_key
         name = chr(ord("A") + len(self.clients))
-        self.clients.append(self.process(name=name, skew=skew, api_key=api_key, **self._settings))
+        settings = self._settings | ({} if has_limits else {"limits": None})
+        self.clients.append(self.process(name=name, skew=skew, api_key=api_key, **settings))
         return self.clients[-1]
 
     def ask(self, client, method="pay", operation=TASK, *, deadline=None, **options):
         """Starts a call about an operation's task.
 
-        ``method`` is ``pay``, or a method of ``Core`` that takes a task id. ``options`` are passed
-        to that method.
+        ``method`` is ``pay``, ``request_approval``, or a method of ``Core`` that takes a task id.
+        ``options`` are passed to that method.
         """
         deadline, task_id = deadline or self.policy.deadline, operation.task_id
         if method == "pay":
             pay = client.core.transfer if isinstance(operation, Transfer) else client.core.call
             machine = pay(operation, deadline=deadline, **options)
+        elif method == "request_approval":
+            machine = client.core.request_approval(operation, deadline=deadline)
         elif method == "status" and "execution_id" in options:
             machine = client.core.status(deadline=deadline, **options)
         else:
@@ -125,7 +142,43 @@ class World(Driver):
 
     def close(self, process):
         self.log(process.name, "is closed")
+        for call in self.calls_of(process):
+            call.facts.disturbed = True
         super().close(process)
+
+    # People
+
+    def decide(self, action, task_id, request=None, skew=0):
+        """A person approves, rejects or withdraws, and this returns whether that was accepted.
+
+        ``request`` is the one that the person looked at, and is the current one by default.
+        ``skew`` is how far the person's clock is ahead.
+        """
+        task = self.stored_task(task_id)
+        request = request or (task and task.approval)
+        if not task or (action == "approve" and not request):
+            return False  # There is nothing for the person to look at.
+        command = {
+            "approve": functools.partial(
+                approve_command, fingerprint=request and request.fingerprint
+            ),
+            "reject": reject_command,
+            "withdraw": withdraw_command,
+        }[action](task_id, by="finance", note=None, now=self.service.now + skew, timeout=1)
+        try:
+            self.store.use(command)
+            refusal = None
+        except ApprovalRefused as error:
+            refusal = error
+        self.log("a person tries to", action, task_id, refusal)
+        shown = request and request.operation
+        self.judge.decision_answered(task_id, action, shown, skew, was_accepted=not refusal)
+        return not refusal
+
+    def set_paused(self, is_paused):
+        self.log("a person", "pauses" if is_paused else "unpauses")
+        self.store.pause = encode_pause(None, None, self.service.now) if is_paused else None
+        self.judge.approvals.is_paused = is_paused
 
     # Clocks
 
@@ -180,16 +233,19 @@ class World(Driver):
             self.log(call.process.name, call.next_step, fault)
         if fault and call.next_step in ("read", "write"):
             call.facts.journal_slow |= fault.takes_the_whole_timeout
+        call.facts.disturbed |= fault is not None
         super().step(call, fault)
 
     def _advance(self, call, event):
         call.facts.journal_failed |= isinstance(event, JournalError)
         if isinstance(call.command, Approve):
             self.judge.approver_answered(call, event)
-        call.facts.issued_after_close = call.is_closing
+        call.facts.issued_after_close, call.facts.issued_at = call.is_closing, self.service.now
         super()._advance(call, event)
         if call.next_step == "notify":
             call.phases.append(call.command.step.phase)
+            if call.command.step.kind == "approval_requested":
+                self.requests[call.task_id].append(call.command.step.approval)
         elif call.next_step not in ("read", "write"):
             call.facts.just_read_journal = False
 
@@ -198,12 +254,15 @@ class World(Driver):
         if isinstance(outcome, Exception):
             self.log(call.process.name, "raises", f"{type(outcome).__name__}: {outcome}")
             self.judge.raised(call, outcome)
+        elif call.method == "request_approval":
+            self.log(call.process.name, "->", outcome and outcome.state)
         else:
             self.log(call.process.name, "->", outcome.outcome, getattr(outcome, "reason", None))
             self.judge.returned(call, outcome)
 
     def _commit(self, call, answered):
         stored = super()._commit(call, answered)
+        call.waited_for_turn |= bool(stored.ahead)
         self.judge.journal_used(call, stored, answered)
         return stored
 
@@ -260,7 +319,7 @@ class World(Driver):
     # The end
 
     def settle(self):
-        """Stops the faults, and asks for each task again.
+        """Stops the faults, ends any pause, and asks for each task again.
 
         Returns, by task id, ``known`` or the reason why the outcome cannot be known.
         """
@@ -268,6 +327,12 @@ class World(Driver):
         self.log("faults stop")
         self.finish_all()
         self.wait(_QUIET_PERIOD)
+        if self.store.pause:
+            self.set_paused(False)
+        for task_id, hold in list(self.judge.approvals.holds.items()):
+            if hold.state in STOPS:  # Not even a client without limits may send it.
+                operation = self.stored_task(task_id).operation
+                self.finish(self.ask(self.client(has_limits=False), "pay", operation))
         client, fates = self.client(), {}
         # New work goes first, since recovering a dead process's task would release its turn.
         for operation in sorted(self.tasks, key=self._has_open_send):
@@ -285,8 +350,9 @@ class World(Driver):
         # A call ends at its first definite failure, which may leave an overlapping send open.
         for deadline in [self.policy.deadline] if excuse else [Policy().deadline] * 2:
             task = self.stored_task(task_id)
-            call = self.ask(client, "pay", task.operation if task else operation, deadline=deadline)
-            outcome = self.finish(call)
+            outcome = self._pay_with_approval(
+                client, task.operation if task else operation, deadline
+            )
             if isinstance(outcome, Failed) and outcome.reason == "deadline" and not excuse:
                 raise Violation("turns are freed", f"{task_id}: {outcome}")
             if isinstance(outcome, Succeeded | Failed):
@@ -294,5 +360,15 @@ class World(Driver):
         if not excuse and self.judge.why_unknowable(task_id) == "foreign key":
             excuse = "foreign key"  # The client may have heard of the conflict only now.
         if not excuse:
-            raise Violation("becomes known", f"{task_id}: {call.outcome}")
+            raise Violation("becomes known", f"{task_id}: {outcome}")
         return excuse
+
+    def _pay_with_approval(self, client, operation, deadline):
+        """Pays. If the task is held, a person approves it and the client asks again."""
+        # A request that was made on a wrong clock can expire early, and must then be made again.
+        for _ in range(3):
+            outcome = self.finish(self.ask(client, "pay", operation, deadline=deadline))
+            if not (isinstance(outcome, Failed) and outcome.reason in STOPS):
+                return outcome
+            self.decide("approve", operation.task_id)
+        raise Violation("approved work is sent", f"{operation.task_id}: {outcome}")

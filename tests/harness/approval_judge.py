@@ -1,0 +1,196 @@
+"""The judge's rules for approvals and the pause switch.
+
+This file keeps its own account of what people decided, from what they asked for and what they were
+told. It never reads the approval that the journal stores, and it works out from the ledger which
+operations need one. Its times are the model's true time.
+"""
+
+import math
+from collections import defaultdict
+
+import attrs
+
+from keeperhub_core import Failed, Transfer
+from tests.harness.driver import Violation
+from tests.harness.operations import spending
+
+_DEFAULT_LIFETIME = 72 * 3600
+_SERVER_CLOCK_ERROR = 60  # A client knows the server's clock only from replies that can be slow.
+_ROUNDING = 1e-5
+
+PAUSED, WAITING, REJECTED = "paused", "awaiting_approval", "not_approved"
+APPROVED = "approved"
+STOPS = frozenset([PAUSED, WAITING, REJECTED])
+"""The reasons that a caller is given when a person stands between it and the send."""
+
+
+@attrs.define
+class Hold:
+    """What people have been asked about one task, and what they have decided."""
+
+    state: str | None = None
+    """``WAITING``, ``APPROVED`` or ``REJECTED``. It is None if nothing holds the task."""
+    operation: object = None
+    """The operation that is waiting, or that the approver was shown."""
+    since: float = 0
+    lifetime: float = _DEFAULT_LIFETIME
+    was_requested: bool = False
+    """A client asked for approval. A person can also reject a task that was never held."""
+    requester_clock_error: float = 0
+    approver_clock_error: float = 0
+
+
+def limits_of(call):
+    return call.process.settings["limits"]
+
+
+def _clock_error(call):
+    """How far the call's wall clock was from the true time when it issued its command."""
+    return abs(call.issued.wall - call.facts.issued_at)
+
+
+class ApprovalJudge:
+    """``Judge`` and the world report each event to the method of that name.
+
+    Args:
+        service: The model of KeeperHub.
+        spent_by_others: Given a task id and a period, returns what other tasks have paid in that
+            period or are about to pay.
+    """
+
+    def __init__(self, service, spent_by_others):
+        self._service, self._spent_by_others = service, spent_by_others
+        self.holds = defaultdict(Hold)
+        self.is_paused = False
+        self._worst_clock_error = 0
+
+    def _needs_approval(self, call):
+        limits, operation = limits_of(call), call.operation
+        if not limits:
+            return False
+        if not isinstance(operation, Transfer):
+            target = operation.contract, operation.function.signature
+            if any(each.ask and (each.contract, each.function) == target for each in limits.calls):
+                return True
+        recipient, amount = spending(operation)
+        if not recipient:
+            return False
+        # The world pays in one token, so every threshold covers every payment.
+        is_new = all(payment.recipient != recipient for payment in self._service.payments)
+        return (
+            any(amount > threshold for threshold in limits.ask_above.values())
+            or (limits.ask_new_recipients and is_new)
+            or any(
+                amount + self._spent_by_others(call.task_id, each.window) > each.amount
+                for each in limits.ask_above_total
+            )
+        )
+
+    def _is_surely_live(self, hold):
+        """Whether the request or the approval is unexpired by every clock that has been used."""
+        margin = 3 * self._worst_clock_error + _SERVER_CLOCK_ERROR
+        return self._service.now < hold.since + hold.lifetime - margin
+
+    # What clients do
+
+    def journal_used(self, call):
+        self._worst_clock_error = max(self._worst_clock_error, _clock_error(call))
+        in_force = {self.holds[call.task_id].state, self.is_paused and PAUSED} & STOPS
+        call.facts.stops_seen |= in_force
+        call.facts.stops_at_last_read = in_force
+
+    def requested(self, call):
+        """The call has written a request for approval."""
+        hold, limits = self.holds[call.task_id], limits_of(call)
+        if hold.state == REJECTED:
+            raise Violation("held for everyone", "a client replaced a rejection with a request")
+        if hold.state and hold.operation == call.operation and self._is_surely_live(hold):
+            raise Violation("one request", f"it was asked for again while it was {hold.state}")
+        self.holds[call.task_id] = Hold(
+            state=WAITING,
+            operation=call.operation,
+            since=call.facts.issued_at,
+            lifetime=limits.approval_lifetime if limits and limits.can_hold else hold.lifetime,
+            was_requested=True,
+            requester_clock_error=_clock_error(call),
+        )
+
+    def attempt_recorded(self, call):
+        """Checks the first send of an attempt, and returns when its approval expires."""
+        hold = self.holds[call.task_id]
+        if self.is_paused:
+            raise Violation("pause stops new work", "an attempt was recorded during a pause")
+        if hold.state in (WAITING, REJECTED):
+            raise Violation("held for everyone", f"a task was sent while it was {hold.state}")
+        if not hold.state:
+            if self._needs_approval(call):
+                raise Violation("live approval", "nobody was asked")
+            return math.inf
+        if hold.operation != call.operation:
+            raise Violation("live approval", f"the approval was of {hold.operation}")
+        # An approver has no server to ask the time, so two wrong clocks can lengthen an approval.
+        # The sender's clock cannot.
+        expires = hold.since + hold.lifetime + _ROUNDING
+        expires += hold.requester_clock_error + hold.approver_clock_error
+        expires += _SERVER_CLOCK_ERROR * (_clock_error(call) > _ROUNDING)
+        if call.facts.issued_at > expires:
+            raise Violation("live approval", "the approval had expired")
+        return expires
+
+    def sending(self, call, approval_expires):
+        """Checks any send as it leaves. A repeat rests on the approval of the first send."""
+        if (state := self.holds[call.task_id].state) in (WAITING, REJECTED):
+            raise Violation("one winner", f"a send left although the task was {state}")
+        if self._service.now > approval_expires + call.process.settings["policy"].request_timeout:
+            raise Violation("live approval", "the approval expired before the send left")
+
+    def paid(self, task_id):
+        """The journal holds a payment, so there is nothing left to decide."""
+        self.holds.pop(task_id, None)
+
+    def returned(self, call, outcome, was_ever_sent):
+        facts, limits = call.facts, limits_of(call)
+        reason = outcome.reason if isinstance(outcome, Failed) else None
+        is_callbacks_answer = reason == REJECTED and limits and limits.approve
+        if reason in STOPS - facts.stops_seen and not is_callbacks_answer:
+            raise Violation("the loser is told", f"the call said {reason}, which was never so")
+        has_other_cause = was_ever_sent or facts.disturbed or reason in ("deadline", "over_budget")
+        if (
+            facts.stops_at_last_read
+            and facts.simulated
+            and not (has_other_cause or reason in STOPS)
+        ):
+            raise Violation("the loser is told", f"a call that was stopped returned {outcome}")
+
+    # What people do
+
+    def decided(self, task_id, action, shown, clock_error, objection):
+        """A person was told that the decision is recorded.
+
+        ``shown`` is the operation that they looked at. ``objection`` says why the task cannot be
+        called unsent, if it cannot.
+        """
+        if objection:
+            raise Violation("one winner", f"{action} was accepted, but {objection}")
+        hold = self.holds[task_id]
+        self._worst_clock_error = max(self._worst_clock_error, abs(clock_error))
+        if action == "reject":
+            hold.state = REJECTED
+        elif action == "withdraw":
+            hold.state = WAITING if hold.was_requested else None
+            hold.since = self._service.now
+        elif (hold.state, hold.operation) != (APPROVED, shown):
+            hold.state, hold.operation, hold.since = APPROVED, shown, self._service.now
+            hold.approver_clock_error = abs(clock_error)
+
+    def refused(self, task_id, action, shown, clock_error, may_be_sent):
+        """A person was told that the decision is not recorded. That needs a cause."""
+        hold = self.holds[task_id]
+        self._worst_clock_error = max(self._worst_clock_error, abs(clock_error))
+        is_possible = {
+            "approve": hold.state and hold.operation == shown and self._is_surely_live(hold),
+            "reject": True,
+            "withdraw": hold.state in (APPROVED, REJECTED),
+        }
+        if is_possible[action] and not may_be_sent:
+            raise Violation("one winner", f"{action} was refused, but nothing had been sent")
