@@ -18,6 +18,7 @@ from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import (
     APPROVAL_LIFETIME,
     APPROVALS,
+    LATE_LANDINGS,
     LIMITS,
     MINIMAL,
     NARROW,
@@ -46,6 +47,7 @@ ROOM_FOR_ONE = {
 A_CALL = TIMING | {"tasks": (CALL,)}
 HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
 HELD_CALL = A_CALL | {"limits": Limits(calls=[allowed(CALL, ask=True)])}
+CHANGE_IS_HELD = TIMING | {"limits": Limits(ask_above={"USDC": "1.5"})}
 SECOND_IS_HELD = TIMING | {
     "tasks": (TASK, TOKEN_CALL),
     "limits": Limits(
@@ -74,6 +76,9 @@ SEARCHES = {
     ),
     "people": Bounds(alphabet=PEOPLE, faults=3),
     "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
+    "people-changed": Bounds(
+        alphabet=LATE_LANDINGS, faults=4, settings=CHANGE_IS_HELD, other_details=CHANGED_TASK
+    ),
     "turns": Bounds(
         alphabet=TURNS,
         faults=2,

@@ -129,3 +129,11 @@ RACES = {
     "again": [APPROVE, Decide("approve", stale=True), WITHDRAW, UNPAUSE, PAST_THE_APPROVAL],
     "send": [Fault.REQUEST_LOST],
 }
+
+# A task is declared unpaid, other details are then held, refused or sent, and the old ones land.
+LATE_LANDINGS = {
+    "execution": [Fault.LANDS_AFTER_A_DAY, Fault.FALLBACK_LANDS_LATE],
+    "send": [Outage(Fault.REPLY_LOST)],
+    "simulate": [Fault.UNAUTHORIZED],
+    "again": [Resolve(0, skip_wait=True), RESOLVE_NEXT_DAY, Jump(2 * HOUR), APPROVE],
+}

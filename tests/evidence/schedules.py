@@ -14,6 +14,7 @@ import attrs
 from keeperhub_core import Policy, Succeeded, Unknown
 from tests.harness import person
 from tests.harness.driver import Violation
+from tests.harness.faults import SlowReply
 from tests.harness.judge import HOUR
 from tests.harness.network import REQUEST_KINDS
 from tests.harness.world import World
@@ -90,6 +91,8 @@ class Order(enum.StrEnum):
     OTHER_CALLER_FIRST = enum.auto()
     RETURNS_LATER = enum.auto()
     """After a person's decision, the caller asks again in two hours instead of at once."""
+    OTHER_DETAILS = enum.auto()
+    """The caller's next call has ``Bounds.other_details``."""
 
 
 @attrs.frozen(kw_only=True)
@@ -109,6 +112,8 @@ class Bounds:
     """Arguments of ``World``."""
     have_limits: tuple = (True, True)
     """Whether each caller has the world's limits, or none."""
+    other_details: object = None
+    """An operation that a caller may ask for in place of its own, once a person has resolved it."""
     waits_for_approval: bool = False
     approved_ago: float | None = None
     """If set, the first task was held, and approved this many seconds before the run begins."""
@@ -149,6 +154,12 @@ class Run(World):
         self._faults_so_far += fault is not None
         return fault
 
+    def _send_request(self, call, fault):
+        super()._send_request(call, fault)
+        # The runs are listed before every repeat, so a reply of a second would leave room for few.
+        if call.request and call.request.kind == "runs" and not isinstance(fault, SlowReply):
+            call.reply_delay = 0
+
     def next_execution_fault(self):
         return self._fault_at(None)  # The faults are offered in execution_fault_used.
 
@@ -158,6 +169,9 @@ class Run(World):
 
     def _pay(self, client):
         operation = self.tasks[self.clients.index(client) % len(self.tasks)]
+        was_resolved = any(call.method == "resolve" for call in self.calls)
+        if self._bounds.other_details and was_resolved and self._choose([Order.OTHER_DETAILS]):
+            operation = self._bounds.other_details
         options = {"wait_for_approval": True} if self._bounds.waits_for_approval else {}
         call = self.ask(client, "pay", operation, **options)
         self._faults_before[call] = self._faults_so_far

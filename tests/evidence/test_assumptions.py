@@ -49,8 +49,18 @@ def key_lost_unseen(world):
 
 
 def key_freed_unseen(world):
-    """The sponsor pays, the server frees the key, and the reply that says so is lost."""
-    world.finish(first_send(world, Fault.REPLY_LOST, Fault.FALLBACK_GAS_SHORTFALL))
+    """The sponsor pays, and the server frees the key between the list of runs and the repeat."""
+    call = first_send(world, LateRequest(0, cut=True), Fault.FALLBACK_GAS_SHORTFALL)
+    world.run_to(call, "send")
+    world.step(call, LateRequest(10))
+    world.finish(call)
+
+
+def key_freed_and_runs_refused(world):
+    call = first_send(world, Fault.REPLY_LOST, Fault.FALLBACK_GAS_SHORTFALL)
+    world.run_to(call, "runs")
+    world.step(call, Fault.UNAUTHORIZED)
+    world.finish(call)
 
 
 def hidden_sleep(world):
@@ -68,6 +78,7 @@ def hidden_sleep(world):
         (overtaken_send, {"not_overtaken": False}, "failed means unpaid"),
         (key_lost_unseen, {"lost_key_is_seen": False}, "at most once"),
         (key_freed_unseen, {"freed_key_is_seen": False}, "at most once"),
+        (key_freed_and_runs_refused, {"freed_key_is_seen": False}, "at most once"),
         (hidden_sleep, {"sleep_is_seen": False}, "at most once"),
     ],
 )

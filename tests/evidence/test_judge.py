@@ -8,7 +8,7 @@ import attrs
 import pytest
 from hypothesis import Phase
 
-from benchmarks.search import HELD, HELD_CALL, ROOM_FOR_ONE, SECOND_IS_HELD
+from benchmarks.search import CHANGE_IS_HELD, HELD, HELD_CALL, ROOM_FOR_ONE, SECOND_IS_HELD
 from keeperhub_core import Limits
 from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, verdicts
 from keeperhub_core._lifecycle.state import Mode
@@ -41,13 +41,14 @@ from tests.evidence.schedules import (
     Close,
     Crash,
     Decide,
+    Jump,
     Resolve,
     ShiftClock,
     search,
 )
 from tests.harness.driver import Violation
 from tests.harness.faults import ApproverFault, JournalFault, LateRequest, Outage
-from tests.harness.judge import DAY, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
+from tests.harness.judge import DAY, HOUR, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
 from tests.harness.operations import CALL, CHANGED_TASK, OTHER_TASK, TASK
 from tests.harness.world import World
 
@@ -112,6 +113,15 @@ def approves_whatever_the_answer(state, ask_callbacks=approve._ask_callbacks):
 def checks_limits_once(check, stored, violation=LimitCheck.violation):
     in_transaction = sys._getframe(1).f_code.co_name == "begin_attempt"
     return None if in_transaction else violation(check, stored)
+
+
+def forgets_earlier_details(record, requested, for_new_attempt=events.for_new_attempt):
+    return attrs.evolve(for_new_attempt(record, requested), earlier_details=())
+
+
+def skips_the_list_of_runs(context, task):
+    return None
+    yield
 
 
 def never_waits(context, retry_after=None):
@@ -184,6 +194,23 @@ BUGS = {
         ("MEMPOOL_LIFETIME", 0),
         bounds(execution=[Fault.LANDS_AFTER_A_DAY], again=[Resolve(3600)]),
         "failed means unpaid: an execution was in flight",
+    ),
+    "other details drop the recheck of a task that was declared unpaid": (
+        ("for_new_attempt", forgets_earlier_details),
+        attrs.evolve(
+            bounds(
+                CHANGE_IS_HELD,
+                execution=[Fault.LANDS_AFTER_A_DAY],
+                again=[RESOLVE_NEXT_DAY, Jump(2 * HOUR)],
+            ),
+            other_details=CHANGED_TASK,
+        ),
+        "failed means unpaid: it was paid",
+    ),
+    "a repeat does not look for a freed key": (
+        ("_look_for_freed_key", skips_the_list_of_runs),
+        bounds(send=[Fault.REPLY_LOST], execution=[Fault.FALLBACK_GAS_SHORTFALL]),
+        "at most once",
     ),
     "time-outs ignore the deadline": (
         ((CallContext, "timeout"), lambda context, longest: longest),
@@ -345,12 +372,12 @@ APPROVAL_BUGS = {
         "held for everyone",
     ),
     "a rejection expires": (
-        ("is_held", rejection_expires),
+        ("is_waiting_or_rejected", rejection_expires),
         bounds(HELD, again=[REJECT, PAST_THE_APPROVAL]),
         "held for everyone: a client replaced",
     ),
     "asking again makes a new request": (
-        ("is_held", lambda record, requested, now: False),
+        ("is_waiting_or_rejected", lambda record, requested, now: False),
         bounds(HELD),
         "one request",
     ),
@@ -393,7 +420,17 @@ APPROVAL_BUGS = {
 BUGS |= APPROVAL_BUGS
 
 
-@pytest.mark.parametrize(("bug", "bounds", "expected"), BUGS.values(), ids=BUGS)
+def _is_large(bounds):
+    return bool(bounds.other_details or (bounds.callers > 1 and bounds.alphabet))
+
+
+@pytest.mark.parametrize(
+    ("bug", "bounds", "expected"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * _is_large(case[1]))
+        for name, case in BUGS.items()
+    ],
+)
 def test_the_search_finds_a_planted_bug(monkeypatch, bug, bounds, expected):
     assert list(violations(bounds)) == []
     plant(monkeypatch, *bug)

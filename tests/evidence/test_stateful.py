@@ -4,9 +4,10 @@ docs/how-it-works/search.md gives the command for a long run.
 """
 
 import sys
+from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, event, note, settings
+from hypothesis import HealthCheck, note, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -115,7 +116,7 @@ class Callers(RuleBasedStateMachine):
     """
 
     world = None
-    reached_by_any = set()  # noqa: RUF012
+    reached_by_any = Counter()  # noqa: RUF012
 
     @initialize(
         legacy=st.booleans(),
@@ -211,8 +212,9 @@ class Callers(RuleBasedStateMachine):
         skip_wait=st.booleans(),
         attach=st.booleans(),
         undisturbed=st.booleans(),
+        changes_details=st.booleans(),
     )
-    def resolve(self, who, delay, skip_wait, attach, undisturbed):
+    def resolve(self, who, delay, skip_wait, attach, undisturbed, changes_details):
         world = self.world
         self.reach(who, ())
         if world.stored_task(TASK.task_id):
@@ -221,6 +223,8 @@ class Callers(RuleBasedStateMachine):
             call = world.ask(pick(world.clients, who), "resolve", world.tasks[0], **decision)
             if undisturbed:
                 world.finish(call)
+            if changes_details:
+                world.ask(call.process, "pay", self.operations[-1])
 
     @rule(
         who=INDEX,
@@ -337,7 +341,6 @@ class Callers(RuleBasedStateMachine):
         self.world.service.set_balance("base-sepolia", "USDC", funds)
 
     def note_what_calls_reached(self):
-        """Reports how often examples get to each feature, for the statistics and for ``DEEP``."""
         for call in self.world.calls:
             if call.facts.sent:
                 self.reached.add(f"sent a {type(call.operation).__name__}")
@@ -351,9 +354,6 @@ class Callers(RuleBasedStateMachine):
                 self.reached.add("closed during a call")
             if call.waited_for_turn:
                 self.reached.add("waited for another process's turn")
-        for name in self.reached:
-            event(name)
-        self.reached_by_any.update(self.reached)
 
     def teardown(self):
         if not self.world:
@@ -363,14 +363,15 @@ class Callers(RuleBasedStateMachine):
             if sys.exc_info()[0] is None:
                 self.set_funds(1000)  # A second payment must be able to go through.
                 self.note_what_calls_reached()
-                event(f"fate: {self.world.settle()[TASK.task_id]}")
+                fate = self.world.settle()[TASK.task_id]
+                self.reached_by_any.update({"examples", f"fate: {fate}", *self.reached})
         finally:
             if sys.exc_info()[0] is Violation:
                 note(self.world.transcript())
 
 
 def sample(examples, **options):
-    """Runs that many examples, and returns what they reached. ``options`` go to Hypothesis."""
+    """Runs that many examples, and counts those that reached each feature and each fate."""
     Callers.reached_by_any.clear()
     chosen = settings(
         max_examples=examples,
@@ -388,4 +389,8 @@ def test_a_few_sampled_schedules_keep_the_promises():
 
 @pytest.mark.slow
 def test_many_sampled_schedules_keep_the_promises():
-    assert DEEP - sample(max(400, 2 * settings().max_examples)) == set()
+    reached = sample(2 * settings().max_examples)
+    print("\n| Reached | Examples |\n|---|---|")
+    for name, count in sorted(reached.items()):
+        print(f"| {name} | {count:,} |")
+    assert DEEP - reached.keys() == set()

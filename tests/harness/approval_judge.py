@@ -36,6 +36,7 @@ class Hold:
     lifetime: float = _DEFAULT_LIFETIME
     was_requested: bool = False
     """A client asked for approval. A person can also reject a task that was never held."""
+    may_have_ended: bool = False
     requester_clock_error: float = 0
     approver_clock_error: float = 0
 
@@ -89,7 +90,7 @@ class ApprovalJudge:
     def _is_surely_live(self, hold):
         """Whether the request or the approval is unexpired by every clock that has been used."""
         margin = 3 * self._worst_clock_error + _SERVER_CLOCK_ERROR
-        return self._service.now < hold.since + hold.lifetime - margin
+        return not hold.may_have_ended and self._service.now < hold.since + hold.lifetime - margin
 
     # What clients do
 
@@ -144,6 +145,10 @@ class ApprovalJudge:
         if self._service.now > approval_expires + call.process.settings["policy"].request_timeout:
             raise Violation("live approval", "the approval expired before the send left")
 
+    def reopened(self, task_id):
+        """Earlier details may have been paid after all, which can end a request for others."""
+        self.holds[task_id].may_have_ended = True
+
     def paid(self, task_id):
         """The journal holds a payment, so there is nothing left to decide."""
         self.holds.pop(task_id, None)
@@ -177,7 +182,7 @@ class ApprovalJudge:
         if action == "reject":
             hold.state = REJECTED
         elif action == "withdraw":
-            hold.state = WAITING if hold.was_requested else None
+            hold.state = WAITING if hold.was_requested or hold.state == APPROVED else None
             hold.since = self._service.now
         elif (hold.state, hold.operation) != (APPROVED, shown):
             hold.state, hold.operation, hold.since = APPROVED, shown, self._service.now

@@ -53,6 +53,8 @@ class JournalledSend:
     """How many 409 in-progress replies of the task were recorded by then."""
     known_executions: frozenset
     """The executions that were recorded or declared unpaid by then."""
+    runs_listed_at: float
+    """The client could know of the failures before this time. It is ``at`` for a first send."""
     approval_expires: float = math.inf
 
 
@@ -81,6 +83,8 @@ class TaskFacts:
     """A recorded 409 conflict named no execution."""
     written_off: dict = attrs.field(factory=dict)
     """For each written-off execution, the name under which its payment is counted."""
+    attached: set = attrs.field(factory=set)
+    """The executions that a person named as its payment."""
     outside_assumptions: str | None = None
     """The assumption that was broken. The rules that rest on the ledger then no longer apply."""
 
@@ -109,6 +113,8 @@ class CallFacts:
     objection_at_last_read: str | None = None
     """Why ``Failed`` would have been untrue at that moment."""
     open_at_last_read: tuple = ()
+    runs_listed_at: float | None = None
+    """When the server last listed its runs for this call, or minus infinity if it refused to."""
     issued_at: float = 0
     """The true time at which the core issued its current command."""
     disturbed: bool = False
@@ -255,6 +261,8 @@ class Judge:
             self._resolved(call)
         if any(entry["kind"] == "held" for entry in new_entries):
             self.approvals.requested(call)
+        if any(entry["kind"] == "reopened" for entry in new_entries):
+            self.approvals.reopened(call.task_id)
         if document.get("payment"):
             self.approvals.paid(call.task_id)
         sends = document.get("sends", ())
@@ -272,7 +280,10 @@ class Judge:
             raise Violation("one key", "the key or the body changed between sends")
         known = frozenset(self._recorded | self._declared_unpaid)
         now, busy_replies = self._service.now, len(task.busy_times)
-        send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known)
+        listed_at, call.facts.runs_listed_at = call.facts.runs_listed_at, None
+        if not is_resend or listed_at is None:
+            listed_at = now
+        send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known, listed_at)
         if not is_resend:
             send.approval_expires = self.approvals.attempt_recorded(call)
             _, task.amount = spending(call.operation)
@@ -284,6 +295,7 @@ class Judge:
         task = self.tasks[call.task_id]
         if attached := call.options.get("execution_id"):
             self._recorded.add(attached)
+            task.attached.add(attached)
         if call.options.get("declare") != "unpaid":
             return
         # If KeeperHub denies that an execution exists, this call has only the person's word. Later
@@ -344,6 +356,11 @@ class Judge:
         """``reply`` is the model's ``Delivery``, which also says when it was answered."""
         call.facts.unrecorded.append((send, reply))
 
+    def runs_answered(self, call, reply, asked_at):
+        is_refused = 400 <= reply.status < 500 and "retry-after" not in reply.headers
+        if is_refused or reply.status == 200:
+            call.facts.runs_listed_at = -math.inf if is_refused else asked_at
+
     def reply_read(self, call, kind, command, reply):
         if kind == "simulate" and replies.passes_simulation(reply):
             call.facts.simulated.add(_work(command.body))
@@ -387,7 +404,7 @@ class Judge:
             return None if lock_was_seen else KEY_NOT_STORED
         freed_though_paid = _freed_without_proof(earlier) and earlier.id in self._moving_money()
         if freed_though_paid and self._assumptions.freed_key_is_seen:
-            return KEY_FREED_THOUGH_PAID
+            return KEY_FREED_THOUGH_PAID if earlier.completed_at >= send.runs_listed_at else None
         return None
 
     def _moving_money(self):
@@ -493,7 +510,8 @@ class Judge:
         rows = task.executions.values()
         if any(row.id in self._recorded and shows_paid(row) for row in rows):
             return None
-        if not all(shows_paid(r) or shows_unpaid(r) or r.id in task.written_off for r in rows):
+        ignored = task.written_off.keys() - task.attached
+        if not all(shows_paid(r) or shows_unpaid(r) or r.id in ignored for r in rows):
             return "no proof"
         if any(shows_paid(row) and row.id in self._declared_unpaid for row in rows):
             return "must be attached"  # Only a person can say whose payment it is.

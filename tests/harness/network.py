@@ -33,7 +33,8 @@ class Assumptions:
     lost_key_is_seen: bool = True
     """If the server dies before it stores a key, a resend meets that key's lock."""
     freed_key_is_seen: bool = True
-    """If the server frees the key of an execution that paid, the reply that names it is stored."""
+    """If the server frees the key of an execution that paid, then the reply that names it is
+    stored, or the list of runs that is read before the repeat shows its failure."""
     sleep_is_seen: bool = True
     """A pause of the client shows on at least one of its clocks."""
 

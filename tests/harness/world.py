@@ -313,6 +313,8 @@ class World(Driver):
         self.log(call.process.name, "  gets", reply.status)
         if request.kind == "send":
             self.judge.send_answered(call, self._sends[request], request.delivery)
+        elif request.kind == "runs":
+            self.judge.runs_answered(call, reply, request.arrives_at)
         self.judge.reply_read(call, request.kind, request.command, reply)
         return reply
 
