@@ -81,7 +81,8 @@ class _DeclarationCheck:
         ):
             if undecided := (yield from recheck(state)):
                 problem = undecided.problem
-                assert problem.execution_id
+                if not problem.execution_id:  # Another caller has sent the task.
+                    refuse(state.record, "it changed meanwhile; look at it again.")
                 missing = (problem.execution_id,) if problem.reason == Reason.NOT_FOUND else ()
                 if not missing or problem.execution_id not in self._named:
                     why = f"its execution cannot be checked. {problem.message}"

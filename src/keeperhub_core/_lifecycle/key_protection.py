@@ -30,6 +30,7 @@ from .._wire.request_errors import RequestError, read_request_error
 from .._wire.status import StatusReport
 from .candidates import list_candidates
 from .examine import HANDLER_LIFETIME, fetch_status
+from .retries import FEW_TRIES
 from .verdicts import ENDED_STATUSES, Cause, Undecided, Unpaid, judge, undecided_after
 
 _SAFE_LOCK = 9 * MINUTE
@@ -106,12 +107,19 @@ def check_resend_is_safe(context: CallContext, task: TaskView) -> Flow[CrashChec
 def _look_for_freed_key(context: CallContext, task: TaskView) -> Flow[Undecided | None]:
     """Look among a recent send's candidates for one that freed its key, but may have paid.
 
-    A server that refuses to list its runs at all does not stop the repeat, or no lost reply could
+    A server that keeps refusing to list its runs does not stop the repeat, or no lost reply could
     be recovered there. docs/guarantees.md lists that among the assumptions.
     """
-    candidates = yield from list_candidates(context, task)
-    if isinstance(candidates, RequestError):
-        return _runs_unreadable(candidates) if candidates.retryable else None
+    for attempt in range(FEW_TRIES):  # A single refusal can be a brief fault of the server.
+        if attempt:
+            yield from context.back_off(None)
+        candidates = yield from list_candidates(context, task)
+        if not isinstance(candidates, RequestError):
+            break
+        if candidates.retryable or candidates.problem.reason == Reason.RUNS_UNREADABLE:
+            return _runs_unreadable(attrs.evolve(candidates, retryable=True))
+    else:
+        return None
     for candidate in (each for each in candidates if each.status == "error"):
         report = yield from fetch_status(context, candidate.execution_id)
         if isinstance(report, RequestError):

@@ -7,7 +7,8 @@ A task can be stored as failed without proof that nothing was paid:
 
 Every execution concerned is read again, even if the task has been given other details since, and
 also before a lost send is repeated. If one has paid, or may be about to, the task becomes
-unresolved again. If one cannot be read, nothing is sent and the outcome is ``Unknown``.
+unresolved again. If one cannot be read, nothing is sent and the outcome is ``Unknown``. The same
+is true if it paid earlier details while a send of the current ones is open.
 """
 
 import math
@@ -21,8 +22,8 @@ from .._values.reasons import Problem, Reason
 from .._values.time import elapsed
 from .._wire import error_texts
 from .._wire.request_errors import RequestError
-from .candidates import examine_candidate
-from .state import CHECK_LIFETIME, CallState
+from .candidates import examine_candidate, list_candidates
+from .state import CHECK_LIFETIME, CallState, Mode
 from .verdicts import Cause, Paid, Undecided, Unpaid, Verdict, undecided_after
 
 _WHY = "The task's earlier failure is not proven, so it must be checked again before a new send."
@@ -89,13 +90,27 @@ def recheck(state: CallState) -> Flow[Undecided | None]:
         return _cannot_recheck(execution_id, result)
     if isinstance(result, Undecided) and result.read_error and not result.shown_paid:
         return _cannot_recheck(execution_id, result.read_error)
-    state.rechecked_at[execution_id], state.last_undecided = started, None
+    state.last_undecided = None
     if result and _contradicts_failure(result, known):
         now = context.stamp()
         yield from state.task.apply(
             lambda latest: events.failure_contradicted(latest, execution_id, now)
         )
+        latest = state.record
+        if latest.earlier_details_of(execution_id) and latest.resend_blocker:
+            # The execution stays unchecked, so that it stops a new attempt if the open send closes.
+            return (yield from _blocked(state, latest.resend_blocker))
+        if earlier and latest.key == earlier.key and state.mode is not Mode.PAY:
+            state.requested = latest  # This caller gave no details for these to conflict with.
+    state.rechecked_at[execution_id] = started
     return None
+
+
+def _blocked(state: CallState, problem: Problem) -> Flow[Undecided]:
+    """Ask a person to settle the open send, and show them its candidates if they can be listed."""
+    listed = yield from list_candidates(state.context, state.task)
+    candidates = () if isinstance(listed, RequestError) else listed
+    return Undecided(problem, "resolve", candidates=candidates)
 
 
 def _contradicts_failure(verdict: Verdict, known: Execution | None) -> bool:

@@ -31,16 +31,26 @@ def add_history(
 
 def for_new_attempt(record: Record, requested: Record) -> Record:
     """Start again with the requested operation, whose details may differ, and keep the past."""
+    is_same_key = record.key == requested.key
     unproven = {each.key: each for each in record.unproven_details}
-    own = unproven.pop(requested.key, requested)
-    return evolve(
+    sent_before = unproven.pop(requested.key, record if is_same_key and record.executions else None)
+    fresh = evolve(
         requested,
         executions=record.executions,
         history=record.history,
-        declared_unpaid=own.declared_unpaid,
-        dismissed=own.dismissed,
         earlier_details=tuple(unproven.values()),
-        approval=record.approval if record.key == requested.key else None,
+        approval=record.approval if is_same_key else None,
+    )
+    if not sent_before:
+        return fresh
+    # A call that was refused before its token's decimals were read must not erase the amount.
+    knows_amount = requested.operation.spending.is_amount_known
+    return evolve(
+        fresh,
+        operation=requested.operation if knows_amount else sent_before.operation,
+        body=sent_before.body,  # The server may still hold the key, and refuses it another body.
+        declared_unpaid=sent_before.declared_unpaid,
+        dismissed=sent_before.dismissed,
     )
 
 
@@ -228,13 +238,18 @@ def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record
     if record.payment:
         return record
     message = f"It was recorded as unpaid, but execution {execution_id} may have paid it."
-    blocker = Problem(Reason.UNPROVEN, message)
     earlier = record.earlier_details_of(execution_id)
     if earlier and not record.is_new_or_failed:
         # Other details have been sent since, so all that can be done is not to repeat them.
         if record.resend_blocker:
             return record
-        return add_history(evolve(record, resend_blocker=blocker), at, "blocked", message)
+        message = (
+            f"Execution {execution_id} may have paid the task's earlier details "
+            f"({earlier.operation.value}), so the open send of its new details is not repeated. "
+            "If that send did not pay, declare it unpaid, and the earlier payment will count."
+        )
+        record = evolve(record, resend_blocker=Problem(Reason.UNPROVEN, message))
+        return add_history(record, at, "blocked", message)
     if earlier:
         record = _without_live_request(record.with_details(earlier), at)
 
@@ -245,6 +260,7 @@ def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record
         record = evolve(record, declared_unpaid=others)
     elif record.dismissed and execution_id in record.dismissed.candidate_ids:
         sends = (*record.dismissed.sends, *record.sends)
+        blocker = Problem(Reason.UNPROVEN, message)
         record = evolve(record, sends=sends, dismissed=None, resend_blocker=blocker)
     else:
         return record

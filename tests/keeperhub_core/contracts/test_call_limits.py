@@ -147,6 +147,19 @@ def test_an_unresolved_call_keeps_its_share_of_the_budget(driver, hub, way):
 
 
 @every_way
+def test_a_call_that_lands_after_a_refused_attempt_counts_in_full(driver, hub, way):
+    driver.service.inject(Fault.LANDS_AFTER_A_DAY)
+    hub.call(way.call(6))
+    driver.wait(25 * 3600)
+    hub.resolve("t", declare="unpaid", note="checked")
+    assert reason(hub.call(way.call(6), limits=Limits())) == "not_allowed"
+    driver.wait(2 * 3600)
+    assert reason(hub.status(task_id="t")) is None
+    given = limits(budgets=way.budget(10))
+    assert reason(hub.transfer(way.transfer(5), limits=given)) == "over_budget"
+
+
+@every_way
 def test_a_call_is_a_duplicate_of_the_same_transfer(hub, way):
     hub.transfer(way.transfer(3))
     outcome = hub.call(way.call(3), limits=limits(duplicate_window=600))

@@ -53,6 +53,9 @@ class Node:
     def eth_blockNumber(self):
         return hex(self.head)
 
+    def eth_getCode(self, address, block):
+        return "0x60"
+
     def eth_call(self, call, block):
         assert (call, block) == ({"to": self.logs[0]["address"], "data": "0x313ce567"}, "latest")
         return "0x" if self.decimals is None else hex(self.decimals)

@@ -2,8 +2,11 @@
 
 import pytest
 
-from keeperhub_core import Limits, ResolutionRefused, TaskConflict
-from keeperhub_core.machine import approve_command, reject_command
+from keeperhub_core import Limits, Reason, ResolutionRefused, TaskConflict
+from keeperhub_core._task import events
+from keeperhub_core._task.codec import encode
+from keeperhub_core._values.reasons import Problem
+from keeperhub_core.machine import UseJournal, approve_command, reject_command
 from keeperhub_core.testing import Fault
 from tests.keeperhub_core.lifecycle.node import give_node
 from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, TASK, UNPAID, strangers, why
@@ -191,3 +194,63 @@ def test_a_lost_reply_is_not_repeated_after_a_failure_that_freed_its_key(
 def test_a_server_that_refuses_to_list_its_runs_still_has_a_recent_send_repeated(scenario):
     scenario.inject(Fault.NOT_FOUND, on="runs", times=None)
     assert (scenario.pay_with(Fault.REPLY_LOST).outcome, scenario.paid) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "times"),
+    [
+        (Fault.UNAUTHORIZED, 2),
+        (Fault.NOT_FOUND, 2),
+        (Fault.BLOCKED, 2),
+        (Fault.RUNS_MISCOUNTED, None),
+    ],
+)
+def test_a_brief_refusal_or_an_incomplete_list_does_not_hide_a_freed_key(scenario, fault, times):
+    scenario.inject(Fault.FALLBACK_GAS_SHORTFALL)
+    scenario.inject(fault, on="runs", times=times)
+    assert (scenario.pay_with(Fault.REPLY_LOST).outcome, scenario.paid) == ("unknown", 1)
+
+
+def test_a_list_that_is_incomplete_for_a_while_only_delays_the_repeat(scenario):
+    scenario.inject(Fault.RUNS_MISCOUNTED, on="runs", times=8)
+    assert (scenario.pay_with(Fault.REPLY_LOST).outcome, scenario.paid) == ("succeeded", 1)
+
+
+def test_resume_reports_the_late_payment_of_earlier_details(scenario):
+    declare_unpaid(scenario)
+    unsettled = scenario.pay_with(Fault.UNCONFIRMED_THEN_REVERT, amount=15, deadline=5)
+    assert unsettled.outcome == "unknown"
+    scenario.advance(2 * HOUR)
+    (paid,) = scenario.hub().resume()
+    assert (paid.outcome, paid.transfer, scenario.paid) == ("succeeded", invoice(), 1)
+
+
+def test_a_late_payment_is_not_forgotten_when_the_send_of_other_details_is_refused(scenario):
+    declare_unpaid(scenario)
+    scenario.abandon(Fault.REQUEST_LOST, amount=15)
+    strangers(scenario)  # Looking up this candidate's owner reads the task again.
+    scenario.advance(2 * HOUR)
+
+    def close_the_send(command):
+        """Stands in for the process that made the send, and learns that it was refused."""
+        record = scenario.record
+        if record.resend_blocker and record.sends:
+            (send,) = record.sends
+            refusal = Problem(Reason.RATE_LIMITED, "It was refused.")
+            row = encode(events.send_closed(record, send.id, refusal, send.at))
+            scenario.store.use(UseJournal(task_id=TASK, change=lambda _: row, timeout=1))
+
+    scenario.intercept = close_the_send
+    assert (scenario.pay(amount=15).outcome, scenario.paid) == ("unknown", 2)
+    assert scenario.status().transfer == invoice()
+
+
+def test_a_late_payment_counts_once_the_send_of_other_details_is_declared_unpaid(scenario):
+    declare_unpaid(scenario)
+    scenario.abandon(Fault.REQUEST_LOST, amount=15)
+    scenario.advance(2 * HOUR)
+    blocked = scenario.pay(amount=15)
+    assert why(blocked) == ("unknown", "unproven", "resolve")
+    assert "earlier details (1.5 USDC" in blocked.message
+    paid = scenario.resolve(declare="unpaid")
+    assert (paid.outcome, paid.transfer, scenario.paid) == ("succeeded", invoice(), 1)
