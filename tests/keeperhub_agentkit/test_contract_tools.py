@@ -160,6 +160,7 @@ def test_declaring_a_tool_does_not_widen_the_hosts_limits(sandbox, declare):
         ({"bounds": {"assets": {"max_items": 2}}}, "takes the keys"),
         ({"function": ORDER, "bounds": {"legs": {"max_items": 0}}}, "max_items"),
         ({"function": ORDER, "fixed": {"legs.to": ADA, "legs._amount": 1}}, "whole array"),
+        ({"function": "f(uint8 arg1, uint8)", "bounds": {"arg1": {"max": 5}}}, "two arguments"),
         ({"max_value": "1"}, "not payable"),
         ({"function": "total() view returns (uint256)"}, "read tool"),
         ({"contract": "0x12"}, "not an address"),

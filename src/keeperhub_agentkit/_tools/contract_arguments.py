@@ -86,6 +86,10 @@ class ArgumentSchema:
         self, parameters: Sequence[Parameter], prefix: str
     ) -> tuple[dict[str, Any], Callable[[Any], tuple[Any, ...]]]:
         paths = [prefix + (each.name or f"arg{index}") for index, each in enumerate(parameters)]
+        for path in paths:
+            # A rule would apply to the first of them, and leave the second free.
+            if paths.count(path) > 1 and (path in self._fixed or path in self._bounds):
+                raise InvalidCall(path, "two arguments go by this name; name each parameter")
         self._paths += paths
         nodes = dict(zip(_field_names(parameters), map(self._node, parameters, paths), strict=True))
         fields = {name: (node.annotation, ...) for name, node in nodes.items() if node.annotation}

@@ -133,12 +133,15 @@ class CallOperation:
 
 def _has_other_arguments(call: ContractCall, traced: Mapping[str, object]) -> bool:
     """Compare KeeperHub's trace, which gives each argument as text under its parameter's name."""
+    types = [parameter.canonical_type for parameter in call.function.inputs]
     for index, (parameter, ours) in enumerate(zip(call.function.inputs, call.args, strict=True)):
         if f"arg{index}" in traced:  # This SDK names every parameter by its position.
-            if _parse_traced(parameter, traced[f"arg{index}"]) not in (None, ours):
-                return True
-        # Another client chose the names, and the server does not keep their order.
-        elif traced and all(_parse_traced(parameter, text) != ours for text in traced.values()):
+            texts, expected_count = [traced[f"arg{index}"]], 1
+        else:  # Another client chose the names, and the server does not keep their order.
+            texts, expected_count = list(traced.values()), types.count(types[index])
+        values = [value for text in texts if (value := _parse_traced(parameter, text)) is not None]
+        # With too few readable values of this type, an unreadable one may be ours.
+        if ours not in values and len(values) >= expected_count:
             return True
     return False
 

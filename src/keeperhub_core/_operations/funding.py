@@ -11,8 +11,10 @@ def funding_advice(error: str | None, operation: Operation) -> str | None:
         coin = chain.coin or "its fee token"
         return f"Most likely it is out of gas: fund the signing wallet with {coin} on {chain.name}."
     if error_texts.is_token_shortfall(error):
+        spending = operation.spending
+        asset = spending.asset if spending.recipient else "what the call spends"
         return (
             f"Most likely the balance is too low: fund the wallet, or its Safe if one pays, with "
-            f"{operation.spending.asset} on {chain.name}."
+            f"{asset} on {chain.name}."
         )
     return None

@@ -95,7 +95,7 @@ def read_dry_run(
             Reason.INSUFFICIENT_BALANCE,
             f"The KeeperHub wallet holds too little; fund {wallet or 'it'}.",
         )
-    if is_transfer_cap(detail):
+    if body.failure_kind != "revert" and is_transfer_cap(detail):  # A contract can say the same.
         return refused(Reason.TRANSFER_CAP, TRANSFER_CAP_MESSAGE)
     if body.failure_kind == "validation" and not body.code:
         return refused(Reason.INVALID_INPUT, "KeeperHub's simulation found the input invalid.")

@@ -8,14 +8,16 @@ import pytest
 
 from keeperhub_core import (
     Failed,
+    Limits,
     ResolutionRefused,
     Succeeded,
     TaskConflict,
     Unknown,
 )
 from keeperhub_core._operations.call import CallOperation
+from keeperhub_core._values.executions import ExecutionSnapshot
 from keeperhub_core._wire.lookups import read_runs
-from keeperhub_core._wire.status import read_status
+from keeperhub_core._wire.status import StatusReport, read_status
 from keeperhub_core.machine import CallService, Reply
 from keeperhub_core.testing import Fault, Revert
 from tests.harness.client import VirtualClient
@@ -74,6 +76,26 @@ def test_another_spelling_resends_the_stored_body(driver, service, hub):
     assert isinstance(hub.call(call("deposit(uint)", abi=["error Other()"])), Succeeded)
     first, second = sends(service)
     assert (second.body, len(service.calls)) == (first.body, 1)
+
+
+@pytest.mark.parametrize("is_refused_in_between", [False, True])
+def test_another_spelling_does_not_conflict_with_a_key_that_is_still_held(
+    service, hub, is_refused_in_between
+):
+    service.inject(Fault.UNCONFIRMED_THEN_REVERT)
+    assert hub.call(call(abi=None), deadline=600).reason == "reverted"
+    if is_refused_in_between:
+        assert hub.call(call(), limits=Limits()).reason == "not_allowed"
+    assert hub.call(call()).reason == "key_held"
+    service.advance(2 * DAY)
+    assert (type(hub.call(call())), len(service.calls)) == (Succeeded, 1)
+
+
+def test_errors_that_are_added_before_the_first_send_go_into_its_body(service, hub):
+    assert hub.call(call(abi=None), limits=Limits()).reason == "not_allowed"
+    hub.call(call())
+    (send,) = sends(service)
+    assert "TooSmall" in str(send.body)
 
 
 def test_resume_recovers_a_call_and_reconcile_never_sends(driver, service, hub):
@@ -161,6 +183,16 @@ def test_a_revert_after_the_dry_run_is_never_a_success(driver, service):
     assert (isinstance(outcome, Succeeded), service.calls) == (False, [])
 
 
+def test_a_contracts_own_limit_is_not_taken_for_keeperhubs(service, hub):
+    add_vault(service, {DEPOSIT: Revert("Over the per-transaction limit")})
+    assert hub.call(call()).reason == "would_revert"
+
+
+def test_advice_on_funding_names_no_token_for_a_call_that_spends_none(service, hub):
+    service.inject(Fault.FALLBACK_TOKEN_SHORTFALL)
+    assert "with what the call spends on base-sepolia" in hub.call(call()).message
+
+
 def test_a_lost_call_is_resolved_only_by_an_execution_of_that_call(driver, service, hub):
     abandon(driver, call())
     outsider = VirtualClient(driver, store=type(driver.store)())
@@ -187,6 +219,25 @@ def test_nested_arguments_match_their_own_trace(driver, service, hub):
     driver.wait(2 * DAY)
     ours = service.calls[0].execution_id
     assert isinstance(hub.resolve("deposit-7", execution_id=ours, note="checked"), Succeeded)
+
+
+@pytest.mark.parametrize(
+    ("traced", "is_another_call"),
+    [
+        ({"flags": "[true]", "low": "5", "high": "6"}, False),
+        ({"flags": "[false]", "low": "5", "high": "6"}, True),
+        ({"flags": "[true]", "low": "5", "high": "7"}, True),
+        ({"flags": "true,", "low": "5", "high": "6"}, False),
+        ({"flags": "[true]", "low": "5", "high": "0x06"}, False),
+        ({"flags": "[true]", "low": "5"}, False),
+        ({"arg0": "true,", "arg1": "5", "arg2": "6"}, False),
+        ({}, False),
+    ],
+)
+def test_an_argument_that_cannot_be_read_from_a_trace_rules_nothing_out(traced, is_another_call):
+    work = call("f(bool[],uint256,uint256)", [[True], 5, 6])
+    report = StatusReport(ExecutionSnapshot("id", "completed"), arguments=traced)
+    assert bool(CallOperation(work).known_mismatch(report)) is is_another_call
 
 
 def test_a_stored_call_is_shown_without_the_extra(hub, monkeypatch):
