@@ -58,8 +58,9 @@ def key_freed_unseen(world):
 
 def key_freed_and_runs_refused(world):
     call = first_send(world, Fault.REPLY_LOST, Fault.FALLBACK_GAS_SHORTFALL)
-    world.run_to(call, "runs")
-    world.step(call, Fault.UNAUTHORIZED)
+    for _ in range(3):
+        world.run_to(call, "runs")
+        world.step(call, Fault.UNAUTHORIZED)
     world.finish(call)
 
 
