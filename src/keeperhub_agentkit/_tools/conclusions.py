@@ -168,6 +168,11 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
                 "it. Do not work around it. It may work later: wait a little, then "
                 f"{names.how_to_repeat(outcome)}."
             )
+        case Reason.NOT_SENT:
+            return (
+                f"{_UNPAID} A person's decision is on record, but a decision sends nothing. It may "
+                f"work later or at once: {names.how_to_repeat(outcome)}."
+            )
         case Reason.PAUSED:
             return (
                 f"{_UNPAID} A person has paused all payments. Do not work around it, or try "

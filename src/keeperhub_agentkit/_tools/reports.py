@@ -81,7 +81,7 @@ def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         name="keeperhub_preview_transfer",
         description=f"Checks whether a payment on {names.chain.name} would pass the limits and a "
         "simulation now. It never sends. A payment runs the same checks, so no preview is needed "
-        "before one.",
+        "before one. A payment that passes may still have to wait for a person's approval.",
         input_model=TransferArguments,
         request=lambda arguments: runner.hub.simulate(
             arguments.to_transfer(names.chain), deadline=runner.deadline, limits=runner.limits

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ContractCall, JournalError
-from keeperhub_core.formatting import quote_value
+from keeperhub_core.formatting import format_amount, quote_value
 
 from .._registry.approvals import ToolApprovals
 
@@ -75,6 +75,9 @@ def _question(request: ApprovalRequest) -> str:
     # str() shortens a call's arguments, but the user must see all that they approve.
     described = operation.describe() if isinstance(operation, ContractCall) else operation
     lines = [f"Approve {described}?", *request.reasons]
+    if isinstance(operation, ContractCall) and (spending := request.spending):
+        amount = f"{format_amount(spending.amount)} {spending.asset}"
+        lines.append(f"It lets {spending.recipient} receive or spend {amount}.")
     # The model chose the task ids, so they are quoted, shortened and put last.
     if request.repeats_task_id:
         earlier = quote_value(request.repeats_task_id)

@@ -1,7 +1,9 @@
 """Run an MCP server over stdio or HTTP until it is stopped."""
 
 import logging
+import signal
 import socket
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +22,10 @@ _SHUTDOWN_SECONDS = 5
 
 
 async def serve_stdio(server: Server[Any]) -> None:
+    if sys.stdin.isatty():
+        # The SDK reads standard input in a thread, which would delay a clean exit until Enter.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        log.info("An MCP client should start this command and talk to it. Press Ctrl-C to stop.")
     async with stdio_server() as (reader, writer):
         await server.run(reader, writer, server.create_initialization_options())
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import pty
 import re
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -163,6 +165,7 @@ async def test_declared_contract_tools_are_served_within_the_limits(
     assert len(sandbox.calls) == 1
 
 
+@pytest.mark.usefixtures("loops")
 async def test_the_openai_agents_client_cancels_a_call_and_repeats_it(environment, flags, sandbox):
     from agents.mcp import MCPServerStdio
 
@@ -187,6 +190,16 @@ async def test_a_read_only_server_needs_no_limits_and_cannot_pay(
         with pytest.raises(mcp.MCPError, match="no tool"):
             await call(client, INVOICE)
     assert sends(sandbox) == 0
+
+
+def test_a_server_that_is_started_in_a_terminal_says_so_and_stops_at_ctrl_c(environment, flags):
+    keyboard, terminal = pty.openpty()
+    options = {"env": environment, "stdin": terminal, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, *MODULE, *flags], **options) as server, open(keyboard):
+        os.close(terminal)
+        assert any("Press Ctrl-C" in line for line in server.stderr)
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == -signal.SIGINT
 
 
 async def test_the_typescript_client_pays_and_approves_in_the_sandbox(environment, flags):

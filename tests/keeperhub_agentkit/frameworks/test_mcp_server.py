@@ -231,7 +231,7 @@ async def test_the_question_says_that_the_payment_was_rejected_under_another_id(
 
 
 async def test_the_question_shows_all_of_a_contract_calls_arguments(connect, hub, sandbox):
-    function = "post(string memo, address payee)"
+    function = "post(string memo, address payee) payable"
     add_vault(sandbox, {function: None})
     factory = contract_call_tool(
         name="post",
@@ -239,6 +239,7 @@ async def test_the_question_shows_all_of_a_contract_calls_arguments(connect, hub
         chain=CHAIN,
         contract=VAULT,
         function=function,
+        value="0.01",
         client=hub,
         limits=Limits(calls=[AllowedCall(contract=VAULT, function=function, ask=True)]),
     )
@@ -246,7 +247,9 @@ async def test_the_question_shows_all_of_a_contract_calls_arguments(connect, hub
     async with connect(*factory(CONTEXT), elicit=True, answer=YES) as client:
         result = await client.call_tool("post", arguments)
     assert (result.structured_content["outcome"], len(sandbox.calls)) == ("succeeded", 1)
-    assert ADA in connect.questions[0].splitlines()[0]
+    (question,) = connect.questions
+    assert ADA in question.splitlines()[0]
+    assert f"It lets {VAULT} receive or spend 0.01 ETH." in question.splitlines()
 
 
 @pytest.mark.parametrize("mode", ["auto"])
