@@ -104,8 +104,10 @@ class PayoutWorkflow:
         await asyncio.gather(*(self._work() for _ in range(payout.concurrency)))
         timer.cancel()
         if self._unfinished:
-            # The new run tries every task at once, so it needs no record of the signals so far.
-            rest = list(self._unfinished.values())
+            # The new run tries every task again, so it needs no record of the signals so far. The
+            # waiting tasks go last, or they could fill each history before the others had a turn.
+            order = sorted(self._unfinished, key=lambda task_id: task_id in self._waiting)
+            rest = [self._unfinished[task_id] for task_id in order]
             workflow.continue_as_new(
                 dataclasses.replace(payout, operations=rest, finished=self._finished)
             )

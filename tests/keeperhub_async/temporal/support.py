@@ -3,20 +3,27 @@
 import asyncio
 import inspect
 import uuid
+from datetime import timedelta
 
 from keeperhub_async.temporal import Payout, PayoutWorkflow
 
+TIMEOUT = timedelta(seconds=200)
+"""Bounds every wait. pytest's own time-out would leave an async test running, and then hang."""
+
 
 async def until(condition):
-    """Poll a plain or async function until it is true. pytest's time-out bounds the wait."""
-    while not (await answer if inspect.isawaitable(answer := condition()) else answer):
-        await asyncio.sleep(0.05)
+    """Poll a plain or async function until it is true."""
+    async with asyncio.timeout(TIMEOUT.total_seconds()):
+        while not (await answer if inspect.isawaitable(answer := condition()) else answer):
+            await asyncio.sleep(0.05)
 
 
-async def start_payout(temporal, queue, operations, **settings):
+async def start_payout(temporal, queue, operations, name=None, **settings):
     payout = Payout.of(operations, **settings)
-    name = f"payout-{uuid.uuid4()}"
-    return await temporal.start_workflow(PayoutWorkflow.run, payout, id=name, task_queue=queue)
+    name = name or f"payout-{uuid.uuid4()}"
+    return await temporal.start_workflow(
+        PayoutWorkflow.run, payout, id=name, task_queue=queue, execution_timeout=TIMEOUT
+    )
 
 
 def states(results):

@@ -10,12 +10,12 @@ from temporalio.worker import Worker
 
 from keeperhub_async import AsyncKeeperHub, JournalClient
 from keeperhub_async.temporal import KeeperHubActivities
-from tests.keeperhub_async.temporal.support import until
+from tests.keeperhub_async.temporal.support import TIMEOUT, until
 from tests.paths import ROOT
 from tests.support import PAYEE
 from tests.test_docs import run_page, text_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 @pytest.fixture
@@ -64,7 +64,11 @@ async def test_a_users_workflow_in_temporals_own_sandbox(guide, temporal, sandbo
         ):
             outcomes = [
                 await temporal.execute_workflow(
-                    refund.run, args=[order, PAYEE, amount], id="refund", task_queue="refunds"
+                    refund.run,
+                    args=[order, PAYEE, amount],
+                    id="refund",
+                    task_queue="refunds",
+                    execution_timeout=TIMEOUT,
                 )
                 for order, amount in [("7", "3"), ("7", "3"), ("8", "101")]
             ]

@@ -8,10 +8,11 @@ from temporalio.exceptions import CancelledError
 from temporalio.worker import Replayer, Worker
 
 from keeperhub_async import AsyncKeeperHub
-from keeperhub_async.temporal import KeeperHubActivities, Payout, PayoutWorkflow, _workflows
+from keeperhub_async.temporal import KeeperHubActivities, PayoutWorkflow, _workflows
 from keeperhub_async.testing import Fault
 from keeperhub_core import AllowedCall, ContractCall, Limits
 from tests.keeperhub_async.temporal.support import (
+    TIMEOUT,
     events,
     start_payout,
     states,
@@ -20,7 +21,7 @@ from tests.keeperhub_async.temporal.support import (
 )
 from tests.support import OTHER, QUICK, invoice, sends
 
-pytestmark = [pytest.mark.slow, pytest.mark.anyio]
+pytestmark = [pytest.mark.slow, pytest.mark.anyio, pytest.mark.timeout(300)]
 
 PAID, HELD = ("succeeded", None), ("waiting", "awaiting_approval")
 BIG = invoice("big", amount=50)
@@ -105,9 +106,8 @@ async def test_a_signal_during_an_attempt_is_not_lost(temporal, queue, hub, monk
         return outcome
 
     monkeypatch.setattr(hub, "transfer", approve_before_the_result_arrives)
-    payout = Payout.of([BIG])
-    results = await temporal.execute_workflow(PayoutWorkflow.run, payout, id=name, task_queue=queue)
-    assert states(results) == {"big": PAID}
+    handle = await start_payout(temporal, queue, [BIG], name=name)
+    assert states(await handle.result()) == {"big": PAID}
 
 
 async def test_a_rejection_and_the_end_of_a_pause_need_no_signal(temporal, queue, hub, sandbox):
@@ -148,6 +148,17 @@ async def test_a_long_wait_continues_as_new_with_its_results(
     assert len(sandbox.payments) == 2
 
 
+async def test_waiting_tasks_that_fill_a_history_do_not_starve_the_rest(
+    temporal, queue, sandbox, monkeypatch
+):
+    monkeypatch.setattr(_workflows, "_MAX_EVENTS", 10)  # Each run has room for two activities.
+    held = [invoice(name, amount=50) for name in "abc"]
+    handle = await start_payout(temporal, queue, [*held, invoice("small")], concurrency=1)
+    await until(lambda: sandbox.payments)
+    await handle.terminate()
+    assert [str(each.amount) for each in sandbox.payments] == ["1.5"]
+
+
 async def test_cancelling_mid_send_gives_no_verdict_and_starts_nothing_more(
     temporal, queue, hub, sandbox
 ):
@@ -176,6 +187,8 @@ async def test_heartbeats_keep_a_slow_send_to_one_attempt(temporal, queue, sandb
 async def test_a_payout_from_another_language_is_checked_too(temporal, queue, sandbox):
     payout = {"operations": [invoice().to_dict()] * 2}
     with pytest.raises(WorkflowFailureError) as raised:
-        await temporal.execute_workflow("keeperhub.payout", payout, id=queue, task_queue=queue)
+        await temporal.execute_workflow(
+            "keeperhub.payout", payout, id=queue, task_queue=queue, execution_timeout=TIMEOUT
+        )
     assert "2 operations have the task id" in str(raised.value.cause)
     assert sandbox.requests == []
