@@ -39,7 +39,9 @@ async def apply_decisions(state: RunState[Any, Any], tools: Tools) -> list[Appro
     """Release each paused payment that is no longer waiting, and return those that still are.
 
     A released call runs its tool, which pays if the journal has an approval, and otherwise tells
-    the model why not. Interruptions of other tools are left for you to decide.
+    the model why not. A call with malformed arguments, which the SDK always pauses, is released
+    so that the model can correct it. Interruptions of other tools, and of payments that the
+    journal never held, are left for you to decide.
 
     Args:
         state: The state of the paused run. It is changed in place.
@@ -53,9 +55,10 @@ async def apply_decisions(state: RunState[Any, Any], tools: Tools) -> list[Appro
         tool = by_name.get(call.name or "")
         if tool is None or tool.approvals is None:
             continue
-        if request := await tool.approvals.still_waiting(call.arguments or ""):
-            waiting.append(request)
-        else:
+        found = await tool.approvals.for_paused_call(call.arguments or "")
+        if isinstance(found, ApprovalRequest):
+            waiting.append(found)
+        elif found == "run":
             # A rejected payment is released too, so that the model gets the tool's conclusion.
             state.approve(call)
     return waiting

@@ -9,13 +9,23 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 from anyio import to_thread
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import ApprovalRequest, Chain, JournalError, KeeperHubError, Limits, Reason
+from keeperhub_core import (
+    ApprovalRequest,
+    Chain,
+    InvalidTransfer,
+    JournalError,
+    KeeperHubError,
+    Limits,
+    Reason,
+)
+
+from .._errors import InvalidToolArguments
 
 log = logging.getLogger("keeperhub")
 
@@ -57,11 +67,23 @@ class ToolApprovals:
         except KeeperHubError:  # The tool meets the same error next, and explains it to the model.
             return None
 
-    async def still_waiting(self, arguments: Mapping[str, object] | str) -> ApprovalRequest | None:
-        """Return the request of a paused call, unless it has been decided or has expired."""
-        operation = self.parse_operation(arguments)
-        request = await to_thread.run_sync(self.hub.journal.approval, operation.task_id)
-        now = datetime.fromtimestamp(time.time(), UTC)
-        if request and request.state == "waiting" and not request.is_expired(now):
-            return request
-        return None
+    async def for_paused_call(self, arguments: str) -> ApprovalRequest | Literal["run", "not_held"]:
+        """Say what to do with a call that a framework paused before it ran.
+
+        Returns:
+            The request, while it is waiting. ``"run"`` if the tool can give its answer now, or
+            ``"not_held"`` if the journal never held the task, so that the pause is someone else's.
+        """
+        try:
+            task_id = self.parse_operation(arguments).task_id
+        except (InvalidToolArguments, InvalidTransfer):
+            return "run"  # The tool sends nothing, and tells the model what is wrong.
+        return await to_thread.run_sync(self._for_paused_task, task_id)
+
+    def _for_paused_task(self, task_id: str) -> ApprovalRequest | Literal["run", "not_held"]:
+        if request := self.hub.journal.approval(task_id):
+            now = datetime.fromtimestamp(time.time(), UTC)
+            return request if request.state == "waiting" and not request.is_expired(now) else "run"
+        # A task loses its request once it is sent, which another process may have done.
+        task = self.hub.journal.show(task_id)
+        return "run" if task and task.state != "failed" else "not_held"

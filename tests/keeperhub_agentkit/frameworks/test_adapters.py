@@ -304,3 +304,43 @@ async def test_openai_agents_takes_an_open_dict_only_without_strict_schemas(loop
     turns = [[("greet", {"labels": {"a": "b"}})]]
     stop = await loops.OpenAIAgentsLoop([tool(input_model=Labels)], turns, strict=False).start()
     assert stop.answers == [{"labels": {"a": "b"}}]
+
+
+@pytest.mark.parametrize("text", ['{"amount": "25", "task_', "[]", '{"amount": NaN}'])
+async def test_openai_agents_goes_on_after_arguments_that_are_not_a_json_object(
+    loops, sandbox, settings, text
+):
+    tools = build_tools(CONTEXT, [keeperhub_tools(limits=LIMITS, **settings)])
+    loop = loops.OpenAIAgentsLoop(tools, [[("keeperhub_transfer", text)]])
+    # The SDK pauses for these without asking the adapter.
+    paused = await loops.agents.Runner.run(loop.agent, loops.PROMPT)
+    done = await loop.resume(paused.to_state().to_string())
+    assert [verdict(each) for each in done.answers] == [("refused", "invalid_input")]
+    assert sandbox.requests == []
+
+
+async def test_a_paused_run_goes_on_after_another_process_has_paid(sandbox, process, person):
+    async with process([pay("large", "25")]) as agent:
+        paused = await agent.start()
+    approve(person, "large")
+    async with process([pay("large", "25")]) as agent:
+        await agent.start()
+    async with process() as agent:
+        (answer,) = (await agent.resume(paused.saved)).answers
+    assert (answer["paid_earlier"], amounts_paid(sandbox)) == (True, [25])
+
+
+@pytest.mark.parametrize("failed_before", [False, True])
+async def test_openai_agents_leaves_a_pause_of_your_own_for_you_to_decide(
+    loops, sandbox, settings, failed_before
+):
+    tools = build_tools(CONTEXT, [keeperhub_tools(limits=LIMITS, **settings)])
+    if failed_before:
+        sandbox.inject(Fault.NO_WALLET, on="simulate")
+        await tools["keeperhub_transfer"].acall(INVOICE)
+    loop = loops.OpenAIAgentsLoop(tools, [[PAY]])
+    loop.agent.tools[0].needs_approval = True
+    state = (await loops.agents.Runner.run(loop.agent, loops.PROMPT)).to_state()
+    assert await loops.apply_decisions(state, tools) == []
+    result = await loops.agents.Runner.run(loop.agent, state)
+    assert (len(result.interruptions), sends(sandbox)) == (1, 0)
