@@ -5,7 +5,8 @@ import logging
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -57,11 +58,20 @@ class _SetupError(click.ClickException):
     exit_code = 2
 
 
+def _at_most_once(_context: click.Context, _option: click.Parameter, paths: Sequence[str]) -> Any:
+    if len(paths) > 1:  # click would keep only the last file, and so drop the rules of the others.
+        raise click.BadParameter("give it once, with everything in one file.")
+    return paths[0] if paths else None
+
+
+_file_option = partial(click.option, metavar="FILE", multiple=True, callback=_at_most_once)
+
+
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.option("--chain", metavar="NAME", help="The chain to pay on, such as base-sepolia.")
-@click.option("--limits", metavar="FILE", help="A TOML file of limits. A mainnet needs one.")
+@_file_option("--limits", help="A TOML file of limits. A mainnet needs one.")
 @click.option("--journal", metavar="PATH|URL", help="The record of payments [KEEPERHUB_JOURNAL].")
-@click.option("--contracts", metavar="FILE", help="A TOML file that declares contract tools.")
+@_file_option("--contracts", help="A TOML file that declares contract tools.")
 @click.option("--read-only", is_flag=True, help="Offer no tool that can pay.")
 @click.option("--sandbox", is_flag=True, help="Pay with play money. This needs no account.")
 @click.option("--elicit", is_flag=True, help="Let the client's user approve held payments.")

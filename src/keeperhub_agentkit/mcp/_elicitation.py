@@ -8,8 +8,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import anyio
 from mcp import MCPError, types
@@ -38,6 +37,19 @@ _CAN_SHOW_FORMS = types.ClientCapabilities(
 )
 
 
+class _Asked(NamedTuple):
+    """The request that a question was about, as it stood then."""
+
+    task_id: str
+    fingerprint: str
+    expires_at: str
+    """Every approval and withdrawal moves the expiry, so this shows whether one came in between."""
+
+    @classmethod
+    def about(cls, request: ApprovalRequest) -> Self:
+        return cls(request.task_id, request.fingerprint, str(request.expires_at))
+
+
 def is_supported(context: ServerRequestContext[Any]) -> bool:
     return context.session.check_client_capability(_CAN_SHOW_FORMS)
 
@@ -52,7 +64,7 @@ async def run_and_ask(
     answer: object
     if call.request_state is not None:
         # From revision 2026-07-28 on, the client brings the answer by repeating its call.
-        task_id, fingerprint = json.loads(call.request_state)
+        asked = _Asked(*json.loads(call.request_state))
         answer = (call.input_responses or {}).get(_QUESTION_KEY)
     else:
         result = await run()
@@ -61,12 +73,12 @@ async def run_and_ask(
             return result
         if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return _as_input_required(request)
-        task_id, fingerprint = request.task_id, request.fingerprint
+        asked = _Asked.about(request)
         answer = await _ask_now(context, request)
     approved = _decision(answer)
     if approved is not None:
-        record = partial(_record, approvals.hub.journal, task_id, fingerprint, _decider(context))
-        await anyio.to_thread.run_sync(record, approved)
+        journal = approvals.hub.journal
+        await anyio.to_thread.run_sync(_record, journal, asked, _decider(context), approved)
     return await run()
 
 
@@ -89,7 +101,7 @@ def _as_input_required(request: ApprovalRequest) -> types.InputRequiredResult:
     form = types.ElicitRequestFormParams(message=_question(request), requested_schema=_FORM)
     return types.InputRequiredResult(
         input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)},
-        request_state=json.dumps([request.task_id, request.fingerprint]),
+        request_state=json.dumps(_Asked.about(request)),
     )
 
 
@@ -116,12 +128,18 @@ def _decider(context: ServerRequestContext[Any]) -> str:
     return f"the user of MCP client{name}"
 
 
-def _record(journal: JournalClient, task_id: str, fingerprint: str, by: str, yes: bool) -> None:
+def _record(journal: JournalClient, asked: _Asked, by: str, yes: bool) -> None:
+    """Record a no in any case, and a yes only if nobody has decided since the question.
+
+    A client can send one answer twice, and the second must not undo a withdrawal of the first.
+    """
+    task_id = asked.task_id
     try:
-        if yes:
-            # Someone else may have rejected the payment while the question was on the screen.
-            journal.approve(task_id, fingerprint=fingerprint, by=by, lift_rejection=False)
-        else:
+        if not yes:
             journal.reject(task_id, by=by)
+        elif (current := journal.approval(task_id)) and _Asked.about(current) == asked:
+            journal.approve(task_id, fingerprint=asked.fingerprint, by=by, lift_rejection=False)
+        else:
+            log.warning("A yes from the MCP client was ignored, because its request has changed.")
     except (ApprovalRefused, JournalError) as error:  # The tool then reports what the journal has.
         log.warning("An answer from the MCP client was not recorded. %s", error)

@@ -119,10 +119,12 @@ async def _report_progress(context: ServerRequestContext[Any]) -> None:
 def _to_result(text: str) -> types.CallToolResult:
     value = json.loads(text)
     fields = value if isinstance(value, dict) else {"result": value}
+    # Clients make the model retry after an error. That is right for wrong arguments, but not for a
+    # payment's outcome, whose conclusion says what to do. An outcome can have the same reason as
+    # wrong arguments, because KeeperHub may refuse even the repeat of a send that has paid.
+    is_outcome = fields.get("outcome") in ("failed", "unknown")
     return types.CallToolResult(
         content=[types.TextContent(text=text)],
         structured_content=fields,
-        # Clients make the model retry after an error. That is right for wrong arguments, but not
-        # for a payment that is failed, refused or unknown, whose conclusion says what to do.
-        is_error=fields.get("reason") == Reason.INVALID_INPUT,
+        is_error=fields.get("reason") == Reason.INVALID_INPUT and not is_outcome,
     )

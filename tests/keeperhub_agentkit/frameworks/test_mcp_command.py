@@ -372,8 +372,8 @@ def test_another_journal_than_the_command_lines_needs_a_flag(refusal, flags):
 
 def test_other_wrong_settings_are_named(refusal, flags, settings):
     Path("typo.toml").write_text('daily_bugdet = { USDC = "1" }')
-    assert "daily_bugdet" in refusal(*flags, "--limits=typo.toml")
-    assert "missing.toml" in refusal(*flags, "--limits=missing.toml")
+    assert "daily_bugdet" in refusal(flags[0], flags[-1], "--limits=typo.toml")
+    assert "missing.toml" in refusal(flags[0], flags[-1], "--limits=missing.toml")
     assert "missing.toml" in refusal(*flags, "--contracts=missing.toml")
     assert "deadline" in refusal(*flags, "--deadline=0")
     assert "--chain" in refusal(flags[-1])
@@ -394,3 +394,9 @@ def test_the_guide_names_every_option_and_its_configurations_use_real_ones():
     for block in re.findall(r"```json\n(.*?)```", guide, re.S):
         (servers,) = json.loads(block).values()
         main.make_context("keeperhub-mcp", servers["keeperhub"].get("args", []))
+
+
+@pytest.mark.parametrize("option", ["--limits", "--contracts"])
+def test_a_second_file_does_not_silently_replace_the_first(refusal, flags, option):
+    message = refusal(flags[0], flags[-1], f"{option}=a.toml", f"{option}=b.toml")
+    assert f"'{option}': give it once" in message

@@ -9,6 +9,7 @@ import pytest
 from keeperhub_agentkit import build_tools, contract_call_tool, keeperhub_tools
 from keeperhub_async import AsyncKeeperHub
 from keeperhub_core import AllowedCall, Limits
+from keeperhub_core._wire import request_errors
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import ADA, CONTEXT, INVOICE, sends, tool, verdict
 from tests.vault import CHAIN, VAULT, add_vault
@@ -214,7 +215,7 @@ async def test_an_answer_counts_only_for_the_question_that_was_asked(connect, mc
         asked = await call(LARGE, input_responses=yes)
         assert asked.result_type == "input_required"
         (request,) = await hub.approvals()
-        made_up = json.dumps([request.task_id, request.fingerprint])
+        made_up = json.dumps([request.task_id, request.fingerprint, str(request.expires_at)])
         for arguments, state in [(LARGE, made_up), (LARGE | {"amount": "90"}, asked.request_state)]:
             with pytest.raises(mcp.MCPError, match="requestState"):
                 await call(arguments, input_responses=yes, request_state=state)
@@ -265,3 +266,45 @@ async def test_a_question_from_before_a_restart_is_asked_again(connect, mcp, san
         assert sends(sandbox) == 0
         assert (await pay(client, LARGE))["outcome"] == "succeeded"
     assert (len(connect.questions), sends(sandbox)) == (1, 1)
+
+
+@pytest.mark.parametrize("mode", ["auto"])
+async def test_a_repeated_yes_does_not_undo_a_withdrawal(connect, mcp, hub, sandbox):
+    yes = {"approval": mcp.types.ElicitResult(**YES)}
+    async with connect(elicit=True, answer=YES) as client:
+        asked = await client.session.call_tool(
+            "keeperhub_transfer", LARGE, allow_input_required=True
+        )
+        answer = {"input_responses": yes, "request_state": asked.request_state}
+        sandbox.inject(Fault.NO_WALLET, on="simulate")
+        assert verdict(await pay(client, LARGE, **answer)) == ("failed", "no_wallet")
+        await hub.withdraw("invoice-42", by="finance")
+        assert verdict(await pay(client, LARGE, **answer)) == ("refused", "awaiting_approval")
+    assert sends(sandbox) == 0
+
+
+async def test_a_yes_to_an_earlier_question_does_not_undo_a_withdrawal(connect, hub, sandbox):
+    def answer():
+        (request,) = hub.journal.approvals()
+        hub.journal.approve("invoice-42", fingerprint=request.fingerprint, by="finance")
+        hub.journal.withdraw("invoice-42", by="finance")
+        return YES
+
+    async with connect(elicit=True, answer=answer) as client:
+        assert verdict(await pay(client, LARGE)) == ("refused", "awaiting_approval")
+    assert sends(sandbox) == 0
+
+
+@pytest.mark.parametrize(("lost_replies", "outcome"), [(0, "failed"), (1, "unknown")])
+async def test_an_outcome_is_no_error_even_if_keeperhub_calls_the_request_invalid(
+    connect, sandbox, monkeypatch, lost_replies, outcome
+):
+    # The sandbox has no fault that answers 400, so its 422 is read as one.
+    explain = request_errors._explain
+    monkeypatch.setattr(request_errors, "_explain", lambda _, *rest: explain(400, *rest))
+    sandbox.inject(Fault.REPLY_LOST, times=lost_replies)
+    sandbox.inject(Fault.NO_WALLET, times=None)
+    async with connect(deadline=5) as client:
+        result = await client.call_tool("keeperhub_transfer", INVOICE)
+    assert verdict(result.structured_content) == (outcome, "invalid_input")
+    assert (result.is_error, len(sandbox.payments)) == (False, lost_replies)
