@@ -25,12 +25,13 @@ DEEP = {
     "unknown: journal_unavailable",
     "resend",
     "runs listed",
-    "resend after a listing",
+    "resend after the key's lock has lapsed",
     "overlapping calls",
 }
 
 # With few polls in each call, runs are short, and the fuzzer can make more of them.
 _POLICY = Policy(deadline=40, request_timeout=10, backoff=4)
+_KEY_LOCK = 600
 _DIGITS = (string.digits + string.ascii_lowercase).encode()
 # These fall on both sides of each age at which the client or the service changes its behaviour.
 _JUMPS = (1, 30, 120, 535, 545, 605, 900, 3700, 82_795, 82_805, 86_500)
@@ -53,8 +54,6 @@ class Script:
         self.faults = defaultdict(deque)
         """The faults that wait for the next journal use, or the next request of a kind."""
         self.forgeries = deque()
-        self.listed_runs = set()
-        """The calls that have listed KeeperHub's runs."""
         world.rewrite = self.forge
         self.words = {
             "c": self.choose_client,
@@ -159,10 +158,11 @@ class Script:
             world.tick(call.due)
         step = call.next_step
         if step == "runs":
-            self.listed_runs.add(call)
             self.reached.add("runs listed")
         elif step == "send" and call.facts.journalled and call.facts.journalled.is_resend:
-            self.reached.add("resend after a listing" if call in self.listed_runs else "resend")
+            open_sends = world.judge.tasks[call.task_id].open_sends
+            is_late = any(world.service.now - send.at > _KEY_LOCK for send in open_sends)
+            self.reached.add("resend after the key's lock has lapsed" if is_late else "resend")
         world.step(call, self.next_fault(step))
         return step
 

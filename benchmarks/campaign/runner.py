@@ -31,7 +31,7 @@ def run_campaign(campaign, *, only, trials, seed, workers):
         open_ledger() as ledger,
         ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool,
     ):
-        print(f"\nOn the {campaign}, seed {seed}. Each cell is known / wrong / paid twice.\n")
+        print(f"\nCampaign {campaign!r}, seed {seed}. Each cell is known / wrong / paid twice.\n")
         print(report.heading(["Fault", "Trials", *clients]), flush=True)
         for index, scenario in enumerate(scenarios):
             if only and scenario.name not in only:

@@ -130,5 +130,10 @@ ON_MODEL = (
     ),
 )
 # KeeperHub publishes no recipe for the key of a call, so another tool would not share it.
-ON_CALLS = tuple(scenario for scenario in ON_MODEL if scenario.name != "conflict")
+# Calls share the lifecycle of transfers, so they get a fifth of the trials.
+ON_CALLS = tuple(
+    scenario._replace(trials=scenario.trials // 5)
+    for scenario in ON_MODEL
+    if scenario.name != "conflict"
+)
 ON_CHAIN = (_LOST._replace(trials=100), _LANDED)

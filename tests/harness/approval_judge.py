@@ -159,7 +159,10 @@ class ApprovalJudge:
         is_callbacks_answer = reason == REJECTED and limits and limits.approve
         if reason in STOPS - facts.stops_seen and not is_callbacks_answer:
             raise Violation("the loser is told", f"the call said {reason}, which was never so")
-        has_other_cause = was_ever_sent or facts.disturbed or reason in ("deadline", "over_budget")
+        is_out_of_time = reason == "deadline" or call.process.monotonic >= call.ends_by
+        has_other_cause = (
+            was_ever_sent or facts.disturbed or is_out_of_time or reason == "over_budget"
+        )
         if (
             facts.stops_at_last_read
             and facts.simulated

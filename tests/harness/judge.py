@@ -28,6 +28,7 @@ _RESEND_WINDOW = 23 * HOUR
 _SLOW_JOURNAL_GRACE = 0.25
 _CHECK_LIFETIME = 5 * MINUTE
 _WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, HOUR
+_LASTING_REFUSAL = 3
 
 _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
 
@@ -84,7 +85,7 @@ class TaskFacts:
     written_off: dict = attrs.field(factory=dict)
     """For each written-off execution, the name under which its payment is counted."""
     attached: set = attrs.field(factory=set)
-    """The executions that a person named as its payment."""
+    """The executions that a person, or a replay after they were written off, tied to the task."""
     outside_assumptions: str | None = None
     """The assumption that was broken. The rules that rest on the ledger then no longer apply."""
 
@@ -114,7 +115,8 @@ class CallFacts:
     """Why ``Failed`` would have been untrue at that moment."""
     open_at_last_read: tuple = ()
     runs_listed_at: float | None = None
-    """When the server last listed its runs for this call, or minus infinity if it refused to."""
+    """When the server last listed its runs for this call, or minus infinity if it kept refusing."""
+    runs_refusals: int = 0
     issued_at: float = 0
     """The true time at which the core issued its current command."""
     disturbed: bool = False
@@ -241,6 +243,8 @@ class Judge:
     def _record_reply(self, task, send, reply):
         """``reply`` is None if no connection was made."""
         if named := reply and replies.execution_named_in(reply):
+            if named in task.written_off and named not in self._recorded:
+                task.attached.add(named)
             self._recorded.add(named)
         elif reply and reply.status == 409:
             if b"idempotency_in_progress" in reply.body:
@@ -358,8 +362,11 @@ class Judge:
 
     def runs_answered(self, call, reply, asked_at):
         is_refused = 400 <= reply.status < 500 and "retry-after" not in reply.headers
-        if is_refused or reply.status == 200:
-            call.facts.runs_listed_at = -math.inf if is_refused else asked_at
+        call.facts.runs_refusals = call.facts.runs_refusals + 1 if is_refused else 0
+        if reply.status == 200:
+            call.facts.runs_listed_at = asked_at
+        elif call.facts.runs_refusals >= _LASTING_REFUSAL:
+            call.facts.runs_listed_at = -math.inf
 
     def reply_read(self, call, kind, command, reply):
         if kind == "simulate" and replies.passes_simulation(reply):
@@ -517,6 +524,8 @@ class Judge:
             return "must be attached"  # Only a person can say whose payment it is.
         if not task.open_sends:
             return None
+        if len(task.keys) > 1 and (name := self.counted_apart(task_id)):
+            return name  # Earlier details have been paid, so a repeat of these would pay twice.
         # Only a resend can tie a lost send to its execution, so it must be safe to make one.
         if any(now - send.at >= _RESEND_WINDOW - MINUTE for send in task.open_sends):
             return "too old"
