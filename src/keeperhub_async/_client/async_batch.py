@@ -10,8 +10,8 @@ from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
 from .async_driver import AsyncCall, AsyncDriver
-from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message, closed_error
-from .scheduler import MakeMachine
+from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message
+from .closing import closed_error
 
 T = TypeVar("T")
 
@@ -103,9 +103,7 @@ class _AsyncBatchRun(BatchRun[T]):
         finally:
             self._put(end)
 
-    def _start_call(self, make: MakeMachine[Outcome]) -> AsyncCall[Outcome]:
-        call = self._driver.open(make)
-
+    def _run_in_background(self, call: AsyncCall[Outcome]) -> None:
         async def work() -> None:
             result: Outcome | BaseException = closed_error()
             try:
@@ -116,4 +114,3 @@ class _AsyncBatchRun(BatchRun[T]):
                 self._put(Finished(call, result))
 
         self._driver.background.start(work)
-        return call

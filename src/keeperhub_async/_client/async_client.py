@@ -142,7 +142,8 @@ class AsyncKeeperHub(
     ) -> AsyncGenerator[Outcome, None]:
         """Pay each transfer, and yield the outcomes in the order that they finish.
 
-        See ``KeeperHub.transfer_many``.
+        A plain iterable is read on the event loop, so give an input that blocks as an async
+        iterable. For the rest, see ``KeeperHub.transfer_many``.
         """
         make = partial(Core.transfer, deadline=deadline, queued=True)
         return run_batch(self._driver, transfers, make, Batch(concurrency, stoppable=True))
@@ -243,6 +244,8 @@ class AsyncKeeperHub(
     async def _settle(
         self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
     ) -> builtins.list[Outcome]:
+        close_watch = self._watch_for_close()
         task_ids, unreadable = await anyio.to_thread.run_sync(self.journal.to_settle, task_ids)
+        task_ids = close_watch.until_closed(task_ids)
         outcomes = run_batch(self._driver, task_ids, make, Batch(CONCURRENCY, stoppable=False))
         return [outcome async for outcome in outcomes] + [task.as_outcome() for task in unreadable]

@@ -9,6 +9,7 @@ from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Policy, 
 from keeperhub_core.machine import Core, Verification
 
 from .._journals.location import JournalSetting
+from .closing import CloseWatch
 from .driver import Driver
 from .endpoints import Endpoints
 from .journal_client import JournalClient
@@ -106,3 +107,7 @@ class BaseClient(Generic[HttpClient, D]):
     def policy(self) -> Policy:
         """The policy that the client was given, or the default one."""
         return self._policy
+
+    def _watch_for_close(self) -> CloseWatch:
+        """Work that makes many calls must call this before it first waits for anything."""
+        return CloseWatch(self._driver)

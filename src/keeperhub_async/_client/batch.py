@@ -8,11 +8,12 @@ import abc
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from keeperhub_core import ClientClosed, Outcome
+from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
+from .closing import CloseWatch, closed_error
 from .driver import Driver, log
-from .scheduler import Call, MakeMachine
+from .scheduler import Call
 
 T = TypeVar("T")
 
@@ -47,14 +48,14 @@ class BatchRun(abc.ABC, Generic[T]):
         self, driver: Driver, make: Callable[[Core, T], Machine[Outcome]], batch: Batch
     ) -> None:
         self._driver, self._make, self._batch = driver, make, batch
-        self._times_closed = driver.times_closed
+        self._close_watch = CloseWatch(driver)
         self._running: dict[Call[Outcome], T] = {}
         self._is_reading = False
         self._is_abandoned = False
 
     @abc.abstractmethod
-    def _start_call(self, make: MakeMachine[Outcome]) -> Call[Outcome]:
-        """Start a call whose ``Finished`` will arrive in the inbox."""
+    def _run_in_background(self, call: Any) -> None:
+        """Start running one of the driver's calls. Its ``Finished`` must arrive in the inbox."""
 
     def _should_read(self) -> bool:
         """Tell whether to ask for the next item. If so, its message must arrive in the inbox."""
@@ -67,10 +68,6 @@ class BatchRun(abc.ABC, Generic[T]):
     def _expects_message(self) -> bool:
         return bool(self._running) or (self._is_reading and self._batch.is_feeding)
 
-    @property
-    def _client_was_closed(self) -> bool:
-        return self._driver.times_closed != self._times_closed
-
     def _handle(self, message: Message) -> Outcome | None:
         """Act on a message from the inbox, and return the outcome to yield, if there is one."""
         if isinstance(message, Finished):
@@ -79,21 +76,30 @@ class BatchRun(abc.ABC, Generic[T]):
         if isinstance(message, EndOfInput):
             self._batch.stop_feeding(message.error)
             return None
-        if self._client_was_closed:
+        if self._close_watch.was_closed:
             self._batch.stop_feeding(closed_error())
         if not self._batch.is_feeding:
             self._discard(message)
             return None
         try:
-            call = self._start_call(lambda core: self._make(core, message.value))
+            self._start_call(message.value)
         except Exception as error:
             self._batch.stop_feeding(error)
-        else:
-            self._running[call] = message.value
-            self._batch.started()
-            if self._client_was_closed:  # Another thread closed it since the check above.
-                call.drain()
         return None
+
+    def _start_call(self, item: T) -> None:
+        call = self._driver.open(lambda core: self._make(core, item))
+        # The call is listed before it can run, so that a Ctrl-C at any later moment drains it.
+        self._running[call] = item
+        if self._close_watch.was_closed:  # Another thread closed the client since the last check.
+            call.drain()
+        try:
+            self._run_in_background(call)
+        except Exception:
+            del self._running[call]
+            call.close()
+            raise
+        self._batch.started()
 
     def _abandon(self) -> None:
         """Make no more sends. This can run in the garbage collector, so it takes no lock."""
@@ -105,7 +111,3 @@ class BatchRun(abc.ABC, Generic[T]):
         if isinstance(message, Item):
             task_id = getattr(message.value, "task_id", message.value)
             log.warning("%s was read from a batch's input too late, and was not started.", task_id)
-
-
-def closed_error() -> ClientClosed:
-    return ClientClosed("The client was closed before the batch ended. Run the batch again.")

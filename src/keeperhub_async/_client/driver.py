@@ -10,7 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from keeperhub_core import ApprovalRequest, ClientBusy, Step
 from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
@@ -18,7 +18,9 @@ from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 from .endpoints import Endpoints
 from .journal_client import JournalClient
 from .observer import Observer, unobserved
-from .scheduler import Call, Scheduler
+from .scheduler import Call, MakeMachine, Scheduler
+
+T = TypeVar("T")
 
 log = logging.getLogger("keeperhub")
 log.addHandler(logging.NullHandler())
@@ -52,6 +54,14 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def _set_up(self, http_client: Any) -> None:
         """Create the transport, and whatever else this kind of driver needs."""
+
+    @abc.abstractmethod
+    def open(self, make: MakeMachine[T]) -> Call[T]:
+        """Create a call, which the caller must pass to ``run``."""
+
+    @property
+    def is_closing(self) -> bool:
+        return bool(self._scheduler.closers)
 
     @property
     def _scheduler(self) -> Scheduler:

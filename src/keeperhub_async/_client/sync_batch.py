@@ -1,11 +1,8 @@
 """Runs a batch for the sync client, with one thread for each call."""
 
 import contextvars
-import gc
 import queue
-import sqlite3
 import threading
-import types
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import TypeVar
 
@@ -14,8 +11,8 @@ from keeperhub_core.machine import Batch, Core, Machine
 
 from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message
 from .driver import start_thread
-from .scheduler import MakeMachine
 from .sync_driver import SyncCall, SyncDriver
+from .thread_affinity import uses_sqlite
 
 T = TypeVar("T")
 
@@ -39,7 +36,7 @@ class _SyncBatchRun(BatchRun[T]):
         try:
             while True:
                 if self._inbox.empty() and self._should_read():
-                    if isinstance(items, Collection) or not self._running or _uses_sqlite(source):
+                    if isinstance(items, Collection) or not self._running or uses_sqlite(source):
                         self._read(source, context, Exception)
                     else:  # The input may block, and a running call may finish meanwhile.
                         reader = start_thread(self._read, source, context, BaseException)
@@ -68,9 +65,7 @@ class _SyncBatchRun(BatchRun[T]):
         else:
             self._inbox.put(message)
 
-    def _start_call(self, make: MakeMachine[Outcome]) -> SyncCall[Outcome]:
-        call = self._driver.open(make)
-
+    def _run_in_background(self, call: SyncCall[Outcome]) -> None:
         def work() -> None:
             call.thread = threading.current_thread()
             try:
@@ -80,15 +75,3 @@ class _SyncBatchRun(BatchRun[T]):
 
         call.thread = None
         start_thread(work)
-        return call
-
-
-def _uses_sqlite(source: Iterator[object]) -> bool:
-    """Tell whether the input holds a sqlite3 cursor, which only its own thread may read."""
-    found: list[object] = [source]
-    for each in found:
-        if isinstance(each, sqlite3.Cursor):
-            return True
-        if len(found) < 200 and not isinstance(each, type | types.ModuleType | types.FunctionType):
-            found += gc.get_referents(each)[:50]
-    return False

@@ -251,6 +251,7 @@ class KeeperHub(
 
         Raises:
             JournalError: The journal cannot be used.
+            ClientClosed: The client was closed before every task had been started.
         """
         return self._settle(
             None, lambda core, task_id: core.status(task_id=task_id, deadline=deadline, queued=True)
@@ -269,6 +270,7 @@ class KeeperHub(
 
         Raises:
             JournalError: The journal cannot be used.
+            ClientClosed: The client was closed before every task had been started.
         """
         return self._settle(task_ids, partial(Core.resume, deadline=deadline, queued=True))
 
@@ -342,6 +344,8 @@ class KeeperHub(
     def _settle(
         self, task_ids: Iterable[str] | None, make: Callable[[Core, str], Machine[Outcome]]
     ) -> builtins.list[Outcome]:
+        close_watch = self._watch_for_close()
         task_ids, unreadable = self.journal.to_settle(task_ids)
+        task_ids = close_watch.until_closed(task_ids)
         outcomes = run_batch(self._driver, task_ids, make, Batch(CONCURRENCY, stoppable=False))
         return [*outcomes, *(task.as_outcome() for task in unreadable)]

@@ -16,6 +16,7 @@ from keeperhub_core.parsing import check_seconds
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult
 
 from .._client.async_client import AsyncKeeperHub
+from .._client.closing import CloseWatch
 from .._client.sync_client import KeeperHub
 from .payout import ENDS_A_DRY_RUN, Payout, do_nothing
 from .run import APPROVAL_POLL_SECONDS, LOCK_POLL_SECONDS, Run
@@ -118,27 +119,32 @@ class AsyncPayout:
         wait = (
             0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
         )
+        close_watch = self._hub._watch_for_close()
         run = self._run = await run_sync(Run, _blocking(self._hub), self.plan, out)
         try:
             if not run.try_lock():
                 on_wait()
                 while not run.try_lock():
                     await anyio.sleep(LOCK_POLL_SECONDS)
+                    close_watch.check()
             await run_sync(run.start)
-            await self._pay(run, on_outcome)
+            await self._pay(run, on_outcome, close_watch)
             give_up_at = anyio.current_time() + wait
             while run.held and (left := give_up_at - anyio.current_time()) > 0:
                 await anyio.sleep(min(left, APPROVAL_POLL_SECONDS))
+                close_watch.check()
                 await run_sync(run.requeue_decided)
-                await self._pay(run, on_outcome)
+                await self._pay(run, on_outcome, close_watch)
         finally:
             with anyio.CancelScope(shield=True):
                 await run_sync(run.finish, sys.exception())
         return self.results
 
-    async def _pay(self, run: Run, on_outcome: Callable[[Outcome], object]) -> None:
+    async def _pay(
+        self, run: Run, on_outcome: Callable[[Outcome], object], close_watch: CloseWatch
+    ) -> None:
         for transfers in run.groups():
-            outcomes = self._hub.transfer_many(_FromThread(transfers))
+            outcomes = self._hub.transfer_many(_FromThread(close_watch.until_closed(transfers)))
             with run.deferring_stops():
                 async with contextlib.aclosing(outcomes):
                     async for outcome in outcomes:

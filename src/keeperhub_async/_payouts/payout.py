@@ -11,6 +11,7 @@ from keeperhub_core import Chain, Outcome, Reason, Simulation
 from keeperhub_core.parsing import check_seconds, parse_chain
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
 
+from .._client.closing import CloseWatch
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup
 from .planning import plan_payout
@@ -133,32 +134,38 @@ class Payout:
             TaskConflict: Another wallet began this batch. Nothing was sent.
             PayoutRefused: Another run has changed the batch since ``prepare``. Nothing was sent.
             ConfigurationError: ``out`` cannot be used. Nothing was sent.
+            ClientClosed: The client was closed before the run ended.
             ResultsNotWritten: Writing ``out`` failed, and the run stopped.
             JournalError: The journal failed.
         """
         wait = (
             0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
         )
+        close_watch = self._hub._watch_for_close()
         run = self._run = Run(self._hub, self.plan, out)
         try:
             if not run.try_lock():
                 on_wait()
                 while not run.try_lock():
                     time.sleep(LOCK_POLL_SECONDS)
+                    close_watch.check()
             run.start()
-            self._pay(run, on_outcome)
+            self._pay(run, on_outcome, close_watch)
             give_up_at = time.monotonic() + wait
             while run.held and (left := give_up_at - time.monotonic()) > 0:
                 time.sleep(min(left, APPROVAL_POLL_SECONDS))
+                close_watch.check()
                 run.requeue_decided()
-                self._pay(run, on_outcome)
+                self._pay(run, on_outcome, close_watch)
         finally:
             run.finish(sys.exception())
         return self.results
 
-    def _pay(self, run: Run, on_outcome: Callable[[Outcome], object]) -> None:
+    def _pay(
+        self, run: Run, on_outcome: Callable[[Outcome], object], close_watch: CloseWatch
+    ) -> None:
         for transfers in run.groups():
-            outcomes = self._hub.transfer_many(transfers)
+            outcomes = self._hub.transfer_many(close_watch.until_closed(transfers))
             with run.deferring_stops(), contextlib.closing(outcomes):
                 for outcome in outcomes:
                     run.record(outcome)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import queue
 import sqlite3
+import types
 
 import anyio
 import pytest
@@ -15,6 +16,9 @@ from tests.keeperhub_async.transports.peers import until
 from tests.support import invoice, sends
 
 pytestmark = pytest.mark.sockets
+
+DATABASE = None
+ROW_NAME = "SELECT 'row-' || ?"
 
 
 @pytest.fixture
@@ -139,3 +143,38 @@ def test_an_input_may_read_a_sqlite_cursor_of_the_callers_thread(sync_hub):
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         outcomes = sync_hub.transfer_many(each for each in from_database())
         assert [each.outcome for each in outcomes] == ["succeeded"] * 3
+
+
+@pytest.mark.parametrize("kept_in", ["a closure", "a global", "an attribute"])
+def test_an_input_may_query_a_sqlite_connection_of_the_callers_thread(
+    sync_hub, monkeypatch, kept_in
+):
+    def from_global(number):
+        return invoice(*DATABASE.execute(ROW_NAME, [number]).fetchone())
+
+    def from_closure(number):
+        return invoice(*database.execute(ROW_NAME, [number]).fetchone())
+
+    def from_attribute(number):
+        return invoice(*store.database.execute(ROW_NAME, [number]).fetchone())
+
+    look_up = {"a closure": from_closure, "a global": from_global, "an attribute": from_attribute}
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        store = types.SimpleNamespace(database=database)
+        monkeypatch.setitem(globals(), "DATABASE", database)
+        outcomes = sync_hub.transfer_many(map(look_up[kept_in], range(3)))
+        assert [each.outcome for each in outcomes] == ["succeeded"] * 3
+
+
+def test_an_input_that_blocks_may_hold_the_client_and_so_its_sqlite_journal(sync_hub):
+    def unpaid(journal):
+        for transfer in iter(lambda: waiting.get(timeout=20), None):
+            if journal.show(transfer.task_id) is None:
+                yield transfer
+
+    waiting = queue.SimpleQueue()
+    outcomes = sync_hub.transfer_many(unpaid(sync_hub.journal))
+    waiting.put(invoice())
+    assert next(outcomes).outcome == "succeeded"
+    waiting.put(None)
+    assert list(outcomes) == []

@@ -10,7 +10,8 @@ import time
 import anyio
 import pytest
 
-from keeperhub_async import AsyncKeeperHub, KeeperHub, MemoryJournal
+from keeperhub_async import AsyncKeeperHub, JournalClient, KeeperHub, MemoryJournal
+from keeperhub_async._client import sync_batch
 from keeperhub_async.testing import Fault
 from keeperhub_core import ClientClosed, Failed, Limits, Policy, Succeeded
 from keeperhub_core._runtime import task_view
@@ -109,6 +110,62 @@ def test_a_batch_does_not_go_on_after_its_client_is_closed(hub, sandbox):
     with pytest.raises(ClientClosed):
         list(outcomes)
     assert len(sends(sandbox)) == sent < 12
+
+
+def test_resume_sends_nothing_if_the_client_closes_while_it_reads_the_journal(
+    hub, sandbox, abandon
+):
+    def task_ids():
+        in_threads(close, [hub])()
+        yield invoice().task_id
+
+    abandon()
+    with pytest.raises(ClientClosed):
+        hub.resume(task_ids())
+    assert len(sends(sandbox)) == 1
+    assert [each.outcome for each in hub.resume()] == ["succeeded"]
+
+
+def test_a_batch_that_begins_during_closing_does_not_go_on_afterwards(hub, sandbox, monkeypatch):
+    is_closing, has_begun = threading.Event(), threading.Event()
+
+    def close_slowly(_):
+        is_closing.set()
+        has_begun.wait(PATIENCE)
+
+    monkeypatch.setattr(JournalClient, "close", close_slowly)
+    wait_for_close = in_threads(close, [hub])
+    assert is_closing.wait(PATIENCE)
+    outcomes = hub.transfer_many(rows(3), concurrency=1)
+    try:
+        with pytest.raises(ClientClosed):
+            next(outcomes)
+    finally:
+        has_begun.set()
+        wait_for_close()
+    assert list(outcomes) == []
+    assert not sends(sandbox)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_a_batch_that_fails_while_starting_a_thread_leaves_no_call_running(
+    settings, sandbox, monkeypatch, error
+):
+    threads, batch_ended = [], threading.Event()
+
+    def start_thread(work):
+        if error is KeyboardInterrupt:  # Thread.start waits for the thread, so this can follow it.
+            threads.append(in_threads(lambda _: batch_ended.wait(PATIENCE) and work(), [None]))
+        raise error
+
+    monkeypatch.setattr(sync_batch, "start_thread", start_thread)
+    with KeeperHub(**settings) as hub:
+        with pytest.raises(error):
+            list(hub.transfer_many(rows(1)))
+        batch_ended.set()
+        for wait in threads:
+            wait()
+        assert (sends(sandbox), hub._driver._scheduler.calls) == ([], {})
 
 
 def test_a_send_that_is_recorded_but_not_written_is_withdrawn(settings, sandbox):

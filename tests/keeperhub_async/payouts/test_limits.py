@@ -1,12 +1,13 @@
 """Payouts under budgets, approvals and a pause."""
 
+import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async._payouts import async_payout, payout
 from keeperhub_async.payouts import AsyncPayout
 from keeperhub_async.testing import Fault
-from keeperhub_core import BatchStopped, Budget, CountLimit, Limits, Unknown
+from keeperhub_core import BatchStopped, Budget, ClientClosed, CountLimit, Limits, Unknown
 from tests.keeperhub_async.payouts.support import (
     OPTIONS,
     ROWS,
@@ -72,6 +73,44 @@ async def test_a_waiting_async_run_acts_on_each_decision(sandbox):
         decide = approve_first_and_reject_third(hub.journal)
         await prepared.run(out="out.csv", on_outcome=decide, approval_timeout=60)
     assert (saved("reason"), len(sandbox.payments)) == (["", "", "not_approved"], 2)
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+def test_closing_the_client_ends_a_run_that_waits_for_approval(sandbox, is_approved):
+    hub = KeeperHub(policy=QUICK, limits=ASK)
+
+    def close(_):
+        hub.close()
+        if is_approved:
+            approve(hub, FIRST)
+
+    with hub, pytest.raises(ClientClosed):
+        prepare(hub, ROWS[0]).run(out="out.csv", on_outcome=close, approval_timeout=5)
+    assert (saved("reason"), sends(sandbox)) == (["awaiting_approval"], [])
+
+
+@pytest.mark.anyio
+async def test_closing_the_async_client_ends_a_run_that_waits_for_approval(sandbox):
+    async def close_then_approve():
+        await is_held.wait()
+        await hub.aclose()
+        approve(hub.journal, FIRST)
+
+    is_held = anyio.Event()
+    async with AsyncKeeperHub(policy=QUICK, limits=ASK) as hub, anyio.create_task_group() as tasks:
+        prepared = await AsyncPayout.prepare(hub, file_of(ROWS[0]), **OPTIONS)
+        tasks.start_soon(close_then_approve)
+        with pytest.raises(ClientClosed):
+            await prepared.run(on_outcome=lambda _: is_held.set(), approval_timeout=5)
+    assert not sends(sandbox)
+
+
+def test_a_run_pays_nothing_if_the_client_closes_before_its_first_row(hub, sandbox, monkeypatch):
+    start = payout.Run.start
+    monkeypatch.setattr(payout.Run, "start", lambda run: (start(run), hub.close()))
+    with pytest.raises(ClientClosed):
+        prepare(hub, *ROWS).run(out="out.csv")
+    assert (saved(), sends(sandbox)) == (["not_sent"] * 3, [])
 
 
 def test_the_wait_ends_with_undecided_rows_still_held(sandbox):

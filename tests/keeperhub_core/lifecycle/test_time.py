@@ -10,6 +10,7 @@ from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core.machine import CallService, NoReply, Notify, Reply, UseJournal, Wait
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
+from tests.harness.faults import SlowReply
 from tests.support import Killed, at, die, invoice, kinds, sends
 
 MINUTE, HOUR = 60, 3600
@@ -192,6 +193,22 @@ def test_a_budget_rolls_over_a_day_and_a_twin_is_allowed_after_its_window():
         world.service.advance(wait)
         reasons.append(getattr(pay(world, core, invoice(f"t{number}")), "reason", None))
     assert reasons == [None, "duplicate", None, "over_budget", None]
+
+
+@pytest.mark.parametrize("payer_skew", [0, -48 * HOUR])
+@pytest.mark.parametrize("upset", [None, "a slow dry run", "a short sleep"])
+def test_a_wrong_clock_does_not_empty_a_budget(payer_skew, upset):
+    world, limits = Driver(), Limits(daily_budget={"USDC": 2})
+    payer = world.process(limits=limits, skew=payer_skew)
+    assert isinstance(world.finish(world.start(payer, payer.core.transfer(invoice()))), Succeeded)
+    ahead = world.process(limits=limits, skew=48 * HOUR)
+    call = world.start(ahead, ahead.core.transfer(invoice("next")))
+    world.run_to(call, "simulate")
+    world.step(call, SlowReply(11) if upset == "a slow dry run" else None)
+    if upset == "a short sleep":
+        world.run_to(call, "notify")
+        world.sleep(10)
+    assert world.finish(call).reason == "over_budget"
 
 
 def test_on_arc_the_native_coin_spends_the_usdc_budget():
