@@ -16,6 +16,7 @@ import attrs
 from keeperhub_core import ClientBusy, JournalError, JournalTimeout
 from keeperhub_core.machine import Stored, UseJournal
 
+from .._journals.base import NeverReached
 from .journal_client import JournalClient
 
 PLACES = 4
@@ -82,6 +83,8 @@ class JournalQueue:
             if self._waiting[index : index + 1] == [use]:
                 del self._waiting[index]
             self._placed.discard(use)
+            if isinstance(use.answer, NeverReached):
+                self._fail_waiting_uses(str(use.answer))
             self._fill_places()
 
     def claim_reads(self, limit: int) -> list[JournalUse]:
@@ -116,6 +119,8 @@ class JournalQueue:
     def result(self, use: JournalUse) -> Stored | JournalError:
         """Return the event for the core. A time-out is blamed on whatever took most of the time."""
         answer = use.answer or JournalTimeout("The journal did not answer in time.")
+        if isinstance(answer, NeverReached):
+            return JournalError(str(answer))  # Traces and Temporal report the name of the class.
         if isinstance(answer, JournalTimeout) and self._was_delayed_by_other_calls(use):
             return ClientBusy("This client had too many other calls to serve before the deadline.")
         return answer
@@ -125,6 +130,13 @@ class JournalQueue:
         halfway = use.ends_at - use.command.timeout / 2
         recently = use.ends_at - _CONTENTION_TIME
         return stalled_since > halfway or min(stalled_since, self._contended_at) > recently
+
+    def _fail_waiting_uses(self, message: str) -> None:
+        """Spare each waiting call from spending seconds to find the same wrong host or port."""
+        for use in self._waiting:
+            if use.answer is None:
+                use.answer = JournalError(message)
+                use.wake()
 
     def _fill_places(self) -> None:
         while self._waiting and len(self._placed) < PLACES:

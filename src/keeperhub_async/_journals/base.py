@@ -9,6 +9,10 @@ from keeperhub_core import JournalError
 from keeperhub_core.machine import Stored, UseJournal
 
 
+class NeverReached(JournalError):
+    """The journal's server has never answered, so every other use would fail in the same way."""
+
+
 @attrs.frozen(kw_only=True)
 class Entry:
     """A task's document, with the id and state that the journal stores beside it, if any."""

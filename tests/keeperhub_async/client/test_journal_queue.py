@@ -6,7 +6,8 @@ import pytest
 
 from keeperhub_async._client import journal_queue
 from keeperhub_async._client.journal_queue import PLACES, JournalQueue, JournalUse
-from keeperhub_core import ClientBusy, JournalTimeout
+from keeperhub_async._journals.base import NeverReached
+from keeperhub_core import ClientBusy, JournalError, JournalTimeout
 from keeperhub_core.machine import Stored, UseJournal
 
 
@@ -80,3 +81,14 @@ def test_one_call_serves_other_reads_only_briefly_and_never_a_write(scene, delay
     scene.delay = delay
     scene.queue.run(own, *scene.queue.claim_reads(32))
     assert [use for use in (write, *reads) if use.answer] == reads[:served]
+
+
+@pytest.mark.parametrize(("error", "is_shared"), [(NeverReached, True), (JournalError, False)])
+def test_only_a_journal_that_was_never_reached_fails_the_waiting_calls_too(scene, error, is_shared):
+    first, *_, last = [scene.join(n) for n in range(PLACES + 2)]
+    scene.use = lambda command: error("Check its port.")
+    assert scene.finish(first, 3) is JournalError
+    assert (not scene.queue.must_wait(last), last.call_number in scene.woken) == (is_shared,) * 2
+    newer = scene.join(20)
+    scene.queue.leave(last)
+    assert newer.answer is None

@@ -332,3 +332,15 @@ def test_a_server_that_was_never_reached_fails_within_seconds(postgres, sandbox,
             pay_sync(sandbox, postgres.url.replace(str(postgres.port), str(port)))
     assert time.monotonic() - started < PATIENCE / 3
     assert sandbox.requests == []
+
+
+def test_every_call_of_a_burst_learns_that_the_server_was_never_reached(sandbox):
+    def pay(number):
+        with refused("could not be reached"):
+            hub.transfer(invoice(f"t-{number}"), deadline=15)
+
+    with socket.socket() as wrong:
+        wrong.bind(("127.0.0.1", 0))
+        url = f"postgresql://user@127.0.0.1:{wrong.getsockname()[1]}/payments"
+        with KeeperHub(**settings(sandbox, url)) as hub, ThreadPoolExecutor(40) as threads:
+            list(threads.map(pay, range(40)))

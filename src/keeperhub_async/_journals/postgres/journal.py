@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from keeperhub_core import ConfigurationError, JournalError, JournalTimeout
 
+from ..base import NeverReached
 from ..sql.journal import SQLJournal, WriteLocks
 from ..sql.tables import TABLES, VERSION, Execute, check_version
 from . import totals
@@ -127,7 +128,7 @@ class PostgresJournal(SQLJournal):
                     f"{'; '.join(causes)}."
                 )
             if time.monotonic() >= give_up_at():
-                raise JournalError(
+                raise NeverReached(
                     f"The journal {self.location} could not be reached: {'; '.join(causes)}. "
                     "Check its host and port, and that the server is running."
                 )
