@@ -8,8 +8,9 @@ from keeperhub_core._task.codec import encode
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core.machine import UseJournal, approve_command, reject_command
 from keeperhub_core.testing import Fault
+from tests.harness.faults import ConnectFault
 from tests.keeperhub_core.lifecycle.node import give_node
-from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, TASK, UNPAID, strangers, why
+from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, MINUTE, TASK, UNPAID, strangers, why
 from tests.support import invoice
 
 ASK = Limits(ask_above={"USDC": 10})
@@ -254,3 +255,15 @@ def test_a_late_payment_counts_once_the_send_of_other_details_is_declared_unpaid
     assert "earlier details (1.5 USDC" in blocked.message
     paid = scenario.resolve(declare="unpaid")
     assert (paid.outcome, paid.transfer, scenario.paid) == ("succeeded", invoice(), 1)
+
+
+def test_a_recheck_that_keeps_failing_does_not_hold_up_other_tasks(scenario):
+    declare_unpaid(scenario)
+    process = scenario.process()
+    stuck = scenario.start(process, process.core.transfer(invoice()))
+    scenario.run_to(stuck, "write")  # It holds the send turn, and the sleep outlasts its recheck.
+    scenario.sleep(6 * MINUTE)
+    stuck.outages["status"] = ConnectFault.CONNECT_REFUSED
+    other = scenario.start(process, process.core.transfer(invoice("other"), deadline=10))
+    assert scenario.finish(other).outcome == "succeeded"
+    assert scenario.finish(stuck).outcome == "unknown"
