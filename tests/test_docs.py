@@ -130,7 +130,7 @@ def test_the_guides_driver_recovers(sandbox, fault):
     sandbox.inject(fault)
     guide = run_page(text_of("drivers.md"), sandbox)
     assert guide["run"](guide["core"].transfer(invoice())).paid_earlier
-    assert kinds(sandbox) == ["simulate", "send", "send", "status"]
+    assert kinds(sandbox) == ["simulate", "send", "runs", "send", "status"]
     assert len(sandbox.payments) == 1
 
 

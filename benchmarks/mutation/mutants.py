@@ -2,7 +2,6 @@
 
 import ast
 import re
-from os.path import commonprefix
 from typing import NamedTuple
 
 from mutmut.mutation.file_mutation import mutate_file_contents
@@ -84,11 +83,17 @@ def mutate(path):
     return [each for each in mutants if not FALSE_FOR_FALSE.search(each.description)]
 
 
+def common_length(first, second):
+    """Returns how many items at the start of two sequences are equal."""
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
 def describe(*versions):
     """Returns the change between two versions of a function, as ``context[old => new]context``."""
     before, after = (re.findall(r"\w+|\s+|.", " ".join(each.split())) for each in versions)
-    start = len(commonprefix([before, after]))
-    same_at_end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+    start = common_length(before, after)
+    same_at_end = common_length(before[start:][::-1], after[start:][::-1])
     end, new_end = len(before) - same_at_end, len(after) - same_at_end
     parts = before[max(start - 12, 0) : start], before[start:end], after[start:new_end]
     left, old, new, right = map("".join, (*parts, before[end : end + 8]))
