@@ -15,7 +15,13 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from keeperhub_core import ConfigurationError, ContractCall, Transfer, TransferFailed
+from keeperhub_core import (
+    ConfigurationError,
+    ContractCall,
+    Transfer,
+    TransferFailed,
+    TransferUnknown,
+)
 
 from ._activities import CALL_ACTIVITY, TRANSFER_ACTIVITY, WAITS_FOR_A_PERSON
 from ._payout import Payout, TaskResult, task_id_of
@@ -30,6 +36,8 @@ _ATTEMPT_TIMEOUT = timedelta(minutes=5)
 _MAX_EVENTS = 10_000
 _MAX_HISTORY_BYTES = 10_000_000
 _MAX_MESSAGE = 300
+
+_ERRORS_WITH_AN_OUTCOME = (TransferFailed.__name__, TransferUnknown.__name__)
 
 
 async def pay(
@@ -47,6 +55,7 @@ async def pay(
 
     Returns:
         The ``to_dict()`` of a ``Succeeded``, a ``Failed``, or an ``Unknown`` that needs a person.
+        If the next retry would come after the workflow's time-out, it is the last outcome so far.
 
     Raises:
         ActivityError: The operation is invalid, its task id names other work, or the activity was
@@ -63,18 +72,12 @@ async def pay(
             retry_policy=_RETRY_POLICY,
         )
     except ActivityError as error:
-        cause = _final_error(error)
-        if cause.type != TransferFailed.__name__:
+        # The error may be a retryable one, if Temporal has no time left for another attempt.
+        cause = error.cause
+        if not (isinstance(cause, ApplicationError) and cause.type in _ERRORS_WITH_AN_OUTCOME):
             raise
         outcome = cause.details[0]
     return cast("dict[str, Any]", outcome)
-
-
-def _final_error(error: ActivityError) -> ApplicationError:
-    """Return the error that the activity gave as final. Anything else is raised again."""
-    if isinstance(error.cause, ApplicationError) and error.cause.non_retryable:
-        return error.cause
-    raise error
 
 
 # Temporal's sandbox would import the whole SDK again for each run, and this code does no I/O.
@@ -165,7 +168,9 @@ class PayoutWorkflow:
         try:
             outcome = await pay(operation, heartbeat_seconds=self._payout.heartbeat_seconds)
         except ActivityError as error:
-            cause = _final_error(error)
+            cause = error.cause
+            if not (isinstance(cause, ApplicationError) and cause.non_retryable):
+                raise  # The workflow was cancelled or is timing out, and the task may be paid.
             message = cause.message[:_MAX_MESSAGE]
             return TaskResult(task_id=task_id, state="refused", reason=cause.type, message=message)
         state = _state_of(outcome)

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 from temporalio.client import WorkflowFailureError
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import CancelledError
 from temporalio.worker import Replayer, Worker
 
@@ -192,3 +193,31 @@ async def test_a_payout_from_another_language_is_checked_too(temporal, queue, sa
         )
     assert "2 operations have the task id" in str(raised.value.cause)
     assert sandbox.requests == []
+
+
+async def test_a_retry_that_is_due_after_the_workflows_time_out_fails_only_its_task(
+    temporal, queue, hub, sandbox
+):
+    sandbox.inject(Fault.UNCONFIRMED_THEN_REVERT)
+    sandbox.inject(Fault.RATE_LIMITED, on="status")
+    # A client obeys Retry-After in its later calls too, so another one meets the rate limit.
+    async with AsyncKeeperHub(api_key=sandbox.api_key, base_url=sandbox.url, policy=QUICK) as other:
+        await other.transfer(invoice("held"))
+    sandbox.advance(120)
+    await hub.reconcile()
+    # KeeperHub holds the key for a day, and this workflow times out in minutes.
+    handle = await start_payout(temporal, queue, [invoice("held"), invoice("next")], concurrency=1)
+    assert states(await handle.result()) == {"held": ("failed", "key_held"), "next": PAID}
+
+
+async def test_an_unknown_that_temporal_will_not_retry_is_waiting_and_not_an_error(
+    temporal, queue, sandbox, monkeypatch
+):
+    # Temporal stops retrying in the same way when the workflow's time-out is near.
+    monkeypatch.setattr(_workflows, "_RETRY_POLICY", RetryPolicy(maximum_attempts=1))
+    sandbox.inject(Fault.REPLY_LOST)
+    sandbox.inject(Fault.RATE_LIMITED)
+    handle = await start_payout(temporal, queue, [invoice("lost")])
+    await until_progress(handle, {"lost": ("waiting", "rate_limited")})
+    assert ((await handle.describe()).status.name, len(sandbox.payments)) == ("RUNNING", 1)
+    await handle.terminate()
