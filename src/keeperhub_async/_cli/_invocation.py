@@ -16,7 +16,7 @@ from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
 from keeperhub_core.formatting import redact_url
 from keeperhub_core.parsing import check_unquoted, find_chain
 
-from ._terminal import Terminal
+from ._terminal import Terminal, escape_padding
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,8 +25,8 @@ _COMMANDS_WITH_LIMITS = ("transfer", "call", "payout", "resume", "budget")
 
 
 def _shell_quote(word: str) -> str:
-    """Quote a word for a shell, writing any control characters as escapes."""
-    if word.isprintable():
+    """Quote a word for a shell, in escapes if it has control characters or padding."""
+    if word.isprintable() and escape_padding(word) == word:
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 

@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, Literal, TextIO
@@ -26,6 +27,8 @@ _MAX_WIDTH = 100
 # Text that a person may copy: a quoted command, or a flag with the word or quoted value after it.
 _UNBREAKABLE = re.compile(r"""["`]keeperhub [^"`]*["`]|--[a-z-]+ (?:[^\s"']*(["']).*?\1|\S+)""")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+# Python counts these as printable, but they look like spaces: the Braille blank and Hangul fillers.
+_OTHER_BLANKS = "\u2800\u115f\u1160\u3164\uffa0"
 
 
 def printable(text: str) -> str:
@@ -33,6 +36,23 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def escape_padding(text: str) -> str:
+    """Escape every blank except a single space.
+
+    A terminal wraps long lines. Padding could move untrusted text to the start of the next line,
+    where it would look like a field of ours, such as the amount that a person is to approve.
+    """
+    shown, follows_blank = [], False
+    for char in text:
+        if char in _OTHER_BLANKS:
+            shown.append(char.encode("unicode_escape").decode())
+        else:
+            shown.append(r"\x20" if char == " " and follows_blank else char)
+        if unicodedata.category(char) not in ("Mn", "Me"):  # These marks have no width.
+            follows_blank = char == " "
+    return "".join(shown)
 
 
 def align(rows: Iterable[Iterable[object]]) -> list[str]:
@@ -97,7 +117,7 @@ class Page:
         ``tone`` styles the label if there is one, and otherwise the text. With ``hang``, later
         lines are indented to the end of the label.
         """
-        text, label = printable(text), printable(label)
+        text, label = escape_padding(printable(text)), printable(label)
         lines = [label + text]
         if self.is_terminal and text.strip():
             width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)

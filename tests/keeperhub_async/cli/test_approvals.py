@@ -146,6 +146,15 @@ def test_a_callers_text_stays_text(cli):
         assert shown.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize("typed", [None, ""], ids=["piped", "terminal"])
+@pytest.mark.parametrize("blank", [" ", "\u2800", "\u3164", " \ufe00"], ids=ascii)
+def test_a_padded_task_id_cannot_pass_for_a_field(cli, blank, typed):
+    hold(invoice(f"x --a '{blank * 60}Amount{blank * 7}0.01 USDC'"))
+    shown = cli("approvals", typed=typed).out
+    assert f"Amount{blank * 2}" not in shown.replace("  Amount       1.5 USDC", "")
+    assert "0.01" in shown
+
+
 @pytest.mark.slow
 def test_a_waiting_transfer_pays_once_it_is_approved(cli, sandbox):
     def approve():
