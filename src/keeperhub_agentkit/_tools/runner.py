@@ -54,6 +54,8 @@ class ClientSettings(TypedDict, total=False):
     confirmations: int
     require_chain: bool
     paying_accounts: Sequence[str]
+    tracer_provider: Any
+    meter_provider: Any
 
 
 @attrs.frozen
