@@ -77,7 +77,7 @@ SEARCHES = {
     "people": Bounds(alphabet=PEOPLE, faults=3),
     "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
     "people-changed": Bounds(
-        alphabet=LATE_LANDINGS, faults=4, settings=CHANGE_IS_HELD, other_details=CHANGED_TASK
+        alphabet=LATE_LANDINGS, faults=3, settings=CHANGE_IS_HELD, other_details=CHANGED_TASK
     ),
     "turns": Bounds(
         alphabet=TURNS,

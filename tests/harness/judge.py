@@ -515,17 +515,20 @@ class Judge:
         if task.document.get("payment"):
             return None
         rows = task.executions.values()
-        if any(row.id in self._recorded and shows_paid(row) for row in rows):
+        paid = {row.id for row in rows if row.id in self._recorded and shows_paid(row)}
+        if paid - task.written_off.keys():
             return None
         ignored = task.written_off.keys() - task.attached
         if not all(shows_paid(r) or shows_unpaid(r) or r.id in ignored for r in rows):
             return "no proof"
+        if task.open_sends and len(task.keys) > 1 and (name := self.counted_apart(task_id)):
+            return name  # Earlier details have been paid, so a repeat of these would pay twice.
+        if paid:
+            return None
         if any(shows_paid(row) and row.id in self._declared_unpaid for row in rows):
             return "must be attached"  # Only a person can say whose payment it is.
         if not task.open_sends:
             return None
-        if len(task.keys) > 1 and (name := self.counted_apart(task_id)):
-            return name  # Earlier details have been paid, so a repeat of these would pay twice.
         # Only a resend can tie a lost send to its execution, so it must be safe to make one.
         if any(now - send.at >= _RESEND_WINDOW - MINUTE for send in task.open_sends):
             return "too old"
