@@ -8,7 +8,6 @@ process runs under a cap on memory, and exits 1 if a ratio misses its target.
 import argparse
 import contextlib
 import itertools
-import multiprocessing
 import resource
 import sqlite3
 import statistics
@@ -21,8 +20,8 @@ from decimal import Decimal
 import anyio
 import attrs
 
+from benchmarks.cost import service
 from keeperhub_async import AsyncKeeperHub
-from keeperhub_async.testing import Sandbox
 from keeperhub_core import Limits, Transfer
 from keeperhub_core.machine import UseJournal, read_row
 from tests.keeperhub_async.journals.postgres import Postgres
@@ -50,12 +49,6 @@ def new_transfer():
         amount=Decimal(number).scaleb(-6),
         token="USDC",
     )
-
-
-def serve(pipe):
-    with Sandbox(rate_limit=None) as sandbox:
-        pipe.send({"api_key": sandbox.api_key, "base_url": sandbox.url})
-        pipe.recv()
 
 
 def fill(hub, setting, database, count):
@@ -114,14 +107,14 @@ async def burst_memory(hub, limits):
     return peak / 2**20
 
 
-async def measure(kind, sizes, service, database):
+async def measure(kind, sizes, settings, database):
     """Print the ratios for one kind of journal, and return whether all meet the target."""
     async with contextlib.AsyncExitStack() as stack:
         folder, hubs, met = stack.enter_context(tempfile.TemporaryDirectory()), {}, True
         for size in (BASELINE, *sizes):
             setting = {"sqlite": f"{folder}/{size}.db", "memory": ":memory:"}.get(kind)
             setting = setting or database.new_url()
-            hub = await stack.enter_async_context(AsyncKeeperHub(journal=setting, **service))
+            hub = await stack.enter_async_context(AsyncKeeperHub(journal=setting, **settings))
             await pay(hub, None)
             fill(hub, setting, database, size)
             start = time.perf_counter()
@@ -150,16 +143,10 @@ def main():
     parser.add_argument("journal", choices=["sqlite", "postgres", "memory"])
     parser.add_argument("--tasks", type=int, nargs="+", default=[100_000, 1_000_000])
     options = parser.parse_args()
-    ours, theirs = multiprocessing.Pipe()
-    sandbox = multiprocessing.get_context("spawn").Process(target=serve, args=[theirs], daemon=True)
-    sandbox.start()
-    with (
-        Postgres(fsync=True)
-        if options.journal == "postgres"
-        else contextlib.nullcontext() as database
-    ):
+    postgres = Postgres(fsync=True) if options.journal == "postgres" else contextlib.nullcontext()
+    with service(rate_limit=None) as (settings, _), postgres as database:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-        met = anyio.run(measure, options.journal, options.tasks, ours.recv(), database)
+        met = anyio.run(measure, options.journal, options.tasks, settings, database)
     print(f"{'Every ratio is' if met else 'FAILED: a ratio is not'} within {TARGET}.")
     return 0 if met else 1
 
