@@ -35,9 +35,9 @@ PYTEST_ARGUMENTS = [
     "tests/keeperhub_core/contracts",
     "tests/keeperhub_core/test_values.py",
     "tests/keeperhub_async/client",
-    "-k",  # The two that are left out are slow, and every survivor would have to pass them.
+    "-k",  # The three that are left out are slow, and every survivor would have to pass them.
     "(keeperhub_core or virtual or test_approvals or test_human_decisions or test_misleading)"
-    " and not test_muting and not test_resends_stop",
+    " and not (test_muting or test_resends_stop or test_call_limits)",
     "--assert=plain",
     "--capture=no",
     "--show-capture=no",
@@ -60,9 +60,11 @@ def main():
         "files", nargs="*", default=TARGETS, help="mutate only these files of keeperhub_core"
     )
     parser.add_argument("--again", type=Path, help="retry only the survivors in this saved output")
+    parser.add_argument("--quick", action="store_true", help="give each mutant one second of tests")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     again = arguments.again and set(re.findall("Survived: (.*)", arguments.again.read_text()))
+    lines = EQUIVALENT.read_text().splitlines()
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         copy_project()
@@ -72,12 +74,12 @@ def main():
         mutants = [each for each in mutants if again is None or each.description in again]
         if not mutants:
             sys.exit("There is no mutant to try. Check the names of the files.")
-        runner = Runner(mutants, arguments.jobs)
-        if pytest.main([*PYTEST_ARGUMENTS, "--basetemp=tmp"], plugins=[runner]):
+        brief = {each for each in mutants if arguments.quick or each.description in lines}
+        runner = Runner(mutants, brief, arguments.jobs)
+        if pytest.main(PYTEST_ARGUMENTS, plugins=[runner]):
             sys.exit("The tests do not pass even without a mutant.")
 
     modules = {path.relative_to(core).with_suffix("").as_posix() for path in paths}
-    lines = EQUIVALENT.read_text().splitlines()
     explained = {line for line in lines if line.partition(".")[0] in modules}
     killed = len(mutants) - len(runner.survivors)
     print(f"{len(mutants)} mutants, {killed} killed, {runner.timeouts} of them by a time-out")

@@ -8,14 +8,17 @@ neighbours, and stops at the first failure.
 
 import collections
 import gc
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
 import resource
 import signal
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from mutmut.mutation.trampoline import set_mutant_under_test
@@ -25,14 +28,22 @@ MAX_MEMORY = 6 << 30
 
 
 class Runner:
-    def __init__(self, mutants, jobs):
+    """Tries each mutant. Those in ``brief`` get only their first second of tests."""
+
+    def __init__(self, mutants, brief, jobs):
         self.survivors = []
         self.timeouts = 0
-        self._mutants, self._jobs = mutants, jobs
+        self._mutants, self._brief, self._jobs = mutants, brief, jobs
         self._seconds = {}
         self._tests_by_line = collections.defaultdict(set)
         self._last_kill = {}
-        """For each test that has killed a mutant, the position of the last such mutant."""
+        """By source file and test, the position of the last mutant that the test killed there."""
+
+    @pytest.fixture
+    def tmp_path(self):
+        """Replaces pytest's fixture, which gets slower with each folder that it leaves behind."""
+        with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as folder:
+            yield Path(folder).resolve()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
@@ -73,7 +84,15 @@ class Runner:
         tests = self._tests_by_line[mutant.path, mutant.line] or set().union(
             *(self._tests_by_line[mutant.path, line] for line in mutant.function_lines)
         )
-        return sorted(tests, key=lambda test: (-self._last_kill.get(test, -1), self._seconds[test]))
+        # Tests that reach the same lines of the function tend to agree, so each group takes turns.
+        reached = [self._tests_by_line[mutant.path, line] for line in mutant.function_lines]
+        turns, order = collections.Counter(), {}
+        for test in sorted(tests, key=self._seconds.get):
+            group = (self._session.items[test].path, *(test in each for each in reached))
+            turns[group] += 1
+            killed_at = self._last_kill.get((mutant.path, test), -1)
+            order[test] = (-killed_at, turns[group])
+        return sorted(order, key=order.get)
 
     def _try_all(self):
         running = {}
@@ -92,7 +111,10 @@ class Runner:
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         set_mutant_under_test(mutant.name)
+        stop_at = time.process_time() + (1 if mutant in self._brief else math.inf)
         for test in tests:
+            if time.process_time() > stop_at:
+                break
             current_test.value = test
             signal.setitimer(signal.ITIMER_PROF, 2 + 5 * self._seconds[test])
             signal.setitimer(signal.ITIMER_REAL, 30 + 20 * self._seconds[test])
@@ -108,5 +130,5 @@ class Runner:
         elif child.exitcode in (-signal.SIGPROF, -signal.SIGALRM):
             self.timeouts += 1
         else:
-            self._last_kill[current_test.value] = position
+            self._last_kill[self._mutants[position].path, current_test.value] = position
         child.close()
