@@ -8,7 +8,14 @@ import attrs
 import pytest
 from hypothesis import Phase
 
-from benchmarks.search import CHANGE_IS_HELD, HELD, HELD_CALL, ROOM_FOR_ONE, SECOND_IS_HELD
+from benchmarks.search import (
+    CHANGE_IS_HELD,
+    HELD,
+    HELD_CALL,
+    ROOM_FOR_ONE,
+    SEARCHES,
+    SECOND_IS_HELD,
+)
 from keeperhub_core import Limits
 from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, verdicts
 from keeperhub_core._lifecycle.state import Mode
@@ -30,7 +37,6 @@ from tests.evidence.alphabets import (
     PAST_THE_APPROVAL,
     PAST_THE_KEY,
     PAUSE,
-    PEOPLE,
     REJECT,
     RESOLVE_NEXT_DAY,
     WITHDRAW,
@@ -43,6 +49,7 @@ from tests.evidence.schedules import (
     Decide,
     Jump,
     Resolve,
+    Run,
     ShiftClock,
     search,
 )
@@ -497,7 +504,10 @@ def silent_candidate_is_ignored(context, record, execution_id, examine=recheck.e
 @pytest.mark.slow
 def test_the_search_of_decisions_finds_what_the_first_release_did(monkeypatch, bug, faults):
     plant(monkeypatch, *bug)
-    runs = search(Bounds(alphabet=PEOPLE, faults=3))
+    people = SEARCHES["people"]
+    # To save time, this runs only the branches of that search that begin with one of the faults.
+    starts = [{point: fault} for point, fault in Run(people, {}).extensions if fault in faults]
+    runs = (run for start in starts for run in search(people, start))
     found = next(run for run in runs if run.violation and faults <= set(run.schedule.values()))
     assert found.violation.rule in ("at most once", "failed means unpaid")
 

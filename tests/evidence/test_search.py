@@ -40,13 +40,16 @@ SMALL = [
     ),
     small(
         "approvals",
-        Bounds(alphabet=APPROVALS, faults=1, settings=benchmark.HELD, approved_ago=0),
+        Bounds(
+            alphabet=APPROVALS | {"again": []}, faults=1, settings=benchmark.HELD, approved_ago=0
+        ),
         slow=True,
     ),
     small(
         "approvals of calls",
         Bounds(
-            alphabet=RACES,
+            alphabet=RACES | {"again": []},
+            joins_at=("send",),
             faults=1,
             callers=2,
             settings=benchmark.HELD_CALL,

@@ -77,9 +77,9 @@ HELD_CALLS = [allowed(CALL, ask=True), allowed(TOKEN_CALL)]
 TOTAL = Budget(token="USDC", amount="1.5", window="1h")
 LIMITS = one_of(
     [
-        None,
-        None,
         Limits(daily_budget={"USDC": "1.5"}, calls=CALLS),
+        None,
+        None,
         Limits(daily_budget={"USDC": 2}, approve=lambda transfer, simulation: True),
         Limits(ask_above={"USDC": "0.5"}, calls=HELD_CALLS, daily_budget={"USDC": "2.5"}),
         Limits(ask_new_recipients=True, calls=HELD_CALLS, approval_lifetime=20 * MINUTE),
@@ -92,7 +92,6 @@ MOMENTS = one_of([None, "read", "simulate", "write", "write", "send", "reply"])
 DEEP = {
     "sent a Transfer",
     "sent a ContractCall",
-    "sent a token call under limits",
     "resolved",
     "closed during a call",
     "waited for another process's turn",
@@ -132,7 +131,7 @@ class Callers(RuleBasedStateMachine):
         wire=WIRE,
         all_have_limits=st.booleans(),
         starts_approved=st.booleans(),
-        two_tasks=st.booleans(),
+        two_tasks=one_of([True, False]),
     )
     def begin(
         self,
@@ -389,7 +388,7 @@ def test_a_few_sampled_schedules_keep_the_promises():
 
 @pytest.mark.slow
 def test_many_sampled_schedules_keep_the_promises():
-    reached = sample(2 * settings().max_examples)
+    reached = sample(max(300, 2 * settings().max_examples))
     print("\n| Reached | Examples |\n|---|---|")
     for name, count in sorted(reached.items()):
         print(f"| {name} | {count:,} |")

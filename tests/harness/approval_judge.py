@@ -165,7 +165,7 @@ class ApprovalJudge:
         )
         if (
             facts.stops_at_last_read
-            and facts.simulated
+            and facts.last_simulation_passed
             and not (has_other_cause or reason in STOPS)
         ):
             raise Violation("the loser is told", f"a call that was stopped returned {outcome}")

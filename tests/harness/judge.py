@@ -99,6 +99,7 @@ class CallFacts:
     not_found: set = attrs.field(factory=set)
     """The executions whose status was a 404 the last time that the call read it."""
     simulated: set = attrs.field(factory=set)
+    last_simulation_passed: bool = False
     approved: bool = False
     journalled: JournalledSend | None = None
     """The send that it has written down and not yet made."""
@@ -369,9 +370,11 @@ class Judge:
             call.facts.runs_listed_at = -math.inf
 
     def reply_read(self, call, kind, command, reply):
-        if kind == "simulate" and replies.passes_simulation(reply):
-            call.facts.simulated.add(_work(command.body))
-            self.tasks[call.task_id].simulated.add(_work(command.body))
+        if kind == "simulate":
+            call.facts.last_simulation_passed = replies.passes_simulation(reply)
+            if call.facts.last_simulation_passed:
+                call.facts.simulated.add(_work(command.body))
+                self.tasks[call.task_id].simulated.add(_work(command.body))
         elif kind == "status":
             execution_id = command.path.split("/")[-2]
             call.facts.not_found.discard(execution_id)
