@@ -387,6 +387,7 @@ def test_a_few_sampled_schedules_keep_the_promises():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3 * settings().max_examples)
 def test_many_sampled_schedules_keep_the_promises():
     reached = sample(max(300, 2 * settings().max_examples))
     print("\n| Reached | Examples |\n|---|---|")
