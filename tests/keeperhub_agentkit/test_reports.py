@@ -40,6 +40,20 @@ def test_a_preview_applies_the_tools_limits_and_sends_nothing(call, sandbox):
     assert (sends(sandbox), call("list_payments")["payments"]) == (0, [])
 
 
+def test_a_preview_tells_whether_the_payment_would_be_held(settings, sandbox):
+    limits = Limits(ask_above={"USDC": 10})
+    factory = keeperhub_tools(include=["preview"], limits=limits, **settings)
+    tool = build_tools(CONTEXT, [factory])["keeperhub_preview_transfer"]
+    small, large, over_cap = (
+        json.loads(tool.call(INVOICE | {"amount": amount})) for amount in ("10", "11", "101")
+    )
+    assert (small["approval_reasons"], "held" in small["message"]) == ([], False)
+    assert (large["passed"], large["approval_reasons"]) == (True, ["The amount is over 10 USDC."])
+    assert "held until a person approves" in large["message"]
+    assert (over_cap["approval_reasons"], "held" in over_cap["message"]) == (None, False)
+    assert sends(sandbox) == 0
+
+
 def test_balances_the_budget_and_the_list_follow_a_payment(call):
     call("transfer", INVOICE)
     call("transfer", INVOICE | {"task_id": "later", "amount": "2"})

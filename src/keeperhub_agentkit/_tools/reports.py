@@ -28,6 +28,11 @@ class NoArguments(BaseModel, extra="forbid"):
 
 class Preview(Report):
     passed: bool | None = None
+    approval_reasons: list[str] | None = Field(
+        default=None,
+        description="Why the payment would wait for a person's approval. Empty if it would not, "
+        "and null if the preview did not pass.",
+    )
     transfer: Payment | None = None
     gas_estimate: int | None = None
     untrusted_detail: str | None = Field(
@@ -66,11 +71,14 @@ def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
     def answer(simulation: Simulation) -> Preview:
         transfer = simulation.transfer
         message = f"This is only a preview, and it sent nothing. {simulation.message}"
+        if simulation.passed and simulation.approval_reasons:
+            message += " The payment would be held until a person approves it."
         if transfer and conclusions.looks_like_base_units(transfer, simulation.reason):
             message += f" {conclusions.BASE_UNITS}"
         return Preview(
             message=truncate(message, MAX_TEXT),
             passed=simulation.passed,
+            approval_reasons=list(simulation.approval_reasons) if simulation.passed else None,
             reason=simulation.reason,
             transfer=as_payment(transfer),
             gas_estimate=simulation.gas_estimate,
@@ -81,7 +89,7 @@ def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         name="keeperhub_preview_transfer",
         description=f"Checks whether a payment on {names.chain.name} would pass the limits and a "
         "simulation now. It never sends. A payment runs the same checks, so no preview is needed "
-        "before one. A payment that passes may still have to wait for a person's approval.",
+        "before one. It also tells whether the payment would wait for a person's approval.",
         input_model=TransferArguments,
         request=lambda arguments: runner.hub.simulate(
             arguments.to_transfer(names.chain), deadline=runner.deadline, limits=runner.limits
