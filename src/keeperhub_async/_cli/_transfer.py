@@ -1,16 +1,29 @@
 """The ``transfer`` and ``status`` commands."""
 
+from contextlib import suppress
 from functools import partial
 
 import click
 
-from keeperhub_core import ContractCall, KeeperHubError, Reason, Simulation, Step, Transfer, Unknown
-from keeperhub_core.formatting import format_amount
+from keeperhub_async import KeeperHub
+from keeperhub_core import (
+    ContractCall,
+    KeeperHubError,
+    Outcome,
+    Reason,
+    Simulation,
+    Step,
+    Transfer,
+    Unknown,
+)
+from keeperhub_core.formatting import format_amount, quote_value
 from keeperhub_core.parsing import parse_token_name
 
-from ._errors import explain
+from ._errors import Refusal, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
-from ._outcomes import Exit, report, show_commands, show_step
+from ._outcomes import Exit, is_held, report, show_commands, show_step
+
+_SECONDS_TO_CHECK_HOLD = 2
 
 
 @click.command()
@@ -64,11 +77,13 @@ def run_operation(
 
     ``again`` is the command that repeats it, and ``wait`` says whether to wait for an approval.
     """
-    progress = invocation.terminal.err
+    progress, is_waiting = invocation.terminal.err, False
 
     def on_step(step: Step) -> None:
+        nonlocal is_waiting
+        is_waiting = step.kind == "approving"
         show_step(progress, step)
-        if step.kind == "approving":
+        if is_waiting:
             progress.prose("To review it, run this in another terminal:")
             review = invocation.command("approve", about=[operation.task_id], online=False)
             show_commands(invocation, progress, [review])
@@ -86,16 +101,27 @@ def run_operation(
             raise
         except BaseException as error:
             reason, message = explain(invocation, error)
-            outcome = Unknown(
-                task_id=operation.task_id,
-                transfer=transfer,
-                operation=operation,
-                message=message,
-                reason=reason,
-                next_step="retry",
-            )
+            if is_waiting and (held := _find_hold(hub, operation.task_id)) is not None:
+                outcome = held
+            else:
+                outcome = Unknown(
+                    task_id=operation.task_id,
+                    transfer=transfer,
+                    operation=operation,
+                    message=message,
+                    reason=reason,
+                    next_step="retry",
+                )
         invocation.recovery_command = again
         return report(invocation, outcome, again)
+
+
+def _find_hold(hub: KeeperHub, task_id: str) -> Outcome | None:
+    """Return the task's outcome if the journal shows that it is still held, with nothing sent."""
+    with suppress(KeeperHubError):
+        if is_held(outcome := hub.status(task_id=task_id, deadline=_SECONDS_TO_CHECK_HOLD)):
+            return outcome
+    return None
 
 
 def _report_simulation(invocation: Invocation, simulation: Simulation) -> Exit:
@@ -146,4 +172,9 @@ def status(
         raise click.UsageError("Give either an EXECUTION_ID or --task-id.")
     with invocation.hub(partial(show_step, invocation.terminal.err) if wait else None) as hub:
         outcome = hub.status(execution_id=execution_id, task_id=task_id, wait=wait)
+        is_missing = isinstance(outcome, Unknown) and outcome.reason == Reason.NOT_FOUND
+        if execution_id and is_missing and outcome.task_id is None and hub.show(execution_id):
+            message = f"{quote_value(execution_id)} is a task id, not an execution id. Run:"
+            command = invocation.command("status", "--task-id", execution_id, *["--wait"] * wait)
+            raise Refusal("usage", message, next_commands=[command])
         return report(invocation, outcome)

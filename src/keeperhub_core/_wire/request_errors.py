@@ -72,7 +72,8 @@ def _explain(status: int, refused: bool, text: str, wait: float | None) -> tuple
     if status == 403 and text.startswith("Daily spending cap"):
         return (
             Reason.DAILY_CAP,
-            "KeeperHub's daily spending cap is reached; raise it, or wait for midnight UTC.",
+            "The amount is more than is left of KeeperHub's daily spending cap. Raise the cap, or "
+            "wait for it to reset at midnight UTC.",
         )
     if status == 403 and "insufficient_scope" in text:
         return Reason.FORBIDDEN, "The API key may not send; use one with write scope."

@@ -6,6 +6,7 @@ import pytest
 
 from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_async._cli._terminal import Terminal
+from keeperhub_async.testing import Fault
 from keeperhub_core import Limits
 from tests.keeperhub_async.cli.running import PAY, leave_unanswered
 from tests.support import OTHER, PAYEE, invoice, sends
@@ -165,6 +166,37 @@ def test_a_waiting_transfer_pays_once_it_is_approved(cli, sandbox):
 
     threading.Thread(target=approve, daemon=True).start()
     assert (cli(LIMITED, "--wait-for-approval").code, len(sandbox.payments)) == (0, 1)
+
+
+def interrupt_the_wait(monkeypatch, first=lambda: None):
+    """Ctrl-C comes as the command begins to wait for the decision."""
+
+    def show_step(page, step):
+        if step.kind == "approving":
+            first()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("keeperhub_async._cli._transfer.show_step", show_step)
+
+
+def test_ctrl_c_while_waiting_for_approval_reports_the_hold(cli, sandbox, monkeypatch):
+    interrupt_the_wait(monkeypatch)
+    result = cli(LIMITED, "--wait-for-approval", "--json")
+    assert (result.code, result.json["reason"], sends(sandbox)) == (1, "awaiting_approval", [])
+    assert states() == {"inv-1": "waiting"}
+
+
+def test_ctrl_c_while_waiting_is_unknown_if_another_client_has_sent(cli, sandbox, monkeypatch):
+    def approve_and_send():
+        sandbox.inject(Fault.NO_RECEIPTS)
+        with KeeperHub() as hub:
+            request = hub.approval("inv-1")
+            hub.approve("inv-1", fingerprint=request.fingerprint, by="finance")
+            hub.transfer(request.operation)
+
+    interrupt_the_wait(monkeypatch, approve_and_send)
+    result = cli(LIMITED, "--wait-for-approval", "--json")
+    assert (result.code, result.json["reason"], len(sandbox.payments)) == (3, "interrupted", 1)
 
 
 def test_a_pause_stops_new_sends_until_it_is_lifted(cli, sandbox):

@@ -166,3 +166,11 @@ def test_help_and_version(cli):
     assert "Exit codes" in cli("--help").out
     bare = cli("")
     assert (bare.code, "Commands:" in bare.err) == (2, True)
+
+
+def test_status_names_the_flag_when_given_a_task_id_as_an_execution_id(cli, sandbox):
+    cli(PAY)
+    result = cli("status inv-1 --json")
+    assert (result.code, result.json["error"]["kind"]) == (2, "usage")
+    assert cli(result.json["next_commands"][0]).code == 0
+    assert cli("status inv-2 --json").json["reason"] == "not_found"
