@@ -1,6 +1,6 @@
 """A payout on Temporal that loses a reply and waits for an approval. It needs no account.
 
-    pip install "keeperhub-sdk[temporal]"
+    pip install ".[temporal]"
     python examples/temporal_payout.py
 
 It needs Temporal's ``temporal`` command on the PATH. conda-forge has it as ``temporalio-cli``.

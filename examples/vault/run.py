@@ -1,7 +1,7 @@
 """Runs ``deposit.py`` on a local chain, loses both replies, and kills it between its two calls.
 
-It needs anvil on the PATH, and ``pip install "keeperhub-sdk[contracts]" vyper``. It needs no
-account: KeeperHub's part is played by the sandbox.
+It needs anvil on the PATH, and ``pip install ".[contracts]" vyper``. It needs no account:
+KeeperHub's part is played by the sandbox.
 """
 
 import contextlib
