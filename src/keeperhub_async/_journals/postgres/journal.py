@@ -75,7 +75,7 @@ class PostgresJournal(SQLJournal):
             from .url import DatabaseURL
         except ImportError as error:
             raise ConfigurationError(
-                "A PostgreSQL journal needs psycopg 3: pip install 'keeperhub-sdk[postgres]'"
+                'A PostgreSQL journal needs psycopg 3 (pip install "keeperhub-sdk[postgres]").'
             ) from error
         self._url = DatabaseURL(url)
         self._pool = Pool(self._url)
