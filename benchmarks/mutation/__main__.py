@@ -30,11 +30,13 @@ TARGETS = [
     "_values/time.py",
     "_values/transfer.py",
 ]
-PYTEST_ARGUMENTS = [
+TESTS = [
     "tests/keeperhub_core/lifecycle",
     "tests/keeperhub_core/contracts",
     "tests/keeperhub_core/test_values.py",
     "tests/keeperhub_async/client",
+]
+PYTEST_OPTIONS = [
     "-k",  # The three that are left out are slow, and every survivor would have to pass them.
     "(keeperhub_core or virtual or test_approvals or test_human_decisions or test_misleading)"
     " and not (test_muting or test_resends_stop or test_call_limits)",
@@ -61,6 +63,7 @@ def main():
     )
     parser.add_argument("--again", type=Path, help="retry only the survivors in this saved output")
     parser.add_argument("--quick", action="store_true", help="give each mutant one second of tests")
+    parser.add_argument("--tests", nargs="+", default=TESTS, help="run only these test files")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     again = arguments.again and set(re.findall("Survived: (.*)", arguments.again.read_text()))
@@ -76,7 +79,7 @@ def main():
             sys.exit("There is no mutant to try. Check the names of the files.")
         brief = {each for each in mutants if arguments.quick or each.description in lines}
         runner = Runner(mutants, brief, arguments.jobs)
-        if pytest.main(PYTEST_ARGUMENTS, plugins=[runner]):
+        if pytest.main([*arguments.tests, *PYTEST_OPTIONS], plugins=[runner]):
             sys.exit("The tests do not pass even without a mutant.")
 
     modules = {path.relative_to(core).with_suffix("").as_posix() for path in paths}
