@@ -33,7 +33,7 @@ def tables():
     options = ["--trials", "2", "--workers", "2", "--only", "lost", "kill", "--on", *ledgers]
     run = python("-m", "benchmarks.campaign", *options)
     assert run.returncode == 0, run.stdout + run.stderr
-    return dict(zip(ledgers, map(rows_of, run.stdout.split("\nOn the ")[1:]), strict=True))
+    return dict(zip(ledgers, map(rows_of, run.stdout.split("\nCampaign ")[1:]), strict=True))
 
 
 def rows_of(text):

@@ -60,7 +60,7 @@ ReasonName: TypeAlias = Literal[
 def as_reason(text: str) -> ReasonName:
     """Return the member of ``Reason``. Other text, as from a newer release, is kept as it is."""
     try:
-        return Reason(text)
+        return cast(ReasonName, Reason(text))
     except ValueError:
         return cast(ReasonName, text)
 

@@ -1,6 +1,7 @@
 """Why a call did not end in a payment."""
 
 import enum
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -64,6 +65,11 @@ class Reason(enum.StrEnum):
     # Why a preview was not run.
     ALREADY_PAID = "already_paid"
     UNRESOLVED = "unresolved"
+
+    if TYPE_CHECKING:
+        # If ``ReasonName`` listed every member, mypy would shorten it to ``Reason``, which it lets
+        # you compare with any text. This member is left out of that list, and does not exist.
+        FROM_A_LATER_RELEASE = "from_a_later_release"
 
 
 NEEDS_FIX = frozenset(
