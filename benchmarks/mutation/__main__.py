@@ -37,9 +37,9 @@ TESTS = [
     "tests/keeperhub_async/client",
 ]
 PYTEST_OPTIONS = [
-    "-k",  # The three that are left out are slow, and every survivor would have to pass them.
+    "-k",  # The limits are not mutated, so their many tests would only slow each survivor down.
     "(keeperhub_core or virtual or test_approvals or test_human_decisions or test_misleading)"
-    " and not (test_muting or test_resends_stop or test_call_limits)",
+    " and not test_call_limits",
     "--assert=plain",
     "--capture=no",
     "--show-capture=no",

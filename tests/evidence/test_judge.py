@@ -438,6 +438,7 @@ def _is_large(bounds):
         for name, case in BUGS.items()
     ],
 )
+@pytest.mark.slow
 def test_the_search_finds_a_planted_bug(monkeypatch, bug, bounds, expected):
     assert list(violations(bounds)) == []
     plant(monkeypatch, *bug)

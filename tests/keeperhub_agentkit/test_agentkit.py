@@ -17,6 +17,8 @@ from tests.keeperhub_agentkit.support import (
 )
 from tests.needs import need
 
+pytestmark = pytest.mark.slow
+
 need(find_spec("coinbase_agentkit"), "the extra 'agentkit'")
 
 

@@ -5,6 +5,8 @@ import pytest
 import keeperhub_agentkit
 from tests.keeperhub_agentkit.support import run_python
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_registry_loads_no_agentkit():
     code = """

@@ -4,8 +4,12 @@ import json
 import re
 from importlib.util import find_spec
 
+import pytest
+
 from tests.keeperhub_agentkit.support import run_python
 from tests.needs import need
+
+pytestmark = pytest.mark.slow
 
 need(find_spec("coinbase_agentkit_langchain"), "coinbase-agentkit-langchain, of the extra 'dev'")
 

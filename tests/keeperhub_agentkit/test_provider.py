@@ -13,6 +13,8 @@ from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import ADA, Agent, actions_of, sends, verdict
 from tests.needs import need
 
+pytestmark = pytest.mark.slow
+
 need(find_spec("coinbase_agentkit"), "the extra 'agentkit'")
 
 NAMES = ["keeperhub_transfer", "keeperhub_get_execution_status"]

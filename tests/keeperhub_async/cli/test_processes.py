@@ -13,6 +13,8 @@ from keeperhub_core import Transfer
 from tests.keeperhub_async.cli.running import PAY, child, ended, wait_for
 from tests.keeperhub_async.cli.test_payout import PAYOUT, A, results, write
 
+pytestmark = pytest.mark.slow
+
 TEN_ROWS = [f"inv-{number},{A},1" for number in range(10)]
 
 

@@ -248,6 +248,7 @@ assert len(hub.list("paid")) == 6
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_the_sync_client_imports_little_and_works_after_a_fork_during_a_send(sandbox):
     environment = {"KEEPERHUB_API_KEY": sandbox.api_key, "KEEPERHUB_BASE_URL": sandbox.url}
     subprocess.run([sys.executable, "-c", _FORKING], env=os.environ | environment, check=True)

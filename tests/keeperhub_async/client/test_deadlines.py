@@ -25,6 +25,7 @@ def timed(hub, **options):
 
 @pytest.mark.parametrize("fault", [Fault.HANG, Fault.DRIP])
 @pytest.mark.parametrize(("on", "kind"), [("simulate", Failed), ("send", Unknown)])
+@pytest.mark.slow
 def test_the_deadline_holds_against_a_silent_or_dripping_server(hub, sandbox, fault, on, kind):
     hub.list()  # Creating the journal is not what is timed.
     sandbox.inject(fault, on=on, times=None)

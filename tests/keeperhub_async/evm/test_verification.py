@@ -21,6 +21,8 @@ from tests.keeperhub_async.evm.harness import (
 )
 from tests.support import PAYEE, QUICK, Killed, at, client, die, invoice, sends
 
+pytestmark = pytest.mark.slow
+
 TASK = "invoice-42"
 DOWN = {"base-sepolia": "http://127.0.0.1:9/v2/node-secret"}
 COIN = {"token": "native", "amount": "0.001"}

@@ -9,6 +9,8 @@ from keeperhub_core.testing import Fault
 from tests.keeperhub_core.lifecycle.scenario import Scenario
 from tests.support import invoice
 
+pytestmark = pytest.mark.slow
+
 
 def pay(scenario, muted):
     core = scenario.core()

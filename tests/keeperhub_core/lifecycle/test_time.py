@@ -34,6 +34,7 @@ def abandoned(fault, core=None, world=None):
     return world
 
 
+@pytest.mark.slow
 def test_resends_stop_before_a_crashed_handlers_lock_lapses():
     world = Driver()
     world.service.inject(Fault.CRASH_AFTER_BROADCAST)
