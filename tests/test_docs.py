@@ -26,12 +26,12 @@ from pathlib import Path
 
 import pytest
 
-from keeperhub_async import _cli
+import keeperhub_cli
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import Reason
 from keeperhub_core.formatting import format_amount
 from keeperhub_core.parsing import find_chain
-from tests.keeperhub_async.cli import running
+from tests.keeperhub_cli import running
 from tests.needs import need
 from tests.paths import ROOT
 from tests.support import invoice, kinds
@@ -41,7 +41,7 @@ BLOCK_OR_COMMENT = re.compile(r"^```(\w*)\n(.*?)^```|^<!-- (\w+): (.*?) -->$", r
 # A page that needs one of these runs in CI's second environment.
 FRAMEWORKS = {"agents", "langchain", "mcp", "pydantic_ai"}
 
-cli = functools.partial(running.run, _cli.main)
+cli = functools.partial(running.run, keeperhub_cli.main)
 
 
 def text_of(name):
@@ -158,7 +158,7 @@ def test_every_reason_is_described():
 
 
 def test_every_command_and_flag_is_described():
-    commands = _cli._main.keeperhub.commands
+    commands = keeperhub_cli._main.keeperhub.commands
     manual = "".join(map(text_of, PAGES))
     flags = [flag for each in commands.values() for option in each.params for flag in option.opts]
     assert [name for name in commands if f"`{name}`" not in text_of("command-line.md")] == []

@@ -8,8 +8,15 @@ import pytest
 from tests.paths import ROOT
 
 SOURCE = ROOT / "src"
-PACKAGES = ["keeperhub_core", "keeperhub_async", "keeperhub_agentkit", "keeperhub_pytest"]
-COMMAND_LINE = "keeperhub_async._cli"
+PACKAGES = [
+    "keeperhub_core",
+    "keeperhub_async",
+    "keeperhub_agentkit",
+    "keeperhub_cli",
+    "keeperhub_pytest",
+]
+COMMAND_LINE = "keeperhub_cli"
+SHARED_HELPERS = "keeperhub_core._shared"
 SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 
 # What the core may import. An allowlist also refuses ways to do I/O that nobody foresaw.
@@ -52,6 +59,8 @@ def is_private(name):
 
 
 def upward_imports(module):
+    if module.name == "keeperhub_async.__main__":  # ``python -m keeperhub_async`` runs the command.
+        return []
     higher = PACKAGES[PACKAGES.index(module.top_level) + 1 :]
     return [name for name in module.imports if within(name, higher)]
 
@@ -77,12 +86,11 @@ def client_code_in_the_sandbox(module):
 
 
 def private_imports(module):
-    """The command line counts as a package of its own, so that it uses only the public API."""
-    own = COMMAND_LINE if within(module.name, [COMMAND_LINE]) else module.top_level
+    allowed = [module.top_level, SHARED_HELPERS]
     return [
         name
         for name in module.imports
-        if within(name, PACKAGES) and not within(name, [own]) and is_private(name)
+        if within(name, PACKAGES) and not within(name, allowed) and is_private(name)
     ]
 
 
@@ -155,9 +163,9 @@ def test_the_core_has_no_import_cycle(modules):
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core._values import chains"),
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core.machine import _helper"),
         (private_imports, "keeperhub_agentkit/a.py", "import keeperhub_async._client"),
-        (private_imports, "keeperhub_async/_cli/a.py", "from .._journals import sqlite"),
-        (private_attributes_in_the_command_line, "keeperhub_async/_cli/a.py", "hub._core"),
-        (private_attributes_in_the_command_line, "keeperhub_async/_cli/a.py", "self.hub._core"),
+        (private_imports, "keeperhub_cli/a.py", "from keeperhub_async._journals import sqlite"),
+        (private_attributes_in_the_command_line, "keeperhub_cli/a.py", "hub._core"),
+        (private_attributes_in_the_command_line, "keeperhub_cli/a.py", "self.hub._core"),
     ],
 )
 def test_each_rule_can_fail(rule, path, text):

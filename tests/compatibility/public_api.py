@@ -119,7 +119,7 @@ def describe_command(path, command):
 
 
 def describe_project(known_paths=()):
-    from keeperhub_async._cli._main import keeperhub
+    from keeperhub_cli._main import keeperhub
 
     loader = griffe.GriffeLoader()
     for name in PUBLIC_MODULES:

@@ -21,7 +21,7 @@ from keeperhub_agentkit._mcp_command import main
 from keeperhub_async import JournalClient, KeeperHub, _cli
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import INVOICE, sends, verdict
-from tests.keeperhub_async.cli import running
+from tests.keeperhub_cli import running
 from tests.needs import need
 from tests.paths import ROOT
 from tests.support import invoice

@@ -118,9 +118,7 @@ def test_the_totals_count_what_the_calls_spent(hub):
     ],
 )
 def test_a_process_without_eth_abi_shows_calls(journal, sandbox, tmp_path, command, shown):
-    program = (
-        "import sys; sys.modules['eth_abi'] = None; import keeperhub_async._cli as c; c.main()"
-    )
+    program = "import sys; sys.modules['eth_abi'] = None; import keeperhub_cli as c; c.main()"
     where = {"KEEPERHUB_API_KEY": sandbox.api_key, "KEEPERHUB_BASE_URL": sandbox.url}
     words = [sys.executable, "-c", program, *command.split(), "--journal", tmp_path / "journal.db"]
     assert shown in subprocess.check_output(words, env=os.environ | where, text=True)

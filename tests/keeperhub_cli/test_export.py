@@ -14,7 +14,7 @@ from keeperhub_async import JournalClient
 from keeperhub_async.export import export_rows, write_file
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
-from tests.keeperhub_async.cli.running import PAY, child, ended, leave_unanswered
+from tests.keeperhub_cli.running import PAY, child, ended, leave_unanswered
 from tests.support import PAYEE
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from keeperhub_async.testing import Fault
 from keeperhub_core import Transfer
-from tests.keeperhub_async.cli.running import PAY, child, ended, wait_for
-from tests.keeperhub_async.cli.test_payout import PAYOUT, A, results, write
+from tests.keeperhub_cli.running import PAY, child, ended, wait_for
+from tests.keeperhub_cli.test_payout import PAYOUT, A, results, write
 
 pytestmark = pytest.mark.slow
 

@@ -5,11 +5,11 @@ import sqlite3
 import pytest
 
 from keeperhub_async import KeeperHub
-from keeperhub_async._cli._invocation import Invocation
-from keeperhub_async._cli._terminal import Terminal
 from keeperhub_async.testing import Fault
+from keeperhub_cli._invocation import Invocation
+from keeperhub_cli._terminal import Terminal
 from keeperhub_core import JournalError
-from tests.keeperhub_async.cli.running import PAY, leave_unanswered
+from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import sends
 
 

@@ -2,11 +2,11 @@ import functools
 
 import pytest
 
-from keeperhub_async import _cli
-from keeperhub_async._cli import _invocation
+import keeperhub_cli
 from keeperhub_async.testing import Sandbox
+from keeperhub_cli import _invocation
 from keeperhub_core import Policy
-from tests.keeperhub_async.cli.running import run
+from tests.keeperhub_cli.running import run
 
 
 @pytest.fixture
@@ -23,4 +23,4 @@ def cli(sandbox, monkeypatch):
     """Runs a command in this process, with short pauses between its tries."""
     quick = functools.partial(Policy, backoff=0.005, max_backoff=0.02)
     monkeypatch.setattr(_invocation, "Policy", quick)
-    return functools.partial(run, _cli.main)
+    return functools.partial(run, keeperhub_cli.main)

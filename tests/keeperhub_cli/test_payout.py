@@ -9,7 +9,7 @@ from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from keeperhub_core.formatting import spreadsheet_cell
 from keeperhub_core.payouts import MAX_BYTES
-from tests.keeperhub_async.cli.running import leave_unanswered
+from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import sends
 
 A, B, C = ("0x" + digits * 20 for digits in ("a1", "b2", "c3"))

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from keeperhub_async import JournalClient, server_journal
-from tests.keeperhub_async.cli.running import PAY
+from tests.keeperhub_cli.running import PAY
 
 
 @pytest.fixture

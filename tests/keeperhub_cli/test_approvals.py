@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from keeperhub_async import JournalClient, KeeperHub
-from keeperhub_async._cli._terminal import Terminal
 from keeperhub_async.testing import Fault
+from keeperhub_cli._terminal import Terminal
 from keeperhub_core import Limits
-from tests.keeperhub_async.cli.running import PAY, leave_unanswered
+from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import OTHER, PAYEE, invoice, sends
 
 LIMITS = 'daily_budget = { USDC = "5" }\nask_above = { USDC = "1" }\n'
@@ -176,7 +176,7 @@ def interrupt_the_wait(monkeypatch, first=lambda: None):
             first()
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("keeperhub_async._cli._transfer.show_step", show_step)
+    monkeypatch.setattr("keeperhub_cli._transfer.show_step", show_step)
 
 
 def test_ctrl_c_while_waiting_for_approval_reports_the_hold(cli, sandbox, monkeypatch):

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from keeperhub_async.testing import Fault
-from tests.keeperhub_async.cli.running import leave_unanswered
+from tests.keeperhub_cli.running import leave_unanswered
 from tests.vault import CHAIN, DEPOSIT, ERRORS, VAULT, add_vault
 
 AT = f"--chain {CHAIN} --contract {VAULT} --function"

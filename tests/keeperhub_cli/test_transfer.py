@@ -6,7 +6,7 @@ import pytest
 
 from keeperhub_async import KeeperHub, __version__
 from keeperhub_async.testing import Fault
-from tests.keeperhub_async.cli.running import PAY, leave_unanswered
+from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import PAYEE, kinds, sends
 
 

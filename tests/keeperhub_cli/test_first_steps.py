@@ -8,7 +8,7 @@ import pytest
 
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
-from tests.keeperhub_async.cli.running import PAY, leave_unanswered
+from tests.keeperhub_cli.running import PAY, leave_unanswered
 
 
 def test_the_demo_recovers_and_ignores_the_users_settings(cli, sandbox, monkeypatch, tmp_path):
