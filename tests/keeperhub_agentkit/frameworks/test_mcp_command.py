@@ -17,8 +17,9 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
+import keeperhub_cli
 from keeperhub_agentkit._mcp_command import main
-from keeperhub_async import JournalClient, KeeperHub, _cli
+from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import INVOICE, sends, verdict
 from tests.keeperhub_cli import running
@@ -347,7 +348,7 @@ def test_the_command_line_and_a_second_server_learn_of_the_servers_journal(
         assert noted in start(other)
         assert "Cannot listen" in start(other, "--separate-journal")
         assert "Cannot listen" in start()
-    assert noted in running.run(_cli.main, running.PAY, "--json").json["error"]["message"]
+    assert noted in running.run(keeperhub_cli.main, running.PAY, "--json").json["error"]["message"]
     assert sends(sandbox) == 0
 
 
