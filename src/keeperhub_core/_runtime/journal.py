@@ -102,6 +102,8 @@ class Stored:
     """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
     pause: str | None = None
     """The document that was stored when sending was paused, or None if it is not paused."""
+    facts: Mapping[str, str] = attrs.field(factory=dict)
+    """The value of each requested fact that has one. A journal that keeps no facts gives none."""
     ahead: int | None = None
     """How many others must leave the lease's queue first. At 0, the caller holds the lease.
 
@@ -131,6 +133,10 @@ class UseJournal:
     """
     read_pause: bool = False
     """Also read whether sending is paused."""
+    read_facts: tuple[str, ...] = ()
+    """Also read these facts. A fact is a named text that belongs to the scope, not to a task."""
+    write_facts: Mapping[str, str] = attrs.field(factory=dict)
+    """Also replace these facts, before any is read, whatever ``change`` returns."""
     lease: Lease | None = None
     """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
 
@@ -160,6 +166,7 @@ class ExtraReads:
     execution_ids: tuple[str, ...] = ()
     spending_queries: tuple[SpendingQuery, ...] = ()
     pause: bool = False
+    facts: tuple[str, ...] = ()
 
 
 NO_READS = ExtraReads()

@@ -63,6 +63,10 @@ class TaskView:
             return self.stored.owners
         return {}
 
+    def write_facts(self, facts: Mapping[str, str]) -> Flow[bool]:
+        """Replace some of the scope's facts, and read the record again."""
+        return self._use(None, NO_READS, wait_until_deadline=False, write_facts=facts)
+
     def apply(self, event: Event) -> Flow[None]:
         """Store an event, or keep it in memory if the journal fails."""
         self._unsaved += (event,)
@@ -92,7 +96,11 @@ class TaskView:
             raise self.error
 
     def _use(
-        self, decision: Decision | None, reads: ExtraReads, wait_until_deadline: bool
+        self,
+        decision: Decision | None,
+        reads: ExtraReads,
+        wait_until_deadline: bool,
+        write_facts: Mapping[str, str] | None = None,
     ) -> Flow[bool]:
         context, events = self._context, self._unsaved
         if self.error and context.now.monotonic >= context.ends_at:
@@ -115,6 +123,8 @@ class TaskView:
             spending_queries=reads.spending_queries,
             execution_ids=reads.execution_ids,
             read_pause=reads.pause,
+            read_facts=reads.facts,
+            write_facts=write_facts or {},
             lease=context.next_lease_request(),
         )
         answer: Stored | JournalError = yield command

@@ -19,6 +19,7 @@ class MemoryStore:
         """The pause's document, or None while sending is not paused."""
         self._rows: dict[str, Row] = {}
         self._owners: dict[str, str] = {}
+        self._facts: dict[str, str] = {}
         self._lease_queues: dict[str, str] = {}
         self._indexes: dict[tuple[bool, bool], SpendingIndex] = {}
 
@@ -30,23 +31,26 @@ class MemoryStore:
 
         ``now`` is a clock's reading in seconds. Without it, the store ignores leases.
         """
-        stored = self._read(command)
+        facts = self._facts | dict(command.write_facts)
+        stored = self._read(command, facts)
         if (lease := command.lease) and now is not None:
             queue = self._lease_queues.get(lease.name)
             self._lease_queues[lease.name], ahead = lease.apply(queue, now)
             stored = attrs.evolve(stored, ahead=ahead)
         row = command.change(stored) if command.change else None
+        self._facts = facts
         if row is None:
             return stored
         self._write(row)
         return attrs.evolve(stored, document=row.document)
 
-    def _read(self, command: UseJournal) -> Stored:
+    def _read(self, command: UseJournal, facts: dict[str, str]) -> Stored:
         row = self._rows.get(command.task_id or "")
         stored = Stored(
             document=row.document if row else None,
             owners={id: self._owners[id] for id in command.execution_ids if id in self._owners},
             pause=self.pause if command.read_pause else None,
+            facts={name: facts[name] for name in command.read_facts if name in facts},
         )
         if command.spending_queries:
             totals = tuple(self._total(query, row) for query in command.spending_queries)

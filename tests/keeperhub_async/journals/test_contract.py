@@ -158,6 +158,19 @@ def test_a_pin_keeps_its_first_value(journal, connect):
     assert (pin(journal, "empty", ""), pin(journal, "empty", "late")) == ("", "")
 
 
+def test_a_fact_keeps_its_latest_value(journal, connect):
+    def fail(_):
+        raise ValueError
+
+    assert use(journal, read_facts=("a",)).facts == {}
+    assert use(journal, write_facts={"a": "1", "b": ""}, read_facts=("a",)).facts == {"a": "1"}
+    use(journal, "task", lambda _: row("task"), write_facts={"a": "2"})
+    with pytest.raises(ValueError):
+        use(journal, "task", fail, write_facts={"a": "3"})
+    assert use(connect(), read_facts=("a", "b", "c")).facts == {"a": "2", "b": ""}
+    assert use(journal, scope=f"{SCOPE} team", read_facts=("a",)).facts == {}
+
+
 def test_scopes_share_nothing(journal):
     put(journal, "a", "mine", state="unresolved", execution_ids=("x",))
     pin(journal, "batch", "mine")

@@ -158,6 +158,13 @@ class SQLJournal(IndexedJournal):
             spending += tables.read_summaries(execute, paid, [scope, since])
         if command.read_pause:
             pause = tables.read_pin(execute, _reserved(scope), "pause") or None
+        for name, value in command.write_facts.items():
+            tables.write_pin(execute, _reserved(scope), f"fact {name}", value, replace=True)
+        facts = {
+            name: fact
+            for name in command.read_facts
+            if (fact := tables.read_pin(execute, _reserved(scope), f"fact {name}")) is not None
+        }
         task_id = command.task_id
         stored = Stored(
             document=tables.read_document(execute, scope, task_id) if task_id else None,
@@ -165,6 +172,7 @@ class SQLJournal(IndexedJournal):
             owners=tables.read_owners(execute, scope, command.execution_ids),
             totals=totals,
             pause=pause,
+            facts=facts,
             ahead=self._apply_lease(execute, scope, command.lease) if command.lease else None,
         )
         row = command.change(stored) if command.change else None
@@ -223,9 +231,9 @@ def _reserved(scope: str) -> str:
 
 def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
     lease = command.lease.name if command.lease else None
-    if command.change is None:
+    if command.change is None and not command.write_facts:
         return None if lease is None else WriteLocks(scope=scope, lease=lease, lease_only=True)
-    reads_others = command.spending_queries or command.execution_ids
+    reads_others = command.spending_queries or command.execution_ids or command.write_facts
     whole_scope = bool(reads_others) or command.spending_since is not None
     return WriteLocks(scope=scope, task_id=command.task_id, whole_scope=whole_scope, lease=lease)
 
