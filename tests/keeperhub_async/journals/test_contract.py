@@ -160,12 +160,12 @@ def test_a_pin_keeps_its_first_value(journal, connect):
 
 def test_a_fact_keeps_its_latest_value(journal, connect):
     def fail(_):
-        raise ValueError
+        raise KeyError
 
     assert use(journal, read_facts=("a",)).facts == {}
     assert use(journal, write_facts={"a": "1", "b": ""}, read_facts=("a",)).facts == {"a": "1"}
     use(journal, "task", lambda _: row("task"), write_facts={"a": "2"})
-    with pytest.raises(ValueError):
+    with pytest.raises(KeyError):
         use(journal, "task", fail, write_facts={"a": "3"})
     assert use(connect(), read_facts=("a", "b", "c")).facts == {"a": "2", "b": ""}
     assert use(journal, scope=f"{SCOPE} team", read_facts=("a",)).facts == {}
