@@ -1,9 +1,16 @@
 """Why a call did not end in a payment."""
 
 import enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import attrs
+
+
+class _Trait(enum.Enum):
+    FIX = enum.auto()
+    """Trying again cannot help until the request or the set-up changes."""
+    STOPS_A_BATCH = enum.auto()
+    """It concerns the account or the server, so every other item of a batch would meet it too."""
 
 
 class Reason(enum.StrEnum):
@@ -12,18 +19,25 @@ class Reason(enum.StrEnum):
     Each member is a ``str`` that equals its value. docs/reference/outcomes.md explains them.
     """
 
+    _traits: tuple[_Trait, ...]
+
+    def __new__(cls, value: str, *traits: _Trait) -> Self:
+        reason = str.__new__(cls, value)
+        reason._value_, reason._traits = value, traits
+        return reason
+
     # The request or the set-up must change.
-    INVALID_INPUT = "invalid_input"
-    UNSUPPORTED_CHAIN = "unsupported_chain"
-    UNAUTHORIZED = "unauthorized"
-    FORBIDDEN = "forbidden"
-    NO_WALLET = "no_wallet"
-    TRANSFER_CAP = "transfer_cap"
-    PLAN_LIMIT = "plan_limit"
-    WRONG_ENDPOINT = "wrong_endpoint"
-    NOT_ALLOWED = "not_allowed"
-    NOT_APPROVED = "not_approved"
-    DUPLICATE = "duplicate"
+    INVALID_INPUT = "invalid_input", _Trait.FIX
+    UNSUPPORTED_CHAIN = "unsupported_chain", _Trait.FIX
+    UNAUTHORIZED = "unauthorized", _Trait.FIX, _Trait.STOPS_A_BATCH
+    FORBIDDEN = "forbidden", _Trait.FIX, _Trait.STOPS_A_BATCH
+    NO_WALLET = "no_wallet", _Trait.FIX, _Trait.STOPS_A_BATCH
+    TRANSFER_CAP = "transfer_cap", _Trait.FIX
+    PLAN_LIMIT = "plan_limit", _Trait.FIX, _Trait.STOPS_A_BATCH
+    WRONG_ENDPOINT = "wrong_endpoint", _Trait.FIX, _Trait.STOPS_A_BATCH
+    NOT_ALLOWED = "not_allowed", _Trait.FIX
+    NOT_APPROVED = "not_approved", _Trait.FIX
+    DUPLICATE = "duplicate", _Trait.FIX
 
     # The same request may work later.
     INSUFFICIENT_BALANCE = "insufficient_balance"
@@ -31,10 +45,10 @@ class Reason(enum.StrEnum):
     REVERTED = "reverted"
     NOT_BROADCAST = "not_broadcast"
     KEY_HELD = "key_held"
-    DAILY_CAP = "daily_cap"
+    DAILY_CAP = "daily_cap", _Trait.STOPS_A_BATCH
     OVER_BUDGET = "over_budget"
     RATE_LIMITED = "rate_limited"
-    UNREACHABLE = "unreachable"
+    UNREACHABLE = "unreachable", _Trait.STOPS_A_BATCH
     UNAVAILABLE = "unavailable"
     DEADLINE = "deadline"
     CLIENT_BUSY = "client_busy"
@@ -43,14 +57,14 @@ class Reason(enum.StrEnum):
     APPROVAL_UNAVAILABLE = "approval_unavailable"
     AWAITING_APPROVAL = "awaiting_approval"
     NOT_SENT = "not_sent"
-    PAUSED = "paused"
+    PAUSED = "paused", _Trait.STOPS_A_BATCH
 
     # Nobody knows yet.
     NO_ANSWER = "no_answer"
     IN_PROGRESS = "in_progress"
     PENDING = "pending"
     UNPROVEN = "unproven"
-    INSUFFICIENT_GAS = "insufficient_gas"
+    INSUFFICIENT_GAS = "insufficient_gas", _Trait.STOPS_A_BATCH
     NOT_FOUND = "not_found"
     KEY_CONFLICT = "key_conflict"
     KEY_EXPIRED = "key_expired"
@@ -72,36 +86,8 @@ class Reason(enum.StrEnum):
         FROM_A_LATER_RELEASE = "from_a_later_release"
 
 
-NEEDS_FIX = frozenset(
-    {
-        Reason.INVALID_INPUT,
-        Reason.UNSUPPORTED_CHAIN,
-        Reason.UNAUTHORIZED,
-        Reason.FORBIDDEN,
-        Reason.NO_WALLET,
-        Reason.TRANSFER_CAP,
-        Reason.PLAN_LIMIT,
-        Reason.WRONG_ENDPOINT,
-        Reason.NOT_ALLOWED,
-        Reason.NOT_APPROVED,
-        Reason.DUPLICATE,
-    }
-)
-
-# These concern the account or the server, so every other item of a batch would meet them too.
-STOPS_A_BATCH = frozenset(
-    {
-        Reason.UNAUTHORIZED,
-        Reason.FORBIDDEN,
-        Reason.NO_WALLET,
-        Reason.PLAN_LIMIT,
-        Reason.DAILY_CAP,
-        Reason.WRONG_ENDPOINT,
-        Reason.UNREACHABLE,
-        Reason.INSUFFICIENT_GAS,
-        Reason.PAUSED,
-    }
-)
+NEEDS_FIX = frozenset(each for each in Reason if _Trait.FIX in each._traits)
+STOPS_A_BATCH = frozenset(each for each in Reason if _Trait.STOPS_A_BATCH in each._traits)
 
 
 @attrs.frozen
