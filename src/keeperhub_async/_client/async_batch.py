@@ -10,10 +10,17 @@ from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
 from .async_driver import AsyncCall, AsyncDriver
-from .batch import READ_PATIENCE, BatchRun, EndOfInput, Finished, Item, Message
-from .closing import closed_error
+from .batch import BatchRun, EndOfInput, Finished, Item, Message, read_next
+from .driver import closed_error
 
 T = TypeVar("T")
+
+_READ_PATIENCE = 0.25
+"""Seconds to wait for an item of an async iterable before outcomes may overtake it.
+
+So the consumer's code never runs at the same time as an input that answers promptly, and the two
+can share a database connection.
+"""
 
 
 async def run_batch(
@@ -79,15 +86,10 @@ class _AsyncBatchRun(BatchRun[T]):
         if self._source is None:
             self._was_read = anyio.Event()
             self._wanted.release()
-            with anyio.move_on_after(READ_PATIENCE):
+            with anyio.move_on_after(_READ_PATIENCE):
                 await self._was_read.wait()
-            return
-        try:
-            self._put(Item(next(self._source)))
-        except StopIteration:
-            self._put(EndOfInput())
-        except Exception as error:
-            self._put(EndOfInput(error))
+        else:
+            self._put(read_next(self._source))
 
     async def _read_async(self, source: AsyncIterator[T]) -> None:
         """One task makes every read, since an async generator may hold a cancel scope open."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
 import inspect
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -25,7 +28,6 @@ from keeperhub_core.machine import (
 )
 
 from .._transports import AsyncTransport
-from .background import BackgroundTasks
 from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed
 from .journal_queue import JournalQueue, JournalUse
 from .scheduler import Call, MakeMachine
@@ -154,3 +156,51 @@ async def _ask_approval(call: AsyncCall[Any], command: Approve) -> bool | Except
         except Exception as error:
             return approval_failed(error)
     return False
+
+
+class BackgroundTasks:
+    """Tasks that outlive the function that starts them.
+
+    A batch's calls must continue while its consumer handles an outcome, and a task group cannot
+    stay open across an async generator's ``yield``. anyio has no other way to start a task, so this
+    uses asyncio and trio directly.
+    """
+
+    def __init__(self) -> None:
+        self._running: dict[anyio.CancelScope, anyio.Event] = {}
+        self._asyncio_tasks: set[asyncio.Task[None]] = set()  # The loop keeps only weak references.
+
+    def start(self, work: Callable[..., Awaitable[None]], *args: object) -> anyio.CancelScope:
+        """Start ``work``, which must not raise. Cancelling the returned scope cancels it."""
+        scope = anyio.CancelScope()
+        self._running[scope] = anyio.Event()
+
+        def end(*_: object) -> None:
+            if ended := self._running.pop(scope, None):
+                ended.set()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    await work(*args)
+            finally:
+                end()
+
+        if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+            task = asyncio.create_task(run())
+            self._asyncio_tasks.add(task)
+            task.add_done_callback(self._asyncio_tasks.discard)
+            task.add_done_callback(end)  # A task that is cancelled before it starts never runs.
+        else:
+            import trio
+
+            trio.lowlevel.spawn_system_task(run, context=contextvars.copy_context())
+        return scope
+
+    async def cancel(self) -> None:
+        """Cancel the tasks that are running now, and wait for them to end."""
+        running = self._running.copy()
+        for scope in running:
+            scope.cancel()
+        for ended in running.values():
+            await ended.wait()

@@ -1,16 +1,16 @@
-"""The settings that the sync and async clients share."""
+"""The settings that both clients share, and the operations that each does in its own way."""
 
+import abc
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Policy, Step
-from keeperhub_core.machine import Core, Verification
+from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Outcome, Policy, Step
+from keeperhub_core.machine import Batch, Core, Machine, Verification
 
 from .._journals.location import JournalSetting
-from .closing import CloseWatch
-from .driver import Driver
+from .driver import CloseWatch, Driver
 from .endpoints import Endpoints
 from .journal_client import JournalClient
 
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 
 HttpClient = TypeVar("HttpClient")
 D = TypeVar("D", bound=Driver)
+Outcomes = TypeVar("Outcomes")
+T = TypeVar("T")
 
 
-class BaseClient(Generic[HttpClient, D]):
+class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
     _driver_class: type[D]
 
     def __init__(
@@ -111,3 +113,23 @@ class BaseClient(Generic[HttpClient, D]):
     def _watch_for_close(self) -> CloseWatch:
         """Work that makes many calls must call this before it first waits for anything."""
         return CloseWatch(self._driver)
+
+    @abc.abstractmethod
+    async def _drive(self, make: Callable[[Core], Machine[T]]) -> T:
+        """Run one machine of the core to its end."""
+
+    @abc.abstractmethod
+    async def _in_thread(self, work: Callable[..., T], *args: object) -> T:
+        """Call a function that blocks: on a worker thread, or the blocking client's own."""
+
+    @abc.abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+    @abc.abstractmethod
+    def _run_batch(
+        self, items: Any, make: Callable[[Core, Any], Machine[Outcome]], batch: Batch
+    ) -> Outcomes:
+        """Run one machine for each item, and yield the outcomes in the order that they finish."""
+
+    @abc.abstractmethod
+    async def _collect(self, outcomes: Outcomes) -> list[Outcome]: ...

@@ -1,28 +1,19 @@
 """What the sync and async batches share.
 
-A batch has one inbox. It receives the result of each call and each item that is read from the
-input, so an input that blocks cannot hold back an outcome that has finished.
+A batch handles one message at a time: the result of a call, an item of the input, or its end.
 """
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from keeperhub_core import Outcome
 from keeperhub_core.machine import Batch, Core, Machine
 
-from .closing import CloseWatch, closed_error
-from .driver import Driver, log
+from .driver import CloseWatch, Driver, closed_error, log
 from .scheduler import Call
 
 T = TypeVar("T")
-
-READ_PATIENCE = 0.25
-"""Seconds to wait for an item before outcomes may overtake it.
-
-So the consumer's code never runs at the same time as an input that answers promptly, and the two
-can share a database connection.
-"""
 
 
 class Finished(NamedTuple):
@@ -41,6 +32,15 @@ class EndOfInput(NamedTuple):
 Message: TypeAlias = Finished | Item | EndOfInput
 
 
+def read_next(source: Iterator[object]) -> Item | EndOfInput:
+    try:
+        return Item(next(source))
+    except StopIteration:
+        return EndOfInput()
+    except Exception as error:
+        return EndOfInput(error)
+
+
 class BatchRun(abc.ABC, Generic[T]):
     """Runs one call for each item. A subclass reads the input, and starts threads or tasks."""
 
@@ -51,14 +51,13 @@ class BatchRun(abc.ABC, Generic[T]):
         self._close_watch = CloseWatch(driver)
         self._running: dict[Call[Outcome], T] = {}
         self._is_reading = False
-        self._is_abandoned = False
 
     @abc.abstractmethod
     def _run_in_background(self, call: Any) -> None:
-        """Start running one of the driver's calls. Its ``Finished`` must arrive in the inbox."""
+        """Start running one of the driver's calls. Its ``Finished`` must be handled."""
 
     def _should_read(self) -> bool:
-        """Tell whether to ask for the next item. If so, its message must arrive in the inbox."""
+        """Tell whether to ask for the next item. If so, its message must be handled."""
         if self._is_reading or not self._batch.wants_more:
             return False
         self._is_reading = True
@@ -69,7 +68,7 @@ class BatchRun(abc.ABC, Generic[T]):
         return bool(self._running) or (self._is_reading and self._batch.is_feeding)
 
     def _handle(self, message: Message) -> Outcome | None:
-        """Act on a message from the inbox, and return the outcome to yield, if there is one."""
+        """Act on a message, and return the outcome to yield, if there is one."""
         if isinstance(message, Finished):
             return self._batch.finished(self._running.pop(message.call), message.result)
         self._is_reading = False
@@ -103,7 +102,6 @@ class BatchRun(abc.ABC, Generic[T]):
 
     def _abandon(self) -> None:
         """Make no more sends. This can run in the garbage collector, so it takes no lock."""
-        self._is_abandoned = True
         for call in self._running:
             call.drain()
 

@@ -9,15 +9,14 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from keeperhub_core import ApprovalRequest, ClientBusy, Step
+from keeperhub_core import ApprovalRequest, ClientBusy, ClientClosed, Step
 from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
 from .journal_client import JournalClient
-from .observer import Observer, unobserved
 from .scheduler import Call, MakeMachine, Scheduler
 
 T = TypeVar("T")
@@ -28,6 +27,20 @@ log.addHandler(logging.NullHandler())
 CLOSE_POLL_INTERVAL = 0.01
 _CLOSE_TIMEOUT_WITHOUT_SEND = 1.0
 """How long ``close`` waits for a call that has sent nothing, and so has nothing to record."""
+
+
+class Observer:
+    """Reports one call to telemetry. This base class ignores it."""
+
+    def step(self, step: Step) -> None:
+        """The call took a step."""
+
+    def finish(self, result: object) -> None:
+        """The call is about to return ``result``."""
+
+
+def _unobserved(method: str) -> contextlib.AbstractContextManager[Observer]:
+    return contextlib.nullcontext(Observer())
 
 
 class Driver(abc.ABC):
@@ -47,7 +60,7 @@ class Driver(abc.ABC):
         self._on_approval_request = on_approval_request
         self._current_scheduler = Scheduler(new_core(), journal)
         self.times_closed = 0
-        self.observe: Callable[[str], contextlib.AbstractContextManager[Observer]] = unobserved
+        self.observe: Callable[[str], contextlib.AbstractContextManager[Observer]] = _unobserved
         """Is given a method's name, and wraps one call of that method."""
         self._set_up(http_client)
 
@@ -141,6 +154,39 @@ class Driver(abc.ABC):
         _call_hook("on_step", self._on_step, step)
         if step.approval:
             _call_hook("on_approval_request", self._on_approval_request, step.approval)
+
+
+class CloseWatch:
+    """Tells whether the client was closing when this was created, or has been closed since.
+
+    Closing drains the calls that are running, but a call that is made afterwards works as usual. So
+    work that outlasts a ``close``, such as a batch, must notice it and make no more calls.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        # Closing sets ``is_closing`` and then counts itself, so reading in this order misses none.
+        self._times_closed = driver.times_closed
+        self._was_closing = driver.is_closing
+
+    @property
+    def was_closed(self) -> bool:
+        return self._was_closing or self._driver.times_closed != self._times_closed
+
+    def check(self) -> None:
+        """Raise ``ClientClosed`` if the client was closed."""
+        if self.was_closed:
+            raise closed_error()
+
+    def until_closed(self, items: Iterable[T]) -> Iterator[T]:
+        """Yield the items, but raise ``ClientClosed`` in place of any that follows a close."""
+        for item in items:
+            self.check()
+            yield item
+
+
+def closed_error() -> ClientClosed:
+    return ClientClosed("The client was closed before the batch ended. Run the batch again.")
 
 
 def _call_hook(name: str, hook: Callable[[Any], object] | None, argument: object) -> None:

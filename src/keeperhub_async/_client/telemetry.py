@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from keeperhub_core import ConfigurationError, Failed, Outcome, Simulation, Step, Succeeded, Unknown
 
 from .._version import __version__
-from .driver import log
-from .observer import Observer
+from .driver import Observer, log
 
 try:
     from opentelemetry import context, metrics, trace

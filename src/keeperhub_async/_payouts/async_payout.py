@@ -1,25 +1,25 @@
-"""A payout on the async client."""
+"""The payout for the async client."""
 
 import contextlib
-import os
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import anyio
 import anyio.from_thread
 from anyio.to_thread import run_sync
 
-from keeperhub_core import Chain, Outcome, Simulation, Transfer
-from keeperhub_core.parsing import check_seconds
-from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult
+from keeperhub_core import Outcome, Simulation, Transfer
 
 from .._client.async_client import AsyncKeeperHub
-from .._client.closing import CloseWatch
+from .._client.sync_and_async import Async
 from .._client.sync_client import KeeperHub
-from .payout import ENDS_A_DRY_RUN, Payout, do_nothing
-from .run import APPROVAL_POLL_SECONDS, LOCK_POLL_SECONDS, Run
+from .payout import BasePayout, Payout
+from .run import Run
+
+P = ParamSpec("P")
 
 
 class _BlockingClient:
@@ -57,96 +57,45 @@ class _FromThread:
         raise StopAsyncIteration
 
 
-class AsyncPayout:
-    """``Payout`` for ``AsyncKeeperHub``: the same attributes and methods, with ``await``."""
+def _in_thread(
+    prepare: Callable[Concatenate[KeeperHub, P], Payout],
+) -> Callable[Concatenate[AsyncKeeperHub, P], Coroutine[Any, Any, "AsyncPayout"]]:
+    """Make a class method with the arguments and the docstring of ``Payout.prepare``."""
 
-    def __init__(self, hub: AsyncKeeperHub, plan: Plan) -> None:
-        self._hub = hub
-        self.plan = plan
-        self._run: Run | None = None
+    @functools.wraps(prepare)
+    async def prepare_async(cls: Any, hub: AsyncKeeperHub, *args: Any, **kwargs: Any) -> Any:
+        payout = await run_sync(partial(prepare, _blocking(hub), *args, **kwargs))
+        return cls(hub, payout.plan)
 
-    @property
-    def results(self) -> tuple[RowResult, ...]:
-        """Each row's result in the latest run. See ``Payout.results``."""
-        return self._run.results if self._run else ()
+    cls, hub, *_ = inspect.signature(prepare_async, follow_wrapped=False).parameters.values()
+    _, *others = inspect.signature(prepare).parameters.values()
+    signature = inspect.Signature([cls, hub, *others], return_annotation=Self)
+    prepare_async.__signature__ = signature  # type: ignore[attr-defined]
+    return classmethod(prepare_async)  # type: ignore[return-value]
 
-    @classmethod
-    async def prepare(
-        cls,
-        hub: AsyncKeeperHub,
-        data: bytes,
-        *,
-        batch: str,
-        chain: Chain | str | int,
-        token: str | None = None,
-        columns: Mapping[str, str] | None = None,
-        ignore_columns: Collection[str] = (),
-        round_down: bool = False,
-    ) -> Self:
-        """Read a payout file and plan it. See ``Payout.prepare``."""
-        prepare = partial(
-            Payout.prepare,
-            batch=batch,
-            chain=chain,
-            token=token,
-            columns=columns,
-            ignore_columns=ignore_columns,
-            round_down=round_down,
-        )
-        return cls(hub, (await run_sync(prepare, _blocking(hub), data)).plan)
 
-    async def dry_run(
-        self, *, on_simulation: Callable[[Simulation], object] = do_nothing
-    ) -> DryRun:
-        """Simulate each new row. See ``Payout.dry_run``."""
-        simulations: list[tuple[PayoutRow, Simulation]] = []
-        for row in self.plan.rows_in("new"):
-            simulations.append((row, simulation := await self._hub.simulate(row.transfer)))
-            on_simulation(simulation)
-            if simulation.reason in ENDS_A_DRY_RUN:
-                break
-        return DryRun(self.plan, tuple(simulations))
+class AsyncPayout(BasePayout[AsyncKeeperHub], Async):
+    """A payout file that has been planned for the async client. Get one from ``prepare``.
 
-    async def run(
-        self,
-        *,
-        out: str | os.PathLike[str] | None = None,
-        on_outcome: Callable[[Outcome], object] = do_nothing,
-        on_wait: Callable[[], object] = do_nothing,
-        approval_timeout: float | None = None,
-    ) -> tuple[RowResult, ...]:
-        """Settle the unresolved rows and pay the new ones. See ``Payout.run``."""
-        wait = (
-            0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
-        )
-        close_watch = self._hub._watch_for_close()
-        run = self._run = await run_sync(Run, _blocking(self._hub), self.plan, out)
-        try:
-            if not run.try_lock():
-                on_wait()
-                while not run.try_lock():
-                    await anyio.sleep(LOCK_POLL_SECONDS)
-                    close_watch.check()
-            await run_sync(run.start)
-            await self._pay(run, on_outcome, close_watch)
-            give_up_at = anyio.current_time() + wait
-            while run.held and (left := give_up_at - anyio.current_time()) > 0:
-                await anyio.sleep(min(left, APPROVAL_POLL_SECONDS))
-                close_watch.check()
-                await run_sync(run.requeue_decided)
-                await self._pay(run, on_outcome, close_watch)
-        finally:
-            with anyio.CancelScope(shield=True):
-                await run_sync(run.finish, sys.exception())
-        return self.results
+    Attributes:
+        plan: What ``run`` would do, with the warnings to consider first.
+    """
 
-    async def _pay(
-        self, run: Run, on_outcome: Callable[[Outcome], object], close_watch: CloseWatch
+    prepare = _in_thread(Payout.prepare)
+
+    def _blocking_hub(self) -> KeeperHub:
+        return _blocking(self._hub)
+
+    async def _simulate(self, transfer: Transfer) -> Simulation:
+        return await self._hub.simulate(transfer)
+
+    async def _transfer_many(
+        self, transfers: Iterator[Transfer], record: Callable[[Outcome], None]
     ) -> None:
-        for transfers in run.groups():
-            outcomes = self._hub.transfer_many(_FromThread(close_watch.until_closed(transfers)))
-            with run.deferring_stops():
-                async with contextlib.aclosing(outcomes):
-                    async for outcome in outcomes:
-                        run.record(outcome)
-                        on_outcome(outcome)
+        async with contextlib.aclosing(self._hub.transfer_many(_FromThread(transfers))) as outcomes:
+            async for outcome in outcomes:
+                record(outcome)
+
+    async def _finish(self, run: Run, error: BaseException | None) -> None:
+        with anyio.CancelScope(shield=True):
+            await run_sync(run.finish, error)

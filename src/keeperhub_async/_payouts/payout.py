@@ -1,23 +1,30 @@
-"""A payout on the blocking client."""
+"""The methods of a payout, each defined once, and the payout for the blocking client."""
 
+import abc
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping
-from typing import Self
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Generic, Self, TypeVar
 
-from keeperhub_core import Chain, Outcome, Reason, Simulation
+from keeperhub_core import Chain, Outcome, Reason, Simulation, Transfer
 from keeperhub_core.parsing import check_seconds, parse_chain
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
 
-from .._client.closing import CloseWatch
+from .._client.base import BaseClient
+from .._client.driver import CloseWatch
+from .._client.sync_and_async import Sync, method
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup
 from .planning import plan_payout
-from .run import APPROVAL_POLL_SECONDS, LOCK_POLL_SECONDS, Run
+from .run import Run
 
-ENDS_A_DRY_RUN = (
+Hub = TypeVar("Hub", bound=BaseClient[Any, Any, Any])
+
+_LOCK_POLL_SECONDS = 0.1
+_APPROVAL_POLL_SECONDS = 1.0
+_ENDS_A_DRY_RUN = (
     *(Reason.UNAUTHORIZED, Reason.FORBIDDEN, Reason.NO_WALLET, Reason.PLAN_LIMIT),
     *(Reason.WRONG_ENDPOINT, Reason.UNSUPPORTED_CHAIN, Reason.UNREACHABLE, Reason.UNAVAILABLE),
     Reason.PAUSED,
@@ -25,18 +32,12 @@ ENDS_A_DRY_RUN = (
 """The refusals that concern the account or the service, which every later row would meet too."""
 
 
-def do_nothing(*_: object) -> None:
+def _do_nothing(*_: object) -> None:
     pass
 
 
-class Payout:
-    """A payout file that has been read and planned. Get one from ``prepare``.
-
-    Attributes:
-        plan: What ``run`` would do, with the warnings to consider first.
-    """
-
-    def __init__(self, hub: KeeperHub, plan: Plan) -> None:
+class BasePayout(abc.ABC, Generic[Hub]):
+    def __init__(self, hub: Hub, plan: Plan) -> None:
         self._hub = hub
         self.plan = plan
         self._run: Run | None = None
@@ -45,6 +46,115 @@ class Payout:
     def results(self) -> tuple[RowResult, ...]:
         """Each row's result in the latest run, in the file's order, even if ``run`` raised."""
         return self._run.results if self._run else ()
+
+    @method
+    async def dry_run(
+        self, *, on_simulation: Callable[[Simulation], object] = _do_nothing
+    ) -> DryRun:
+        """Simulate each new row. Nothing is sent.
+
+        Args:
+            on_simulation: Called with each row's simulation as it finishes.
+
+        Raises:
+            TaskConflict: Since ``prepare``, a row's task was sent with other details.
+            JournalError: The journal cannot be read.
+        """
+        simulations: list[tuple[PayoutRow, Simulation]] = []
+        for row in self.plan.rows_in("new"):
+            simulations.append((row, simulation := await self._simulate(row.transfer)))
+            on_simulation(simulation)
+            if simulation.reason in _ENDS_A_DRY_RUN:
+                break
+        return DryRun(self.plan, tuple(simulations))
+
+    @method
+    async def run(
+        self,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        on_outcome: Callable[[Outcome], object] = _do_nothing,
+        on_wait: Callable[[], object] = _do_nothing,
+        approval_timeout: float | None = None,
+    ) -> tuple[RowResult, ...]:
+        """Settle the unresolved rows, pay the new ones, and return ``results``.
+
+        Running a payout again, or two at once, pays no row twice.
+
+        Args:
+            out: A CSV file in which to keep the results up to date.
+            on_outcome: Called with the outcome of each of those rows as it finishes.
+            on_wait: Called once if the run must first wait for another that has the same ``out``.
+            approval_timeout: Seconds to wait, after the other rows, for decisions on the rows that
+                are held. Each is paid once it is approved, and ``on_outcome`` is called again.
+
+        Raises:
+            BatchStopped: A refusal, such as a bad key, a pause or the daily cap, left rows unsent.
+            TaskConflict: Another wallet began this batch. Nothing was sent.
+            PayoutRefused: Another run has changed the batch since ``prepare``. Nothing was sent.
+            ConfigurationError: ``out`` cannot be used. Nothing was sent.
+            ClientClosed: The client was closed before the run ended.
+            ResultsNotWritten: Writing ``out`` failed, and the run stopped.
+            JournalError: The journal failed.
+        """
+        wait = (
+            0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
+        )
+        hub, close_watch = self._hub, self._hub._watch_for_close()
+        run = self._run = await hub._in_thread(Run, self._blocking_hub(), self.plan, out)
+        try:
+            if not run.try_lock():
+                on_wait()
+                while not run.try_lock():
+                    await hub._sleep(_LOCK_POLL_SECONDS)
+                    close_watch.check()
+            await hub._in_thread(run.start)
+            await self._pay(run, on_outcome, close_watch)
+            give_up_at = time.monotonic() + wait
+            while run.held and (left := give_up_at - time.monotonic()) > 0:
+                await hub._sleep(min(left, _APPROVAL_POLL_SECONDS))
+                close_watch.check()
+                await hub._in_thread(run.requeue_decided)
+                await self._pay(run, on_outcome, close_watch)
+        finally:
+            await self._finish(run, sys.exception())
+        return self.results
+
+    async def _pay(
+        self, run: Run, on_outcome: Callable[[Outcome], object], close_watch: CloseWatch
+    ) -> None:
+        def record(outcome: Outcome) -> None:
+            run.record(outcome)
+            on_outcome(outcome)
+
+        for transfers in run.groups():
+            with run.deferring_stops():
+                await self._transfer_many(close_watch.until_closed(transfers), record)
+
+    @abc.abstractmethod
+    def _blocking_hub(self) -> KeeperHub:
+        """Return the client as code that blocks can call it."""
+
+    @abc.abstractmethod
+    async def _simulate(self, transfer: Transfer) -> Simulation: ...
+
+    @abc.abstractmethod
+    async def _transfer_many(
+        self, transfers: Iterator[Transfer], record: Callable[[Outcome], None]
+    ) -> None:
+        """Pay the transfers and record their outcomes. Taking the next transfer may block."""
+
+    @abc.abstractmethod
+    async def _finish(self, run: Run, error: BaseException | None) -> None:
+        """Call ``run.finish``, even if the caller has been cancelled."""
+
+
+class Payout(BasePayout[KeeperHub], Sync):
+    """A payout file that has been read and planned. Get one from ``prepare``.
+
+    Attributes:
+        plan: What ``run`` would do, with the warnings to consider first.
+    """
 
     @classmethod
     def prepare(
@@ -92,81 +202,18 @@ class Payout:
         )
         return cls(hub, plan_payout(hub, file, tokens))
 
-    def dry_run(self, *, on_simulation: Callable[[Simulation], object] = do_nothing) -> DryRun:
-        """Simulate each new row. Nothing is sent.
+    def _blocking_hub(self) -> KeeperHub:
+        return self._hub
 
-        Args:
-            on_simulation: Called with each row's simulation as it finishes.
+    async def _simulate(self, transfer: Transfer) -> Simulation:
+        return self._hub.simulate(transfer)
 
-        Raises:
-            TaskConflict: Since ``prepare``, a row's task was sent with other details.
-            JournalError: The journal cannot be read.
-        """
-        simulations: list[tuple[PayoutRow, Simulation]] = []
-        for row in self.plan.rows_in("new"):
-            simulations.append((row, simulation := self._hub.simulate(row.transfer)))
-            on_simulation(simulation)
-            if simulation.reason in ENDS_A_DRY_RUN:
-                break
-        return DryRun(self.plan, tuple(simulations))
-
-    def run(
-        self,
-        *,
-        out: str | os.PathLike[str] | None = None,
-        on_outcome: Callable[[Outcome], object] = do_nothing,
-        on_wait: Callable[[], object] = do_nothing,
-        approval_timeout: float | None = None,
-    ) -> tuple[RowResult, ...]:
-        """Settle the unresolved rows, pay the new ones, and return ``results``.
-
-        Running a payout again, or two at once, pays no row twice.
-
-        Args:
-            out: A CSV file in which to keep the results up to date.
-            on_outcome: Called with the outcome of each of those rows as it finishes.
-            on_wait: Called once if the run must first wait for another that has the same ``out``.
-            approval_timeout: Seconds to wait, after the other rows, for decisions on the rows that
-                are held. Each is paid once it is approved, and ``on_outcome`` is called again.
-
-        Raises:
-            BatchStopped: A refusal, such as a bad key, a pause or the daily cap, left rows unsent.
-            TaskConflict: Another wallet began this batch. Nothing was sent.
-            PayoutRefused: Another run has changed the batch since ``prepare``. Nothing was sent.
-            ConfigurationError: ``out`` cannot be used. Nothing was sent.
-            ClientClosed: The client was closed before the run ended.
-            ResultsNotWritten: Writing ``out`` failed, and the run stopped.
-            JournalError: The journal failed.
-        """
-        wait = (
-            0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
-        )
-        close_watch = self._hub._watch_for_close()
-        run = self._run = Run(self._hub, self.plan, out)
-        try:
-            if not run.try_lock():
-                on_wait()
-                while not run.try_lock():
-                    time.sleep(LOCK_POLL_SECONDS)
-                    close_watch.check()
-            run.start()
-            self._pay(run, on_outcome, close_watch)
-            give_up_at = time.monotonic() + wait
-            while run.held and (left := give_up_at - time.monotonic()) > 0:
-                time.sleep(min(left, APPROVAL_POLL_SECONDS))
-                close_watch.check()
-                run.requeue_decided()
-                self._pay(run, on_outcome, close_watch)
-        finally:
-            run.finish(sys.exception())
-        return self.results
-
-    def _pay(
-        self, run: Run, on_outcome: Callable[[Outcome], object], close_watch: CloseWatch
+    async def _transfer_many(
+        self, transfers: Iterator[Transfer], record: Callable[[Outcome], None]
     ) -> None:
-        for transfers in run.groups():
-            outcomes = self._hub.transfer_many(close_watch.until_closed(transfers))
-            with run.deferring_stops(), contextlib.closing(outcomes):
-                for outcome in outcomes:
-                    run.record(outcome)
-                    on_outcome(outcome)
+        with contextlib.closing(self._hub.transfer_many(transfers)) as outcomes:
+            for outcome in outcomes:
+                record(outcome)
+
+    async def _finish(self, run: Run, error: BaseException | None) -> None:
+        run.finish(error)

@@ -25,8 +25,6 @@ from .planning import read_history
 from .results_file import ResultsFile, check_results_path
 from .rivals import RivalPayments
 
-LOCK_POLL_SECONDS = 0.1
-APPROVAL_POLL_SECONDS = 1.0
 # A row is marked in the results file before it is sent. A large payout marks its rows in groups,
 # so that it waits for the whole file to be written no more than this many times.
 _MAX_WRITES_BEFORE_SENDS = 200
@@ -203,7 +201,7 @@ class Run:
             task = self._hub.journal.show(task_id)
         except JournalError:
             return True
-        return task is not None and task.state != "failed"
+        return task is not None and task.state in ("paid", "unresolved")
 
 
 def _stored_outcome(planned: PlannedRow) -> Outcome | None:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import queue
 import sqlite3
-import types
+import threading
 
 import anyio
 import pytest
@@ -16,9 +16,6 @@ from tests.keeperhub_async.transports.peers import until
 from tests.support import invoice, sends
 
 pytestmark = pytest.mark.sockets
-
-DATABASE = None
-ROW_NAME = "SELECT 'row-' || ?"
 
 
 @pytest.fixture
@@ -100,16 +97,6 @@ async def test_an_async_input_and_leaving_early(sandbox):
     assert len(sandbox.payments) == 30
 
 
-def test_an_input_that_blocks_holds_back_no_outcome(sync_hub):
-    waiting = queue.SimpleQueue()
-    outcomes = sync_hub.transfer_many(iter(lambda: waiting.get(timeout=20), None))
-    waiting.put(invoice())
-    assert next(outcomes).outcome == "succeeded"
-    waiting.put(invoice("second"))
-    waiting.put(None)
-    assert [each.task_id for each in outcomes] == ["second"]
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize("ending", ["end of input", "close"])
 async def test_an_async_input_that_blocks_holds_back_no_outcome(sandbox, ending):
@@ -124,17 +111,6 @@ async def test_an_async_input_that_blocks_holds_back_no_outcome(sandbox, ending)
                 await anext(outcomes)
 
 
-def test_an_item_that_arrives_after_the_batch_was_left_is_reported(sync_hub, sandbox, caplog):
-    waiting = queue.SimpleQueue()
-    outcomes = sync_hub.transfer_many(iter(lambda: waiting.get(timeout=20), None))
-    waiting.put(invoice())
-    next(outcomes)
-    outcomes.close()
-    waiting.put(invoice("too-late"))
-    until(lambda: "too-late" in caplog.text)
-    assert len(sandbox.payments) == 1
-
-
 def test_an_input_may_read_a_sqlite_cursor_of_the_callers_thread(sync_hub):
     def from_database():
         for (number,) in database.execute("VALUES (1), (2), (3)"):
@@ -145,36 +121,13 @@ def test_an_input_may_read_a_sqlite_cursor_of_the_callers_thread(sync_hub):
         assert [each.outcome for each in outcomes] == ["succeeded"] * 3
 
 
-@pytest.mark.parametrize("kept_in", ["a closure", "a global", "an attribute"])
-def test_an_input_may_query_a_sqlite_connection_of_the_callers_thread(
-    sync_hub, monkeypatch, kept_in
-):
-    def from_global(number):
-        return invoice(*DATABASE.execute(ROW_NAME, [number]).fetchone())
+def test_transfers_go_on_while_the_input_blocks_on_the_callers_thread(sync_hub, sandbox):
+    def source():
+        for transfer in rows(3):
+            threads.add(threading.current_thread())
+            yield transfer
+        until(lambda: len(sandbox.payments) == 3)
 
-    def from_closure(number):
-        return invoice(*database.execute(ROW_NAME, [number]).fetchone())
-
-    def from_attribute(number):
-        return invoice(*store.database.execute(ROW_NAME, [number]).fetchone())
-
-    look_up = {"a closure": from_closure, "a global": from_global, "an attribute": from_attribute}
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        store = types.SimpleNamespace(database=database)
-        monkeypatch.setitem(globals(), "DATABASE", database)
-        outcomes = sync_hub.transfer_many(map(look_up[kept_in], range(3)))
-        assert [each.outcome for each in outcomes] == ["succeeded"] * 3
-
-
-def test_an_input_that_blocks_may_hold_the_client_and_so_its_sqlite_journal(sync_hub):
-    def unpaid(journal):
-        for transfer in iter(lambda: waiting.get(timeout=20), None):
-            if journal.show(transfer.task_id) is None:
-                yield transfer
-
-    waiting = queue.SimpleQueue()
-    outcomes = sync_hub.transfer_many(unpaid(sync_hub.journal))
-    waiting.put(invoice())
-    assert next(outcomes).outcome == "succeeded"
-    waiting.put(None)
-    assert list(outcomes) == []
+    threads = set()
+    assert [each.outcome for each in sync_hub.transfer_many(source())] == ["succeeded"] * 3
+    assert threads == {threading.current_thread()}
