@@ -45,6 +45,8 @@ def as_registration_error(problem: str) -> Iterator[None]:
     """Report any exception from the host's code as a ``ToolRegistrationError``."""
     try:
         yield
+    except ConfigurationError as error:
+        raise ToolRegistrationError(f"{problem}: {error}") from error
     except Exception as error:
         raise ToolRegistrationError(f"{problem}: {type(error).__name__}: {error}") from error
 

@@ -62,6 +62,8 @@ def keeperhub_action_provider(
         prefix=prefix,
         **settings,
     )
+    if fixed_chain:  # Build the tools once now, so that missing limits are reported at once.
+        factory(ToolContext(chain=fixed_chain))
     return _KeeperHubActionProvider(factory, fixed_chain)
 
 

@@ -192,8 +192,11 @@ def test_the_chain_is_the_wallets_unless_pinned(sandbox, settings):
 
 
 def test_a_wallet_without_a_chain_id_is_known_by_its_networks_name(settings):
-    provider = kit.keeperhub_action_provider(**settings)
-    transfer, _ = actions_of(provider, wallet=wallet_on(network_id="base-mainnet"))
+    mainnet = wallet_on(network_id="base-mainnet")
+    with pytest.raises(ConfigurationError, match="daily_budget"):
+        actions_of(kit.keeperhub_action_provider(**settings), wallet=mainnet)
+    provider = kit.keeperhub_action_provider(limits=Limits(daily_budget={"USDC": 1}), **settings)
+    transfer, _ = actions_of(provider, wallet=mainnet)
     assert "on base-mainnet" in transfer.description
 
 

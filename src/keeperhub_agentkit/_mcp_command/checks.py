@@ -4,30 +4,12 @@ import logging
 import os
 
 from keeperhub_async import JournalClient, server_journal
-from keeperhub_core import Chain, ConfigurationError, Limits
+from keeperhub_core import ConfigurationError
 
 log = logging.getLogger("keeperhub.mcp")
 
 _POSTGRESQL = ("postgresql://", "postgres://")
 _SEPARATE_JOURNALS = "If the two never share work, pass --separate-journal."
-
-
-def require_amount_limits(chain: Chain, limits: Limits | None) -> None:
-    """Refuse to let a model spend real money in a token that has no limit on amounts."""
-    if not chain.name.endswith("-mainnet"):
-        return
-    if limits is None or limits.allowed_tokens is None:
-        raise ConfigurationError(
-            f"Payments on {chain.name} spend real money, so they need limits. Pass --limits with "
-            'a file that limits amounts, such as daily_budget = { USDC = "200" }, or pass '
-            "--read-only."
-        )
-    if unlimited := limits.allowed_tokens - limits.limited_tokens:
-        raise ConfigurationError(
-            f"Payments on {chain.name} spend real money, so they need limits, but the limits file "
-            f"allows any amount of {', '.join(sorted(unlimited))}. Give each of its tokens a cap, "
-            "a budget or an approval threshold."
-        )
 
 
 def require_explicit_journal(journal: str | None) -> None:

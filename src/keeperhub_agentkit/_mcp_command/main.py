@@ -143,10 +143,6 @@ async def _serve(options: Options) -> None:
             server = mcp_server(tools, elicit=options.elicit, gemini=options.gemini)
             # Reading the journal now also stops the server at once if the journal cannot be used.
             unresolved, _ = hub.journal.to_settle()
-            for tool in tools:
-                # A contract tool has a chain of its own, which can differ from --chain.
-                if tool.approvals and not options.sandbox:
-                    checks.require_amount_limits(tool.approvals.chain, limits)
             if not (options.sandbox or options.separate_journal):
                 checks.require_shared_journal(hub.journal)
             _log_start(hub.journal, chain, len(tools), len(unresolved))
@@ -185,13 +181,14 @@ def _build_tools(options: Options, hub: AsyncKeeperHub, chain: Chain) -> "list[T
     from .. import ToolContext, build_tools, contract_tools_from_file, keeperhub_tools
     from .._tools.reports import REPORT_TOOLS
 
+    shared: dict[str, Any] = {"client": hub, "deadline": options.deadline}
     factories: list[Factory] = [
-        keeperhub_tools(client=hub, deadline=options.deadline, include=REPORT_TOOLS)
+        keeperhub_tools(include=REPORT_TOOLS, transfer=not options.read_only, **shared)
     ]
     if options.contracts is not None:
-        factories.append(
-            contract_tools_from_file(options.contracts, client=hub, deadline=options.deadline)
-        )
+        # A read-only server builds the call tools too, with limits under which they send nothing.
+        limits = Limits(chains=[]) if options.read_only else None
+        factories.append(contract_tools_from_file(options.contracts, limits=limits, **shared))
     tools = build_tools(ToolContext(chain=chain), factories).values()
     return [tool for tool in tools if tool.read_only or not options.read_only]
 

@@ -95,6 +95,12 @@ def of_outcome(outcome: Outcome, names: ToolNames) -> str:
 
 
 def of_conflict(state: str, earlier: Transfer | ContractCall) -> str:
+    if state not in ("paid", "unresolved"):
+        return (
+            "This task_id already names the request in `message`, which was held for a person and "
+            "has not been paid. It is unchanged, and nothing was sent. If it is wrong, ask the "
+            "user to reject it. If this call is separate work, give that a task_id of its own."
+        )
     if isinstance(earlier, ContractCall):
         status = "was made earlier" if state == "paid" else "may have been made"
         return (

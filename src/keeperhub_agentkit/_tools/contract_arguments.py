@@ -69,6 +69,8 @@ class ArgumentSchema:
                 raise ConfigurationError(f"{name} must map the names of arguments to their rules")
         self._fixed, self._bounds = dict(fixed), dict(bounds)
         self._paths: list[str] = []
+        self.unbounded: list[str] = []
+        """The arguments with which the model could make one call move any amount."""
         try:
             fields, self.to_arguments = self._fields(inputs, "")
         except InvalidCall as error:
@@ -108,6 +110,8 @@ class ArgumentSchema:
             item = self._free_node(element, path, max_items)
             if item.annotation is None:
                 raise InvalidCall(f"fixed.{path}", "every field is fixed; fix the whole array")
+            if not (parameter.length or max_items):
+                self.unbounded.append(f"{path} with max_items")
             size = Field(min_length=parameter.length, max_length=parameter.length or max_items)
             return _Node(
                 Annotated[list[item.annotation], size],  # type: ignore[name-defined]
@@ -116,7 +120,11 @@ class ArgumentSchema:
         if parameter.components:
             fields, to_tuple = self._fields(parameter.components, f"{path}.")
             return _Node(_model(re.sub(r"\W", "_", path), fields) if fields else None, to_tuple)
+        bounds = self._bounds.get(path, {})
         rules = _rules(parameter, path, self._bounds.pop(path)) if path in self._bounds else []
+        can_hold_amount = "int" in parameter.type or parameter.type == "bytes"
+        if can_hold_amount and not {"max", "one_of"} & bounds.keys():
+            self.unbounded.append(path)
         return _scalar(parameter, path, rules)
 
     def _take_max_items(self, parameter: Parameter, path: str) -> int | None:

@@ -35,6 +35,7 @@ from .answers import Answer, Report, from_outcome
 from .arguments import Digits, TaskId
 from .conclusions import ToolNames
 from .contract_arguments import ArgumentSchema, Bounds
+from .mainnets import call_exposure
 from .runner import ClientSettings, ToolRunner
 
 _ZERO = re.compile(r"0+(\.0*)?")
@@ -99,8 +100,12 @@ def contract_call_tool(
             raise ConfigurationError("the function is view or pure; declare a read tool for it")
         fields = _value_field(target, value, max_value) | {"task_id": (TaskId, _TASK_ID)}
         schema = ArgumentSchema(target.function.inputs, fixed or {}, bounds or {}, fields)
+    allowed = AllowedCall(contract=target.contract, function=target.function, chain=target.chain)
+    exposure = call_exposure(
+        allowed, sends_value=bool(value or max_value), unbounded_arguments=schema.unbounded
+    )
     if limits is None:
-        limits = Limits(calls=[AllowedCall(contract=target.contract, function=target.function)])
+        limits = Limits(calls=[allowed])
     runner = ToolRunner.from_settings(client, limits, deadline, duplicate_window, settings)
 
     def to_call(given: Any) -> ContractCall:
@@ -120,7 +125,7 @@ def contract_call_tool(
             "once, so if a result is lost, repeat the call unchanged. Never use a new task_id for "
             "the same work. An unknown outcome is not a failure. Do what the conclusion says.",
             input_model=schema.model,
-            chain=target.chain,
+            exposures=[exposure],
             operation=to_call,
             send=lambda call, **options: runner.hub.call(call, **options),
             answer=partial(_answer_call, names=names),

@@ -17,6 +17,7 @@ from .._registry.tool import Tool, check_name
 from .answers import from_outcome
 from .arguments import STATUS, TRANSFER, StatusArguments, TransferArguments
 from .conclusions import ToolNames
+from .mainnets import Exposure
 from .reports import REPORT_TOOLS
 from .runner import ClientSettings, ToolRunner, then
 
@@ -30,6 +31,7 @@ def keeperhub_tools(
     duplicate_window: float | None = None,
     prefix: str = "",
     include: Iterable[str] = (),
+    transfer: bool = True,
     **settings: Unpack[ClientSettings],
 ) -> Callable[[ToolContext], list[Tool]]:
     """Return a factory of ``keeperhub_transfer`` and ``keeperhub_get_execution_status``.
@@ -47,16 +49,18 @@ def keeperhub_tools(
         prefix: Text to put before each tool's name.
         include: The read-only tools to add: any of ``"preview"``, ``"balances"``, ``"budget"``
             and ``"payments"``.
+        transfer: Whether to offer ``keeperhub_transfer``.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given. That client is
             never closed.
 
     Raises:
         ConfigurationError: A setting is invalid, or both ``client`` and ``settings`` are given.
+            The factory raises it if no limit bounds the total that can be paid on a mainnet.
     """
     fixed_chain = None if chain is None else parse_chain_setting(chain)
     check_prefix(prefix)
     check_name(prefix + STATUS)
-    makers = [_transfer_tool, _status_tool, *_report_tools(include)]
+    makers = [*([_transfer_tool] if transfer else []), _status_tool, *_report_tools(include)]
     runner = ToolRunner.from_settings(client, limits, deadline, duplicate_window, settings)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:
@@ -86,7 +90,7 @@ def _transfer_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         "or unknown (not a failure: the money may have moved). Do what its conclusion says. To "
         f"check a payment without sending, use {names.status}.",
         input_model=TransferArguments,
-        chain=names.chain,
+        exposures=[Exposure(names.chain)],
         operation=lambda arguments: arguments.to_transfer(names.chain),
         send=lambda transfer, **options: runner.hub.transfer(transfer, **options),
         answer=partial(from_outcome, names=names),

@@ -14,7 +14,6 @@ from pydantic import BaseModel
 
 from keeperhub_async import AsyncKeeperHub, Journal, KeeperHub
 from keeperhub_core import (
-    Chain,
     ConfigurationError,
     InvalidTransfer,
     Limits,
@@ -30,6 +29,7 @@ from .._registry.approvals import ToolApprovals
 from .._registry.schemas import parse_arguments
 from .._registry.tool import Tool
 from .answers import Answer, Report, from_error
+from .mainnets import Exposure, require_bounded_total
 
 Arguments = TypeVar("Arguments", bound=BaseModel)
 
@@ -76,7 +76,7 @@ class ToolRunner:
         settings: ClientSettings,
     ) -> Self:
         """Check the arguments that ``keeperhub_tools`` documents, and apply their defaults."""
-        limits = _with_duplicate_window(limits, duplicate_window)
+        limits = _for_model_ids(limits, duplicate_window)
         if deadline is not None:
             check_seconds("deadline", deadline)
         if not isinstance(client, KeeperHub | AsyncKeeperHub | None):
@@ -88,6 +88,11 @@ class ToolRunner:
         hub = client or KeeperHub(**settings)
         return cls(hub, limits, deadline or min(_DEFAULT_DEADLINE, hub.policy.deadline))
 
+    @property
+    def all_limits(self) -> list[Limits]:
+        """Every ``Limits`` that binds the tools: their own and the client's."""
+        return [limits for limits in (self.limits, self.hub.journal.limits) if limits]
+
     def run_blocking(self, function: Callable[[], Any]) -> Any:
         """Call a blocking function as the client would: an async client returns an awaitable."""
         return to_thread.run_sync(function) if isinstance(self.hub, AsyncKeeperHub) else function()
@@ -98,7 +103,7 @@ class ToolRunner:
         name: str,
         description: str,
         input_model: type[Arguments],
-        chain: Chain,
+        exposures: Sequence[Exposure],
         operation: Callable[[Arguments], Any],
         send: Callable[..., Any],
         answer: Callable[[Outcome], BaseModel],
@@ -108,7 +113,12 @@ class ToolRunner:
 
         ``operation`` turns the model's arguments into a transfer or a contract call. ``send`` is
         the client's method for that kind of operation.
+
+        Raises:
+            ConfigurationError: The limits do not bound what the tool can spend on a mainnet.
         """
+        for exposure in exposures:
+            require_bounded_total(exposure, self.all_limits)
         tool = self.reading_tool(
             name=name,
             description=description,
@@ -121,7 +131,7 @@ class ToolRunner:
         )
         approvals = ToolApprovals(
             self.hub,
-            chain,
+            exposures[0].chain,
             self.limits,
             self.deadline,
             parse_operation=lambda raw: operation(parse_arguments(input_model, raw, name)),
@@ -187,15 +197,16 @@ def then(result: Any, next_step: Callable[[Any], Any]) -> Any:
     return run()
 
 
-def _with_duplicate_window(limits: Limits | None, window: float | None) -> Limits:
-    """Turn the duplicate check on, because a model may retry under a task id that it made up."""
+def _for_model_ids(limits: Limits | None, window: float | None) -> Limits:
+    """Guard against a model that gives one payment two task ids, or two payments one."""
     if not isinstance(limits, Limits | None):
         raise ConfigurationError(f"limits must be a Limits, not {type(limits).__name__}")
     limits = limits or Limits()
     if window not in (None, 0):
         check_seconds("duplicate_window", window)
     given = [each for each in (window, limits.duplicate_window) if each is not None]
-    return attrs.evolve(limits, duplicate_window=max(given, default=_DEFAULT_DUPLICATE_WINDOW))
+    longest = max(given, default=_DEFAULT_DUPLICATE_WINDOW)
+    return attrs.evolve(limits, duplicate_window=longest, replace_requests=False)
 
 
 def _answer_error(

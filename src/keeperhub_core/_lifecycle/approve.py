@@ -16,6 +16,7 @@ from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from . import outcomes
 from .state import Attempt, CallState
+from .validate import check_same_operation, is_conflict
 
 _POLL_INTERVAL = 1.0
 
@@ -80,6 +81,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
         if (
             not record.is_new_or_failed
             or is_waiting_or_rejected(record, requested, now)
+            or is_conflict(record, requested, state.limits)
             or not reasons
         ):
             return record
@@ -104,7 +106,9 @@ def hold_if_required(state: CallState) -> Flow[None]:
         state.raise_if_journal_is_broken()
         message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
         state.attempt.refusal = Problem(reason_for(task.error), message)
-    elif task.record.approval and task.record.approval.request_id == request_id:
+        return
+    check_same_operation(state)
+    if task.record.approval and task.record.approval.request_id == request_id:
         request = approvals.public_request(task.record)
         yield context.notify(
             "approval_requested", "Asked for a person's approval.", approval=request

@@ -61,7 +61,7 @@ def request_approval(
     context.task_id, requested = operation.value.task_id, new_record(operation)
     task = TaskView(context, requested)
     check = yield from load_for_attempt(context, task, operation, limits)
-    check_no_conflict(task.record, requested)
+    check_no_conflict(task.record, requested, limits)
     state = CallState(context, task, Mode.PAY, requested, limits)
     attempt, is_new = (
         state.attempt,
@@ -85,7 +85,7 @@ def preview(
     context.task_id, requested = operation.value.task_id, new_record(operation)
     task = TaskView(context, requested)
     check = yield from load_for_attempt(context, task, operation, limits)
-    check_no_conflict(task.record, requested)
+    check_no_conflict(task.record, requested, limits)
     problem = check.violation(task.stored)
     if task.record.payment:
         problem = Problem(Reason.ALREADY_PAID, "The task is paid, so nothing would be sent.")

@@ -32,12 +32,18 @@ WALLET_UNCONFIRMED = Undecided(
 def check_same_operation(state: CallState) -> None:
     """Raise ``TaskConflict`` if a call that can send has other details than the stored task."""
     if state.may_send:
-        check_no_conflict(state.record, state.requested)
+        check_no_conflict(state.record, state.requested, state.limits)
 
 
-def check_no_conflict(record: Record, requested: Record) -> None:
-    """Raise ``TaskConflict`` unless the details are the same or the stored task has failed."""
-    if not record.is_new_or_failed and record.key != requested.key:
+def is_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> bool:
+    """Return whether the details differ from those of a task that cannot be given others."""
+    has_request = record.approval is not None and record.approval.state != "rejected"
+    keeps_request = has_request and not all(limits.replace_requests for limits in all_limits)
+    return record.key != requested.key and (keeps_request or not record.is_new_or_failed)
+
+
+def check_no_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> None:
+    if is_conflict(record, requested, all_limits):
         raise TaskConflict(
             f"Task {record.task_id!r} is already {record.operation.value}, and it is "
             f"{record.state}. A different payment needs a task id of its own.",

@@ -23,7 +23,7 @@ def parse_address(value: object, field: str) -> str:
         )
     digits = text[2:]
     # Only mixed case carries an EIP-55 checksum.
-    if digits not in (digits.lower(), digits.upper()) and text != _checksummed(digits.lower()):
+    if digits not in (digits.lower(), digits.upper()) and text != checksum_address(text):
         raise InvalidTransfer(
             field, f"{text} has a bad checksum, so it holds a typo; copy it again from its source"
         )
@@ -32,9 +32,11 @@ def parse_address(value: object, field: str) -> str:
     return text.lower()
 
 
-def _checksummed(digits: str) -> str:
+def checksum_address(address: str) -> str:
+    """Return the address in the mixed case of EIP-55, in which a typo can be detected."""
     from Crypto.Hash import keccak  # Slow to import, and most addresses never need it.
 
+    digits = address[2:].lower()
     digest = keccak.new(digest_bits=256, data=digits.encode()).hexdigest()
     return "0x" + "".join(
         d.upper() if h >= "8" else d for d, h in zip(digits, digest, strict=False)

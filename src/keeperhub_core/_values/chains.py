@@ -6,6 +6,7 @@ from .addresses import parse_address
 from .errors import InvalidTransfer
 from .text import quote_value
 
+_LOCAL_IDS = (1337, 31337)
 _SOLANA_IDS = (101, 103)
 _NO_SOLANA = "KeeperHub cannot simulate Solana transfers, so they are not sent; use an EVM chain"
 
@@ -95,6 +96,13 @@ _BY_TEXT = {text: chain for chain in CHAINS for text in (chain.name, str(chain.i
 def find_chain(text: str) -> Chain | None:
     """The chain in the table with this name or decimal id."""
     return _BY_TEXT.get(text.strip().lower())
+
+
+def is_testnet(chain: Chain) -> bool:
+    """Whether the chain's money is play money. A chain that is in doubt is taken for a mainnet."""
+    if known := find_chain(str(chain.id)):
+        return not known.name.endswith("-mainnet")
+    return chain.id in _LOCAL_IDS or chain.name.lower().endswith(("testnet", "sepolia"))
 
 
 def parse_chain(value: object) -> Chain:

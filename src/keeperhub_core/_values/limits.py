@@ -50,6 +50,8 @@ class Limits:
         ask_above_total: Hold a payment for approval if it takes a period's total over one of these.
         ask_new_recipients: Hold a payment for approval if its recipient is new on that chain.
         approval_lifetime: How long a request for approval lasts, and then its approval.
+        replace_requests: Whether other details under the id of a task that is held for approval
+            make a new request in its place. If false, they raise ``TaskConflict``.
         approve: A function that is called with each new transfer and its simulation. Only ``True``
             lets the transfer be sent. While it is set, contract calls are refused.
 
@@ -71,6 +73,7 @@ class Limits:
     ask_above_total: tuple[Budget, ...]
     ask_new_recipients: bool
     approval_lifetime: float
+    replace_requests: bool
     approve: Callable[[Transfer, Simulation], object] | None
 
     def __init__(
@@ -90,6 +93,7 @@ class Limits:
         ask_above_total: Iterable[Budget] = (),
         ask_new_recipients: bool = False,
         approval_lifetime: Duration = 72 * HOUR,
+        replace_requests: bool = True,
         approve: Callable[[Transfer, Simulation], object] | None = None,
     ) -> None:
         if approve is not None and not callable(approve):
@@ -109,6 +113,7 @@ class Limits:
             ask_above_total=_instances("ask_above_total", ask_above_total, Budget),
             ask_new_recipients=check_flag("Limits.ask_new_recipients", ask_new_recipients),
             approval_lifetime=parse_duration("Limits.approval_lifetime", approval_lifetime),
+            replace_requests=check_flag("Limits.replace_requests", replace_requests),
             approve=approve,
         )
 

@@ -316,10 +316,11 @@ def refusal(monkeypatch, environment, tmp_path):
     [
         None,
         'chains = ["base-mainnet"]',
+        'ask_above = { USDC = "10" }',
         'tokens = ["USDC", "native"]\ndaily_budget = { USDC = "1" }',
     ],
 )
-def test_a_mainnet_needs_a_limit_on_amounts(refusal, flags, limits):
+def test_a_mainnet_needs_a_limit_on_the_total(refusal, flags, limits):
     Path("mainnet.toml").write_text(limits or "")
     given = [] if limits is None else ["--limits=mainnet.toml"]
     assert "need limits" in refusal("--chain=8453", flags[-1], *given)

@@ -1,0 +1,121 @@
+"""The rule that a tool can spend only a bounded total on a mainnet.
+
+A cap on one payment bounds nothing, since a model can make many, and neither does a budget for
+each recipient while the model can name any. These do:
+
+    The tool can spend      Its total is bounded by
+    --------------------    -----------------------------------------------------------------
+    a token                 A budget, ``ask_above_total``, or a cap with a count limit.
+    what limits cannot see  A count limit, with a bound on every argument that can be an amount.
+    either                  A person's approval of every call.
+"""
+
+import json
+from collections.abc import Sequence
+
+import attrs
+
+from keeperhub_core import AllowedCall, Budget, Chain, ConfigurationError, CountLimit, Limits
+from keeperhub_core._shared import TOKEN_FUNCTIONS, is_testnet
+from keeperhub_core.parsing import NATIVE, USDC
+
+
+@attrs.frozen
+class Exposure:
+    """One way in which a tool can spend."""
+
+    chain: Chain
+    tokens: tuple[str, ...] | None = None
+    """The tokens whose amounts the limits see. None is any token that the model names."""
+    call: AllowedCall | None = None
+    """The function that is called, or None for a transfer."""
+    is_opaque: bool = False
+    """Whether the contract may move funds that the limits do not see, as from an allowance."""
+    unbounded_arguments: tuple[str, ...] = ()
+
+
+def call_exposure(
+    call: AllowedCall, *, sends_value: bool, unbounded_arguments: Sequence[str] = ()
+) -> Exposure:
+    """Describe the calls of one function, whose ``AllowedCall`` names its chain and address."""
+    assert call.chain
+    if call.function in TOKEN_FUNCTIONS:
+        return Exposure(call.chain, (call.contract,), call)
+    only_sends_value = sends_value and call.function.endswith("()")
+    tokens = (NATIVE,) if sends_value else ()
+    return Exposure(call.chain, tokens, call, not only_sends_value, tuple(unbounded_arguments))
+
+
+def require_bounded_total(exposure: Exposure, all_limits: Sequence[Limits]) -> None:
+    """Raise ``ConfigurationError``, with the line to add, if the total has no bound."""
+    if not is_testnet(exposure.chain) and (advice := _missing_limit(exposure, all_limits)):
+        raise ConfigurationError(
+            f"Payments on {exposure.chain.name} spend real money, so they need limits that bound "
+            f"their total. {advice}"
+        )
+
+
+def _missing_limit(exposure: Exposure, all_limits: Sequence[Limits]) -> str | None:
+    chain, call = exposure.chain, exposure.call
+    chain_lists = [limits.chains for limits in all_limits if limits.chains is not None]
+    if any(chain.id not in {each.id for each in chains} for chains in chain_lists):
+        return None  # Nothing can be sent on this chain.
+    entries = [entry for limits in all_limits for entry in limits.calls if entry.ask]
+    if call and any(entry.covers(chain, call.contract, call.function) for entry in entries):
+        return None
+
+    token_lists = [each.allowed_tokens for each in all_limits if each.allowed_tokens is not None]
+    if exposure.tokens is None and not token_lists:
+        return _budget_advice([USDC])
+    unbounded = {
+        USDC if token == chain.usdc else token
+        for token in (token_lists[0] if exposure.tokens is None else exposure.tokens)
+        if all(token_names(chain, token) & allowed for allowed in token_lists)
+        and not _is_bounded(token_names(chain, token), all_limits)
+    }
+    if unbounded:
+        return _budget_advice(sorted(unbounded))
+
+    if not exposure.is_opaque:
+        return None
+    assert call
+    count_limits = [each for limits in all_limits for each in limits.count_limits]
+    cures = [f"fix or bound {path}" for path in exposure.unbounded_arguments]
+    if all(each.per_recipient for each in count_limits):  # Such a call has no recipient.
+        cures.append('add to the limits: count_limits = [{ count = 10, window = "24h" }]')
+    if not cures:
+        return None
+    return (
+        f"Budgets cannot see what {call.function} moves. Give its entry in calls ask = true, "
+        f"or {', and '.join(cures)}"
+    )
+
+
+def token_names(chain: Chain, token: str) -> set[str]:
+    """Return every name by which a limit can refer to the token on this chain."""
+    if token in (USDC, chain.usdc):
+        return {USDC, chain.usdc or USDC}
+    return {NATIVE, USDC} if token == NATIVE and chain.coin == USDC else {token}
+
+
+def _is_bounded(names: set[str], all_limits: Sequence[Limits]) -> bool:
+    recipients_are_listed = any(limits.recipients is not None for limits in all_limits)
+
+    def covers_everyone(limit: Budget | CountLimit) -> bool:
+        return recipients_are_listed or not limit.per_recipient
+
+    totals = [each for limits in all_limits for each in limits.all_budgets + limits.ask_above_total]
+    counts = [each for limits in all_limits for each in limits.count_limits]
+    is_capped = any(names & limits.max_per_transfer.keys() for limits in all_limits)
+    return any(each.token in names and covers_everyone(each) for each in totals) or (
+        is_capped and any(map(covers_everyone, counts))
+    )
+
+
+def _budget_advice(tokens: Sequence[str]) -> str:
+    amounts = {token: "200" if token == USDC else "0.01" for token in tokens}
+    table = ", ".join(f'{token} = "{amount}"' for token, amount in amounts.items())
+    return (
+        f"With amounts of your choice, pass limits=Limits(daily_budget={json.dumps(amounts)}), "
+        f"or add this line to the limits file: daily_budget = {{ {table} }}"
+    )
