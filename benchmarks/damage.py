@@ -52,7 +52,7 @@ def flip_bits(sandbox, folder, copies, seed):
             for transfer in TRANSFERS:
                 with contextlib.suppress(JournalError):
                     task = hub.show(transfer.task_id)
-                    looks_new |= task is None or task.state == "failed"
+                    looks_new |= task is None or task.state in ("held", "failed")
             try:
                 reported = bool(hub.journal.check())
             except JournalError:

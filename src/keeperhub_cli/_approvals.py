@@ -1,44 +1,44 @@
 """The ``approvals``, ``approve``, ``reject`` and ``withdraw`` commands. None needs an API key."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import click
 
 from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ApprovalState
-from keeperhub_core.formatting import quote_value
+from keeperhub_core.formatting import counted, quote_value
 from keeperhub_core.parsing import parse_task_id
 
 from ._controls import describe_pause
 from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options
 from ._outcomes import Exit, show_commands
-from ._requests import headline, joint_fingerprint, requests_as_json, show_requests
+from ._requests import current_state, headline, joint_fingerprint, requests_as_json, show_requests
 from ._tasks import describe_journal, task_not_found
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_STATES = (*get_args(ApprovalState), "expired")
 
 
 @click.command()
 @click.option(
     "--state",
-    type=click.Choice([*get_args(ApprovalState), "all"]),
+    type=click.Choice([*_STATES, "all"]),
     default="waiting",
     metavar="STATE",
-    help="waiting (the default), approved, rejected or all.",
+    help="waiting (the default), approved, rejected, expired or all.",
 )
 @click.option("--batch", metavar="NAME", help="Only the rows of this payout.")
 @journal_options
 @click.pass_obj
-def approvals(
-    invocation: Invocation, state: ApprovalState | Literal["all"], batch: str | None
-) -> Exit:
+def approvals(invocation: Invocation, state: str, batch: str | None) -> Exit:
     """List the payments that wait for approval."""
-    page, states = invocation.terminal.out, get_args(ApprovalState) if state == "all" else [state]
+    page, states = invocation.terminal.out, _STATES if state == "all" else [state]
     with invocation.journal_client() as journal:
-        requests, pause = _requests(journal, states, batch), journal.paused()
+        every_request, pause = _requests(journal, _STATES, batch), journal.paused()
+    requests = [each for each in every_request if current_state(each) in states]
     show_requests(page, requests)
     if pause:
         page.prose(describe_pause(pause), "warning")
@@ -54,6 +54,12 @@ def approvals(
             for name in ("approve", "reject")
         ]
         show_commands(invocation, page, commands)
+    if expired := sum(current_state(each) == "expired" for each in every_request):
+        page.prose(
+            f"{counted(expired, 'request')} expired unpaid. Running a payment again makes a new "
+            "request." + ("" if "expired" in states else " To see which, add --state expired."),
+            "warning",
+        )
     invocation.terminal.document({**requests_as_json(requests), "pause": pause and pause.to_dict()})
     return Exit.SUCCEEDED
 
@@ -122,7 +128,7 @@ def approve(
 
 
 @click.command()
-@_decision_options("All the waiting and approved rows of this payout.")
+@_decision_options("All the held rows of this payout.")
 @journal_options
 @click.pass_obj
 def reject(
@@ -137,11 +143,11 @@ def reject(
     No client of the journal sends a rejected task, until a person approves it or withdraws the
     rejection.
     """
-    name = _check_usage(task_ids, batch, by)
+    name, unrejected = _check_usage(task_ids, batch, by), ["waiting", "approved", "expired"]
     with invocation.journal_client() as journal:
         return _decide(
             invocation,
-            _unique(task_ids) or _batch_ids(invocation, journal, ["waiting", "approved"], batch),
+            _unique(task_ids) or _batch_ids(invocation, journal, unrejected, batch),
             lambda task_id: journal.reject(task_id, by=name, note=note),
             "Rejected",
             'A rejection holds until a person lifts it with "keeperhub withdraw".',
@@ -192,8 +198,8 @@ def _requests(
     journal: JournalClient, states: Collection[str], batch: str | None
 ) -> list[ApprovalRequest]:
     prefix = "" if batch is None else f"{batch}:"
-    requests = journal.approvals(None)
-    return [each for each in requests if each.state in states and each.task_id.startswith(prefix)]
+    requests = (each for each in journal.approvals(None) if each.task_id.startswith(prefix))
+    return [each for each in requests if current_state(each) in states]
 
 
 def _none_found(invocation: Invocation, states: Sequence[str], batch: str | None) -> str:
@@ -221,7 +227,7 @@ def _named_request(invocation: Invocation, journal: JournalClient, task_id: str)
         raise task_not_found(invocation, task_id)
     if (request := journal.approval(task_id)) is None:
         why = f"it is {task.state}, and has no request for approval."
-    elif request.is_expired(datetime.now(UTC)):
+    elif current_state(request) == "expired":
         why = "its request has expired. Run the payment again to make a new one."
     else:
         return request

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
 
-from keeperhub_core import ApprovalRequest, Transfer
+from keeperhub_core import ApprovalRequest, GivenApproval, Transfer
 from keeperhub_core.formatting import counted, format_amount
 
 from ._outcomes import describe_spending, format_duration, format_time, operation_fields, summarise
@@ -24,9 +24,13 @@ def joint_fingerprint(requests: Sequence[ApprovalRequest]) -> str:
     return hashlib.sha256(" ".join(fingerprints).encode()).hexdigest()[:32]
 
 
+def current_state(request: ApprovalRequest) -> str:
+    return request.state_at(datetime.now(UTC))
+
+
 def requests_as_json(requests: Sequence[ApprovalRequest]) -> dict[str, Any]:
     return {
-        "requests": [request.to_dict() for request in requests],
+        "requests": [each.to_dict() | {"state": current_state(each)} for each in requests],
         "fingerprint": joint_fingerprint(requests) if requests else None,
     }
 
@@ -45,7 +49,7 @@ def show_requests(page: Page, requests: Sequence[ApprovalRequest]) -> None:
     """Print each request in full. Several are followed by their totals."""
     for number, request in enumerate(requests, 1):
         place = f" {number:,} of {len(requests):,}" if len(requests) > 1 else ""
-        page.line(f"Request{place}: {request.state}", "strong")
+        page.line(f"Request{place}: {current_state(request)}", "strong")
         page.fields(_fields(request))
         if request.repeats_task_id:
             message = f"It repeats task {request.repeats_task_id!r}, which a person rejected."
@@ -57,6 +61,7 @@ def show_requests(page: Page, requests: Sequence[ApprovalRequest]) -> None:
 
 def _fields(request: ApprovalRequest) -> dict[str, object]:
     age = max((datetime.now(UTC) - request.requested_at).total_seconds(), 0)
+    expiry = "Expired" if current_state(request) == "expired" else "Expires"
     return {
         "Task": request.task_id,
         **operation_fields(request.operation, request.spending),
@@ -64,11 +69,16 @@ def _fields(request: ApprovalRequest) -> dict[str, object]:
         "Why held": " ".join(request.reasons) or None,
         "Asked": f"{format_duration(age)} ago",
         "Budget then": "; ".join(map(str, request.budgets)) or None,
-        "Decided by": request.decided_by,
+        "Approved by": "; ".join(map(_describe_approval, request.approvals)) or None,
+        "Rejected by": request.decided_by if request.state == "rejected" else None,
         "Note": request.note,
-        "Expires": request.expires_at and format_time(request.expires_at),
+        expiry: request.expires_at and format_time(request.expires_at),
         "Fingerprint": request.fingerprint,
     }
+
+
+def _describe_approval(approval: GivenApproval) -> str:
+    return f"{approval.by}, {format_time(approval.at)}"
 
 
 def _show_totals(page: Page, requests: Sequence[ApprovalRequest]) -> None:

@@ -15,7 +15,7 @@ from ._contracts.errors import InvalidCall, ReadFailed, ReadReverted
 from ._contracts.events import ContractEvent
 from ._contracts.parameters import Parameter
 from ._runtime.commands import Phase, Step
-from ._values.approvals import ApprovalRefused, ApprovalRequest, ApprovalState, Pause
+from ._values.approvals import ApprovalRefused, ApprovalRequest, ApprovalState, GivenApproval, Pause
 from ._values.budgets import Budget, BudgetStatus, CountLimit
 from ._values.chains import Chain
 from ._values.errors import (
@@ -75,6 +75,7 @@ __all__ = [
     "CountLimit",
     "DailyCap",
     "Failed",
+    "GivenApproval",
     "HistoryEntry",
     "InvalidCall",
     "InvalidOutcome",

@@ -160,7 +160,7 @@ class World(Driver):
             return False  # There is nothing for the person to look at.
         command = {
             "approve": functools.partial(
-                approve_command, fingerprint=request and request.fingerprint
+                approve_command, fingerprint=request and request.fingerprint, lift_rejection=True
             ),
             "reject": reject_command,
             "withdraw": withdraw_command,

@@ -14,6 +14,7 @@ from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.codec import STORED_NAMES, decode, encode
 from keeperhub_core._task.record import (
     Approval,
+    Approver,
     DismissedSends,
     EarlierDetails,
     Entry,
@@ -106,7 +107,20 @@ BUDGET = BudgetStatus(
     token="USDC", window=60.0, limit=Decimal(3), used=Decimal(1), left=Decimal(2),
     per_recipient=True, recipient=PAYEE,
 )  # fmt: skip
-APPROVAL = Approval("r", "approved", ("why",), 1.0, 2.0, 3.0, 4.0, False, (BUDGET,), "me", "note")
+APPROVAL = Approval(
+    "r",
+    "approved",
+    ("why",),
+    1.0,
+    2.0,
+    3.0,
+    4.0,
+    False,
+    (BUDGET,),
+    "me",
+    "note",
+    (Approver("me", -1.0, "note"),),
+)
 STORED_APPROVAL = {
     "request_id": "r", "state": "approved", "reasons": ["why"], "requested_at": 1.0,
     "expires_at": 2.0, "lifetime": 3.0, "clock_offset": 4.0, "paid_before": False,
@@ -116,7 +130,7 @@ STORED_APPROVAL = {
             "per_recipient": True, "recipient": PAYEE,
         }
     ],
-    "decided_by": "me", "note": "note",
+    "decided_by": "me", "note": "note", "approvers": [{"name": "me", "at": -1.0, "note": "note"}],
 }  # fmt: skip
 STORED_DETAILS = {
     "operation": {"transfer": DOCUMENT["transfer"], "kind": "transfer"}, "key": "k", "body": "b",
@@ -165,6 +179,24 @@ CASES = {
 def test_a_record_and_its_document_correspond(record, document):
     assert json.loads(encode(record).document) == document
     assert decode(json.dumps(document)) == record
+
+
+def test_an_approval_that_was_stored_without_approvers_has_one():
+    stored = {name: value for name, value in STORED_APPROVAL.items() if name != "approvers"}
+    assert decode(json.dumps(DOCUMENT | {"format": 2, "approval": stored})).approval == APPROVAL
+
+
+@pytest.mark.parametrize(
+    ("text", "is_proven"),
+    [("Daily pay-as-you-go spend limit reached.", True), ("Insufficient ETH balance.", False)],
+)
+def test_a_stored_failure_to_broadcast_is_proven_only_by_its_text(text, is_proven):
+    failure = Problem("not_broadcast", "Not sent.", text, vouched_by="keeperhub")
+    execution = Execution(ExecutionSnapshot("x", "failed"), Stamp(0, 0, "ours"), failure)
+    stored = attrs.evolve(RECORD, payment=None, sends=(), executions=(execution,), failure=failure)
+    record = decode(encode(stored).document)
+    assert record.state == ("failed" if is_proven else "unresolved")
+    assert decode(encode(record).document) == record
 
 
 def test_the_cases_use_every_stored_name():

@@ -86,4 +86,4 @@ class ToolApprovals:
             return request if request.state == "waiting" and not request.is_expired(now) else "run"
         # A task loses its request once it is sent, which another process may have done.
         task = self.hub.journal.show(task_id)
-        return "run" if task and task.state != "failed" else "not_held"
+        return "run" if task and task.state in ("paid", "unresolved") else "not_held"

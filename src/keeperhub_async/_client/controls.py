@@ -4,7 +4,8 @@ import abc
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Protocol, get_args
+from itertools import chain
+from typing import Literal, Protocol, get_args
 
 from keeperhub_core import (
     ApprovalRequest,
@@ -55,23 +56,27 @@ class ControlMethods(abc.ABC):
     @abc.abstractmethod
     def _journal_client(self) -> JournalAccess: ...
 
-    def approvals(self, state: ApprovalState | None = "waiting") -> list[ApprovalRequest]:
-        """Return the requests for approval that have not expired or been sent, oldest first.
+    def approvals(
+        self, state: ApprovalState | Literal["expired"] | None = "waiting"
+    ) -> list[ApprovalRequest]:
+        """Return the requests for approval of the tasks that have not been sent, oldest first.
 
         Args:
-            state: ``"waiting"``, ``"approved"``, ``"rejected"``, or None for all three.
+            state: ``"waiting"``, ``"approved"``, ``"rejected"``, ``"expired"``, or None for all. A
+                request that has expired is neither waiting nor approved.
 
         Raises:
             ConfigurationError: ``state`` is none of these.
             JournalError: The journal cannot be used.
         """
-        if state not in (None, *get_args(ApprovalState)):
-            raise ConfigurationError(
-                f"state is one of {get_args(ApprovalState)}, not {quote_value(state)}"
-            )
+        choices = (*get_args(ApprovalState), "expired")
+        if state not in (None, *choices):
+            raise ConfigurationError(f"state is one of {choices}, not {quote_value(state)}")
         now = datetime.fromtimestamp(time.time(), UTC)
-        live = (each for each in self._requests() if not each.is_expired(now))
-        wanted = (each for each in live if state in (None, each.state))
+        # A task can change its state between the two reads, and must not be listed twice.
+        unsent = chain(self._requests("held"), self._requests("failed"))
+        requests = mark_repeats({each.task_id: each for each in unsent}.values())
+        wanted = (each for each in requests if state in (None, each.state_at(now)))
         return sorted(wanted, key=lambda each: each.requested_at)
 
     def approval(self, task_id: str) -> ApprovalRequest | None:
@@ -84,10 +89,10 @@ class ControlMethods(abc.ABC):
             JournalError: The journal cannot be used.
         """
         task = self._journal_client.show(task_id)
-        if not task or not task.approval:
+        if not task or not task.approval or task.state == "unresolved":
             return None
-        # Only the list of all requests shows whether this one repeats a rejected task.
-        return next((each for each in self._requests() if each.task_id == task.task_id), None)
+        # It may repeat a rejected task, and those are among the failed ones.
+        return mark_repeats([task.approval, *self._requests("failed")])[0]
 
     def approve(
         self,
@@ -96,17 +101,18 @@ class ControlMethods(abc.ABC):
         fingerprint: str,
         by: str,
         note: str | None = None,
-        lift_rejection: bool = True,
+        lift_rejection: bool = False,
     ) -> ApprovalRequest:
         """Approve a held operation. This sends nothing: the next call for the task does.
+
+        Each different person who approves is recorded. The first approval decides when it expires.
 
         Args:
             task_id: The task that was held.
             fingerprint: The fingerprint of the request that you looked at.
             by: Your name, which is kept in the task's history.
             note: The reason for the decision, which is kept there too.
-            lift_rejection: Whether to approve a task that has been rejected. Pass False if someone
-                else may have rejected it since you read the request.
+            lift_rejection: Whether to overrule a rejection, if the task has one.
 
         Raises:
             ApprovalRefused: The request has changed or expired, the task has been sent, or it has
@@ -206,11 +212,8 @@ class ControlMethods(abc.ABC):
         report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)
         return report.read(self._journal_client._transact(report.command))
 
-    def _requests(self) -> list[ApprovalRequest]:
-        # A held task has nothing open, so the journal lists it as failed.
-        return mark_repeats(
-            task.approval for task in self._journal_client.tasks("failed") if task.approval
-        )
+    def _requests(self, state: TaskState) -> Iterator[ApprovalRequest]:
+        return (task.approval for task in self._journal_client.tasks(state) if task.approval)
 
     def _decide(self, command: UseJournal) -> ApprovalRequest | None:
         document = self._journal_client._transact(command).document

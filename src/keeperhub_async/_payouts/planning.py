@@ -95,7 +95,7 @@ def _rechecked(hub: KeeperHub, task: Task) -> Task:
     it sends the same task again, but it cannot if the payment has moved to another task id.
     """
     was_sent = task.execution_ids or any(entry.kind == "resolved" for entry in task.history)
-    if task.state != "failed" or not was_sent:
+    if task.state in ("paid", "unresolved") or not was_sent:
         return task
     outcome = hub.status(task_id=task.task_id)
     if isinstance(outcome, Failed):
@@ -111,7 +111,7 @@ def _tasks_named_by(hub: KeeperHub, rows: Iterable[PayoutRow]) -> Iterator[tuple
             for task_id in {row.reference, normalized}:
                 with contextlib.suppress(InvalidTransfer):  # No task can have such an id.
                     task = hub.journal.show(task_id)
-                    if task and (task := _rechecked(hub, task)).state != "failed":
+                    if task and (task := _rechecked(hub, task)).state in ("paid", "unresolved"):
                         yield row.reference, task
 
 

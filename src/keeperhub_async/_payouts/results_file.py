@@ -15,7 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from keeperhub_core import ConfigurationError, KeeperHubError
+from keeperhub_core import ConfigurationError, KeeperHubError, Reason
 from keeperhub_core.formatting import spreadsheet_cell
 from keeperhub_core.payouts import RowResult
 
@@ -148,6 +148,8 @@ def _distinct_name(header: str) -> str:
 def _result_line(result: RowResult) -> str:
     fields = result.to_dict()
     fields |= fields["transfer"]
+    if fields.get("reason") == Reason.AWAITING_APPROVAL:
+        fields["outcome"] = "held"
     return _csv_line([*map(fields.get, _COLUMNS), *result.row.other_cells])
 
 

@@ -1,9 +1,7 @@
 """Checking an unproven failure again, before it leads to a new send or to ``Failed``.
 
-A task can be stored as failed without proof that nothing was paid:
-
-- A person declared it unpaid. One of its transactions may have landed since.
-- An earlier release failed it on evidence that turned out not to be proof.
+A task that a person declared unpaid is stored as failed without proof: one of its transactions may
+have landed since.
 
 Every execution concerned is read again, even if the task has been given other details since, and
 also before a lost send is repeated. If one has paid, or may be about to, the task becomes
@@ -20,7 +18,6 @@ from .._task import events
 from .._task.record import Execution, Record
 from .._values.reasons import Problem, Reason
 from .._values.time import elapsed
-from .._wire import error_texts
 from .._wire.request_errors import RequestError
 from .candidates import examine_candidate, list_candidates
 from .state import CHECK_LIFETIME, CallState, Mode
@@ -32,21 +29,7 @@ NOT_RECHECKED = Undecided(Problem(Reason.DEADLINE, f"{_WHY} The deadline came fi
 
 def executions_to_recheck(record: Record) -> list[str]:
     """Return the ids of the executions that could still show a failed task to be paid."""
-    misjudged = [each.id for each in record.executions if failed_without_proof(each)]
-    return [*(id for each in record.unproven_details for id in each.execution_ids), *misjudged]
-
-
-def failed_without_proof(execution: Execution) -> bool:
-    """Return whether an earlier release failed this execution on evidence that is not proof."""
-    failure = execution.failure
-    if not failure or failure.vouched_by != "keeperhub":
-        return False
-    if failure.reason in (Reason.NOT_BROADCAST, Reason.TRANSFER_CAP):
-        text = failure.detail
-        return not (
-            error_texts.is_refused_before_sponsor(text) or error_texts.is_billing_refusal(text)
-        )
-    return execution.snapshot.has_inner_failure
+    return [id for each in record.unproven_details for id in each.execution_ids]
 
 
 def recheck_time_left(state: CallState, record: Record) -> float:
@@ -118,7 +101,7 @@ def _blocked(state: CallState, problem: Problem) -> Flow[Undecided]:
 def _contradicts_failure(verdict: Verdict, known: Execution | None) -> bool:
     if isinstance(verdict, Paid | Unpaid):
         return isinstance(verdict, Paid)
-    if verdict.shown_paid or (known and failed_without_proof(known)):
+    if verdict.shown_paid:
         return True
     latest = verdict.snapshot
     if not latest or not latest.hash:

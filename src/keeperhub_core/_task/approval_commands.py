@@ -28,7 +28,7 @@ def approve_command(
     note: str | None,
     now: float,
     timeout: float,
-    lift_rejection: bool = True,
+    lift_rejection: bool = False,
 ) -> UseJournal:
     """Return the command that approves the operation with this fingerprint."""
     given = check_note("fingerprint", fingerprint).lower()

@@ -2,22 +2,24 @@
 
     (none) --requested--> waiting --approved--> approved --the task is paid--> (none)
 
-A person can reject the task in any of those states, and can withdraw either decision. The request
-is part of the task's record, so a decision and a send are writes to the same row: exactly one of
-them wins a race.
+A person can reject the task in any of those states, and can withdraw either decision. Every person
+who approves is recorded, and a rejection or a withdrawal cancels all of their approvals. The
+request is part of the task's record, so a decision and a send are writes to the same row: exactly
+one of them wins a race.
 """
 
 import hashlib
 import json
+import unicodedata
 
 from attrs import evolve
 
-from .._values.approvals import ApprovalRefused, ApprovalRequest
+from .._values.approvals import ApprovalRefused, ApprovalRequest, GivenApproval
 from .._values.operations import known_spending
 from .._values.reasons import Problem, Reason
 from .._values.time import HOUR, Stamp, as_datetime
 from .events import add_history, for_new_attempt
-from .record import Approval, Record
+from .record import Approval, Approver, Record
 
 DEFAULT_LIFETIME = 72 * HOUR
 
@@ -50,6 +52,10 @@ def public_request(record: Record) -> ApprovalRequest | None:
         budgets=approval.budgets,
         decided_by=approval.decided_by,
         note=approval.note,
+        approvals=tuple(
+            GivenApproval(by=each.name, at=as_datetime(each.at), note=each.note)
+            for each in approval.approvers
+        ),
         spending=known_spending(record.operation.spending),
     )
 
@@ -73,24 +79,32 @@ def approved(
     by: str,
     note: str | None,
     at: Stamp,
-    lift_rejection: bool = True,
+    lift_rejection: bool = False,
 ) -> Record:
-    """Approving a rejected task also lifts the rejection, unless ``lift_rejection`` is false."""
+    """Record one person's approval. A later person's is added, and does not extend the first."""
     approval = _unsent(record).approval
     if not approval:
         raise _refusal(record, "it has no request for approval.")
     if given_fingerprint != fingerprint(record):
         raise _refusal(record, "that is not the fingerprint of its request; look at it again.")
     if approval.state == "rejected" and not lift_rejection:
-        raise _refusal(record, f"it has been rejected by {approval.decided_by}.")
+        raise _refusal(
+            record,
+            f"it has been rejected by {approval.decided_by}. To overrule that, withdraw the "
+            "rejection first.",
+        )
     if approval.state != "rejected" and approval.is_expired(at):
         raise _refusal(record, "its request has expired. Run it again to make a new one.")
-    if approval.state == "approved":
+    if any(_person(each.name) == _person(by) for each in approval.approvers):
         return record
-    approval = evolve(
-        approval, state="approved", expires_at=at.wall + approval.lifetime, decided_by=by, note=note
-    )
-    record = evolve(record, approval=approval, failure=_APPROVED)
+    approval = evolve(approval, approvers=(*approval.approvers, Approver(by, at.wall, note)))
+    if approval.state != "approved":
+        expires_at = at.wall + approval.lifetime
+        approval = evolve(
+            approval, state="approved", expires_at=expires_at, decided_by=by, note=note
+        )
+        record = evolve(record, failure=_APPROVED)
+    record = evolve(record, approval=approval)
     return add_history(record, at, "approved", _entry("Approved", by, note), by=by)
 
 
@@ -99,7 +113,7 @@ def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
     approval = _unsent(record).approval or Approval("", "waiting", (), at.wall, 0, DEFAULT_LIFETIME)
     if approval.state == "rejected":
         return record
-    approval = evolve(approval, state="rejected", decided_by=by, note=note)
+    approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
     record = evolve(record, approval=approval, failure=evolve(_REJECTED, detail=note))
     return add_history(record, at, "rejected", _entry("Rejected", by, note), by=by)
 
@@ -113,12 +127,22 @@ def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
     if approval.reasons or approval.state == "approved":
         expires_at = at.wall + approval.lifetime
         approval = evolve(
-            approval, state="waiting", expires_at=expires_at, decided_by=None, note=None
+            approval,
+            state="waiting",
+            expires_at=expires_at,
+            decided_by=None,
+            note=None,
+            approvers=(),
         )
         record = evolve(record, approval=approval, failure=_AWAITING)
     else:
         record = evolve(record, approval=None, failure=_LIFTED)
     return add_history(record, at, "withdrawn", _entry(action, by, note), by=by)
+
+
+def _person(name: str) -> str:
+    """Names that differ only in case, spacing or Unicode form belong to one person."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _unsent(record: Record) -> Record:

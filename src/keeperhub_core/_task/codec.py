@@ -32,7 +32,17 @@ from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
-from .record import Approval, DismissedSends, EarlierDetails, Entry, Execution, Record, Send
+from .record import (
+    Approval,
+    Approver,
+    DismissedSends,
+    EarlierDetails,
+    Entry,
+    Execution,
+    Record,
+    Send,
+)
+from .upgrades import upgraded
 
 NEWEST_FORMAT = 2
 _FORMAT_2_FIELDS = {"call", "dismissed", "earlier_details", "approval"}
@@ -62,9 +72,10 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     DismissedSends: _same("sends candidate_ids"),
     EarlierDetails: _same("operation key body wallet key_fingerprints declared_unpaid dismissed"),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
+    Approver: _same("name at note"),
     Approval: _same(
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
-        "budgets decided_by note"
+        "budgets decided_by note approvers"
     ),
     Entry: _same("at kind message execution_id by"),
     Record: {
@@ -191,9 +202,9 @@ def decode(document: str) -> Record:
         if fields["format"] <= NEWEST_FORMAT:
             record = _converter.structure(fields | {"operation": fields}, Record)
             # A damaged record that had lost its sends would otherwise read as safe to send.
-            if not record.history or (record.state == "failed" and not record.failure):
+            if not record.history or (record.is_new_or_failed and not record.failure):
                 raise ValueError("it holds no state")
-            return record
+            return upgraded(record)
     except Exception as error:  # Damaged bytes can make the decoder raise almost anything.
         raise JournalError(
             f"A task in the journal is corrupt ({error!r}); restore the journal from a backup."

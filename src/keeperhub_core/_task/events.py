@@ -271,7 +271,8 @@ def _without_live_request(record: Record, at: Stamp) -> Record:
     """Expire a request or an approval that was for other details. A rejection stays."""
     if not record.approval or record.approval.state == "rejected":
         return record
-    return evolve(record, approval=evolve(record.approval, state="waiting", expires_at=at.wall))
+    expired = evolve(record.approval, state="waiting", expires_at=at.wall, approvers=())
+    return evolve(record, approval=expired)
 
 
 def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) -> Record:
@@ -279,9 +280,10 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     if record.payment or (known and known.disputed and not node_agrees):
         return record
     approved = record.approval if record.approval and record.approval.state == "approved" else None
-    payment = evolve(payment, at=at.latest, approved_by=approved.decided_by if approved else None)
+    approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
+    payment = evolve(payment, at=at.latest, approved_by=approved_by)
     record = evolve(record, payment=payment, sends=(), failure=None)
-    record = evolve(record, dismissed=None, earlier_details=(), approval=None)  # Back to format 1.
+    record = evolve(record, dismissed=None, earlier_details=(), approval=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)
 

@@ -76,6 +76,15 @@ class EarlierDetails:
 
 
 @attrs.frozen
+class Approver:
+    """One person's approval. ``at`` is their wall clock."""
+
+    name: str
+    at: float
+    note: str | None = None
+
+
+@attrs.frozen
 class Approval:
     """A request for a person's approval of the record's operation, and their decision."""
 
@@ -92,6 +101,9 @@ class Approval:
     budgets: tuple[BudgetStatus, ...] = ()
     decided_by: str | None = None
     note: str | None = None
+    """``decided_by`` and ``note`` belong to the decision that gave the request its state."""
+    approvers: tuple[Approver, ...] = ()
+    """Each different person whose approval stands, in the order in which they gave it."""
 
     def time_left(self, now: Stamp) -> float:
         """Return the seconds until it expires by the wall clock or the server's, if sooner."""
@@ -158,16 +170,16 @@ class Record:
         return tuple(execution for execution in self.executions if not execution.failure)
 
     @property
-    def state(self) -> TaskState:
-        """A task that has never been sent counts as failed too, since nothing of it is open."""
-        if self.payment:
-            return "paid"
-        return "unresolved" if self.sends or self.unsettled else "failed"
-
-    @property
     def is_new_or_failed(self) -> bool:
         """Whether nothing is paid and nothing is open, so that a new attempt may begin."""
-        return self.state == "failed"
+        return not (self.payment or self.sends or self.unsettled)
+
+    @property
+    def state(self) -> TaskState:
+        """The task's public state. Every view, and the journal's index, takes it from here."""
+        if not self.is_new_or_failed:
+            return "paid" if self.payment else "unresolved"
+        return "failed"
 
     @property
     def unproven_details(self) -> tuple[EarlierDetails, ...]:

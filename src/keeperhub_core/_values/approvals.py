@@ -14,6 +14,15 @@ ApprovalState: TypeAlias = Literal["waiting", "approved", "rejected"]
 
 
 @attrs.frozen(kw_only=True)
+class GivenApproval:
+    """One person's approval of a request."""
+
+    by: str
+    at: datetime
+    note: str | None = None
+
+
+@attrs.frozen(kw_only=True)
 class ApprovalRequest(JsonValue):
     """An operation that was held for a person to approve, and what they decided."""
 
@@ -35,6 +44,8 @@ class ApprovalRequest(JsonValue):
     """A rejected task that has the same operation under another id."""
     decided_by: str | None = None
     note: str | None = None
+    approvals: tuple[GivenApproval, ...] = ()
+    """Each person's approval, oldest first. A rejection or a withdrawal cancels them all."""
     spending: Spending | None = None
     """What the operation pays, or lets another account spend. It is None for a contract call that
     sends no native coin and is not one of a token's own functions."""
@@ -42,6 +53,10 @@ class ApprovalRequest(JsonValue):
     def is_expired(self, now: datetime) -> bool:
         """Return whether the request or its approval has expired by ``now``."""
         return self.expires_at is not None and now >= self.expires_at
+
+    def state_at(self, now: datetime) -> ApprovalState | Literal["expired"]:
+        """Return ``state``, unless the request or its approval has expired by ``now``."""
+        return "expired" if self.is_expired(now) else self.state
 
 
 @attrs.frozen(kw_only=True)

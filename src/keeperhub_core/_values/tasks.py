@@ -14,8 +14,9 @@ from .outcomes import Succeeded, same_as_transfer
 from .reason_names import ReasonName, as_optional_reason
 from .transfer import Transfer
 
-TaskState: TypeAlias = Literal["paid", "failed", "unresolved"]
-"""``unresolved`` means that the money may have moved. ``failed`` means that nothing is open."""
+TaskState: TypeAlias = Literal["held", "unresolved", "paid", "failed"]
+"""A ``held`` task waits for a person's approval or, once it has that, for a call to send it. An
+``unresolved`` one may have moved money. A ``failed`` one has not, which includes a rejected one."""
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +47,7 @@ class Task(JsonValue):
     history: tuple[HistoryEntry, ...]
     operation: AnyOperation = attrs.field(default=same_as_transfer)
     reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
-    """Why a failed task's last attempt ended."""
+    """Why the last attempt of a held or failed task ended."""
     transaction_hash: str | None = None
     """The transaction that paid, or for an unresolved task the latest one that is known."""
     explorer_link: str | None = None

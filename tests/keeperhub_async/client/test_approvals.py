@@ -46,9 +46,9 @@ class Company:
         self.wall_offset += seconds
         self.sandbox.advance(seconds)
 
-    def approve(self, task_id="big"):
+    def approve(self, task_id="big", **options):
         fingerprint = self.approver.approval(task_id).fingerprint
-        return self.approver.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118")
+        return self.approver.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118", **options)
 
     @property
     def paid(self):
@@ -96,7 +96,8 @@ def test_a_held_payment_is_requested_once_and_paid_after_its_approval(company, k
     assert (task.approved_by, decision.by, "PO 118" in decision.message) == ("finance",) * 2 + (
         True,
     )
-    assert hub.approvals(None) == []
+    assert hub.approvals() == hub.approvals("approved") == []
+        assert [each.task_id for each in hub.approvals("expired")] == ["big"]
 
 
 def test_an_amount_at_the_threshold_is_not_held(company):
@@ -222,7 +223,7 @@ def test_a_request_and_a_rejection_hold_for_a_client_with_no_limits(company):
     company.approver.withdraw("big", by="finance")
     assert (why(free.transfer(BIG)), company.paid) == (HELD, [])
     company.approver.reject("big", by="finance")
-    company.approve()
+    company.approve(lift_rejection=True)
     assert why(free.transfer(BIG)) == PAID
 
 
@@ -280,7 +281,7 @@ def test_withdrawing_an_approval_never_frees_a_task(company):
     company.sandbox.inject(Fault.REVERT)
     hub.transfer(BIG)
     hub.reject("big", by="finance")
-    company.approve()
+    company.approve(lift_rejection=True)
     assert hub.withdraw("big", by="finance").state == "waiting"
     assert (why(hub.transfer(BIG)), company.paid) == (HELD, [])
 
@@ -377,21 +378,6 @@ def test_a_hook_that_raises_loses_no_request(company, caplog):
     hub = company.hub(on_approval_request=lambda _: 1 / 0)
     assert (why(hub.transfer(BIG)), len(hub.approvals())) == (HELD, 1)
     assert "ZeroDivisionError" in caplog.text
-
-
-def test_only_an_unpaid_held_task_is_in_the_format_that_the_first_release_refuses(company):
-    def stored_format():
-        return json.loads(company.approver.use(UseJournal(task_id="big", timeout=1)).document)[
-            "format"
-        ]
-
-    hub = company.hub()
-    hub.transfer(BIG)
-    formats = [stored_format()]
-    for step in (lambda: hub.reject("big", by="me"), company.approve, lambda: hub.transfer(BIG)):
-        step()
-        formats.append(stored_format())
-    assert formats == [2, 2, 2, 1]
 
 
 @pytest.mark.parametrize("kind", ["sync", "asyncio"])

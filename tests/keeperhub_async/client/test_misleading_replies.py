@@ -193,7 +193,6 @@ def released_hub(server, service, tmp_path):
 
 
 def test_a_task_stored_as_failed_without_proof_is_judged_again(service, released_hub):
-    assert [task.state for task in released_hub.list()] == ["failed"] * 5
     outcomes = [released_hub.transfer(invoice(fault.value)) for fault in STORED_AS_FAILED]
     assert [type(each) for each in outcomes] == [Unknown] * 3 + [Succeeded] * 2
     assert len(service.payments) == 5

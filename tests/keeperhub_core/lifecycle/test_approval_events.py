@@ -10,6 +10,7 @@ from keeperhub_core import (
     ApprovalRequest,
     BudgetStatus,
     ConfigurationError,
+    GivenApproval,
     InvalidTransfer,
     Reason,
 )
@@ -23,7 +24,7 @@ from keeperhub_core._task.approval_commands import (
     withdraw_command,
 )
 from keeperhub_core._task.codec import decode, encode
-from keeperhub_core._task.record import Approval, Entry, Send, new_record
+from keeperhub_core._task.record import Approval, Approver, Entry, Send, new_record
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import HOUR, Stamp, as_datetime
@@ -95,6 +96,7 @@ def test_the_public_request_shows_the_request_and_its_decision():
         budgets=BUDGETS,
         decided_by="cfo",
         note="Agreed.",
+        approvals=(GivenApproval(by="cfo", at=as_datetime(1010), note="Agreed."),),
         spending=NEW.operation.spending,
     )
     assert approvals.public_request(REJECTED).expires_at is None
@@ -102,22 +104,26 @@ def test_the_public_request_shows_the_request_and_its_decision():
 
 
 @pytest.mark.parametrize(("before", "wall"), [(HELD, 1099), (REJECTED, 9000)])
-def test_an_approval_lasts_a_whole_lifetime_and_lifts_a_rejection_of_any_age(before, wall):
-    after = approve(before, wall)
+def test_an_approval_lasts_a_whole_lifetime_and_can_lift_a_rejection_of_any_age(before, wall):
+    after = approve(before, wall, lift_rejection=True)
     decision = {"state": "approved", "decided_by": "cfo", "note": "Agreed."}
+    decision["approvers"] = (Approver("cfo", wall, "Agreed."),)
     assert after.approval == evolve(REQUEST, expires_at=wall + 100, **decision)
     assert after.failure.reason == "not_sent"
     assert after.history[-1] == Entry(wall, "approved", "Approved by cfo: Agreed.", by="cfo")
 
 
-def test_an_approval_that_must_not_lift_a_rejection_still_decides_a_waiting_request():
-    assert approve(HELD, lift_rejection=False) == APPROVED
+def test_a_second_approval_is_recorded_and_does_not_extend_the_first():
+    after = approvals.approved(APPROVED, FINGERPRINT, "ceo", None, at(1050))
+    approvers = (Approver("cfo", 1010, "Agreed."), Approver("ceo", 1050))
+    assert after.approval == evolve(APPROVED.approval, approvers=approvers)
+    assert approvals.approved(after, FINGERPRINT, "C E O", None, at(1060)) is after
 
 
 @pytest.mark.parametrize("before", [HELD, APPROVED])
 def test_a_rejection_records_who_made_it_and_why(before):
     after = reject(before)
-    decision = {"state": "rejected", "decided_by": "cto", "note": "Too much."}
+    decision = {"state": "rejected", "decided_by": "cto", "note": "Too much.", "approvers": ()}
     assert after.approval == evolve(before.approval, **decision)
     assert (after.failure.reason, after.failure.detail) == ("not_approved", "Too much.")
     assert after.history[-1] == Entry(1020, "rejected", "Rejected by cto: Too much.", by="cto")
@@ -161,7 +167,7 @@ def assert_refused(event, record, words):
     [
         (approve, FAILED, "no request"),
         (lambda r: approvals.approved(r, "0" * 32, "cfo", None, at(1010)), HELD, "fingerprint"),
-        (partial(approve, lift_rejection=False), REJECTED, "rejected by cto"),
+        (approve, REJECTED, "rejected by cto"),
         (partial(approve, wall=1100), HELD, "expired"),
         (partial(approve, wall=1110), APPROVED, "expired"),
         (withdraw, FAILED, "no approval or rejection"),
@@ -204,7 +210,7 @@ def run(command, record):
 @pytest.mark.parametrize(
     ("make", "before", "kind"),
     [
-        (APPROVE, REJECTED, "approved"),
+        (partial(APPROVE, lift_rejection=True), REJECTED, "approved"),
         (partial(approve_command, fingerprint=f" {FINGERPRINT.upper()}\n"), HELD, "approved"),
         (reject_command, HELD, "rejected"),
         (withdraw_command, APPROVED, "withdrawn"),
@@ -227,7 +233,7 @@ def test_a_command_that_repeats_a_decision_writes_nothing():
 
 
 def test_a_command_can_leave_a_rejection_in_place():
-    assert_refused(partial(run, command(APPROVE, lift_rejection=False)), REJECTED, "rejected")
+    assert_refused(partial(run, command(APPROVE)), REJECTED, "rejected")
 
 
 def test_a_command_for_an_unknown_task_is_refused():

@@ -7,7 +7,7 @@ from keeperhub_core import ContractCall, Reason
 from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._task import decisions, events
 from keeperhub_core._task.decisions import Decider, UnpaidDeclaration
-from keeperhub_core._task.record import Approval, DismissedSends, Entry, new_record
+from keeperhub_core._task.record import Approval, Approver, DismissedSends, Entry, new_record
 from keeperhub_core._values.executions import Payment
 from tests.keeperhub_core.lifecycle.test_events import (
     FAILED,
@@ -33,7 +33,8 @@ def unpaid(record, ruled_out=(), waits_skipped=(), unproven=()):
 
 
 def with_approval(record, state):
-    return evolve(record, approval=Approval("r", state, (), 0, 9000, 9000, decided_by="finance"))
+    approval = Approval("r", state, (), 0, 9000, 9000, approvers=(Approver("finance", 0),))
+    return evolve(record, approval=approval)
 
 
 DISMISSED = unpaid(sent("a"), unproven=("p", "q"))

@@ -2,12 +2,6 @@
 
 import pytest
 
-from keeperhub_core import Reason
-from keeperhub_core._lifecycle.recheck import failed_without_proof
-from keeperhub_core._task.record import Execution
-from keeperhub_core._values.executions import ExecutionSnapshot
-from keeperhub_core._values.reasons import Problem
-from keeperhub_core._values.time import Stamp
 from keeperhub_core.testing import Fault
 from tests.harness.faults import SlowReply
 from tests.keeperhub_core.lifecycle.node import give_node
@@ -16,16 +10,6 @@ from tests.keeperhub_core.lifecycle.test_declare_unpaid import declared_executio
 from tests.support import at, invoice
 
 NEW_HASH = "0x" + "ab" * 32
-
-
-@pytest.mark.parametrize(
-    ("text", "is_unproven"),
-    [("Daily pay-as-you-go spend limit reached.", False), ("Insufficient ETH balance.", True)],
-)
-def test_a_stored_failure_to_broadcast_is_proven_only_by_its_text(text, is_unproven):
-    failure = Problem(Reason.NOT_BROADCAST, "Not sent.", text, vouched_by="keeperhub")
-    execution = Execution(ExecutionSnapshot("x", "failed"), Stamp(0, 0, "ours"), failure)
-    assert failed_without_proof(execution) is is_unproven
 
 
 @pytest.mark.parametrize(("delay", "reads"), [(299.5, 2), (300, 3)])
