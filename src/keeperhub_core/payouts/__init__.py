@@ -1,8 +1,8 @@
 """Read a payout file and plan its payment, without I/O. ``keeperhub_async.payouts`` runs it."""
 
-from ._payouts.columns import FIELDS
-from ._payouts.file import PayoutFile, PayoutRow
-from ._payouts.plan import (
+from ._columns import FIELDS
+from ._file import PayoutFile, PayoutRow
+from ._plan import (
     BatchHistory,
     Funds,
     Plan,
@@ -10,8 +10,8 @@ from ._payouts.plan import (
     RowState,
     TokenTotal,
 )
-from ._payouts.planner import make_plan
-from ._payouts.problems import (
+from ._planner import make_plan
+from ._problems import (
     WARNING_KINDS,
     InvalidPayouts,
     PayoutRefused,
@@ -19,10 +19,10 @@ from ._payouts.problems import (
     Problem,
     describe_lines,
 )
-from ._payouts.reader import read_payouts
-from ._payouts.results import DryRun, RowResult
-from ._payouts.task_ids import batch_of
-from ._payouts.text import MAX_BYTES, MAX_ROWS
+from ._reader import read_payouts
+from ._results import DryRun, RowResult
+from ._task_ids import batch_of
+from ._text import MAX_BYTES, MAX_ROWS
 
 __all__ = [
     "FIELDS",

@@ -3,7 +3,7 @@
 import enum
 import re
 
-from .words import MONTHS, NETWORKS, is_unit, word_set, words_of
+from ._words import MONTHS, NETWORKS, is_unit, word_set, words_of
 
 MAX_LABEL = 200
 

@@ -9,8 +9,8 @@ import attrs
 from .._account.values import SupportedToken
 from .._values.chains import Chain
 from .._values.transfer import Transfer
-from .problems import PlanWarning
-from .task_ids import TaskIdScheme
+from ._problems import PlanWarning
+from ._task_ids import TaskIdScheme
 
 
 @attrs.frozen(kw_only=True)

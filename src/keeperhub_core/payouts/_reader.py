@@ -14,18 +14,18 @@ from .._values.chains import Chain, parse_chain
 from .._values.errors import InvalidTransfer
 from .._values.text import quote_value
 from .._values.transfer import Transfer
-from .assets import Asset, AssetNames, TokenFinder, check_chain, check_unit
-from .columns import Choices, Column, choose_flags
-from .file import PayoutFile, PayoutRow
-from .headers import Role, amount_header_words
-from .layout import Layout, read_layout
-from .numbers import decimal_mark, read_amount
-from .other_columns import check_other_columns
-from .prefixes import address_on, without_prefix
-from .problems import CellError, InvalidPayouts, PlanWarning, Problem
-from .task_ids import TaskIdScheme, check_batch_name, normalize_reference, task_prefix
-from .text import MAX_ROWS, Record, decode, too_many_rows
-from .words import is_unit, words_of
+from ._assets import Asset, AssetNames, TokenFinder, check_chain, check_unit
+from ._columns import Choices, Column, choose_flags
+from ._file import PayoutFile, PayoutRow
+from ._headers import Role, amount_header_words
+from ._layout import Layout, read_layout
+from ._numbers import decimal_mark, read_amount
+from ._other_columns import check_other_columns
+from ._prefixes import address_on, without_prefix
+from ._problems import CellError, InvalidPayouts, PlanWarning, Problem
+from ._task_ids import TaskIdScheme, check_batch_name, normalize_reference, task_prefix
+from ._text import MAX_ROWS, Record, decode, too_many_rows
+from ._words import is_unit, words_of
 
 _PAID_FROM = (Role.RECIPIENT, Role.AMOUNT, Role.TOKEN, Role.TOKEN_TYPE, Role.CHAIN, Role.REFERENCE)
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)

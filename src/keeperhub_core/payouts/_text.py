@@ -8,7 +8,7 @@ from itertools import islice
 
 import attrs
 
-from .problems import InvalidPayouts, Problem
+from ._problems import InvalidPayouts, Problem
 
 MAX_BYTES = 16 * 2**20
 MAX_ROWS = 50_000

@@ -15,8 +15,8 @@ from .._values.budgets import BudgetStatus
 from .._values.errors import ConfigurationError
 from .._values.tasks import Task
 from .._values.text import counted
-from .file import PayoutFile, PayoutRow
-from .problems import WARNING_KINDS, PayoutRefused, PlanWarning
+from ._file import PayoutFile, PayoutRow
+from ._problems import WARNING_KINDS, PayoutRefused, PlanWarning
 
 RowState: TypeAlias = Literal["new", "paid", "unresolved", "edited", "blocked"]
 

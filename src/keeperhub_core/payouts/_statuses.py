@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from .._values.text import quote_value
-from .columns import Column
-from .headers import MAX_LABEL, Role, is_free_text
-from .problems import PlanWarning, Problem, describe_lines
-from .words import DONE, NOT_PAYABLE, PAID, PAYABLE, STATUS_WORDS, word_set, words_of
+from ._columns import Column
+from ._headers import MAX_LABEL, Role, is_free_text
+from ._problems import PlanWarning, Problem, describe_lines
+from ._words import DONE, NOT_PAYABLE, PAID, PAYABLE, STATUS_WORDS, word_set, words_of
 
 _STATUS_HEADERS = word_set("status state stage statut estado")
 _APPROVAL_HEADERS = word_set("approved accepted eligible")

@@ -12,8 +12,8 @@ from .._values.amounts import format_amount, total
 from .._values.budgets import BudgetStatus
 from .._values.text import counted
 from .._values.transfer import Transfer
-from .plan import BatchHistory, PlannedRow
-from .problems import PlanWarning
+from ._plan import BatchHistory, PlannedRow
+from ._problems import PlanWarning
 
 
 def limit_warnings(rows: Sequence[PlannedRow], history: BatchHistory) -> Iterator[PlanWarning]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from .._values.amounts import parse_amount
-from .problems import CellError
+from ._problems import CellError
 
 _MAX_TEXT = 120
 _SEPARATORS = str.maketrans(dict.fromkeys("\xa0\u2009\u202f", " ") | {"\u2019": "'", "\u2212": "-"})

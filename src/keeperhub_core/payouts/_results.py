@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 
 from .._values.outcomes import Outcome, Simulation
-from .file import PayoutRow
-from .plan import Plan
+from ._file import PayoutRow
+from ._plan import Plan
 
 
 @attrs.frozen

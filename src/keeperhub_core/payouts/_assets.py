@@ -12,9 +12,9 @@ from .._values.chains import Chain, find_chain
 from .._values.errors import InvalidTransfer
 from .._values.text import quote_value
 from .._values.transfer import NATIVE, USDC, parse_token
-from .prefixes import address_on
-from .problems import CellError
-from .words import words_of
+from ._prefixes import address_on
+from ._problems import CellError
+from ._words import words_of
 
 TokenFinder: TypeAlias = Callable[[str], Sequence[SupportedToken]]
 

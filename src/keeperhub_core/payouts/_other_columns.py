@@ -12,12 +12,12 @@ from operator import mul
 
 from .._values.errors import InvalidTransfer
 from .._values.text import quote_value
-from .columns import Column, choose_flags
-from .headers import MAX_LABEL, Role, is_free_text, is_weak_amount, names_money
-from .numbers import decimal_mark, read_amount
-from .problems import CellError, PlanWarning, Problem, describe_lines
-from .statuses import check_status
-from .words import word_set, words_of
+from ._columns import Column, choose_flags
+from ._headers import MAX_LABEL, Role, is_free_text, is_weak_amount, names_money
+from ._numbers import decimal_mark, read_amount
+from ._problems import CellError, PlanWarning, Problem, describe_lines
+from ._statuses import check_status
+from ._words import word_set, words_of
 
 _HASH = re.compile(r"0x[0-9a-f]{64}\b", re.IGNORECASE)
 _VESTING = word_set("vest vests vesting vested cliff lockup unlock unlocks")

@@ -6,13 +6,13 @@ from itertools import islice
 import attrs
 
 from .._values.addresses import is_address
-from .columns import Choices, Column, is_header, read_columns
-from .headers import MAX_LABEL, Role, classify_header, is_free_text
-from .numbers import ambiguity_error, is_ambiguous, is_number
-from .prefixes import without_prefix
-from .problems import CellError, InvalidPayouts, Problem
-from .text import FILLED_LINE, MAX_HEADING, Record, records, trim
-from .words import MONTHS
+from ._columns import Choices, Column, is_header, read_columns
+from ._headers import MAX_LABEL, Role, classify_header, is_free_text
+from ._numbers import ambiguity_error, is_ambiguous, is_number
+from ._prefixes import without_prefix
+from ._problems import CellError, InvalidPayouts, Problem
+from ._text import FILLED_LINE, MAX_HEADING, Record, records, trim
+from ._words import MONTHS
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([,;\t|])"?[,;\t ]*(?=\n)', re.IGNORECASE)

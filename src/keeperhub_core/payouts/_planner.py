@@ -9,9 +9,9 @@ from .._account.values import DEFAULT_TRANSFER_CAP, DailyCap
 from .._values.amounts import format_amount
 from .._values.text import counted
 from .._values.transfer import NATIVE, USDC, Transfer
-from .file import PayoutFile, PayoutRow
-from .limits import limit_warnings
-from .plan import (
+from ._file import PayoutFile, PayoutRow
+from ._limits import limit_warnings
+from ._plan import (
     BatchHistory,
     Funds,
     Plan,
@@ -20,9 +20,9 @@ from .plan import (
     classify_rows,
     token_totals,
 )
-from .problems import CellError, PayoutRefused, PlanWarning, describe_lines
-from .task_ids import batch_of, normalize_reference, task_prefix
-from .words import words_of
+from ._problems import CellError, PayoutRefused, PlanWarning, describe_lines
+from ._task_ids import batch_of, normalize_reference, task_prefix
+from ._words import words_of
 
 _Sent = tuple[Transfer, str]
 """A transfer that is paid or unresolved, and which of the two."""

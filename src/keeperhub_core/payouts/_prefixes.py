@@ -3,7 +3,7 @@
 import re
 
 from .._values.chains import Chain
-from .problems import CellError
+from ._problems import CellError
 
 _PREFIXED = re.compile(r"([a-z][a-z0-9-]{0,30}):(0x\w*)", re.IGNORECASE)
 _SHORT_NAMES = {

@@ -12,9 +12,9 @@ from typing import Literal
 from .._values.chains import Chain
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
-from .problems import CellError
-from .text import INVISIBLE
-from .words import MONTHS, word_set
+from ._problems import CellError
+from ._text import INVISIBLE
+from ._words import MONTHS, word_set
 
 TaskIdScheme = Literal["reference", "recipient"]
 

@@ -10,12 +10,12 @@ from .._values.addresses import is_address
 from .._values.chains import find_chain
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
-from .headers import MAX_LABEL, Role, classify_header
-from .numbers import is_number
-from .prefixes import without_prefix
-from .problems import InvalidPayouts, Problem
-from .text import Record
-from .words import NETWORKS, STATUS_WORDS, is_unit, word_set, words_of
+from ._headers import MAX_LABEL, Role, classify_header
+from ._numbers import is_number
+from ._prefixes import without_prefix
+from ._problems import InvalidPayouts, Problem
+from ._text import Record
+from ._words import NETWORKS, STATUS_WORDS, is_unit, word_set, words_of
 
 MAX_COLUMNS = 200
 FIELDS = ("recipient", "amount", "token", "reference", "chain", "token_type", "status")
