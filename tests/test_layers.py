@@ -17,6 +17,7 @@ PACKAGES = [
 ]
 COMMAND_LINE = "keeperhub_cli"
 SHARED_HELPERS = "keeperhub_core._shared"
+PAYOUTS = "keeperhub_core.payouts"
 SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 
 # What the core may import. An allowlist also refuses ways to do I/O that nobody foresaw.
@@ -28,6 +29,8 @@ PURE = """
 """.split()  # noqa: SIM905
 # ``Limits.from_file`` is the one exception. No machine ever calls it.
 FILE_READER = {"keeperhub_core._values.limits_file": ["inspect", "os.PathLike", "pathlib.Path"]}
+# A workbook is unpacked from bytes in memory.
+UNPACKER = {"keeperhub_core.payouts._workbook": ["io.BytesIO", "openpyxl", "warnings", "zipfile"]}
 IMPURE_FUNCTIONS = {"open", "print", "input", "exec", "eval", "__import__", "breakpoint"}
 CLOCKS = {"now", "utcnow", "today"}
 
@@ -69,7 +72,7 @@ def io_in_the_core(module):
     if module.top_level != "keeperhub_core":
         return []
     called = [node.func for node in module.nodes if isinstance(node, ast.Call)]
-    allowed = PURE + FILE_READER.get(module.name, [])
+    allowed = PURE + (FILE_READER | UNPACKER).get(module.name, [])
     return [name for name in module.imports if not within(name, allowed)] + [
         ast.unparse(function)
         for function in called
@@ -83,6 +86,12 @@ def client_code_in_the_sandbox(module):
     if not within(module.name, SANDBOX):
         return []
     return [name for name in module.imports if within(name, PACKAGES) and not within(name, SANDBOX)]
+
+
+def payouts_in_the_rest_of_the_core(module):
+    if module.top_level != "keeperhub_core" or within(module.name, [PAYOUTS]):
+        return []
+    return [name for name in module.imports if within(name, [PAYOUTS])]
 
 
 def private_imports(module):
@@ -137,6 +146,7 @@ def modules():
         upward_imports,
         io_in_the_core,
         client_code_in_the_sandbox,
+        payouts_in_the_rest_of_the_core,
         private_imports,
         private_attributes_in_the_command_line,
     ],
@@ -160,6 +170,7 @@ def test_the_core_has_no_import_cycle(modules):
         (upward_imports, "keeperhub_core/a.py", "import keeperhub_async"),
         (upward_imports, "keeperhub_async/a.py", "from keeperhub_agentkit import Tool"),
         (client_code_in_the_sandbox, "keeperhub_core/testing/a.py", "from .. import Transfer"),
+        (payouts_in_the_rest_of_the_core, "keeperhub_core/a.py", "from .payouts import Plan"),
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core._values import chains"),
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core.machine import _helper"),
         (private_imports, "keeperhub_agentkit/a.py", "import keeperhub_async._client"),
