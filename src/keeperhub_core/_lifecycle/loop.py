@@ -17,7 +17,13 @@ So a call that follows a crash, or one that races with another process, needs no
 Each phase does one piece of work and updates the record. It returns None to go round the loop
 again at once, or an ``Undecided`` that explains why it made no progress. The loop then waits and
 tries again, or returns ``Unknown``.
+
+A call that has given up, as it does at its deadline, goes round the same loop. It can make no more
+requests, so it returns ``Unknown`` wherever it would have run a phase on an unresolved task.
 """
+
+from collections.abc import Callable
+from typing import TypeAlias
 
 from .._runtime.commands import Flow
 from .._runtime.context import OutOfTime
@@ -41,26 +47,33 @@ from .validate import (
 from .verdicts import Undecided
 from .verify import verify
 
+Action: TypeAlias = Callable[[CallState], Flow[Outcome | Undecided | None]]
+"""One piece of work, such as a phase."""
+
+_TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before the send.")
+
 
 def run_task(state: CallState) -> Flow[Outcome]:
-    """Run phases until the task has an outcome or the deadline arrives."""
-    try:
-        while True:
-            result = yield from _run_next_phase(state)
+    """Go round the loop until the call has an outcome."""
+    while callable(action := _choose_action(state)):
+        try:
+            result = yield from action(state)
             if isinstance(result, Undecided):
                 if not (yield from wait_and_refresh(state, result)):
                     return _unknown(state, result)
             elif result is not None:
                 return result
-    except OutOfTime:
-        return (yield from _finish_at_deadline(state))
+        except OutOfTime:
+            yield from _give_up(state)
+    return action
 
 
-def _run_next_phase(state: CallState) -> Flow[Outcome | Undecided | None]:
-    record = state.record
+def _choose_action(state: CallState) -> Action | Outcome:
+    """Return what to do next, or the outcome if there is nothing more to do."""
+    record, gave_up = state.record, state.gave_up
     check_same_operation(state)
     if not is_wallet_confirmed(state):
-        return (yield from confirm_wallet(state))
+        return _unknown(state, WALLET_UNCONFIRMED) if gave_up else confirm_wallet
     if record.payment:
         return outcomes.succeeded(
             record.operation, record.payment, paid_earlier=not state.may_have_paid
@@ -68,26 +81,26 @@ def _run_next_phase(state: CallState) -> Flow[Outcome | Undecided | None]:
 
     state.failure = state.failure or state.failure_since_start(record)
     if record.unsettled:
-        return (yield from verify(state))
-    if needs_recheck(state):
-        return (yield from recheck(state))
+        return _unknown(state, _why_unresolved(state)) if gave_up else verify
+    if needs_recheck(state) and not gave_up:
+        return recheck
     if record.sends:
-        return (yield from recover(state))
+        return _unknown(state, _why_unresolved(state)) if gave_up else recover
+    if gave_up and has_unchecked_failure(state):
+        return _unknown(state, state.last_undecided or NOT_RECHECKED)
 
     # From here on, nothing is paid and nothing is open.
     if not state.may_begin_attempt:
-        return (yield from _fail(state))
+        return _fail
     if is_waiting_or_rejected(record, state.requested, state.context.stamp()):
-        yield from wait_for_decision(state)
-    elif problem := state.attempt.limit_violation:
-        yield from state.refuse_attempt(problem)
-    elif dry_run_time_left(state) <= 0:
-        yield from simulate(state)
-    elif not state.attempt.approved:
-        yield from approve(state)
-    else:
-        return (yield from execute(state))
-    return None
+        return wait_for_decision
+    if state.attempt.limit_violation:
+        return _refuse_over_limit
+    if dry_run_time_left(state) <= 0:
+        return simulate
+    if not state.attempt.approved:
+        return approve
+    return execute
 
 
 def wait_and_refresh(state: CallState, undecided: Undecided) -> Flow[bool]:
@@ -99,6 +112,11 @@ def wait_and_refresh(state: CallState, undecided: Undecided) -> Flow[bool]:
         return False
     yield from state.task.refresh()
     return True
+
+
+def _refuse_over_limit(state: CallState) -> Flow[None]:
+    assert state.attempt.limit_violation
+    return state.refuse_attempt(state.attempt.limit_violation)
 
 
 def _fail(state: CallState) -> Flow[Outcome | None]:
@@ -124,11 +142,11 @@ def _fail(state: CallState) -> Flow[Outcome | None]:
     return _unknown(state, Undecided(Problem(reason_for(task.error), message), "retry"))
 
 
-def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
-    """Give the outcome that the journal supports, with no more requests."""
+def _give_up(state: CallState) -> Flow[None]:
+    """End the call's attempt, and bring its record up to date for the last round of the loop."""
     context, task = state.context, state.task
     context.close()
-    problem = context.last_problem or Problem(Reason.DEADLINE, "The deadline came before the send.")
+    problem = context.last_problem or _TOO_LATE
     is_failed = state.record.is_new_or_failed and not has_unchecked_failure(state)
     # A call that never left the queue writes nothing, so many time-outs do not flood the journal.
     if state.may_begin_attempt and is_failed and not (task.error or context.was_never_admitted):
@@ -136,23 +154,7 @@ def _finish_at_deadline(state: CallState) -> Flow[Outcome]:
     elif not task.is_current:
         yield from task.refresh()
     state.attempt.refusal = state.attempt.refusal or problem
-
-    while True:
-        record = state.record
-        check_same_operation(state)
-        if not is_wallet_confirmed(state):
-            return _unknown(state, WALLET_UNCONFIRMED)
-        if record.payment:
-            return outcomes.succeeded(
-                record.operation, record.payment, paid_earlier=not state.may_have_paid
-            )
-        if record.state == "unresolved":
-            return _unknown(state, _why_unresolved(state))
-        if has_unchecked_failure(state):
-            return _unknown(state, state.last_undecided or NOT_RECHECKED)
-        state.failure = state.failure or state.failure_since_start(record)
-        if (outcome := (yield from _fail(state))) is not None:
-            return outcome
+    state.gave_up = True
 
 
 def _why_unresolved(state: CallState) -> Undecided:

@@ -85,6 +85,8 @@ class CallState:
         """An execution failed during this call. After that, the call sends nothing more."""
         self.last_undecided: Undecided | None = None
         """The explanation to give if the call ends as ``Unknown``."""
+        self.gave_up = False
+        """The call makes no more requests, so its outcome is what the journal shows."""
 
     @property
     def record(self) -> Record:
