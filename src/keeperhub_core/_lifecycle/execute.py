@@ -10,7 +10,7 @@ from .._task.record import Record
 from .._values.reasons import Problem
 from .approve import missing_approval
 from .recheck import recheck_time_left
-from .send import send
+from .send import Changed, send
 from .simulate import dry_run_time_left
 from .state import CallState
 from .verdicts import Undecided
@@ -24,16 +24,15 @@ def execute(state: CallState) -> Flow[Undecided | None]:
     yield from context.acquire_rate_slot(Priority.SEND)
     limits, now = state.limit_check(), context.stamp()
 
-    def begin_attempt(record: Record, stored: Stored) -> Record | Problem | None:
+    def begin_attempt(record: Record, stored: Stored) -> Record | Problem | Changed:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
         if not record.is_new_or_failed or state.failure_since_start(record):
-            return None  # Another caller has sent the task since this one last looked.
+            return Changed.RECORD  # Another caller has sent the task since this one last looked.
         if problem := limits.violation(stored):
             return problem
         if missing_approval(record, requested, limits, stored, now):
             # The approval was withdrawn or has expired, or another payment has raised a total.
-            state.attempt.approved = False
-            return None
+            return Changed.APPROVAL
         fingerprint = context.client.key_fingerprint
         return events.attempt_began(record, requested, dry_run.wallet, fingerprint)
 

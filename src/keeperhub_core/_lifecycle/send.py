@@ -4,13 +4,13 @@ A send is durably in the journal before any byte of it leaves. So if the process
 the next call finds an open send and recovers it, and does not start a second payment.
 """
 
+import enum
 from collections.abc import Callable
 from typing import TypeAlias
 
 from attrs import evolve
 
 from .._runtime.commands import CallService, Flow
-from .._runtime.context import OutOfTime
 from .._runtime.journal import NO_READS, ExtraReads, Stored
 from .._runtime.task_view import reason_for
 from .._task import events
@@ -25,11 +25,18 @@ from .verdicts import Undecided, undecided_after
 SEND_UNANSWERED = Problem(Reason.NO_ANSWER, "A send of this task has not been answered.")
 _NEVER_LEFT = Problem(Reason.DEADLINE, "The send was held up for too long, and never left.")
 
-Precondition: TypeAlias = Callable[[Record, Stored], Record | Problem | None]
-"""Decides inside the journal's transaction whether a send may be made.
 
-It returns the record to add the send to, a ``Problem`` that ends the attempt, or None if the record
-has changed and the loop must look at it again.
+class Changed(enum.Enum):
+    """What has changed since the loop chose to send, so that it must choose again."""
+
+    RECORD = enum.auto()
+    APPROVAL = enum.auto()
+
+
+Precondition: TypeAlias = Callable[[Record, Stored], Record | Problem | Changed | None]
+"""A pure function that decides, inside the journal's transaction, whether a send may be made.
+
+It returns the record to add the send to, a ``Problem`` that ends the attempt, or what has changed.
 """
 
 
@@ -91,33 +98,27 @@ def _record(
     state: CallState, entry: Send, precondition: Precondition, reads: ExtraReads
 ) -> Flow[bool]:
     """Add the send to the journal if the precondition allows it, and return whether it did."""
-    context, write_began, abandoned = state.context, False, False
-    decision: Record | Problem | None = None
+    context, task = state.context, state.task
 
     def add_send(record: Record, stored: Stored) -> Record:
-        nonlocal write_began, decision
-        # A write that timed out goes on in its own thread. It sets ``write_began`` and then reads
-        # ``abandoned``, and the caller does the reverse, so at least one of them sees the other.
-        write_began = True
-        if abandoned or record.send(entry.id):
-            return record
-        decision = precondition(record, stored)
         # ``stored.ahead`` counts the processes ahead in the lease's queue. A repeat does not wait.
-        if not isinstance(decision, Record) or (stored.ahead and not record.sends):
+        if record.send(entry.id) or (stored.ahead and not record.sends):
             return record
-        return events.send_began(decision, entry)
+        allowed = precondition(record, stored)
+        return events.send_began(allowed, entry) if isinstance(allowed, Record) else record
 
     context.request_lease(_lease_name(state), holder=state.requested.task_id)
-    if not (yield from state.task.commit(add_send, reads)):
-        abandoned = True
+    if not (yield from task.commit(add_send, reads)):
         context.forget_lease()
-        yield from _give_up_unrecorded(state, entry, write_began)
-    ahead = state.task.stored.ahead
+        yield from _give_up_unrecorded(state, entry)
+    ahead = task.stored.ahead
     if ahead is None:  # This journal has no leases.
         context.forget_lease()
     if state.record.send(entry.id):
         return True
     context.release_rate_slot()
+    # Given what the transaction read, the precondition gives the answer that it gave there.
+    decision = precondition(task.record, task.stored)
     if isinstance(decision, Record) and ahead:
         yield context.notify("waiting", "Waiting for another process's send from this wallet.")
         yield from context.wait_for_lease(ahead)
@@ -125,6 +126,8 @@ def _record(
     context.release_lease()
     if isinstance(decision, Problem):
         yield from state.refuse_attempt(decision)
+    elif decision is Changed.APPROVAL:
+        state.attempt.approved = False
     return False
 
 
@@ -138,20 +141,18 @@ def _lease_name(state: CallState) -> str:
     return f"send {sender} {record.operation.value.chain.id}"
 
 
-def _give_up_unrecorded(state: CallState, entry: Send, write_began: bool) -> Flow[None]:
+def _give_up_unrecorded(state: CallState, entry: Send) -> Flow[None]:
     """End the call, because the journal could not record the send. This always raises."""
-    context, task, error = state.context, state.task, state.task.error
+    context, error, now = state.context, state.task.error, state.context.stamp()
     context.release_rate_slot()
-    if write_began:
-        # The failed write may still commit. Queue a write behind it that closes the send.
-        task.error = None  # Otherwise that write would be skipped once the deadline has passed.
-        yield from _apply(state, events.send_closed, entry, _NEVER_LEFT)
-    task.error = error
+    yield from state.task.undo_failed_commit(
+        lambda record: events.send_closed(record, entry.id, _NEVER_LEFT, now)
+    )
     state.raise_if_journal_is_broken()
     message = f"Nothing more was sent, since the journal could not record it: {error}"
-    context.last_problem = Problem(reason_for(error), message)
-    state.last_undecided = Undecided(context.last_problem, "retry")
-    raise OutOfTime  # This ends the call as the deadline would, although time may remain.
+    problem = Problem(reason_for(error), message)
+    state.last_undecided = Undecided(problem, "retry")
+    context.give_up(problem)
 
 
 def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[None]:

@@ -122,9 +122,10 @@ class CallState:
 
     def refuse_attempt(self, problem: Problem) -> Flow[None]:
         """End this call's attempt without a send, and store the reason in the task's record."""
-        self.attempt.refusal, now = problem, self.context.stamp()
+        self.attempt.refusal = problem
+        requested, now = self.requested, self.context.stamp()
         saved = yield from self.task.commit(
-            lambda record, _: events.attempt_failed(record, self.requested, problem, now),
+            lambda record, _: events.attempt_failed(record, requested, problem, now),
             wait_until_deadline=False,
         )
         if not saved:

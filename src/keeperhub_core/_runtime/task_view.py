@@ -1,6 +1,7 @@
 """One call's view of one task in the journal."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 from attrs import evolve
@@ -17,10 +18,34 @@ from .journal import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
 _SHORT_TIMEOUT = 5.0
 _MIN_TIMEOUT = 0.05
 
-Event: TypeAlias = Callable[[Record], Record]
+RecordEvent: TypeAlias = Callable[[Record], Record]
 """Something that has already happened. It is true whether or not the journal stores it."""
 Decision: TypeAlias = Callable[[Record, Stored], Record]
-"""A change that counts only if the journal stores it, such as beginning a send."""
+"""A change that counts only if the journal stores it, such as beginning a send.
+
+Both kinds are pure functions. A journal may run one more than once, or on another thread.
+"""
+
+
+class _LateWriteGuard:
+    """Stops a decision from being made after its caller has been told that the write failed.
+
+    A write that timed out can go on in its own thread. That thread sets one flag and then reads the
+    other, and the caller does the reverse, so at least one of them sees what the other did.
+    """
+
+    def __init__(self, decision: Decision) -> None:
+        self._decision = decision
+        self._has_begun = self._is_abandoned = False
+
+    def decide(self, record: Record, stored: Stored) -> Record:
+        self._has_begun = True
+        return record if self._is_abandoned else self._decision(record, stored)
+
+    def abandon(self) -> bool:
+        """Return whether it is too late, because the decision has begun and may yet commit."""
+        self._is_abandoned = True
+        return self._has_begun
 
 
 class TaskView:
@@ -40,8 +65,9 @@ class TaskView:
         self.error: JournalError | None = None
         """Why the last use of the journal failed."""
         self._context = context
-        self._unsaved: tuple[Event, ...] = ()
+        self._unsaved: tuple[RecordEvent, ...] = ()
         self._read_at_io_count: int | None = None
+        self._may_commit_late = False
 
     @property
     def is_current(self) -> bool:
@@ -67,7 +93,7 @@ class TaskView:
         """Replace some of the scope's facts, and read the record again."""
         return self._use(None, NO_READS, wait_until_deadline=False, write_facts=facts)
 
-    def apply(self, event: Event) -> Flow[None]:
+    def apply(self, event: RecordEvent) -> Flow[None]:
         """Store an event, or keep it in memory if the journal fails."""
         self._unsaved += (event,)
         if not (yield from self.flush()):
@@ -85,7 +111,18 @@ class TaskView:
         self, decision: Decision, reads: ExtraReads = NO_READS, *, wait_until_deadline: bool = True
     ) -> Flow[bool]:
         """Make a decision on the latest record, inside the journal's transaction."""
-        return self._use(decision, reads, wait_until_deadline)
+        guard = _LateWriteGuard(decision)
+        is_saved = yield from self._use(guard.decide, reads, wait_until_deadline)
+        self._may_commit_late = not is_saved and guard.abandon()
+        return is_saved
+
+    def undo_failed_commit(self, undo: RecordEvent) -> Flow[None]:
+        """If the commit that failed may be stored after all, queue ``undo`` behind it."""
+        if self._may_commit_late:
+            # With the error still set, this write would be skipped once the deadline has passed.
+            error, self.error = self.error, None
+            yield from self.apply(undo)
+            self.error = error
 
     def commit_or_raise(self, decision: Decision, reads: ExtraReads = NO_READS) -> Flow[None]:
         yield from self.commit(decision, reads)
@@ -109,16 +146,15 @@ class TaskView:
         def with_totals(stored: Stored) -> Stored:
             return evolve(stored, totals=totals_of(command, stored), spending=())
 
-        def change(stored: Stored) -> Row | None:
-            assert decision
-            before = decode(stored.document) if stored.document is not None else self.record
-            after = decision(_apply_all(events, before), with_totals(stored))
+        def change(decide: Decision, if_new: Record, stored: Stored) -> Row | None:
+            before = decode(stored.document) if stored.document is not None else if_new
+            after = decide(_apply_all(events, before), with_totals(stored))
             return None if after is before else encode(after)
 
         command = UseJournal(
             task_id=context.task_id,
             timeout=max(self._timeout(wait_until_deadline), _MIN_TIMEOUT),
-            change=change if decision else None,
+            change=partial(change, decision, self.record) if decision else None,
             spending_since=min((query.since for query in reads.spending_queries), default=None),
             spending_queries=reads.spending_queries,
             execution_ids=reads.execution_ids,
@@ -159,7 +195,7 @@ def reason_for(error: JournalError | None) -> Reason:
     return Reason.CLIENT_BUSY if isinstance(error, ClientBusy) else Reason.JOURNAL_UNAVAILABLE
 
 
-def _apply_all(events: tuple[Event, ...], record: Record) -> Record:
+def _apply_all(events: tuple[RecordEvent, ...], record: Record) -> Record:
     for event in events:
         record = event(record)
     return record

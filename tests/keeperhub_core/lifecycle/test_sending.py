@@ -1,12 +1,13 @@
 """What comes just before a send: the dry run, the look-ups, the turns and the request itself."""
 
 import json
+from decimal import Decimal
 
 import pytest
 from attrs import evolve
 
-from keeperhub_core import AllowedCall, Budget, ClientBusy, JournalError, Limits
-from keeperhub_core.machine import UseJournal
+from keeperhub_core import AllowedCall, Budget, ClientBusy, JournalError, JournalTimeout, Limits
+from keeperhub_core.machine import SpendingTotal, Stored, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import SlowReply
 from tests.keeperhub_core.lifecycle.node import give_node, log
@@ -151,6 +152,52 @@ def test_a_send_that_a_busy_client_cannot_record_says_that_it_is_busy(scenario):
         ClientBusy("too many calls") if getattr(command, "change", None) else None
     )
     assert (scenario.pay().reason, sent(scenario)) == ("client_busy", [])
+
+
+def time_out_the_first_write(scenario, meanwhile):
+    def intercept(command):
+        if getattr(command, "change", None):
+            scenario.intercept = lambda command: None
+            meanwhile(command)
+            return JournalTimeout("the journal is locked")
+        return None
+
+    scenario.intercept = intercept
+
+
+def test_a_write_that_begins_after_its_time_out_records_no_send(scenario):
+    late = []
+    time_out_the_first_write(scenario, late.append)
+    assert why(scenario.pay()) == ("failed", "journal_unavailable", "later")
+    scenario.store.use(*late)
+    assert (list(scenario.store), sent(scenario)) == ([], [])
+
+
+def test_a_write_that_commits_despite_its_time_out_has_its_send_closed(scenario):
+    time_out_the_first_write(scenario, scenario.store.use)
+    assert why(scenario.pay()) == ("failed", "journal_unavailable", "later")
+    assert (scenario.history, scenario.record.sends, sent(scenario)) == (
+        ["sent", "refused"],
+        (),
+        [],
+    )
+
+
+def test_a_transaction_that_is_rolled_back_does_not_affect_the_call(scenario):
+    """The journal first runs ``change`` on totals that need approval, and then starts again."""
+
+    def intercept(command):
+        if getattr(command, "change", None):
+            command.change(Stored(totals=(SpendingTotal(amount=Decimal(1000)),) * 5))
+
+    scenario.intercept, asked = intercept, []
+    limits = Limits(
+        ask_above_total=[Budget(token="USDC", amount=100, window="1h")],
+        approve=lambda transfer, simulation: asked.append(transfer) or True,
+    )
+    scenario.inject(Fault.RATE_LIMITED, on="send")
+    assert scenario.hub(limits=limits).transfer(invoice()).outcome == "succeeded"
+    assert len(asked) == 1
 
 
 # Turns

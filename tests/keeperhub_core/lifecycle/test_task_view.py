@@ -107,7 +107,7 @@ def test_a_failed_journal_is_not_tried_again_past_the_deadline(spent, tried):
 def test_only_a_first_look_or_a_decision_may_take_all_the_time(deadline, spent, patient, brief):
     call = new_call(deadline)
     tick(call, spent)
-    task = TaskView(call)
+    task = TaskView(call, WORK)
     uses = task.load(), task.commit(lambda record, _: record), task.refresh(), task.apply(None)
     timeouts = [next(use).timeout for use in uses]
     assert timeouts == pytest.approx([patient, patient, brief, brief])
