@@ -170,7 +170,7 @@ def classify_rows(file: PayoutFile, history: BatchHistory) -> Iterator[PlannedRo
             yield PlannedRow(row, "blocked", conflict=f"its task cannot be read. {cause}")
         elif task and task.transfer is None:
             yield PlannedRow(row, "blocked", task, "its task id belongs to a contract call.")
-        elif task is None or task.transfer is None or task.state == "failed":
+        elif task is None or task.transfer is None or task.state not in ("paid", "unresolved"):
             yield PlannedRow(row, "new", task)
         elif task.transfer.idempotency_key != row.transfer.idempotency_key:
             yield PlannedRow(row, "edited", task, f"its task is {task.state} as {task.transfer}.")

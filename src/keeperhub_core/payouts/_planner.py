@@ -87,7 +87,7 @@ def _orphaned_tasks(rows: Sequence[PlannedRow], history: BatchHistory) -> list[_
     return [
         (task.transfer, task.state)
         for task in history.tasks
-        if task.transfer and task.state != "failed"
+        if task.transfer and task.state in ("paid", "unresolved")
         if task.task_id not in states
         or (states[task.task_id] == "edited" and task.transfer.recipient in new_recipients)
     ]
