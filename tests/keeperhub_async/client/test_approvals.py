@@ -19,7 +19,6 @@ from keeperhub_core import (
     JournalError,
     Limits,
 )
-from keeperhub_core.machine import UseJournal
 from tests.support import OTHER, PAYEE, QUICK, Killed, at, client, die, invoice, kinds
 
 ASK = Limits(ask_above={"USDC": "10"})
@@ -48,7 +47,9 @@ class Company:
 
     def approve(self, task_id="big", **options):
         fingerprint = self.approver.approval(task_id).fingerprint
-        return self.approver.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118", **options)
+        return self.approver.approve(
+            task_id, fingerprint=fingerprint, by="finance", note="PO 118", **options
+        )
 
     @property
     def paid(self):
@@ -96,8 +97,7 @@ def test_a_held_payment_is_requested_once_and_paid_after_its_approval(company, k
     assert (task.approved_by, decision.by, "PO 118" in decision.message) == ("finance",) * 2 + (
         True,
     )
-    assert hub.approvals() == hub.approvals("approved") == []
-        assert [each.task_id for each in hub.approvals("expired")] == ["big"]
+    assert hub.approvals(None) == []
 
 
 def test_an_amount_at_the_threshold_is_not_held(company):
@@ -142,7 +142,8 @@ def test_a_request_and_an_approval_expire(company, approved, moved):
         company.approve()
     if moved == "both clocks":
         company.advance(72 * HOUR + 5)
-        assert hub.approvals(None) == []
+        assert hub.approvals() == hub.approvals("approved") == []
+        assert [each.task_id for each in hub.approvals("expired")] == ["big"]
         with pytest.raises(ApprovalRefused, match="expired"):
             company.approve()
     else:
