@@ -133,7 +133,10 @@ class Handler:
         else:
             self._error, self._error_is_undecoded = None, False
             self._transaction = transaction._replace(
-                execution_id=self._row.id, idempotency_key=self._key
+                execution_id=self._row.id,
+                idempotency_key=self._key,
+                signer=self._org.wallet,
+                sponsored=self._row.sponsored,
             )
 
     def _broadcast(self) -> None:
@@ -147,6 +150,8 @@ class Handler:
             return
         if fault is Fault.GAS_SHORTFALL or fault in _FALLBACKS:
             self._error, self._row.sponsored = self._shortfall(self._transaction), False
+            is_from_wallet = self._transaction.sender == self._org.wallet
+            self._transaction = self._transaction._replace(sponsored=is_from_wallet)
         else:
             self._broadcast_attempted = True
         if fault is Fault.DROPPED:

@@ -5,12 +5,15 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import attrs
 
-from ._abi import Function, decode, parse_function
+from ._abi import Function, decode, encode_call, parse_function
 from ._chains import NATIVE
 from ._formats import to_text
 
 Failure = Literal["reverted", "safe_inner_failure"]
 """The ways in which a fault can make a mined transaction fail."""
+
+GAS_STATION = "0x5af5194b4b0909eb978e3cf1e25333852277f07d"
+"""The contract through which the gas sponsor's relayer makes a wallet's calls."""
 
 _TRANSFER = parse_function("transfer(address,uint256)")
 
@@ -77,12 +80,21 @@ class Transaction(NamedTuple):
     calldata: bytes = b""
     execution_id: str = ""
     idempotency_key: str | None = None
+    signer: str = ""
+    """The wallet that signs. It differs from ``sender`` when a Safe pays."""
+    sponsored: bool = False
 
     def as_message(self) -> tuple[str, int, bytes]:
         """Return the address, the value in wei and the data that go on the chain."""
         if self.asset.address == NATIVE:
             return self.recipient, self.units, self.calldata
         return self.asset.address, 0, _TRANSFER.calldata(self.recipient, self.units)
+
+    def as_sponsored(self, deadline: int) -> bytes:
+        """Return the data of the relayer's call to the gas station. Its signature is blank."""
+        to, value, data = self.as_message()
+        signed = bytes(65 + 16) + deadline.to_bytes(4) + data
+        return encode_call("execute(address,address,uint256,bytes)", self.sender, to, value, signed)
 
     def as_payment(self, tx_hash: str) -> Payment:
         """Return the record of the money that this transaction moves."""

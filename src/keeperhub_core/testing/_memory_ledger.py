@@ -1,8 +1,11 @@
 """The default ledger, which keeps every chain in memory."""
 
 import copy
+from collections import Counter
 from functools import partial
 from typing import Any
+
+import attrs
 
 from ._chains import NATIVE, NETWORKS, WITHOUT_COIN
 from ._clock import Clock
@@ -19,6 +22,32 @@ from ._ledger import (
 )
 
 _OVERDRAFT = "ERC20: transfer amount exceeds balance"
+_FIRST_BLOCK = 1_000_000
+# These two are in seconds.
+_BLOCK_TIME = 2
+_SIGNATURE_LIFETIME = 3600
+
+
+@attrs.define(kw_only=True)
+class Broadcast:
+    """A transaction that has been sent to a chain."""
+
+    hash: str
+    transaction: Transaction
+    failure: Failure | None
+    at: float
+    deadline: int
+    """When the gas station stops accepting it, if it is sponsored."""
+    nonce: int = 0
+    receipt: ChainReceipt | None = None
+    mined_at: float = 0
+    moves: list[Transaction] = attrs.field(factory=list)
+    """The transfers that it made."""
+
+    @property
+    def nonce_account(self) -> str:
+        """The wallet whose nonce it uses. A sponsored transaction uses no wallet's."""
+        return "" if self.transaction.sponsored else self.transaction.signer
 
 
 class MemoryLedger:
@@ -35,7 +64,26 @@ class MemoryLedger:
         self._storage: dict[tuple[int, str], dict[Any, Any]] = {}
         self._clock = clock
         self._balances: dict[tuple[int, str, str], int] = {}
-        self._receipts: dict[str, ChainReceipt] = {}
+        self.broadcasts: dict[str, Broadcast] = {}
+        """Every transaction by its hash, oldest first."""
+        self._nonces: Counter[tuple[int, str]] = Counter()
+        self._genesis = int(clock.now) - _FIRST_BLOCK * _BLOCK_TIME
+
+    def block_at(self, time: float) -> int:
+        return max(int(time - self._genesis) // _BLOCK_TIME, 0)
+
+    def time_of(self, block: int) -> int:
+        return self._genesis + block * _BLOCK_TIME
+
+    def has_code(self, chain_id: int, address: str) -> bool:
+        place = chain_id, address
+        return bool(self.token(*place)) or place in (*self.contracts, *self.recipient_outputs)
+
+    def read(self, chain_id: int, address: str, calldata: bytes) -> SimulatedResult:
+        """Call a contract from nobody's account, without keeping the effects."""
+        coin, nobody = Asset(NATIVE, "", 18), "0x" + "0" * 40
+        call = Transaction(chain_id, nobody, coin, address, 0, calldata=calldata)
+        return self._run_call(call, keep=False)[0]
 
     def token(self, chain_id: int, address: str) -> Asset | None:
         usdc = Asset(address, "USDC", 6, True) if address == NETWORKS[chain_id].usdc else None
@@ -53,7 +101,8 @@ class MemoryLedger:
         self._balances[chain_id, asset.address, holder] = units
 
     def receipt(self, tx_hash: str) -> ChainReceipt | None:
-        return self._receipts.get(tx_hash)
+        sent = self.broadcasts.get(tx_hash)
+        return sent.receipt if sent else None
 
     def simulate(self, transaction: Transaction) -> SimulatedResult:
         if transaction.function:
@@ -73,29 +122,37 @@ class MemoryLedger:
         if takes_effect and not transaction.function:
             # Transactions are mined in nonce order, so no later one can spend this money.
             self._credit(transaction, transaction.sender, -transaction.units)
-        block = 1_000_000 + len(self._receipts)
-        receipt = ChainReceipt(failure != "reverted", block, _gas(transaction))
+        now = self._clock.now
+        sent = self.broadcasts[tx_hash] = Broadcast(
+            hash=tx_hash,
+            transaction=transaction,
+            failure=failure,
+            at=now,
+            deadline=int(now + max(_SIGNATURE_LIFETIME, delay)),
+        )
+        account = transaction.chain_id, sent.nonce_account
+        sent.nonce = self._nonces[account]
+        self._nonces[account] += 1
         if delay:
-            when = self._clock.now + delay
-            self._clock.call_at(when, self._mine, transaction, tx_hash, receipt, takes_effect)
+            self._clock.call_at(now + delay, self._mine, sent, takes_effect)
         else:
-            self._mine(transaction, tx_hash, receipt, takes_effect)
+            self._mine(sent, takes_effect)
         return tx_hash
 
-    def _mine(
-        self, transaction: Transaction, tx_hash: str, receipt: ChainReceipt, takes_effect: bool
-    ) -> None:
+    def _mine(self, sent: Broadcast, takes_effect: bool) -> None:
+        transaction, ok = sent.transaction, sent.failure != "reverted"
         if takes_effect and transaction.function:
             result, moves = self._run_call(transaction, keep=True)
-            receipt = receipt._replace(ok=result.error is None)
-            if receipt.ok:
-                self.calls.append(transaction.as_call(tx_hash))
-                paid = [move for move in moves if move.sender == transaction.sender and move.units]
-                self.payments += [move.as_payment(tx_hash) for move in paid]
+            if ok := result.error is None:
+                self.calls.append(transaction.as_call(sent.hash))
+                sent.moves = [move for move in moves if move.units]
         elif takes_effect:
             self._credit(transaction, transaction.recipient, transaction.units)
-            self.payments.append(transaction.as_payment(tx_hash))
-        self._receipts[tx_hash] = receipt
+            sent.moves = [transaction]
+        paid = [move for move in sent.moves if move.sender == transaction.sender]
+        self.payments += [move.as_payment(sent.hash) for move in paid]
+        sent.mined_at = self._clock.now
+        sent.receipt = ChainReceipt(ok, self.block_at(sent.mined_at), _gas(transaction))
 
     def _credit(self, transfer: Transaction, holder: str, units: int) -> None:
         units += self.balance(transfer.chain_id, transfer.asset, holder)
