@@ -6,6 +6,8 @@ right kind, on the right chain and at the right time is a candidate, unless a ta
 
 import attrs
 
+from .._operations.base import compare
+from .._operations.run_details import Match, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -99,12 +101,8 @@ def known_mismatch(report: StatusReport, record: Record) -> str | None:
 
     The text continues a sentence that begins with the execution's name.
     """
-    operation, chain_id = record.operation, record.operation.value.chain.id
-    if report.kind not in (None, operation.kind):
-        return f"is not a {operation.kind}"
-    if report.chain_id not in (None, chain_id):
-        return f"ran on chain {report.chain_id}, not {chain_id}"
-    return operation.known_mismatch(report)
+    comparison = compare(record.operation, details_in(report))
+    return comparison.objection if comparison.match is Match.DIFFERENT else None
 
 
 def examine_candidate(

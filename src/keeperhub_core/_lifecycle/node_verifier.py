@@ -9,6 +9,7 @@ from .._runtime.replies import NoReply, Reply
 from .._task.record import Record
 from .._values.executions import ExecutionSnapshot, Receipt
 from .._wire import node
+from .._wire.account import SAFES_PATH, read_all_safes
 
 _TIMEOUT = 5.0
 _TRIES = 2
@@ -19,10 +20,21 @@ class NodeVerifier:
 
     def __init__(self, context: CallContext, chain_id: int) -> None:
         self.has_answered = False
-        self.paying_accounts = context.client.verification.paying_accounts
         self._context = context
         self._chain_id = chain_id
         self._chain_checked = False
+        self.paying_accounts = context.client.verification.paying_accounts
+
+    def list_safes(self) -> Flow[set[str] | None]:
+        return read_all_safes((yield from self._context.request(SAFES_PATH)), self._chain_id)
+
+    def check_chain(self) -> Flow[None]:
+        """Raise ``Unreadable`` unless the node serves this chain."""
+        if not self._chain_checked:
+            chain_id = node.read_number((yield from self.request("eth_chainId")))
+            if chain_id != self._chain_id:
+                raise node.Unreadable(f"The node serves chain {chain_id}, not {self._chain_id}.")
+            self._chain_checked = True
 
     def inspect_execution(
         self, snapshot: ExecutionSnapshot, record: Record | None, sponsored: bool
@@ -46,18 +58,14 @@ class NodeVerifier:
         """Inspect one transaction. ``block`` is where KeeperHub says that it was mined."""
         for _ in range(_TRIES):
             try:
-                if not self._chain_checked:
-                    chain_id = node.read_number((yield from self.request("eth_chainId")))
-                    if chain_id != self._chain_id:
-                        message = f"The node serves chain {chain_id}, not {self._chain_id}."
-                        return Finding(NodeResult.NO_ANSWER, message)
-                    self._chain_checked = True
+                yield from self.check_chain()
                 finding = yield from self._read_transaction(hash, block, record, sponsored)
-            except node.Unreadable:
+            except node.Unreadable as error:
+                message = str(error)
                 continue
             self.has_answered = True
             return finding
-        return Finding(NodeResult.NO_ANSWER, "The node could not be read.")
+        return Finding(NodeResult.NO_ANSWER, message)
 
     def request(self, method: str, *params: object) -> Flow[Reply | NoReply]:
         # A node that hangs must leave enough time to answer from KeeperHub's report.

@@ -17,6 +17,7 @@ from .._values.operations import AnyOperation, Spending
 from .._values.reasons import Problem
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
+from .run_details import Comparison, RunDetails, different
 
 
 class NodeResult(enum.IntEnum):
@@ -66,6 +67,9 @@ class Node(Protocol):
 
     paying_accounts: tuple[str, ...]
 
+    def list_safes(self) -> Flow[set[str] | None]:
+        """Return the Safes that KeeperHub lists on this chain, or None if it cannot be read."""
+
     def request(self, method: str, *params: object) -> Flow[Reply | NoReply]: ...
 
 
@@ -106,12 +110,8 @@ class Operation(Protocol):
     def check_return_value(self, returned: object) -> Problem | None:
         """Return why a dry run that did not revert must not be followed by a send, if so."""
 
-    def known_mismatch(self, report: StatusReport) -> str | None:
-        """Return how KeeperHub's report proves that an execution is not this operation.
-
-        Ruling an execution out lets the task be sent again, so this needs proof. The text continues
-        a sentence that begins with the execution's name.
-        """
+    def compare(self, run: RunDetails) -> Comparison:
+        """Compare the details of a run of this kind and chain. Use the function ``compare``."""
 
     def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
         """Return, in the same form, a reason to doubt that an execution is this operation."""
@@ -123,3 +123,16 @@ class Operation(Protocol):
 
     def events(self, payment: Payment) -> tuple[ContractEvent, ...]:
         """Return the events to report in the outcome."""
+
+
+def compare(operation: Operation, run: RunDetails) -> Comparison:
+    """Return whether a run or a transaction asked for the same thing as the operation.
+
+    Two tasks can ask for the same thing, so even ``SAME`` does not say whose run it is.
+    """
+    chain_id = operation.value.chain.id
+    if run.kind not in (None, operation.kind):
+        return different(f"is not a {operation.kind}")
+    if run.chain_id not in (None, chain_id):
+        return different(f"ran on chain {run.chain_id}, not {chain_id}")
+    return operation.compare(run)

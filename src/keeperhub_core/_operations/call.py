@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import attrs
 
 from .._contracts import requests
-from .._contracts.call import TOKEN_FUNCTIONS, ContractCall
+from .._contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall
 from .._contracts.errors import InvalidCall
 from .._contracts.events import ContractEvent, decode_event
 from .._contracts.parameters import Parameter
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._values.amounts import from_units
+from .._values.amounts import from_units, to_units
 from .._values.executions import Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
@@ -25,6 +25,7 @@ from .._wire.status import StatusReport
 from .base import Finding, Node
 from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
 from .call_receipts import check_call
+from .run_details import CANNOT_TELL, SAME, Comparison, RunDetails, different
 
 
 @attrs.frozen
@@ -106,15 +107,24 @@ class CallOperation:
             return Problem(Reason.INVALID_INPUT, message)
         return None
 
-    def known_mismatch(self, report: StatusReport) -> str | None:
+    def compare(self, run: RunDetails) -> Comparison:
         call = self.value
-        if report.contract not in (None, call.contract):
-            return f"called {report.contract}, not {call.contract}"
-        if report.function not in (None, call.function.signature):
-            return f"called another function than {call.function.name}"
-        if report.arguments is not None and _has_other_arguments(call, report.arguments):
-            return f"called {call.function.name} with other arguments"
-        return None
+        if run.contract not in (None, call.contract):
+            return different(f"called {run.contract}, not {call.contract}")
+        if run.function not in (None, call.function.signature):
+            return different(f"called another function than {call.function.name}")
+        if run.arguments is not None and _has_other_arguments(call, run.arguments):
+            return different(f"called {call.function.name} with other arguments")
+        if run.input is not None:
+            calldata = f"0x{call.calldata.hex()}"
+            if run.is_missing_from_transaction(call.contract, calldata):
+                return different("made a transaction with another contract, function or arguments")
+            if run.target == call.contract and run.input.startswith(calldata):
+                is_same_value = run.value == to_units(call.value, NATIVE_DECIMALS)
+                return SAME if is_same_value else different("sent another value")
+        # KeeperHub's trace does not show the value that was sent.
+        is_traced = run.contract and run.function and not call.function.payable
+        return SAME if is_traced and _has_same_arguments(call, run.arguments or {}) else CANNOT_TELL
 
     def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
         return None  # A report holds nothing about a call that is short of proof.
@@ -129,6 +139,14 @@ class CallOperation:
         return tuple(
             decode_event(function, log.address, log.topics, log.data) for log in payment.logs
         )
+
+
+def _has_same_arguments(call: ContractCall, traced: Mapping[str, object]) -> bool:
+    """Only arguments that are named by position, as this SDK names them, are certain to match."""
+    return all(
+        _parse_traced(parameter, traced.get(f"arg{index}")) == ours
+        for index, (parameter, ours) in enumerate(zip(call.function.inputs, call.args, strict=True))
+    )
 
 
 def _has_other_arguments(call: ContractCall, traced: Mapping[str, object]) -> bool:

@@ -29,7 +29,7 @@ def _judge(
     calldata = call.calldata.hex()
     logs = [log for log in mined.logs if log.address == call.contract]
     is_direct = (sent.sender, sent.target) == (wallet, call.contract)
-    # A Safe or a relay carries the inner call's address and data inside its own input.
+    # A Safe or an unknown relay carries the inner call's address and data inside its own input.
     is_wrapped = call.contract[2:] in sent.input and calldata in sent.input
     is_from_wallet = wallet and (wallet in (sent.sender, sent.target) or wallet[2:] in sent.input)
 
@@ -37,7 +37,7 @@ def _judge(
         value = to_units(call.value, NATIVE_DECIMALS)
         if not sent.input.startswith(f"0x{calldata}") or sent.value != value:
             return NodeResult.NO_PAYMENT, "The node shows another function, arguments or value."
-    elif sent.sender == wallet and not sponsored and not is_wrapped:
+    elif sent.sender == wallet and (sent.is_sponsored or not sponsored) and not is_wrapped:
         return NodeResult.NO_PAYMENT, "The node shows that the wallet made another call."
 
     if call.function.signature in TOKEN_FUNCTIONS:

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
 from typing import Any, ClassVar, Self
 
 import attrs
 
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._values.amounts import format_amount, parse_amount
+from .._values.amounts import format_amount
 from .._values.chains import CHAINS
-from .._values.errors import InvalidTransfer
 from .._values.executions import Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
@@ -20,6 +18,7 @@ from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
 from .base import Finding, Node
+from .run_details import CANNOT_TELL, SAME, Comparison, Match, RunDetails, different
 from .transfer_receipts import check_coin_transfer, check_token_transfer
 
 _SPELLINGS_OF_FALSE = (False, "false", "0", "0x" + "0" * 64)
@@ -73,26 +72,55 @@ class TransferOperation:
             return Problem(Reason.WOULD_REVERT, "The token would refuse it: it returns false.")
         return None
 
-    def known_mismatch(self, report: StatusReport) -> str | None:
+    def compare(self, run: RunDetails) -> Comparison:
         transfer = self.value
-        if report.recipient not in (None, transfer.recipient):
-            return f"paid {report.recipient}, not {transfer.recipient}"
-        if report.amount and _parse_or_none(report.amount) not in (None, transfer.amount):
-            return "paid another amount"
-        if self._is_other_token(report):
-            return f"paid the token {report.contract or report.symbol}, not {transfer.asset}"
-        return None
+        if run.recipient not in (None, transfer.recipient):
+            return different(f"paid {run.recipient}, not {transfer.recipient}")
+        if run.amount not in (None, transfer.amount):
+            return different("paid another amount")
+        is_same_token = self._is_same_token(run)
+        if is_same_token is False:
+            paid = (
+                "native coin" if run.contract == NATIVE else f"token {run.contract or run.symbol}"
+            )
+            return different(f"paid the {paid}, not {transfer.asset}")
+        if is_same_token and run.recipient and run.amount:
+            return SAME
 
-    def _is_other_token(self, report: StatusReport) -> bool:
+        for arrival in run.arrivals:
+            if (arrival.token, arrival.recipient) != (transfer.token, transfer.recipient):
+                continue
+            if transfer.amount in (arrival.amount, run.amount):
+                return SAME
+            # Without the amount that was asked for, a token's fee looks like another payment.
+            arrived = (
+                "an unknown amount" if arrival.amount is None else format_amount(arrival.amount)
+            )
+            return Comparison(
+                Match.CANNOT_TELL,
+                f"brought this recipient {arrived}, not {format_amount(transfer.amount)}. If the "
+                "token took a fee, declare this task paid",
+            )
+        addresses = {transfer.recipient, transfer.token} - {NATIVE}
+        if run.is_missing_from_transaction(*addresses):
+            return different("made a transaction for another recipient or token")
+        if run.looks_like_coin_transfer and not run.contract and transfer.token != NATIVE:
+            # A server could leave out a token's echo, so this is no proof.
+            return Comparison(Match.CANNOT_TELL, f"paid the native coin, not {transfer.asset}")
+        return CANNOT_TELL
+
+    def _is_same_token(self, run: RunDetails) -> bool | None:
         transfer = self.value
-        if report.contract:
-            return report.contract != transfer.token
-        if not report.symbol:
+        if run.contract:
+            return run.contract == transfer.token
+        if not run.symbol:
+            return None
+        if transfer.token == NATIVE:  # The native coin echoes no symbol.
             return False
-        # USDC is the only token whose symbol is known here, and the native coin echoes none.
-        if transfer.token == transfer.chain.usdc and transfer.chain in CHAINS:
-            return USDC not in report.symbol.upper()
-        return transfer.token == NATIVE
+        is_usdc = transfer.token == transfer.chain.usdc and transfer.chain in CHAINS
+        if is_usdc and USDC not in run.symbol.upper():
+            return False
+        return (is_usdc and run.symbol == USDC) or run.listed_token == transfer.token or None
 
     def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
         transfer = self.value
@@ -120,10 +148,3 @@ class TransferOperation:
 
     def events(self, payment: Payment) -> tuple[()]:
         return ()
-
-
-def _parse_or_none(text: str) -> Decimal | None:
-    try:
-        return parse_amount(text)
-    except InvalidTransfer:
-        return None

@@ -10,9 +10,9 @@ from .base import Finding, Node, NodeResult
 def check_coin_transfer(
     node: Node, mined: rpc.MinedTransaction, transfer: Transfer, wallet: str | None, sponsored: bool
 ) -> Flow[Finding]:
-    """The native coin emits no log, so only a direct transaction from the wallet can be checked."""
+    """The native coin emits no log, so only the wallet's own call can be checked, not a Safe's."""
     sent = rpc.read_transaction((yield from node.request("eth_getTransactionByHash", mined.hash)))
-    if sponsored or sent.has_input or sent.sender != wallet:
+    if (sponsored and not sent.is_sponsored) or sent.has_input or sent.sender != wallet:
         message = "The node shows it mined, but cannot see inside a relayed or Safe transaction."
         return Finding(NodeResult.CANNOT_TELL, message)
     if (sent.target, sent.value) != (transfer.recipient, to_units(transfer.amount, 18)):
@@ -29,6 +29,8 @@ def check_token_transfer(
         payers.add(mined.target)  # This is the Safe that the wallet called.
     logs = [log for log in mined.transfer_logs if log.token == transfer.token]
     incoming = [log for log in logs if log.recipient == transfer.recipient and log.units]
+    if any(log.sender not in payers for log in incoming):
+        payers |= (yield from node.list_safes()) or set()
     ours = [log for log in incoming if log.sender in payers]
     if not ours:
         message = "The node shows it mined, with no Transfer from the payer to the recipient."
@@ -42,7 +44,7 @@ def check_token_transfer(
     units, payer = sum(log.units for log in ours), ours[0].sender
     if transfer.recipient not in payers:  # Some tokens take their fee from the recipient.
         units = max(units - sum(log.units for log in logs if log.sender == transfer.recipient), 0)
-    decimals = yield from _read_decimals(node, transfer)
+    decimals = transfer.decimals or (yield from read_decimals(node, transfer.token))
     if decimals is None:
         message = f"{units} base units arrived; the decimals are unknown."
         return Finding(NodeResult.PAID, message, payer=payer)
@@ -54,10 +56,8 @@ def check_token_transfer(
     return Finding(NodeResult.PAID, message if excess else "", received=received, payer=payer)
 
 
-def _read_decimals(node: Node, transfer: Transfer) -> Flow[int | None]:
-    if transfer.decimals is not None:
-        return transfer.decimals
-    call = {"to": transfer.token, "data": rpc.DECIMALS_CALL}
+def read_decimals(node: Node, token: str) -> Flow[int | None]:
+    call = {"to": token, "data": rpc.DECIMALS_CALL}
     try:
         decimals = rpc.read_number((yield from node.request("eth_call", call, "latest")))
     except rpc.Unreadable:

@@ -92,6 +92,37 @@ def read_safes(answer: Reply | NoReply) -> dict[int, str] | RequestError:
     return {safe.chain_id: str(safe.safe_address).lower() for safe in safes}
 
 
+def read_all_safes(answer: Reply | NoReply, chain_id: int) -> set[str] | None:
+    """Read a chain's Safes, even those that are switched off, since they may have paid before."""
+    if isinstance(answer, Reply) and answer.status == 404:
+        return set()
+    body = _decode_success(answer, _Safes)
+    if body is None:
+        return None
+    safes = (safe for safe in body.safes if safe.chain_id == chain_id)
+    return set(filter(None, (as_address(safe.safe_address) for safe in safes)))
+
+
+@attrs.frozen
+class _ListedToken:
+    chain_id: Any = None
+    token_address: Any = None
+    symbol: Any = None
+
+
+@attrs.frozen
+class _ListedTokens:
+    tokens: list[_ListedToken]
+
+
+def read_token_with_symbol(answer: Reply | NoReply, chain_id: int, symbol: str) -> str | None:
+    """Return the address of the chain's only supported token with this symbol."""
+    body = _decode_success(answer, _ListedTokens)
+    tokens = body.tokens if body else []
+    found = [each for each in tokens if (each.chain_id, each.symbol) == (chain_id, symbol)]
+    return as_address(found[0].token_address) if len(found) == 1 else None
+
+
 @attrs.frozen
 class _TokenBalance:
     address: Any = None

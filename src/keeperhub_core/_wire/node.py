@@ -163,6 +163,9 @@ class Transaction:
 class Unreadable(Exception):
     """The node gave no usable answer. Its error text is dropped, since that can hold its URL."""
 
+    def __init__(self, message: str = "The node could not be read.") -> None:
+        super().__init__(message)
+
 
 def request(method: str, *params: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()

@@ -15,6 +15,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._operations.call import CallOperation
+from keeperhub_core._operations.run_details import Match, details_in
 from keeperhub_core._values.executions import ExecutionSnapshot
 from keeperhub_core._wire.lookups import read_runs
 from keeperhub_core._wire.status import StatusReport, read_status
@@ -237,7 +238,8 @@ def test_nested_arguments_match_their_own_trace(driver, service, hub):
 def test_an_argument_that_cannot_be_read_from_a_trace_rules_nothing_out(traced, is_another_call):
     work = call("f(bool[],uint256,uint256)", [[True], 5, 6])
     report = StatusReport(ExecutionSnapshot("id", "completed"), arguments=traced)
-    assert bool(CallOperation(work).known_mismatch(report)) is is_another_call
+    match = CallOperation(work).compare(details_in(report)).match
+    assert match is (Match.DIFFERENT if is_another_call else Match.CANNOT_TELL)
 
 
 def test_a_stored_call_is_shown_without_the_extra(hub, monkeypatch):
@@ -327,5 +329,5 @@ def test_a_recorded_trace_rules_out_only_another_call(amount, is_another_call):
     trace = body["result"]["executedCall"]
     args = [trace["args"]["asset"], amount, 2, trace["args"]["onBehalfOf"]]
     work = call(REPAY, args, chain=11155111, contract=trace["contractAddress"])
-    mismatch = CallOperation(work).known_mismatch(read_status(reply, body["executionId"]))
-    assert bool(mismatch) is is_another_call
+    match = CallOperation(work).compare(details_in(read_status(reply, body["executionId"]))).match
+    assert match is (Match.DIFFERENT if is_another_call else Match.CANNOT_TELL)

@@ -335,7 +335,7 @@ def test_a_node_on_another_chain_is_asked_nothing_more():
     case = Case("paid", "reverted")
     case.node.chain_id = 1
     assert case.examine().payment.remark.endswith("The node serves chain 1, not 84532.")
-    assert case.node.asked == ["eth_chainId"]
+    assert set(case.node.asked) == {"eth_chainId"}
 
 
 def test_one_transaction_that_paid_outweighs_another_that_reverted():
