@@ -13,6 +13,7 @@ from keeperhub_core.formatting import format_amount, quote_value
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, operation_fields, show_commands, summarise
+from ._requests import current_state
 from ._terminal import Page, align
 
 _AFTER_DECISION = {
@@ -45,10 +46,11 @@ def report_unreadable(invocation: Invocation, unreadable: Sequence[UnreadableTas
 
 
 def _state_in_words(task: Task) -> str:
-    """A task that is held, approved or rejected has the state ``failed``, which would mislead."""
-    if task.approval and task.state == "failed":
-        return task.approval.state.replace("waiting", "held")
-    return task.state
+    """Return the state, or the more exact word for what became of a request for approval."""
+    word = task.approval and current_state(task.approval)
+    if word == "rejected" and task.state == "failed":
+        return word
+    return word if word in ("approved", "expired") and task.state == "held" else task.state
 
 
 def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
@@ -140,6 +142,9 @@ def show(invocation: Invocation, task_id: str) -> Exit:
         page.line()
         page.prose("The money may have moved. This command finds out, and never sends:")
         show_commands(invocation, page, [invocation.command("status", "--task-id", task.task_id)])
+    elif task.approval and current_state(task.approval) == "expired":
+        page.line()
+        page.prose("Its request has expired unpaid. Run the payment again to make a new one.")
     elif task.approval:
         page.line()
         page.prose(_AFTER_DECISION[task.approval.state])

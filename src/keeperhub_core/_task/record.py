@@ -10,7 +10,7 @@ from .._operations.base import Operation
 from .._values.approvals import ApprovalState
 from .._values.budgets import BudgetStatus
 from .._values.executions import ExecutionSnapshot, Payment
-from .._values.reasons import Problem
+from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskState
 from .._values.time import Stamp
 
@@ -179,7 +179,10 @@ class Record:
         """The task's public state. Every view, and the journal's index, takes it from here."""
         if not self.is_new_or_failed:
             return "paid" if self.payment else "unresolved"
-        return "failed"
+        decision = self.approval.state if self.approval else None
+        is_untried = self.failure is not None and self.failure.reason == Reason.NOT_SENT
+        is_held = decision == "waiting" or (decision == "approved" and is_untried)
+        return "held" if is_held else "failed"
 
     @property
     def unproven_details(self) -> tuple[EarlierDetails, ...]:
