@@ -24,11 +24,11 @@ SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 PURE = """
     __future__ abc attrs base64 bisect cattrs collections contextlib copy Crypto.Hash csv
     dataclasses datetime decimal difflib enum eth_abi fractions functools h11 hashlib heapq
-    io.StringIO ipaddress itertools json keeperhub_core math operator re string tomllib types
-    typing unicodedata urllib.parse zlib
+    inspect io.StringIO ipaddress itertools json keeperhub_core math operator re string tomllib
+    types typing unicodedata urllib.parse zlib
 """.split()  # noqa: SIM905
-# ``Limits.from_file`` is the one exception. No machine ever calls it.
-FILE_READER = {"keeperhub_core._values.limits_file": ["inspect", "os.PathLike", "pathlib.Path"]}
+# Reading a file of settings is the one exception. No machine ever does it.
+FILE_READER = {"keeperhub_core._values.files": ["os.PathLike", "pathlib.Path"]}
 # A workbook is unpacked from bytes in memory.
 UNPACKER = {"keeperhub_core.payouts._workbook": ["io.BytesIO", "openpyxl", "warnings", "zipfile"]}
 IMPURE_FUNCTIONS = {"open", "print", "input", "exec", "eval", "__import__", "breakpoint"}

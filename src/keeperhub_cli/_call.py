@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from keeperhub_core import ContractCall, ContractFunction, InvalidCall, Parameter, ReadFailed
+from keeperhub_core import ContractCall, ContractFunction, InvalidCall, ReadFailed
+from keeperhub_core._shared import parse_argument, read_abi_file
 from keeperhub_core.formatting import counted, format_amount
 
 from ._invocation import (
@@ -24,8 +25,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _ARGUMENTS_HELP = """\
 Give one ARGUMENT for each parameter. Write integers in digits and in the contract's own units,
-booleans as true or false, bytes as 0x hex, and arrays and tuples as JSON. Put -- before the
-arguments if one starts with a minus sign."""
+booleans as true or false, bytes as 0x hex, arrays as '[1,2]' and tuples as '(1,2)', or either as
+JSON. Put -- before the arguments if one starts with a minus sign."""
 
 
 def _function_options(command: F) -> F:
@@ -47,7 +48,7 @@ def _function_options(command: F) -> F:
         click.option(
             "--abi",
             type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-            help="A compiler's JSON ABI or build artifact.",
+            help="A JSON ABI, build artifact or explorer's reply.",
         ),
         click.argument("arguments", nargs=-1),
     )
@@ -138,12 +139,7 @@ def read(
 
 
 def _describe(function: str, abi: Path | None) -> ContractFunction:
-    try:
-        # Parsing the bytes lets json detect a byte-order mark or UTF-16, as PowerShell writes.
-        parsed = json.loads(abi.read_bytes()) if abi else None
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidCall("abi", f"{abi} cannot be read as JSON: {error}") from None
-    return ContractFunction(function, parsed)
+    return ContractFunction(function, read_abi_file(abi) if abi else None)
 
 
 def _parse_arguments(function: ContractFunction, words: Sequence[str]) -> list[Any]:
@@ -151,18 +147,6 @@ def _parse_arguments(function: ContractFunction, words: Sequence[str]) -> list[A
         expected = counted(len(function.inputs), "argument")
         raise InvalidCall("args", f"{function} takes {expected}, not {len(words)}")
     return [
-        _parse_argument(parameter, word, f"argument {position}")
+        parse_argument(parameter, word, f"argument {position}")
         for position, (parameter, word) in enumerate(zip(function.inputs, words, strict=True), 1)
     ]
-
-
-def _parse_argument(parameter: Parameter, word: str, field: str) -> Any:
-    if not (parameter.element or parameter.components):
-        booleans = {"true": True, "false": False} if parameter.type == "bool" else {}
-        return parameter.from_json(booleans.get(word, word), field)
-    try:
-        value = json.loads(word)
-    except (ValueError, RecursionError):
-        problem = f"""write {parameter.canonical_type} as JSON, such as '["0x...", "5"]'"""
-        raise InvalidCall(field, problem) from None
-    return parameter.from_json(value, field)

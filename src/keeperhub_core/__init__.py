@@ -8,7 +8,8 @@ from ._account.values import (
     LookupFailed,
     SupportedToken,
 )
-from ._contracts.abi import Abi, ContractFunction
+from ._contracts.abi import ContractFunction
+from ._contracts.abi_sources import Abi
 from ._contracts.allowed import AllowedCall
 from ._contracts.call import Arguments, ContractCall
 from ._contracts.errors import InvalidCall, ReadFailed, ReadReverted

@@ -7,7 +7,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ._account import flows as account
 from ._account.values import Account, Balance, DailyCap, SupportedToken
-from ._contracts.abi import Abi, ContractFunction
+from ._contracts.abi import ContractFunction
+from ._contracts.abi_sources import Abi
 from ._contracts.call import Arguments, ContractCall
 from ._contracts.read import parse_read, read_contract
 from ._lifecycle import entry_points, resolve

@@ -1,7 +1,20 @@
 """The helpers that this project's packages share. They are not for users, and change freely."""
 
+from ._contracts.abi_sources import read_abi_file
+from ._contracts.argument_text import parse_argument
 from ._contracts.call import TOKEN_FUNCTIONS
 from ._values.addresses import checksum_address
 from ._values.chains import is_testnet
+from ._values.files import read_toml
+from ._values.structuring import keyword_table, structure
 
-__all__ = ["TOKEN_FUNCTIONS", "checksum_address", "is_testnet"]
+__all__ = [
+    "TOKEN_FUNCTIONS",
+    "checksum_address",
+    "is_testnet",
+    "keyword_table",
+    "parse_argument",
+    "read_abi_file",
+    "read_toml",
+    "structure",
+]

@@ -223,17 +223,20 @@ def test_tools_from_a_file_on_the_async_client(sandbox, settings, tools_file):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("bounds =", "bound =", "unknown key 'bound'"),
-        ("[[read]]", "[[reads]]", "unknown key 'reads'"),
+        ("bounds =", "bound =", "'bound' is unknown; did you mean bounds"),
+        ("[[read]]", "[[reads]]", "'reads' is unknown"),
         ("[[read]]", "[read]", "two brackets"),
-        ('name = "total"', "", "lacks name"),
+        ('name = "total"', "", r"read\[0\].name: it is missing"),
         ('name = "deposit"', "name = 5", "name"),
         ('name = "total"', 'name = "two words"', "name"),
         ("Deposits.", "Dépôt", "not UTF-8"),
         ('"Deposits."', "5", "description"),
         ("vault.json", "missing.json", "missing.json"),
+        ("100", "[" * 5000 + "]" * 5000, "nested more than 32 deep"),
+        ('abi = "vault.json"', "client = 1", "'client' is unknown"),
         ("100", "1e2", r"bounds\.assets"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_mistake_in_the_file_is_named(settings, tools_file, old, new, message):
     tools_file.write_text(FILE.replace(old, new), "cp1252")

@@ -48,7 +48,7 @@ def test_an_abi_file_names_the_function_and_the_revert(cli, tmp_path, encoding):
     [
         ("'f(uint256)' 1.5", "argument 1: give a whole number"),
         ("'f(bool)' no", "argument 1: give true or false"),
-        ("'f(uint8[])' 1,2", "as JSON"),
+        ("'f(uint8[])' 1,2", "write an array as"),
         ("'f(uint8)'", "takes 1 argument, not 0"),
         ("'f()' --value 1", "not payable"),
     ],

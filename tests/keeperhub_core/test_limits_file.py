@@ -19,6 +19,7 @@ daily_budget = {{ USDC = 200, native = "0.01" }}
 duplicate_window = "10min"
 ask_above = {{ usdc = "10" }}
 ask_new_recipients = true
+replace_requests = false
 approval_lifetime = 3600
 budgets = [{{ token = "USDC", amount = "500", window = "7d", per_recipient = true }}]
 ask_above_total = [{{ token = "USDC", amount = "30", window = "1h" }}]
@@ -52,6 +53,7 @@ def test_every_argument_that_is_data_has_a_key(load, newline, encoding):
         "duplicate_window": 600,
         "ask_above": {"USDC": 10},
         "ask_new_recipients": True,
+        "replace_requests": False,
         "approval_lifetime": timedelta(hours=1),
         "budgets": [Budget(token="USDC", amount=500, window=7 * 86400, per_recipient=True)],
         "ask_above_total": [Budget(token="USDC", amount=30, window=3600)],
@@ -82,25 +84,32 @@ def test_every_argument_that_is_data_has_a_key(load, newline, encoding):
         ("recipients = '0x12'", "recipients must be a list"),
         ("blocked_recipients = ['0x12']", "blocked_recipients: '0x12' is not an address"),
         ("[ask_above]\nUSDC = '1'\nask_new_recipients = true", "ask_above: 'ask_new_recipients'"),
-        ("[budgets]\ntoken = 'USDC'", r"budgets must be a list of tables"),
+        ("[budgets]\ntoken = 'USDC'", r"budgets: it must be a list, .* two brackets"),
         (
             "[[budgets]]\ntoken = 'USDC'\namount = '1'",
-            "budgets, entry 1: the key 'window' is missing",
+            r"budgets\[0\].window: it is missing",
         ),
         (
             "budgets = [{token='USDC', amount=1.5, window='1h'}]",
-            "budgets, entry 1: amount: a float",
+            r"budgets\[0\]: amount: a float",
         ),
-        ("[[count_limits]]\ncount = 1\nwindow = 9\nchains = [1]", "entry 1: the key 'chains'"),
+        ("[[count_limits]]\ncount = 1\nwindow = 9\nchains = [1]", r"\[0\]: the key 'chains'"),
         (f"tokens = ['{PAYEE}']\nask_above = {{ {OTHER} = '1' }}", f"{OTHER} has an amount limit"),
         (
             f"tokens = ['USDC']\nchains = ['base-sepolia']\nask_above = {{ {BASE_USDC} = '1' }}",
             f"{BASE_USDC} has an amount limit",
         ),
         ("chains = [1]\n[daily_budget]", "the table 'daily_budget' is empty"),
-        ("count_limits = [{count=1, window=30}]", "entry 1: window needs a unit"),
-        ("count_limits = [{count=1, window='1m'}]", "entry 1: .*window must be seconds, or text"),
+        ("count_limits = [{count=1, window=30}]", r"\[0\].window: it needs a unit"),
+        ("count_limits = [{count=1, window='1m'}]", r"\[0\]: window must be seconds, or text"),
         ("duplicate_window = " + "1" * 5000, "not valid TOML"),
+        ("chains = " + "[" * 5000 + "]" * 5000, "nested more than 32 deep"),
+        ("chains = " + "[" * 40 + "]" * 40, "nested more than 32 deep"),
+        ("ask_above = " + "{a=" * 5000 + "1" + "}" * 5000, "nested more than 32 deep"),
+        ("[" + "a . 'b'.\"c\"." * 200_000 + "d]", "nested more than 32 deep"),
+        ("daily_budget.USDC = 0x" + "f" * 3_000_000, "daily_budget: it has over 41 digits"),
+        ("count_limits = [{window='1h', count=0x" + "f" * 99 + "}]", "count must be at most"),
+        ("chains = [[0x" + "f" * 9999 + "]]", "chains: a list too large to show"),
         ("chains = [", "not valid TOML"),
         ("#" * (5 << 20), "larger than 4 MiB"),
     ],

@@ -1,24 +1,27 @@
 """Contract tools that are declared in a TOML file."""
 
 import os
-import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import ConfigurationError, KeeperHubError, Limits
+from keeperhub_core._shared import keyword_table, read_abi_file, read_toml, structure
 
 from .._registry.factories import Factory, ToolContext
 from .._registry.tool import Tool
 from .contracts import contract_call_tool, contract_read_tool
 
-_REQUIRED = ("name", "description", "chain", "contract", "function")
-_OPTIONAL = {
-    "call": ("abi", "fixed", "bounds", "value", "max_value"),
-    "read": ("abi", "fixed", "bounds"),
-}
+_FROM_THE_HOST = ("client", "limits", "deadline", "duplicate_window")
+_Call = keyword_table(contract_call_tool, leave_out=_FROM_THE_HOST)
+_Read = keyword_table(contract_read_tool, leave_out=_FROM_THE_HOST)
+
+
+class _File(TypedDict, total=False):
+    call: list[_Call]  # type: ignore[valid-type]
+    read: list[_Read]  # type: ignore[valid-type]
 
 
 def contract_tools_from_file(
@@ -54,12 +57,13 @@ def contract_tools_from_file(
         "read": partial(contract_read_tool, **shared),
     }
     try:
+        declared: Any = structure(read_toml(path), _File)
         factories = [
-            makers[kind](**_settings(kind, table, path.parent))
-            for kind, tables in tomllib.loads(_read(path)).items()
-            for table in _tables(kind, tables)
+            makers[kind](**_with_abi(table, path.parent))
+            for kind, tables in declared.items()
+            for table in tables
         ]
-    except (OSError, ValueError, KeeperHubError) as error:
+    except (ValueError, KeeperHubError) as error:
         raise ConfigurationError(f"{path}: {error}") from None
     if not factories:
         raise ConfigurationError(f"{path}: it declares no [[call]] or [[read]] tool")
@@ -70,27 +74,6 @@ def contract_tools_from_file(
     return contract_tools
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeError:
-        raise ValueError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
-
-
-def _tables(kind: str, tables: object) -> list[dict[str, Any]]:
-    if kind not in _OPTIONAL:
-        raise ValueError(f"unknown key {kind!r}; declare each tool under [[call]] or [[read]]")
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise ValueError(f"write [[{kind}]], with two brackets, above each tool")
-    return tables
-
-
-def _settings(kind: str, table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    known = _REQUIRED + _OPTIONAL[kind]
-    if unknown := [key for key in table if key not in known]:
-        raise ValueError(f"unknown key {unknown[0]!r} in [[{kind}]]; it takes {', '.join(known)}")
-    if missing := [key for key in _REQUIRED if key not in table]:
-        raise ValueError(f"a [[{kind}]] lacks {', '.join(missing)}")
-    if isinstance(table.get("abi"), str):
-        return table | {"abi": _read(folder / table["abi"])}
-    return table
+def _with_abi(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    abi = table.get("abi")
+    return table | {"abi": read_abi_file(folder / abi)} if isinstance(abi, str) else table

@@ -1,21 +1,19 @@
 """A contract's function, with the errors and events of its ABI."""
 
 import contextlib
-import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import attrs
 
 from .._values.text import quote_value
+from .abi_sources import Abi, AbiItem, abi_items
 from .encoding import keccak, load_eth_abi
 from .errors import InvalidCall
 from .parameters import Parameter, as_tuple
-from .signatures import MAX_DEPTH, parse_signature
-
-Abi: TypeAlias = str | Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
-"""A compiler's JSON ABI or build artifact, parsed or as text, or a list of signatures."""
+from .signatures import MAX_DEPTH, Declarations, kind_and_name
 
 _NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]{0,255}")
 # KeeperHub's encoders support no other types: not fixed-point numbers, nor function pointers.
@@ -23,6 +21,11 @@ _TYPE = re.compile(
     r"(address|bool|string|tuple|(?:bytes|u?int)(?:[1-9][0-9]{0,2})?)"
     r"((?:\[(?:[1-9][0-9]{0,5})?\]){0,8})"
 )
+_BASE_TYPES = {
+    *("address", "bool", "string", "tuple", "bytes", "int", "uint"),
+    *(f"bytes{size}" for size in range(1, 33)),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in range(8, 257, 8)),
+}
 
 
 @attrs.frozen
@@ -55,7 +58,7 @@ class AbiEntry:
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
-        """Read an entry, or raise ``ValueError``. The sizes of its types are not checked yet."""
+        """Read an entry, or raise ``ValueError``."""
         # Compilers before Solidity 0.4.16 wrote two flags in place of stateMutability.
         older = "view" if entry.get("constant") else "payable" if entry.get("payable") else None
         return cls(
@@ -81,11 +84,12 @@ def _parameters_from_json(items: object, depth: int) -> tuple[Parameter, ...]:
         raise ValueError(f"its tuples are nested more than {MAX_DEPTH} deep")
     if not isinstance(items, list | tuple) or not all(isinstance(each, Mapping) for each in items):
         raise ValueError("its inputs, outputs and components must be lists of objects")
-    parameters = tuple(_parameter_from_json(item, depth) for item in items)
-    names = [each.name for each in parameters if each.name]
-    if len(set(names)) < len(names):
-        raise ValueError("two of its parameters have the same name")
-    return parameters
+    parameters = [_parameter_from_json(item, depth) for item in items]
+    # Old Vyper called every output "out". A shared name identifies nothing, so positions are used.
+    uses = Counter(each.name for each in parameters)
+    return tuple(
+        attrs.evolve(each, name="") if uses[each.name] > 1 else each for each in parameters
+    )
 
 
 def _parameter_from_json(item: Mapping[str, Any], depth: int) -> Parameter:
@@ -96,6 +100,8 @@ def _parameter_from_json(item: Mapping[str, Any], depth: int) -> Parameter:
             "its fields in parentheses, an enum as uint8 and a contract as address"
         )
     base, arrays = match.groups()
+    if base not in _BASE_TYPES:
+        raise ValueError(f"{written} has a size that no ABI allows")
     components: tuple[Parameter, ...] = ()
     if base == "tuple":
         components = _parameters_from_json(item.get("components", []), depth + 1)
@@ -115,16 +121,6 @@ def _name(value: object) -> str:
     return value
 
 
-def _checked_entry(item: Mapping[str, Any]) -> AbiEntry:
-    entry, eth_abi = AbiEntry.from_json(item), load_eth_abi()
-    for parameter in entry.inputs + entry.outputs:
-        try:
-            eth_abi.grammar.parse(parameter.canonical_type).validate()
-        except eth_abi.exceptions.ABITypeError:
-            raise ValueError(f"{parameter.canonical_type} has a size that no ABI allows") from None
-    return entry
-
-
 @attrs.frozen(init=False, repr=False)
 class ContractFunction:
     """A function's description, which calls, reads and tools can share.
@@ -132,8 +128,8 @@ class ContractFunction:
     Args:
         function: A signature, such as ``"deposit(uint256 assets) payable returns (uint256)"``.
             With ``abi``, the name is enough unless the function is overloaded.
-        abi: A compiler's JSON ABI or build artifact, parsed or as text, or a list of signatures.
-            Its errors name reverts, and its events decode logs.
+        abi: A JSON ABI, build artifact or explorer's reply, parsed or as text, or a list of
+            signatures. Its errors name reverts, and its events decode logs.
 
     Raises:
         InvalidCall: The signature or the ABI cannot be read, or does not name one function.
@@ -146,8 +142,8 @@ class ContractFunction:
 
     def __init__(self, function: str, abi: Abi | None = None) -> None:
         load_eth_abi()
-        items = [] if abi is None else _abi_items(abi)
-        _fill(self, [_find_function(function, items), *_errors_and_events(items)])
+        entries = _Entries([] if abi is None else abi_items(abi))
+        _fill(self, [entries.find_function(function), *entries.errors_and_events()])
 
     @property
     def name(self) -> str:
@@ -219,55 +215,85 @@ def as_function(function: str | ContractFunction, abi: Abi | None) -> ContractFu
     return function
 
 
-def _abi_items(abi: object) -> list[Mapping[str, Any]]:
-    try:
-        if isinstance(abi, str):
-            abi = json.loads(abi.removeprefix("\ufeff"))
-        if isinstance(abi, Mapping):  # Foundry, Hardhat and Truffle keep the ABI under this key.
-            abi = abi.get("abi")
-        if not isinstance(abi, list | tuple) or not all(isinstance(e, str | Mapping) for e in abi):
-            raise ValueError("it is not a list of entries, or an object with one under 'abi'")
-        return [parse_signature(item) if isinstance(item, str) else item for item in abi]
-    except (ValueError, RecursionError) as error:
-        problem = f"it cannot be read as a JSON ABI or signatures: {error}"
-        raise InvalidCall("abi", f"{problem}. To use a file, give its text.") from None
+class _Entries:
+    """The entries of an ABI. Each is read only when needed, so a bad one spoils no other."""
 
+    def __init__(self, items: Sequence[AbiItem]) -> None:
+        self._items = [(*_kind_and_name(item), item) for item in items]
+        self._declarations = Declarations(item for item in items if isinstance(item, str))
 
-def _errors_and_events(items: Sequence[Mapping[str, Any]]) -> Iterator[AbiEntry]:
-    for item in items:
-        # An anonymous event has no topic to recognise it by.
-        if item.get("type") in ("error", "event") and not item.get("anonymous"):
-            # One with an unsupported type stays undecoded, which should not stop the call.
+    def errors_and_events(self) -> Iterator[AbiEntry]:
+        for kind, _, item in self._items:
+            # One that cannot be read stays undecoded, which should not stop the call.
             with contextlib.suppress(ValueError):
-                yield _checked_entry(item)
+                # An anonymous event has no topic to recognise it by.
+                if kind in ("error", "event") and not (entry := self._json(item)).get("anonymous"):
+                    yield AbiEntry.from_json(entry)
 
+    def find_function(self, function: object) -> AbiEntry:
+        if not isinstance(function, str):
+            raise InvalidCall(
+                "function", f"give a signature or a name, not {quote_value(function)}"
+            )
+        try:
+            if _NAME.fullmatch(name := function.strip()):
+                return self._by_name(name)
+            return self._by_signature(AbiEntry.from_json(self._json(function)))
+        except ValueError as error:
+            problem = f"{quote_value(function)} cannot be used: {error}"
+            raise InvalidCall("function", problem) from None
 
-def _find_function(function: object, items: Sequence[Mapping[str, Any]]) -> AbiEntry:
-    functions = [item for item in items if item.get("type", "function") == "function"]
-    if not isinstance(function, str):
-        raise InvalidCall("function", f"give a signature or a name, not {quote_value(function)}")
-    try:
-        if _NAME.fullmatch(name := function.strip()):
-            if not functions:
-                raise ValueError(f"add its parameters, as in '{name}(uint256)', or give an abi")
-            return _only_match(name, None, functions)
-        entry = _checked_entry(parse_signature(function))
-        if entry.kind != "function":
-            raise ValueError(f"it is an {entry.kind}, not a function")
-        return _only_match(entry.name, entry.signature, functions) if functions else entry
-    except ValueError as error:
-        raise InvalidCall("function", f"{quote_value(function)} cannot be used: {error}") from None
-
-
-def _only_match(
-    name: str, signature: str | None, functions: Sequence[Mapping[str, Any]]
-) -> AbiEntry:
-    entries = (_checked_entry(item) for item in functions if item.get("name") == name)
-    overloads = {entry.signature: entry for entry in entries}
-    if not overloads:
-        raise ValueError("the ABI has no function of that name")
-    if signature in overloads:
-        return overloads[signature]
-    if signature is None and len(overloads) == 1:
+    def _by_name(self, name: str) -> AbiEntry:
+        if not self._items:
+            raise ValueError(f"add its parameters, as in '{name}(uint256)', or give an abi")
+        overloads, problems = self._overloads(name)
+        # The overload that cannot be read may be the one that was meant.
+        if len(overloads) != 1 or problems:
+            raise self._no_match(overloads, problems)
         return overloads.popitem()[1]
-    raise ValueError(f"give one of the ABI's signatures for it: {', '.join(overloads)}")
+
+    def _by_signature(self, given: AbiEntry) -> AbiEntry:
+        if given.kind != "function":
+            raise ValueError(f"it is an {given.kind}, not a function")
+        overloads, problems = self._overloads(given.name)
+        if entry := overloads.get(given.signature):
+            # Old and hand-written ABIs leave these out, so the signature may add them.
+            if (entry.mutability, given.mutability) == ("nonpayable", "payable"):
+                entry = attrs.evolve(entry, mutability="payable")
+            return attrs.evolve(entry, outputs=entry.outputs or given.outputs)
+        if problems or not self._has("function"):
+            return given
+        raise self._no_match(overloads, problems)
+
+    def _overloads(self, name: str) -> tuple[dict[str, AbiEntry], list[str]]:
+        """Return the functions of this name by signature, and why any others cannot be read."""
+        entries, problems = [], []
+        for kind, item_name, item in self._items:
+            if (kind, item_name) == ("function", name):
+                try:
+                    entries.append(AbiEntry.from_json(self._json(item)))
+                except ValueError as error:
+                    problems.append(f"the ABI's entry {quote_value(item)} cannot be read: {error}")
+        return {entry.signature: entry for entry in entries}, problems
+
+    def _no_match(self, overloads: Mapping[str, AbiEntry], problems: Sequence[str]) -> ValueError:
+        if overloads:
+            return ValueError(f"give one of the ABI's signatures for it: {', '.join(overloads)}")
+        if problems:
+            return ValueError(f"{problems[0]}. Correct the entry, or give the whole signature")
+        problem = "no function of that name" if self._has("function") else "no functions"
+        if self._has("fallback") or not self._has("function"):
+            problem += ", and is probably a proxy's; give the ABI of its implementation"
+        return ValueError(f"the ABI has {problem}")
+
+    def _has(self, wanted: str) -> bool:
+        return any(kind == wanted for kind, _, _ in self._items)
+
+    def _json(self, item: AbiItem) -> Mapping[str, Any]:
+        return self._declarations.parse(item) if isinstance(item, str) else item
+
+
+def _kind_and_name(item: AbiItem) -> tuple[object, object]:
+    if isinstance(item, str):
+        return kind_and_name(item)
+    return item.get("type", "function"), item.get("name")

@@ -7,7 +7,8 @@ from .._values.chains import Chain, parse_chain
 from .._values.errors import ConfigurationError, InvalidTransfer
 from .._values.text import quote_value
 from .._values.transfer import USDC
-from .abi import Abi, ContractFunction, as_function
+from .abi import ContractFunction, as_function
+from .abi_sources import Abi
 
 
 @attrs.frozen(init=False)

@@ -5,16 +5,18 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Self, TypeAlias
+from typing import Any, NotRequired, Self, TypeAlias, TypedDict
 
 import attrs
 
 from .._values.addresses import parse_address
 from .._values.amounts import decimals_of, format_amount, parse_amount
 from .._values.chains import Chain, parse_chain
-from .._values.operation_json import check_keys, read_chain, require_text
+from .._values.operation_json import read_chain, read_fields
+from .._values.structuring import NumberText
 from .._values.transfer import NATIVE, parse_task_id, parse_token
-from .abi import Abi, ContractFunction, as_function, restore_function
+from .abi import ContractFunction, as_function, restore_function
+from .abi_sources import Abi
 from .encoding import load_eth_abi
 from .errors import InvalidCall, as_invalid_call
 from .parameters import as_tuple, with_positional_names
@@ -35,6 +37,18 @@ TOKEN_FUNCTIONS = {
 
 _ZERO = re.compile(r"\s*(0+\.?0*|\.0+)\s*")
 _MAX_SHOWN = 200
+_MAX_VALUES = 20_000  # At most 4,096 fit in the calldata, but lists and tuples count here too.
+
+
+class _Json(TypedDict):
+    task_id: Any
+    chain: Any
+    contract: Any
+    function: Any
+    args: NotRequired[Any]
+    value: NotRequired[NumberText]
+    abi: NotRequired[Any]
+    chain_id: NotRequired[Any]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -142,8 +156,8 @@ class ContractCall:
             ConfigurationError: The ``contracts`` extra is not installed.
         """
         with as_invalid_call():
-            required = ("task_id", "chain", "contract", "function")
-            check_keys(data, required, optional=("args", "value", "abi", "chain_id"))
+            data = read_fields(data, _Json)
+            _check_count(data.get("args"))
             function = ContractFunction(data["function"], data.get("abi"))
             args = as_tuple(function.inputs).from_json(data.get("args", []), "args")
             _refuse_numbers(data.get("args", []))
@@ -153,7 +167,7 @@ class ContractCall:
                 contract=data["contract"],
                 function=function,
                 args=args,
-                value=require_text(data.get("value", "0"), "value"),
+                value=data.get("value", "0"),
             )
 
     def describe(self, *, whole: bool = True) -> str:
@@ -180,7 +194,7 @@ def _refuse_numbers(value: object) -> None:
         for item in value.values() if isinstance(value, Mapping) else value:
             _refuse_numbers(item)
     elif not isinstance(value, bool):
-        require_text(value, "args")
+        read_fields(value, NumberText, "args")
 
 
 def _show(value: object) -> str:
@@ -212,6 +226,7 @@ def parse_contract(value: object, chain: Chain) -> str:
 
 
 def check_arguments(function: ContractFunction, args: object) -> tuple[Any, ...]:
+    _check_count(args)
     arguments: tuple[Any, ...] = as_tuple(function.inputs).check(args, "args")
     if arguments and arguments[-1] == "":
         raise InvalidCall(
@@ -220,6 +235,16 @@ def check_arguments(function: ContractFunction, args: object) -> tuple[Any, ...]
     if len(_encode(function, arguments)) > MAX_CALLDATA:
         raise InvalidCall("args", f"they encode to more than {MAX_CALLDATA:,} bytes")
     return arguments
+
+
+def _check_count(args: object) -> None:
+    """Refuse a vast number of values before any time goes into checking each of them."""
+    values = [args]
+    for value in values:
+        if isinstance(value, Mapping | list | tuple):
+            if len(values) + len(value) > _MAX_VALUES:
+                raise InvalidCall("args", f"they hold more than {_MAX_VALUES:,} values")
+            values += value.values() if isinstance(value, Mapping) else value
 
 
 def arguments_text(function: ContractFunction, args: Sequence[Any]) -> str:

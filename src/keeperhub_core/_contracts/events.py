@@ -6,7 +6,6 @@ from typing import Any
 import attrs
 
 from .._values.errors import ConfigurationError
-from .._values.json_values import fields_from_json
 from .abi import AbiEntry, ContractFunction
 from .encoding import load_eth_abi
 from .parameters import Parameter, as_tuple
@@ -74,16 +73,15 @@ def decode_event(
     return event
 
 
-def event_from_json(function: ContractFunction, data: Any, path: str) -> ContractEvent:
-    """Read what ``ContractEvent.to_dict`` wrote, or raise ``ValueError``.
+def decode_again(function: ContractFunction, event: ContractEvent, path: str) -> ContractEvent:
+    """Give an event that was read from JSON its Python values, or raise ``ValueError``.
 
-    JSON does not tell a number from a string, so the arguments are decoded from the raw log again.
+    JSON does not tell a number from a string, so the arguments are decoded from the raw log.
     """
-    event = ContractEvent(**fields_from_json(ContractEvent, data, path, args={}))
     if event.name is None:
-        return event
+        return attrs.evolve(event, args={})
     decoded = decode_event(function, event.contract, event.topics, event.data)
-    if (decoded.name, decoded.to_dict()["args"]) != (event.name, data.get("args")):
+    if (decoded.name, decoded.to_dict()["args"]) != (event.name, event.args):
         raise ValueError(f"{path} has a name or arguments that its topics and data do not give")
     return decoded
 

@@ -15,7 +15,8 @@ from .._values.reasons import Problem, Reason
 from .._wire.decoding import as_detail, decode
 from .._wire.execute import describe_undecoded_revert, execute_path
 from .._wire.request_errors import RequestError, read_request_error
-from .abi import Abi, ContractFunction, as_function
+from .abi import ContractFunction, as_function
+from .abi_sources import Abi
 from .call import Arguments, check_arguments, parse_contract
 from .errors import InvalidCall, NoReturnData, ReadFailed, ReadReverted, as_invalid_call
 from .parameters import as_tuple

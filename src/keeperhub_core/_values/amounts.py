@@ -10,6 +10,7 @@ from .text import quote_value
 MAX_DECIMALS = 36
 _MAX_WHOLE_DIGITS = 41  # With MAX_DECIMALS, the base units still fit a uint256.
 _MAX_TEXT = 200
+_TOO_LARGE = f"it has over {_MAX_WHOLE_DIGITS} digits, more than any asset allows; give whole units"
 _PLAIN = re.compile(r"-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
@@ -28,13 +29,15 @@ def parse_amount(value: object, field: str = "amount") -> Decimal:
             )
     elif isinstance(value, bool) or not isinstance(value, int | Decimal):
         raise InvalidTransfer(field, f"give a str, an int or a Decimal, not {quote_value(value)}")
+    elif isinstance(value, int) and value.bit_length() > 256:  # Decimal takes minutes over one.
+        raise InvalidTransfer(field, _TOO_LARGE)
     number = Decimal(value)
     if not number.is_finite() or number <= 0:
         raise InvalidTransfer(
             field, f"{quote_value(value)} is not above zero; give a positive amount"
         )
     if number.adjusted() >= _MAX_WHOLE_DIGITS:
-        raise InvalidTransfer(field, "it is larger than any asset allows; give it in whole units")
+        raise InvalidTransfer(field, _TOO_LARGE)
     if number.adjusted() < -MAX_DECIMALS or decimals_of(number) > MAX_DECIMALS:
         raise InvalidTransfer(field, f"it has more than {MAX_DECIMALS} decimals; round it first")
     return Decimal(format_amount(number))

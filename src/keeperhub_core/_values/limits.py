@@ -13,7 +13,8 @@ from .budgets import Budget, CountLimit
 from .chains import Chain, parse_chain
 from .durations import Duration, parse_duration
 from .errors import ConfigurationError, InvalidTransfer
-from .limits_file import FilePath, load_limits
+from .files import FilePath
+from .limits_file import load_limits
 from .outcomes import Simulation
 from .policy import check_flag
 from .text import quote_value

@@ -1,24 +1,22 @@
 """The checks that ``Transfer.from_dict`` and ``ContractCall.from_dict`` share."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 from .chains import Chain, parse_chain
 from .errors import InvalidTransfer
+from .structuring import Mismatch, structure
 from .text import quote_value
 
+T = TypeVar("T")
 
-def check_keys(data: object, required: Collection[str], optional: Collection[str]) -> None:
-    """Refuse a missing key, and also an unknown one, which may be a misspelt part of the order."""
-    if not isinstance(data, Mapping):
-        raise InvalidTransfer("data", f"give a dictionary, not {quote_value(data)}")
-    for key in data:
-        if key not in required and key not in optional:
-            known = ", ".join((*required, *optional))
-            raise InvalidTransfer("data", f"{quote_value(key)} is not a key; the keys are {known}")
-    for key in required:
-        if key not in data:
-            raise InvalidTransfer(key, "it is missing")
+
+def read_fields(data: object, shape: type[T], name: str = "") -> T:
+    """Return the data in this shape, or raise ``InvalidTransfer`` that names the key."""
+    try:
+        return structure(data, shape, name)
+    except Mismatch as error:
+        raise InvalidTransfer(error.path or "data", error.problem) from None
 
 
 def read_chain(data: Mapping[str, Any], chains: Iterable[Chain]) -> Chain:
@@ -30,19 +28,10 @@ def read_chain(data: Mapping[str, Any], chains: Iterable[Chain]) -> Chain:
     name = data["chain"]
     own = (each for each in chains if name in (each.name, each.id, str(each.id)))
     chain = next(own, None) or parse_chain(name)
-    if str(data.get("chain_id", chain.id)) != str(chain.id):
+    if data.get("chain_id", chain.id) not in (chain.id, str(chain.id)):
         raise InvalidTransfer(
             "chain_id",
             f"{chain.name} has the id {chain.id}, not {quote_value(data['chain_id'])}; "
             "pass a chain of your own in chains=",
         )
     return chain
-
-
-def require_text(value: object, field: str) -> str:
-    """Refuse a JSON number, which a program on its way here may have rounded."""
-    if not isinstance(value, str):
-        raise InvalidTransfer(
-            field, f"write it as a string, since JSON numbers get rounded; got {quote_value(value)}"
-        )
-    return value

@@ -3,21 +3,24 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias, TypeVar, get_args
 
 import attrs
 
 from .._contracts.call import ContractCall
-from .._contracts.events import ContractEvent, event_from_json
+from .._contracts.events import ContractEvent, decode_again
 from .chains import Chain
 from .errors import ConfigurationError, InvalidOutcome, InvalidTransfer, KeeperHubError
 from .executions import Receipt
-from .json_values import JsonValue, fields_from_json, from_json
+from .json_values import JsonValue
 from .operations import AnyOperation, operation_from_dict
 from .reason_names import ReasonName, as_optional_reason, as_reason
 from .reasons import NEEDS_FIX
+from .structuring import converter, structure
 from .text import quote_value
 from .transfer import Transfer
+
+T = TypeVar("T", bound="_Outcome")
 
 NextStep: TypeAlias = Literal["retry", "wait", "resolve", "review"]
 """What to do about an ``Unknown``. Its ``advice`` says the same in a sentence."""
@@ -89,7 +92,7 @@ class _Outcome(JsonValue):
         """
         _check_kind(data, [cls.outcome])
         try:
-            return cls(**_read_fields(cls, data, chains))
+            return _read_outcome(cls, data, chains)
         except InvalidTransfer as error:
             raise InvalidOutcome(f"The outcome's operation cannot be read: {error}") from None
         except ConfigurationError:
@@ -208,28 +211,28 @@ def _check_kind(data: object, allowed: list[str]) -> None:
         raise InvalidOutcome(f"The key 'outcome' must be {wanted}, not {found}.")
 
 
-def _read_fields(cls: type, data: Mapping[str, Any], chains: Iterable[Chain]) -> dict[str, Any]:
-    written = data.get(
-        "operation", data.get("transfer")
-    )  # The first release wrote only the latter.
+# An operation is read before its outcome, because it depends on the caller's chains.
+converter.register_structure_hook_func(
+    lambda kind: kind in (Transfer | None, AnyOperation | None), lambda operation, _: operation
+)
+
+
+def _read_outcome(cls: type[T], data: Mapping[str, Any], chains: Iterable[Chain]) -> T:
+    written = data.get("operation", data.get("transfer"))
     operation = None if written is None else operation_from_dict(written, chains=chains)
-    given: dict[str, Any] = {
-        "operation": operation,
-        "transfer": operation if isinstance(operation, Transfer) else None,
-    }
-    if cls is Succeeded:
-        events = from_json(list, data.get("events", []), "outcome.events")
-        if isinstance(operation, ContractCall):
-            given["events"] = tuple(
-                event_from_json(operation.function, event, f"outcome.events[{number}]")
-                for number, event in enumerate(events)
-            )
-        elif events:
-            raise ValueError("it has events, but its operation is not a contract call")
-    fields = fields_from_json(cls, data, "outcome", **given)
-    if cls is Unknown and fields["next_step"] not in _ADVICE:
+    transfer = operation if isinstance(operation, Transfer) else None
+    outcome = structure({**data, "operation": operation, "transfer": transfer}, cls, "outcome")
+    if isinstance(outcome, Unknown) and outcome.next_step not in _ADVICE:
         raise ValueError(f"outcome.next_step must be one of {', '.join(_ADVICE)}")
-    return fields
+    if not isinstance(outcome, Succeeded) or not outcome.events:
+        return outcome
+    if not isinstance(operation, ContractCall):
+        raise ValueError("it has events, but its operation is not a contract call")
+    events = tuple(
+        decode_again(operation.function, event, f"outcome.events[{number}]")
+        for number, event in enumerate(outcome.events)
+    )
+    return attrs.evolve(outcome, events=events)
 
 
 @attrs.frozen(kw_only=True)

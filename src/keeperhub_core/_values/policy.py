@@ -10,6 +10,7 @@ from .errors import ConfigurationError, InvalidTransfer
 from .text import quote_value
 
 _MAX_NOTE = 1000
+_MAX_COUNT = 2**63 - 1
 
 
 def check_note(name: str, value: object) -> str:
@@ -38,6 +39,8 @@ def check_count(name: str, value: object) -> int:
     """Return a whole number from 1, or raise ``ConfigurationError`` that names it."""
     if type(value) is not int or value < 1:
         raise ConfigurationError(f"{name} must be a whole number from 1, not {quote_value(value)}")
+    if value > _MAX_COUNT:
+        raise ConfigurationError(f"{name} must be at most {_MAX_COUNT:,}")
     return value
 
 

@@ -9,7 +9,10 @@ def quote_value(value: object) -> str:
     """A caller's value, short and printable, to quote in a message."""
     if isinstance(value, int) and value.bit_length() > 256:
         return "a number too large to show"
-    text = repr(value)
+    try:
+        text = repr(value)
+    except (RecursionError, ValueError):  # It is nested too deeply, or holds a huge number.
+        return f"a {type(value).__name__} too large to show"
     return text if len(text) <= 80 else text[:77] + "..."
 
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, NotRequired, Self, TypedDict
 
 import attrs
 
@@ -12,7 +12,8 @@ from .addresses import ZERO_ADDRESS, is_address, parse_address
 from .amounts import decimals_of, format_amount, parse_amount
 from .chains import CHAINS, Chain, parse_chain
 from .errors import InvalidTransfer
-from .operation_json import check_keys, read_chain, require_text
+from .operation_json import read_chain, read_fields
+from .structuring import NumberText
 from .text import quote_value
 
 NATIVE = "native"
@@ -26,6 +27,16 @@ _SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _COIN_PLACEHOLDERS = (ZERO_ADDRESS, "0x" + "e" * 40)
 _USDC_HOMES = {chain.usdc: chain for chain in CHAINS if chain.usdc}
+
+
+class _Json(TypedDict):
+    task_id: Any
+    chain: Any
+    recipient: Any
+    amount: NumberText
+    token: Any
+    chain_id: NotRequired[Any]
+    asset: NotRequired[Any]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -129,13 +140,12 @@ class Transfer:
         Raises:
             InvalidTransfer: A key is missing or unknown, or its value is wrong.
         """
-        required = ("task_id", "chain", "recipient", "amount", "token")
-        check_keys(data, required, optional=("chain_id", "asset"))
+        data = read_fields(data, _Json)
         transfer = cls(
             task_id=data["task_id"],
             chain=read_chain(data, chains),
             recipient=data["recipient"],
-            amount=require_text(data["amount"], "amount"),
+            amount=data["amount"],
             token=data["token"],
         )
         if data.get("asset", transfer.asset) != transfer.asset:

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import attrs
-import cattrs
 from cattrs.gen import make_dict_structure_fn, override
 
 from .._runtime.pacing import Allowance
 from .._runtime.replies import Reply
 from .._values.addresses import is_address
+from .._values.structuring import only_mappings, strict_converter
 
 T = TypeVar("T")
 
@@ -27,33 +27,16 @@ _DATE = re.compile(r"\w{3}, (\d\d) (\w{3}) (\d{4}) (\d\d):(\d\d):(\d\d) GMT", re
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
-def _exactly(value: object, kind: type) -> object:
-    # By default cattrs would call bool(), and read "false" as true.
-    if type(value) is not kind:
-        raise TypeError(f"expected {kind.__name__}")
-    return value
-
-
 def _camel_case(cls: Any) -> Any:
     names: dict[str, Any] = {
         field.name: override(rename=re.sub("_(.?)", lambda match: match[1].upper(), field.name))
         for field in attrs.fields(cls)
     }
-    structure = make_dict_structure_fn(cls, _converter, **names)
-    return lambda value, _: structure(_exactly(value, dict), cls)  # type: ignore[arg-type]
+    return only_mappings(make_dict_structure_fn(cls, _converter, **names))
 
 
-_converter = cattrs.Converter(detailed_validation=False)
-for _kind in (bool, int, str):
-    _converter.register_structure_hook(_kind, _exactly)
+_converter = strict_converter(detailed_validation=False)
 _converter.register_structure_hook_factory(attrs.has, _camel_case)
-_converter.register_structure_hook_func(
-    lambda kind: getattr(kind, "__origin__", None) is list,
-    lambda value, kind: [
-        _converter.structure(item, kind.__args__[0])
-        for item in _exactly(value, list)  # type: ignore[attr-defined]
-    ],
-)
 
 
 def decode(reply: Reply, shape: type[T]) -> T | None:
