@@ -29,7 +29,7 @@ from keeperhub_core.machine import (
 
 from .._transports import AsyncTransport
 from .driver import CLOSE_POLL_INTERVAL, Driver, approval_failed
-from .journal_queue import JournalQueue, JournalUse
+from .journal_gate import JournalGate, JournalUse
 from .scheduler import Call, MakeMachine
 
 if TYPE_CHECKING:
@@ -39,7 +39,6 @@ T = TypeVar("T")
 
 # The journal's own time-out knows the cause, so it gets this much longer to fire first.
 _JOURNAL_GRACE = 0.02
-_READS_PER_SWITCH = 32
 
 
 class AsyncCall(Call[T]):
@@ -108,29 +107,24 @@ class AsyncDriver(Driver):
     async def _use_journal(
         self, call: AsyncCall[Any], command: UseJournal
     ) -> Stored | JournalError:
-        journal, use = call.scheduler.journal_queue, call.join_journal_queue(command)
-        while journal.must_wait(use) and (left := use.time_left) > 0:
+        gate, use = call.scheduler.journal_gate, call.join_journal_gate(command)
+        while gate.must_wait(use) and (left := use.time_left) > 0:
             await call.sleep(left)
-        if use.answer is None and not journal.must_wait(use):
-            await self._run_journal(journal, use)
-        call.leave_journal_queue()
-        return journal.result(use)
+        if gate.may_run(use):
+            await self._run_journal(gate, use)
+        call.leave_journal_gate()
+        return gate.result(use)
 
-    async def _run_journal(self, journal: JournalQueue, use: JournalUse) -> None:
+    async def _run_journal(self, gate: JournalGate, use: JournalUse) -> None:
         if not self._journal.journal.blocks:
             await anyio.lowlevel.checkpoint()
-            journal.run(use)
+            gate.run(use)
             return
-        # Switching threads costs more than a read, so in a burst one switch serves many calls.
-        others = journal.claim_reads(_READS_PER_SWITCH) if use.is_read else []
         with anyio.move_on_after(use.timeout + _JOURNAL_GRACE):
             # With a limiter of its own, the host's blocking work cannot delay the journal.
             await anyio.to_thread.run_sync(
-                journal.run, use, *others, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+                gate.run, use, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
             )
-        for other in others:
-            if other.answer is not None:
-                other.wake()
 
     async def _exchange(
         self, call: AsyncCall[Any], command: CallService | CallNode

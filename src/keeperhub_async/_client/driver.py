@@ -85,7 +85,7 @@ class Driver(abc.ABC):
 
     def check_capacity(self, max_waiting: int) -> None:
         """Refuse a new call, at almost no cost, if too many are waiting to read the journal."""
-        if len(self._scheduler.journal_queue) >= max_waiting:
+        if len(self._scheduler.journal_gate) >= max_waiting:
             raise ClientBusy(
                 f"{max_waiting:,} calls are already waiting in this client, which is the limit "
                 "(Policy.max_waiting). This call did nothing. Try again, or use transfer_many."

@@ -1,4 +1,4 @@
-"""Shares one core, and one queue for the journal, among a client's concurrent calls.
+"""Shares one core, and one gate to the journal, among a client's concurrent calls.
 
 The core is not thread-safe, so a lock lets one call at a time advance its machine. Stopping a call
 takes no lock, because it can happen in a signal handler or in the garbage collector, on a thread
@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from keeperhub_core.machine import Command, Core, Event, Finish, Instant, Machine, UseJournal
 
 from .journal_client import JournalClient
-from .journal_queue import JournalQueue, JournalUse
+from .journal_gate import JournalGate, JournalUse
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Scheduler:
         self.lock = threading.Lock()
         self.numbers = itertools.count()
         self.calls: dict[Machine[Any], Call[Any]] = {}
-        self.journal_queue = JournalQueue(journal)
+        self.journal_gate = JournalGate(journal)
         self.closers: set[object] = set()
         """One entry for each ``close`` that is in progress."""
 
@@ -77,14 +77,14 @@ class Call(abc.ABC, Generic[T]):
             self.scheduler.wake_calls()
             return command
 
-    def join_journal_queue(self, command: UseJournal) -> JournalUse:
+    def join_journal_gate(self, command: UseJournal) -> JournalUse:
         self._journal_use = use = JournalUse(command, self._number, self.wake)
-        self.scheduler.journal_queue.join(use)
+        self.scheduler.journal_gate.join(use)
         return use
 
-    def leave_journal_queue(self) -> None:
+    def leave_journal_gate(self) -> None:
         if self._journal_use:
-            self.scheduler.journal_queue.leave(self._journal_use)
+            self.scheduler.journal_gate.leave(self._journal_use)
             self._journal_use = None
 
     def drain(self) -> None:
@@ -95,7 +95,7 @@ class Call(abc.ABC, Generic[T]):
 
     def close(self) -> None:
         """Release whatever the call holds. It is safe to call this again."""
-        self.leave_journal_queue()
+        self.leave_journal_gate()
         with self.scheduler.lock:
             self.machine.close()
             self.scheduler.calls.pop(self.machine, None)

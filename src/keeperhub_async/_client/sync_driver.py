@@ -97,13 +97,13 @@ class SyncDriver(Driver):
             self._journal.close()
 
     def _use_journal(self, call: SyncCall[Any], command: UseJournal) -> Stored | JournalError:
-        journal, use = call.scheduler.journal_queue, call.join_journal_queue(command)
-        while journal.must_wait(use) and (left := use.time_left) > 0:
+        gate, use = call.scheduler.journal_gate, call.join_journal_gate(command)
+        while gate.must_wait(use) and (left := use.time_left) > 0:
             call.sleep(left)
-        if not journal.must_wait(use):
-            journal.run(use)
-        call.leave_journal_queue()
-        return journal.result(use)
+        if gate.may_run(use):
+            gate.run(use)
+        call.leave_journal_gate()
+        return gate.result(use)
 
     def _exchange(self, call: SyncCall[Any], command: CallService | CallNode) -> Reply | NoReply:
         request = self._endpoints.request(command)

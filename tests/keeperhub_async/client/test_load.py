@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, MemoryJournal
-from keeperhub_async._client.journal_queue import PLACES
+from keeperhub_async._client.journal_gate import PLACES
 from keeperhub_core import ClientBusy, JournalTimeout, Policy, Succeeded
 from keeperhub_core._runtime import turns
 from tests.keeperhub_async.transports.peers import PATIENCE

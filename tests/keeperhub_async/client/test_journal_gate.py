@@ -1,22 +1,22 @@
-"""The queue in which a client's calls wait for the journal, on a clock that the test moves."""
+"""The gate at which a client's calls wait for the journal, on a clock that the test moves."""
 
 from types import SimpleNamespace
 
 import pytest
 
-from keeperhub_async._client import journal_queue
-from keeperhub_async._client.journal_queue import PLACES, JournalQueue, JournalUse
+from keeperhub_async._client import journal_gate
+from keeperhub_async._client.journal_gate import PLACES, JournalGate, JournalUse
 from keeperhub_async._journals.base import NeverReached
 from keeperhub_core import ClientBusy, JournalError, JournalTimeout
 from keeperhub_core.machine import Stored, UseJournal
 
 
 class Scene:
-    """A queue, its clock, and a journal that answers after ``delay`` or else times out."""
+    """A gate, its clock, and a journal that answers after ``delay`` or else times out."""
 
     def __init__(self):
         self.now, self.delay, self.woken = 100.0, 0.0, []
-        self.queue = JournalQueue(self)
+        self.gate = JournalGate(self)
 
     def use(self, command):
         self.now += min(self.delay, command.timeout)
@@ -25,20 +25,20 @@ class Scene:
     def join(self, number, timeout=10, **fields):
         command = UseJournal(task_id=f"t-{number}", timeout=timeout, **fields)
         use = JournalUse(command, number, lambda: self.woken.append(number))
-        self.queue.join(use)
+        self.gate.join(use)
         return use
 
     def finish(self, use, delay):
         self.delay = delay
-        self.queue.run(use)
-        self.queue.leave(use)
-        return type(self.queue.result(use))
+        self.gate.run(use)
+        self.gate.leave(use)
+        return type(self.gate.result(use))
 
 
 @pytest.fixture
 def scene(monkeypatch):
     scene = Scene()
-    monkeypatch.setattr(journal_queue, "time", SimpleNamespace(monotonic=lambda: scene.now))
+    monkeypatch.setattr(journal_gate, "time", SimpleNamespace(monotonic=lambda: scene.now))
     return scene
 
 
@@ -46,7 +46,7 @@ def test_the_oldest_call_gets_the_next_place(scene):
     placed = [scene.join(10 + n) for n in range(PLACES)]
     newer, older = scene.join(30), scene.join(1)
     scene.finish(placed[0], 0)
-    assert (scene.queue.must_wait(older), scene.queue.must_wait(newer)) == (False, True)
+    assert (scene.gate.must_wait(older), scene.gate.must_wait(newer)) == (False, True)
     assert scene.woken[-1] == 1
 
 
@@ -54,13 +54,13 @@ def test_time_spent_in_the_queue_is_not_blamed_on_a_journal_that_answers(scene):
     *placed, late, never = [scene.join(n) for n in range(PLACES + 2)]
     assert {scene.finish(use, 8 / PLACES) for use in placed} == {Stored}
     assert scene.finish(late, 3) is ClientBusy
-    assert type(scene.queue.result(never)) is ClientBusy
+    assert type(scene.gate.result(never)) is ClientBusy
 
 
 def test_a_silent_journal_is_blamed_by_the_calls_that_never_reached_it(scene):
     first, *_, never = [scene.join(n) for n in range(PLACES + 2)]
     assert scene.finish(first, 60) is JournalTimeout
-    assert type(scene.queue.result(never)) is JournalTimeout
+    assert type(scene.gate.result(never)) is JournalTimeout
 
 
 @pytest.mark.parametrize(
@@ -73,22 +73,12 @@ def test_only_a_short_time_out_among_other_calls_is_blamed_on_them(scene, others
     assert scene.finish(scene.join(9, timeout), 60) is error
 
 
-@pytest.mark.parametrize(("delay", "served"), [(0, 5), (0.1, 1)])
-def test_one_call_serves_other_reads_only_briefly_and_never_a_write(scene, delay, served):
-    own, *_ = [scene.join(n) for n in range(PLACES)]
-    write = scene.join(10, change=lambda _: None)
-    reads = [scene.join(11 + n) for n in range(5)]
-    scene.delay = delay
-    scene.queue.run(own, *scene.queue.claim_reads(32))
-    assert [use for use in (write, *reads) if use.answer] == reads[:served]
-
-
 @pytest.mark.parametrize(("error", "is_shared"), [(NeverReached, True), (JournalError, False)])
 def test_only_a_journal_that_was_never_reached_fails_the_waiting_calls_too(scene, error, is_shared):
     first, *_, last = [scene.join(n) for n in range(PLACES + 2)]
     scene.use = lambda command: error("Check its port.")
     assert scene.finish(first, 3) is JournalError
-    assert (not scene.queue.must_wait(last), last.call_number in scene.woken) == (is_shared,) * 2
+    assert (not scene.gate.must_wait(last), last.call_number in scene.woken) == (is_shared,) * 2
     newer = scene.join(20)
-    scene.queue.leave(last)
+    scene.gate.leave(last)
     assert newer.answer is None
