@@ -46,11 +46,15 @@ def demo(invocation: Invocation) -> Exit:
             page.prose(aside, "warning", label=_MARGIN)
 
     page.prose("This runs the real client against a local model of KeeperHub, with play money.")
-    # Every setting is passed explicitly, so that the user's key and journal are never used.
+    # Every setting is passed explicitly, so that the user's key, journal and nodes are never used.
     with (
         Sandbox() as sandbox,
         KeeperHub(
-            api_key=sandbox.api_key, base_url=sandbox.url, journal=MemoryJournal(), on_step=narrate
+            api_key=sandbox.api_key,
+            base_url=sandbox.url,
+            journal=MemoryJournal(),
+            rpc_urls={},
+            on_step=narrate,
         ) as hub,
     ):
         before = sandbox.balance(invoice.chain.id, "USDC")

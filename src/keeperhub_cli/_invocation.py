@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,8 +12,9 @@ import click
 
 from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub, server_journal
 from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
+from keeperhub_core._shared import parse_node_urls
 from keeperhub_core.formatting import redact_url
-from keeperhub_core.parsing import check_unquoted, find_chain
+from keeperhub_core.parsing import check_unquoted
 
 from ._terminal import Terminal, escape_padding
 
@@ -54,19 +54,9 @@ class Invocation:
     @property
     def nodes(self) -> dict[Chain, str]:
         """The URL of each chain's node. A flag overrides the environment for its chain."""
-        nodes, variable = {}, os.environ.get("KEEPERHUB_RPC_URLS", "")
+        variable = os.environ.get("KEEPERHUB_RPC_URLS", "")
         check_unquoted("KEEPERHUB_RPC_URLS", variable)
-        listed = re.split(r"\s+|,(?=\s|[\w-]+=http|$)", variable)
-        for entry in (*filter(None, listed), *self.rpc_url):
-            name, _, url = entry.partition("=")
-            if not (chain := find_chain(name)) or not url:
-                # The entry is not shown, because a node's URL often holds a key.
-                raise ConfigurationError(
-                    "--rpc-url and KEEPERHUB_RPC_URLS take CHAIN=URL, where CHAIN is a supported "
-                    "chain's name or id, such as base-sepolia"
-                )
-            nodes[chain] = url
-        return nodes
+        return parse_node_urls(variable, self.rpc_url)
 
     def hub(self, on_step: Callable[[Step], object] | None = None) -> KeeperHub:
         """Open a client with these settings."""

@@ -4,7 +4,7 @@ from ._contracts.abi_sources import read_abi_file
 from ._contracts.argument_text import parse_argument
 from ._contracts.call import TOKEN_FUNCTIONS
 from ._values.addresses import checksum_address
-from ._values.chains import is_testnet
+from ._values.chains import is_testnet, parse_node_urls
 from ._values.files import read_toml
 from ._values.structuring import keyword_table, structure
 
@@ -14,6 +14,7 @@ __all__ = [
     "is_testnet",
     "keyword_table",
     "parse_argument",
+    "parse_node_urls",
     "read_abi_file",
     "read_toml",
     "structure",

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = ["keeperhub_client", "keeperhub_sandbox"]
 
+_RUNS_SANDBOX_URL = pytest.StashKey[str]()
+
 
 @pytest.fixture
 def keeperhub_sandbox(
@@ -27,10 +29,14 @@ def keeperhub_sandbox(
 ) -> Iterator[Sandbox]:
     """A new Sandbox. The KEEPERHUB_* variables point at it, and at an empty journal.
 
+    Until the test ends, every client refuses any service but a sandbox that was started for it.
+
     Pass arguments to the Sandbox with ``@pytest.mark.keeperhub_sandbox(...)``.
     """
     marker = request.node.get_closest_marker("keeperhub_sandbox")
     with _sandbox_in_environment(monkeypatch, **(marker.kwargs if marker else {})) as sandbox:
+        isolated = request.config.stash.get(_RUNS_SANDBOX_URL, "")
+        monkeypatch.setenv("KEEPERHUB_TEST_URLS", f"{sandbox.url} {isolated}")
         yield sandbox
 
 
@@ -66,7 +72,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         cleanup = contextlib.ExitStack()
         early_config.add_cleanup(cleanup.close)
         monkeypatch = cleanup.enter_context(pytest.MonkeyPatch.context())
-        cleanup.enter_context(_sandbox_in_environment(monkeypatch))
+        sandbox = cleanup.enter_context(_sandbox_in_environment(monkeypatch))
+        early_config.stash[_RUNS_SANDBOX_URL] = sandbox.url
 
 
 @contextlib.contextmanager

@@ -70,6 +70,7 @@ class AsyncDriver(Driver):
 
     def open(self, make: MakeMachine[T]) -> AsyncCall[T]:
         """Create a call, which the caller must pass to ``run``."""
+        self._endpoints.check_allowed()
         return AsyncCall(self._scheduler, make)
 
     async def run(self, call: AsyncCall[T]) -> T:

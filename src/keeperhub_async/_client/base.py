@@ -60,6 +60,7 @@ class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
             on_step: A plain function that receives each ``Step`` of each call.
             http_client: An httpx client to make the requests with. It remains yours to close.
             rpc_urls: Your own node's URL for each chain, to check KeeperHub's results against.
+                The default is ``KEEPERHUB_RPC_URLS``.
             confirmations: How many confirmations the node must report for a payment.
             require_chain: Whether a payment succeeds only once the node has confirmed it.
             paying_accounts: Addresses besides the wallet that payments may come from.

@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 import attrs
 
 from keeperhub_core import ConfigurationError, InvalidTransfer
+from keeperhub_core._shared import parse_node_urls
 from keeperhub_core.formatting import hide_secrets
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 from keeperhub_core.parsing import check_unquoted, parse_chain
@@ -72,10 +73,12 @@ def _parse_api_key(api_key: str | None) -> str:
 
 
 def _parse_nodes(rpc_urls: Mapping[Any, str] | None) -> dict[int, str]:
-    if not isinstance(rpc_urls, Mapping | None):
+    if rpc_urls is None:
+        rpc_urls = parse_node_urls(_variable("KEEPERHUB_RPC_URLS"))
+    if not isinstance(rpc_urls, Mapping):
         raise ConfigurationError("rpc_urls maps chains to URLs, such as {'base-sepolia': url}")
     nodes = {}
-    for name, url in (rpc_urls or {}).items():
+    for name, url in rpc_urls.items():
         try:
             chain = parse_chain(name)
         except InvalidTransfer:
@@ -87,7 +90,7 @@ def _parse_nodes(rpc_urls: Mapping[Any, str] | None) -> dict[int, str]:
 
 
 class Endpoints:
-    """Holds the API key and the nodes' URLs, which the core never sees."""
+    """Holds the API key, and the URLs of the service and the nodes."""
 
     def __init__(
         self, api_key: str | None, base_url: str | None, rpc_urls: Mapping[Any, str] | None
@@ -97,7 +100,18 @@ class Endpoints:
         self.nodes = _parse_nodes(rpc_urls)
         self._headers = (*_HEADERS, ("Authorization", f"Bearer {self.api_key}"))
 
+    def check_allowed(self) -> None:
+        """While a test has the sandbox fixture, refuse any service that is not a test's own."""
+        allowed = os.environ.get("KEEPERHUB_TEST_URLS", "").split()
+        if allowed and self.base_url not in map(parse_base_url, allowed):
+            raise ConfigurationError(
+                f"This client is for {self.base_url}, but the test uses the keeperhub_sandbox "
+                "fixture, so it may reach only the URLs in KEEPERHUB_TEST_URLS. A client that was "
+                "created earlier, such as on import, keeps its settings: create it in the test."
+            )
+
     def request(self, command: CallService | CallNode) -> HttpRequest:
+        self.check_allowed()
         if isinstance(command, CallNode):
             url = self.nodes[command.chain_id]
             return HttpRequest(method="POST", url=url, headers=_HEADERS + _JSON, body=command.body)

@@ -60,6 +60,7 @@ class SyncDriver(Driver):
 
     def open(self, make: MakeMachine[T]) -> SyncCall[T]:
         """Create a call, which the caller must pass to ``run``."""
+        self._endpoints.check_allowed()
         return SyncCall(self._scheduler, make)
 
     def run(self, call: SyncCall[T]) -> T:

@@ -117,7 +117,7 @@ class SelfTest:
         self._token = parse_token_name(token)
         self._deadline = check_seconds("deadline", deadline)
         self._has_node = rpc_url is not None
-        endpoints = Endpoints(api_key, base_url, None if rpc_url is None else {chain: rpc_url})
+        endpoints = Endpoints(api_key, base_url, {} if rpc_url is None else {chain: rpc_url})
         self._private_words = private_parts([endpoints.base_url, *endpoints.nodes.values()])
         cut_after = check_seconds("cut_after", cut_after)
         self._connection = LiveConnection(endpoints, self._chain.id, cut_after)

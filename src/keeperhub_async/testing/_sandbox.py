@@ -1,5 +1,6 @@
 """The sandbox's public class."""
 
+import os
 import ssl
 import time
 from collections.abc import Mapping
@@ -102,6 +103,8 @@ class Sandbox:
         if self._server:
             raise RuntimeError("a Sandbox serves only once; make a new one")
         self._server = Server(self._live, self._port, self._ssl_context)
+        if os.environ.get("KEEPERHUB_TEST_URLS"):  # A test with the fixture may use its own too.
+            os.environ["KEEPERHUB_TEST_URLS"] += f" {self.url}"
         return self
 
     def __exit__(self, *exc_info: object) -> None:

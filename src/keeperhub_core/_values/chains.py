@@ -1,9 +1,12 @@
 """The chains that KeeperHub serves, under AgentKit's names."""
 
+import re
+from collections.abc import Iterable
+
 import attrs
 
 from .addresses import parse_address
-from .errors import InvalidTransfer
+from .errors import ConfigurationError, InvalidTransfer
 from .text import quote_value
 
 _LOCAL_IDS = (1337, 31337)
@@ -120,3 +123,20 @@ def parse_chain(value: object) -> Chain:
     raise InvalidTransfer(
         "chain", f"{quote_value(value)} is not a supported chain; use its id or one of {choices}"
     )
+
+
+def parse_node_urls(variable: str, flags: Iterable[str] = ()) -> dict[Chain, str]:
+    """Read the ``CHAIN=URL`` pairs in ``KEEPERHUB_RPC_URLS``, and then any from ``--rpc-url``."""
+    # A URL can hold a comma, so one separates pairs only where another pair or nothing follows.
+    listed = filter(None, re.split(r"\s+|,(?=\s|[\w-]+=http|$)", variable))
+    nodes = {}
+    for pair in (*listed, *flags):
+        name, _, url = pair.partition("=")
+        if not (chain := find_chain(name)) or not url:
+            # The pair is not shown, because a node's URL often holds a key.
+            raise ConfigurationError(
+                "KEEPERHUB_RPC_URLS and --rpc-url take CHAIN=URL, where CHAIN is a supported "
+                "chain's name or id, such as base-sepolia"
+            )
+        nodes[chain] = url
+    return nodes

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_async._payouts import async_payout, payout
+from keeperhub_async._payouts import payout
 from keeperhub_async.payouts import AsyncPayout
 from keeperhub_async.testing import Fault
 from keeperhub_core import BatchStopped, Budget, ClientClosed, CountLimit, Limits, Unknown
@@ -27,8 +27,7 @@ FIRST, THIRD = "jan:84532:ref:inv-1", "jan:84532:ref:inv-3"
 
 @pytest.fixture(autouse=True)
 def poll_quickly(monkeypatch):
-    for module in (payout, async_payout):
-        monkeypatch.setattr(module, "APPROVAL_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(payout, "_APPROVAL_POLL_SECONDS", 0.01)
 
 
 def approve(journal, task_id):
