@@ -19,7 +19,7 @@ from ._invocation import (
     wait_for_approval_option,
 )
 from ._outcomes import Exit
-from ._transfer import run_operation
+from ._transfer import allow_burn_option, run_operation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,6 +63,7 @@ def _function_options(command: F) -> F:
 )
 @_function_options
 @click.option("--value", default="0", metavar="N", help="Native coin to send, in whole units.")
+@allow_burn_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
 @wait_for_approval_option
@@ -77,6 +78,7 @@ def call(
     abi: Path | None,
     arguments: tuple[str, ...],
     value: str,
+    allow_burn: bool,
     dry_run: bool,
     wait_for_approval: bool,
 ) -> Exit:
@@ -93,12 +95,14 @@ def call(
         function=described,
         args=_parse_arguments(described, arguments),
         value=value,
+        allow_burn=allow_burn,
     )
     words = [
         *("call", "--task-id", work.task_id, "--chain", work.chain.name),
         *("--contract", work.contract, "--function", function),
         *(("--abi", str(abi)) if abi else ()),
         *(("--value", format_amount(work.value)) if work.value else ()),
+        *(("--allow-burn",) if allow_burn else ()),
     ]
     again = invocation.command(*words, about=arguments)
     return run_operation(invocation, work, again, dry_run=dry_run, wait=wait_for_approval)

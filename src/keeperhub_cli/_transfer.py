@@ -25,6 +25,10 @@ from ._outcomes import Exit, is_held, report, show_commands, show_step
 
 _SECONDS_TO_CHECK_HOLD = 2
 
+allow_burn_option = click.option(
+    "--allow-burn", is_flag=True, help="Let the recipient be a burn address, such as 0x...dEaD."
+)
+
 
 @click.command()
 @click.option(
@@ -36,6 +40,7 @@ _SECONDS_TO_CHECK_HOLD = 2
 @click.option("--to", required=True, metavar="ADDRESS", help="The recipient.")
 @click.option("--amount", required=True, metavar="N", help="In whole units, such as 1.5.")
 @click.option("--token", required=True, metavar="TOKEN", help="USDC, native, or a token's address.")
+@allow_burn_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
 @wait_for_approval_option
@@ -48,6 +53,7 @@ def transfer(
     to: str,
     amount: str,
     token: str,
+    allow_burn: bool,
     dry_run: bool,
     wait_for_approval: bool,
 ) -> Exit:
@@ -56,11 +62,19 @@ def transfer(
     Running it again with the same task id is always safe: it finishes or reports the same
     payment, and never makes a second.
     """
-    payment = Transfer(task_id=task_id, chain=chain, recipient=to, amount=amount, token=token)
+    payment = Transfer(
+        task_id=task_id,
+        chain=chain,
+        recipient=to,
+        amount=amount,
+        token=token,
+        allow_burn=allow_burn,
+    )
     again = invocation.command(
         *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
         *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
         *("--token", parse_token_name(token)),
+        *(("--allow-burn",) if allow_burn else ()),
     )
     return run_operation(invocation, payment, again, dry_run=dry_run, wait=wait_for_approval)
 

@@ -13,12 +13,13 @@ from .._values.addresses import parse_address
 from .._values.amounts import decimals_of, format_amount, parse_amount
 from .._values.chains import Chain, parse_chain
 from .._values.operation_json import read_chain, read_fields
+from .._values.recipients import parse_allow_burn, recipient_problem
 from .._values.structuring import NumberText
 from .._values.transfer import NATIVE, parse_task_id, parse_token
 from .abi import ContractFunction, as_function, restore_function
 from .abi_sources import Abi
 from .encoding import load_eth_abi
-from .errors import InvalidCall, as_invalid_call
+from .errors import InvalidCall, RefusedCallRecipient, as_invalid_call
 from .parameters import as_tuple, with_positional_names
 
 Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -35,6 +36,13 @@ TOKEN_FUNCTIONS = {
 }
 """The ERC-20 functions that spend. The last two arguments of each are who gains, and how much."""
 
+# Where each function that moves a token has its recipient. Tempo's tokens add the last two.
+_RECIPIENT_POSITIONS = {
+    "transfer(address,uint256)": 0,
+    "transferFrom(address,address,uint256)": 1,
+    "transferWithMemo(address,uint256,bytes32)": 0,
+    "transferFromWithMemo(address,address,uint256,bytes32)": 1,
+}
 _ZERO = re.compile(r"\s*(0+\.?0*|\.0+)\s*")
 _MAX_SHOWN = 200
 _MAX_VALUES = 20_000  # At most 4,096 fit in the calldata, but lists and tuples count here too.
@@ -49,6 +57,7 @@ class _Json(TypedDict):
     value: NotRequired[NumberText]
     abi: NotRequired[Any]
     chain_id: NotRequired[Any]
+    allow_burn: NotRequired[bool]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -66,8 +75,9 @@ class ContractCall:
             ``abi``, the name is enough unless the function is overloaded.
         args: Python values in the contract's own units, as a list or as a mapping by name.
         value: The native coin to send to a ``payable`` function, in whole units.
-        abi: A compiler's JSON ABI or build artifact, parsed or as text, or a list of signatures.
-            Its errors name reverts, and its events decode logs.
+        abi: A JSON ABI, build artifact or explorer's reply, parsed or as text, or a list of
+            signatures. Its errors name reverts, and its events decode logs.
+        allow_burn: Lets a token's ``transfer`` or ``transferFrom`` pay a burn address.
 
     Raises:
         InvalidCall: A field is wrong, or KeeperHub could not send this call.
@@ -80,6 +90,7 @@ class ContractCall:
     function: ContractFunction = attrs.field(eq=str)
     args: tuple[Any, ...]
     value: Decimal
+    allow_burn: bool = attrs.field(default=False, eq=False, kw_only=True)
 
     def __init__(
         self,
@@ -91,6 +102,7 @@ class ContractCall:
         args: Arguments = (),
         value: Decimal | str | int = 0,
         abi: Abi | None = None,
+        allow_burn: bool = False,
     ) -> None:
         function = as_function(function, abi)
         if function.read_only:
@@ -106,7 +118,12 @@ class ContractCall:
                 function,
                 check_arguments(function, args),
                 _parse_value(value, function, chain),
+                allow_burn=parse_allow_burn(allow_burn),
             )
+        if (recipient := token_recipient(self)) and (
+            problem := recipient_problem(recipient, self.contract, chain, allow_burn)
+        ):
+            raise RefusedCallRecipient("args", problem, self)
 
     @property
     def calldata(self) -> bytes:
@@ -140,6 +157,7 @@ class ContractCall:
             "args": [parameter.to_json(argument) for parameter, argument in pairs],
             "value": format_amount(self.value),
             "abi": self.function.abi,
+            **({"allow_burn": True} if self.allow_burn else {}),
         }
 
     @classmethod
@@ -168,6 +186,7 @@ class ContractCall:
                 function=function,
                 args=args,
                 value=data.get("value", "0"),
+                allow_burn=data.get("allow_burn", False),
             )
 
     def describe(self, *, whole: bool = True) -> str:
@@ -189,6 +208,12 @@ class ContractCall:
         return f"<ContractCall {self.task_id!r}: {self}>"
 
 
+def token_recipient(call: ContractCall) -> str | None:
+    """Return whom the call pays if it is a token's transfer. An approval pays nobody."""
+    position = _RECIPIENT_POSITIONS.get(call.function.signature)
+    return None if position is None else str(call.args[position])
+
+
 def _refuse_numbers(value: object) -> None:
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
@@ -204,12 +229,18 @@ def _show(value: object) -> str:
 
 
 def restore_call(
-    task_id: str, chain: Chain, contract: str, abi: Any, args: Any, value: Decimal
+    task_id: str,
+    chain: Chain,
+    contract: str,
+    abi: Any,
+    args: Any,
+    value: Decimal,
+    allow_burn: bool = False,
 ) -> ContractCall:
     """Rebuild a call that was checked before it was stored. This needs no eth-abi."""
     call, function = ContractCall.__new__(ContractCall), restore_function(abi)
     arguments = as_tuple(function.inputs).restore(args)
-    call.__attrs_init__(task_id, chain, contract, function, arguments, value)
+    call.__attrs_init__(task_id, chain, contract, function, arguments, value, allow_burn=allow_burn)
     return call
 
 

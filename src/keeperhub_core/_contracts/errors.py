@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from .._account.values import LookupFailed
-from .._values.errors import InvalidTransfer
+from .._values.errors import InvalidTransfer, RefusedRecipient
 
 
 class InvalidCall(InvalidTransfer):
@@ -14,11 +14,17 @@ class InvalidCall(InvalidTransfer):
     """
 
 
+class RefusedCallRecipient(InvalidCall, RefusedRecipient):
+    """The call is a token's transfer to a recipient that could never spend the money."""
+
+
 @contextlib.contextmanager
 def as_invalid_call(field: str | None = None) -> Iterator[None]:
     """Raise ``InvalidCall`` from the checks that calls share with transfers."""
     try:
         yield
+    except RefusedCallRecipient:
+        raise
     except InvalidTransfer as error:
         raise InvalidCall(field or error.field, error.problem) from None
 

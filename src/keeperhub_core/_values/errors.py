@@ -32,6 +32,18 @@ class InvalidTransfer(KeeperHubError, ValueError):
         self.problem = problem
 
 
+class RefusedRecipient(InvalidTransfer):
+    """The operation is well formed, but its recipient could never spend the money.
+
+    Attributes:
+        operation: The operation, for code that only reports on one that was made earlier.
+    """
+
+    def __init__(self, field: str, problem: str, operation: Any) -> None:
+        super().__init__(field, problem)
+        self.operation = operation
+
+
 class InvalidOutcome(KeeperHubError, ValueError):
     """A dictionary cannot be read as an outcome. This does not say whether the money moved."""
 

@@ -10,7 +10,13 @@ import attrs
 from .._contracts.call import ContractCall
 from .._contracts.events import ContractEvent, decode_again
 from .chains import Chain
-from .errors import ConfigurationError, InvalidOutcome, InvalidTransfer, KeeperHubError
+from .errors import (
+    ConfigurationError,
+    InvalidOutcome,
+    InvalidTransfer,
+    KeeperHubError,
+    RefusedRecipient,
+)
 from .executions import Receipt
 from .json_values import JsonValue
 from .operations import AnyOperation, operation_from_dict
@@ -219,7 +225,10 @@ converter.register_structure_hook_func(
 
 def _read_outcome(cls: type[T], data: Mapping[str, Any], chains: Iterable[Chain]) -> T:
     written = data.get("operation", data.get("transfer"))
-    operation = None if written is None else operation_from_dict(written, chains=chains)
+    try:
+        operation = None if written is None else operation_from_dict(written, chains=chains)
+    except RefusedRecipient as error:  # What has become of such a task must still be readable.
+        operation = error.operation
     transfer = operation if isinstance(operation, Transfer) else None
     outcome = structure({**data, "operation": operation, "transfer": transfer}, cls, "outcome")
     if isinstance(outcome, Unknown) and outcome.next_step not in _ADVICE:

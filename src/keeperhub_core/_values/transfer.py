@@ -11,8 +11,9 @@ import attrs
 from .addresses import ZERO_ADDRESS, is_address, parse_address
 from .amounts import decimals_of, format_amount, parse_amount
 from .chains import CHAINS, Chain, parse_chain
-from .errors import InvalidTransfer
+from .errors import InvalidTransfer, RefusedRecipient
 from .operation_json import read_chain, read_fields
+from .recipients import USDC_HOMES, parse_allow_burn, recipient_problem
 from .structuring import NumberText
 from .text import quote_value
 
@@ -26,7 +27,6 @@ _SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
 )
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _COIN_PLACEHOLDERS = (ZERO_ADDRESS, "0x" + "e" * 40)
-_USDC_HOMES = {chain.usdc: chain for chain in CHAINS if chain.usdc}
 
 
 class _Json(TypedDict):
@@ -37,6 +37,7 @@ class _Json(TypedDict):
     token: Any
     chain_id: NotRequired[Any]
     asset: NotRequired[Any]
+    allow_burn: NotRequired[bool]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -52,6 +53,7 @@ class Transfer:
         recipient: The address to pay.
         amount: The amount in whole units, as a ``str``, an ``int`` or a ``Decimal``.
         token: ``"USDC"``, ``"native"`` for the chain's own coin, or a token's address.
+        allow_burn: Lets the recipient be a burn address. It is no part of the task's identity.
 
     Raises:
         InvalidTransfer: A field is wrong. The error names it.
@@ -62,6 +64,7 @@ class Transfer:
     recipient: str
     amount: Decimal
     token: str
+    allow_burn: bool = attrs.field(default=False, eq=False, kw_only=True)
 
     def __init__(
         self,
@@ -71,6 +74,7 @@ class Transfer:
         recipient: str,
         amount: Decimal | str | int,
         token: str,
+        allow_burn: bool = False,
     ) -> None:
         chain = parse_chain(chain)
         self.__attrs_init__(
@@ -79,13 +83,8 @@ class Transfer:
             parse_address(recipient, "recipient"),
             parse_amount(amount),
             parse_token(token, chain),
+            allow_burn=parse_allow_burn(allow_burn),
         )
-        if self.recipient == self.token:
-            raise InvalidTransfer(
-                "recipient",
-                "it is the token's own contract, which cannot give the money back; "
-                "give the payee's address",
-            )
         decimals = self.decimals
         if decimals is not None and decimals_of(self.amount) > decimals:
             raise InvalidTransfer(
@@ -93,6 +92,8 @@ class Transfer:
                 f"{format_amount(self.amount)} has too many decimals: {self.asset} has {decimals}; "
                 "round it first",
             )
+        if problem := recipient_problem(self.recipient, self.token, chain, allow_burn):
+            raise RefusedRecipient("recipient", problem, self)
 
     @property
     def decimals(self) -> int | None:
@@ -126,6 +127,7 @@ class Transfer:
             "amount": format_amount(self.amount),
             "token": self.token,
             "asset": self.asset,
+            **({"allow_burn": True} if self.allow_burn else {}),
         }
 
     @classmethod
@@ -147,6 +149,7 @@ class Transfer:
             recipient=data["recipient"],
             amount=data["amount"],
             token=data["token"],
+            allow_burn=data.get("allow_burn", False),
         )
         if data.get("asset", transfer.asset) != transfer.asset:
             raise InvalidTransfer(
@@ -172,7 +175,7 @@ def parse_task_id(value: object) -> str:
     if not isinstance(value, str) or not (task_id := value.strip(_SPACE)):
         raise InvalidTransfer(
             "task_id",
-            f"give text that names this work, such as 'invoice-42', not {quote_value(value)}",
+            f"give text that names this work, not {quote_value(value)}",
         )
     if len(task_id) > MAX_TASK_ID:
         raise InvalidTransfer("task_id", f"it is over {MAX_TASK_ID} characters; shorten it")
@@ -208,10 +211,10 @@ def parse_token(value: object, chain: Chain) -> str:
                 "token", f"KeeperHub lists no USDC on {chain.name}; give the token's address"
             )
         return chain.usdc
-    if token != chain.usdc and token in _USDC_HOMES and chain in CHAINS:
+    if token != chain.usdc and token in USDC_HOMES and chain in CHAINS:
         raise InvalidTransfer(
             "token",
-            f"{token} is USDC on {_USDC_HOMES[token].name}, not on {chain.name}; "
+            f"{token} is USDC on {USDC_HOMES[token].name}, not on {chain.name}; "
             "check the chain, or write 'USDC'",
         )
     return token
