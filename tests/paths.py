@@ -4,4 +4,4 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
-"""Recorded replies and sample files. Tests that read them skip where the folder is absent."""
+"""Recorded replies and sample files, which are not distributed. Ask for them with ``need``."""

@@ -53,9 +53,9 @@ def parts_of(text):
     return [(a or c, b or d) for a, b, c, d in BLOCK_OR_COMMENT.findall(text)]
 
 
-def pages_with_examples():
-    for name in PAGES:
-        parts = parts_of(text_of(name))
+def pages_with_examples(texts):
+    for name, text in texts.items():
+        parts = parts_of(text)
         needs = {body for kind, body in parts if kind == "needs"}
         marks = [pytest.mark.slow] * bool(needs)
         marks += [pytest.mark.frameworks] * bool(needs & FRAMEWORKS)
@@ -113,7 +113,7 @@ def run_page(text, sandbox):
     return namespace
 
 
-@pytest.mark.parametrize("name", list(pages_with_examples()))
+@pytest.mark.parametrize("name", list(pages_with_examples({n: text_of(n) for n in PAGES})))
 def test_a_pages_examples_pay_what_it_says(name, sandbox):
     run_page(text_of(name), sandbox)
 

@@ -19,6 +19,7 @@ from keeperhub_core._wire.lookups import lacks_chain, read_runs, read_wallet
 from keeperhub_core._wire.request_errors import RequestError
 from keeperhub_core._wire.status import read_status
 from keeperhub_core.machine import Reply
+from tests.needs import need
 from tests.paths import SHARED
 from tests.support import invoice
 
@@ -173,8 +174,7 @@ RECORDED = {
 
 
 def recorded(name):
-    if not CAPTURES.is_dir():
-        pytest.skip("needs the recorded replies, which are not distributed")
+    need(CAPTURES.is_dir(), "the recorded replies")
     capture = json.loads((CAPTURES / f"{name}.json").read_text())
     body = json.dumps(capture["body"]).encode()
     return Reply(status=capture["http_status"] or 200, headers=capture["headers"], body=body)

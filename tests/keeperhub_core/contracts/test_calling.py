@@ -23,6 +23,7 @@ from keeperhub_core.machine import CallService, Reply
 from keeperhub_core.testing import Fault, Revert
 from tests.harness.client import VirtualClient
 from tests.harness.driver import Driver
+from tests.needs import need
 from tests.paths import SHARED
 from tests.support import PAYEE, invoice, sends
 from tests.vault import CHAIN, DEPOSIT, TIP, VAULT, add_vault, call
@@ -252,8 +253,7 @@ def test_a_stored_call_is_shown_without_the_extra(hub, monkeypatch):
 
 def recorded(name):
     path = SHARED / "captures" / f"{name}.json"
-    if not path.exists():
-        pytest.skip("needs the recorded replies")
+    need(path.exists(), "the recorded replies")
     capture = json.loads(path.read_text())
     body = json.dumps(capture["body"]).encode()
     return capture["body"], Reply(status=capture["http_status"] or 200, headers={}, body=body)

@@ -8,6 +8,7 @@ import pytest
 from keeperhub_core import InvalidCall, ReadFailed, ReadReverted
 from keeperhub_core.machine import CallService, NoReply, Reply, UseJournal
 from tests.harness.driver import Driver
+from tests.needs import need
 from tests.paths import SHARED
 
 TOKEN = "0x" + "a1" * 20
@@ -114,8 +115,7 @@ def test_a_read_must_declare_its_outputs():
 
 def recorded(name):
     path = SHARED / "captures" / f"{name}.json"
-    if not path.exists():
-        pytest.skip("needs the recorded replies")
+    need(path.exists(), "the recorded replies")
     capture = json.loads(path.read_text())
     return reply(capture["http_status"], **capture["body"])
 

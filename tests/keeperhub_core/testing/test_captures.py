@@ -6,10 +6,11 @@ import pytest
 
 from keeperhub_core.testing import Fault, Service
 from tests.keeperhub_core.testing.plain import Direct
+from tests.needs import need
 from tests.paths import SHARED
 
 CAPTURES = SHARED / "captures"
-pytestmark = pytest.mark.skipif(not CAPTURES.is_dir(), reason="needs the recorded replies")
+need(CAPTURES.is_dir(), "the recorded replies")
 
 SAME_WORDS = ("status", "code", "failureKind", "success", "wouldRevert", "retryable", "field")
 
