@@ -34,6 +34,35 @@ _CHAINS = {
     for name in (network.id, str(network.id), network.slug)
     if network.id not in SOLANA
 }
+_CHAINS |= {
+    network.slug.removesuffix("-mainnet"): network
+    for network in _CHAINS.values()
+    if network.id not in (56, 16661)  # Their short names are also their coins' symbols.
+}
+_CHAINS |= {
+    name: NETWORKS[chain_id]
+    for chain_id, names in {
+        56: "bsc bnb-chain bnb-smart-chain binance-smart-chain",
+        97: "bsc-testnet bnb-smart-chain-testnet",
+        10: "op-mainnet",
+        137: "polygon-pos",
+        42161: "arbitrum-one",
+        43113: "fuji",
+        43114: "avalanche-c-chain",
+        80002: "amoy",
+        560048: "hoodi",
+        11155111: "sepolia",
+        11155420: "op-sepolia",
+    }.items()
+    for name in names.split()
+}
+_UNSPENDABLE = {network.usdc for network in NETWORKS.values()} | {
+    f"0x{digits}"
+    for digits in (
+        *("dead".rjust(40, "0"), "dead".ljust(40, "0"), "dead" * 10, "e" * 40, "f" * 40),
+        "dead000000000000000042069420694206942069",
+    )
+}
 
 
 def check(data):
@@ -89,7 +118,7 @@ def _check_accepted(transfer, task_id, chain, recipient, amount, token):
 
 def _meaning(task_id, chain, recipient, amount, token):
     """Returns each field as KeeperHub's recipe spells it, or None where it must be refused."""
-    name = chain.strip().lower() if isinstance(chain, str) else chain
+    name = "-".join(re.findall(r"[^\s_]+", chain.lower())) if isinstance(chain, str) else chain
     chain = _CHAINS.get(name) if type(name) in (str, int) else None
     token = _token(token, chain) if chain else None
     recipient = _address(recipient)
@@ -97,7 +126,7 @@ def _meaning(task_id, chain, recipient, amount, token):
     return {
         "task_id": _task_id(task_id),
         "chain": chain,
-        "recipient": None if recipient == token else recipient,
+        "recipient": None if recipient in (token, *_UNSPENDABLE) else recipient,
         "amount": _amount(amount, decimals),
         "token": token,
     }

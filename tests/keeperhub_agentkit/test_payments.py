@@ -273,7 +273,7 @@ def test_the_output_schema_lists_the_answers_fields(settings):
         ({"deadline": 0}, "deadline"),
         ({"duplicate_window": -1}, "duplicate_window"),
         ({"limits": {"tokens": ["USDC"]}}, "must be a Limits"),
-        ({"chain": "base"}, "not a supported chain"),
+        ({"chain": "mainnet"}, "not a supported chain"),
         ({"prefix": "my tools "}, "a name is"),
         ({"prefix": None}, "prefix"),
         ({"client": "kh_key"}, "must be a KeeperHub, not str"),

@@ -10,8 +10,8 @@ from tests.keeperhub_agentkit.support import CONTEXT, offering, tool
 def test_a_context_takes_a_chain_in_any_form():
     assert ToolContext(chain=84532) == CONTEXT
     assert ToolContext(chain=Chain(id=31337, name="anvil")).chain_id == 31337
-    with pytest.raises(KeeperHubError, match="base-mainnet, base-sepolia"):
-        ToolContext(chain="base")
+    with pytest.raises(KeeperHubError, match="bnb-mainnet, bnb-testnet"):
+        ToolContext(chain="bnb")
 
 
 def test_no_factories_give_no_tools():

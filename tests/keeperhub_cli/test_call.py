@@ -6,8 +6,10 @@ import shlex
 import pytest
 
 from keeperhub_async.testing import Fault
+from keeperhub_core import ContractCall, ContractFunction
 from tests.keeperhub_cli.running import leave_unanswered
-from tests.vault import CHAIN, DEPOSIT, ERRORS, VAULT, add_vault
+from tests.support import PAYEE
+from tests.vault import CHAIN, DEPOSIT, ERRORS, VAULT, add_vault, call
 
 AT = f"--chain {CHAIN} --contract {VAULT} --function"
 CALL = f"call --task-id deposit-7 {AT}"
@@ -65,3 +67,63 @@ def test_a_read_tells_a_revert_from_an_outage(cli, sandbox):
     outage = cli(f"read {AT} 'total() returns (uint256)' --json")
     assert (reverted.code, reverted.json["error"]["reason"]) == (1, "would_revert")
     assert (outage.code, outage.json["error"]["reason"]) == (1, "unavailable")
+
+
+@pytest.mark.parametrize(
+    ("types", "word", "value"),
+    [
+        ("address[]", f"[{VAULT}, {PAYEE}]", [VAULT, PAYEE]),
+        ("int8[][]", "[[1,-2],[],[0]]", [[1, -2], [], [0]]),
+        ("(address,bool,bytes)", f"({VAULT},true,0xab)", [VAULT, True, "0xab"]),
+        ("(uint8,(bool,uint8[]))[]", "[(1,(false,[2,3]))]", [[1, [False, [2, 3]]]]),
+        (
+            "string[]",
+            """[two words, "a, \\"b\\"", '(c)', "", 7]""",
+            ["two words", 'a, "b"', "(c)", "", "7"],
+        ),
+        ("(uint8,bool)[]", '[["1", true], [2, false]]', [[1, True], [2, False]]),
+        ("(uint8 a,bool b)[]", '[{"b": true, "a": "1"}]', [[1, True]]),
+    ],
+)
+def test_an_array_or_a_tuple_is_written_as_for_cast_or_as_json(cli, sandbox, types, word, value):
+    function = ContractFunction(f"f({types})")
+    add_vault(sandbox, {function.signature: None})
+    made = cli(f"{CALL} 'f({types})' --json", word).json["operation"]
+    assert ContractCall.from_dict(made) == call(function, [value], abi=None)
+    assert len(sandbox.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("types", "word", "message"),
+    [
+        ("uint256[]", "[1,000]", "leave out its commas"),
+        ("uint256[]", "[1,,2]", "expected a value of type uint256, but found ','"),
+        ("uint256[]", "[1,2", "expected ',' or ']', but found the end"),
+        ("uint256[]", "[1] [2]", "expected the end"),
+        ("uint256[]", "[1 2]", "argument 1[0]: give a whole number"),
+        ("uint256[]", "(1,2)", "expected '['"),
+        ("uint256[]", "[" * 100_000, "expected a value"),
+        ("bool[]", "[yes]", "give true or false"),
+        ("string[]", '["a]', "expected a value"),
+        ("(bool,bool)", "(true)", "takes 2 values, not 1"),
+        ("(bool,bool)", "(true,true,true)", "too many values"),
+        ("(bool a)", '{"a":' * 10_000, "nested more deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_malformed_array_or_tuple_sends_nothing(cli, sandbox, types, word, message):
+    result = cli(f"{CALL} 'f({types})' --json", word)
+    assert (result.code, sandbox.requests) == (2, [])
+    assert message in result.json["error"]["message"]
+
+
+def test_a_read_takes_outputs_as_cast_writes_them(cli):
+    assert cli(f"read {AT} 'total()(uint256)'").out == "0\n"
+
+
+def test_the_advice_to_declare_outputs_works_beside_an_abi(cli, tmp_path):
+    (tmp_path / "vault.json").write_text(json.dumps(["total()"]))
+    assert "as in 'total() returns (uint256)'" in " ".join(
+        cli(f"read {AT} total --abi vault.json").err.split()
+    )
+    assert cli(f"read {AT} 'total() returns (uint256)' --abi vault.json").out == "0\n"

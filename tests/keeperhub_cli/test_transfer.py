@@ -84,7 +84,7 @@ def test_a_dry_run_sends_nothing_and_tells_of_earlier_sends(cli, sandbox):
         (PAY.replace(" --token USDC", ""), "usage", "--token"),
         (PAY.replace("1.5", "1,5"), "invalid_transfer", "--amount:"),
         (PAY.replace(PAYEE, "alice.eth"), "invalid_transfer", "--to:"),
-        (PAY.replace("base-sepolia", "base"), "invalid_transfer", "base-mainnet, base-sepolia"),
+        (PAY.replace("base-sepolia", "bnb"), "invalid_transfer", "bnb-mainnet, bnb-testnet"),
         (PAY + " --deadline nan", "configuration", "--deadline must"),
         (PAY + " --confirmations 2", "configuration", "give --rpc-url"),
         (PAY + " --journal .", "journal", "is not a file"),

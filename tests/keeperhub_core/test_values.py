@@ -76,7 +76,10 @@ def test_key_vectors(vector):
         ({"task_id": "a\ud800"}, "task_id", "control character"),
         ({"chain": 100}, "chain", "base-mainnet"),
         ({"chain": True}, "chain", "not a supported chain"),
-        ({"chain": "base"}, "chain", "one of base-mainnet, base-sepolia$"),
+        ({"chain": "bnb"}, "chain", "one of bnb-mainnet, bnb-testnet$"),
+        ({"chain": "mainnet"}, "chain", "one of ethereum-mainnet, base-mainnet"),
+        ({"chain": "ETH"}, "chain", "not a supported chain"),
+        ({"chain": "Polygon zkEVM"}, "chain", "not a supported chain"),
         ({"chain": "solana-devnet"}, "chain", "cannot simulate Solana"),
         ({"chain": 101}, "chain", "cannot simulate Solana"),
         ({"token": None}, "token", "'native'"),
@@ -195,3 +198,22 @@ def test_a_tokens_checksum_is_checked_and_its_address_names_it():
         invoice(token="0x" + "aB" * 20)
     assert raised.value.field == "token"
     assert invoice(token="0x" + "ab" * 20).asset == "0x" + "ab" * 20
+
+
+@pytest.mark.parametrize(
+    ("name", "chain_id"),
+    [
+        ("Base", 8453),
+        (" Base  Sepolia", 84532),
+        ("BASE_MAINNET", 8453),
+        ("Ethereum", 1),
+        ("sepolia", 11155111),
+        ("Arbitrum One", 42161),
+        ("OP Mainnet", 10),
+        ("Avalanche C-Chain", 43114),
+        ("BNB Smart Chain", 56),
+    ],
+)
+def test_a_chains_everyday_name_is_the_same_transfer_as_its_id(name, chain_id):
+    fields = {"task_id": "t", "recipient": "0x" + "c4" * 20, "amount": 1, "token": "native"}
+    assert Transfer(chain=name, **fields) == Transfer(chain=chain_id, **fields)

@@ -93,12 +93,37 @@ CHAINS = tuple(
         (50312, "somnia-testnet", "SOMI", None),
     )
 )
-_BY_TEXT = {text: chain for chain in CHAINS for text in (chain.name, str(chain.id))}
+# The names that wallets and explorers use. A coin's symbol, such as ETH, is no chain's name, and
+# neither is "mainnet", which every family of chains has.
+_OTHER_NAMES = {
+    11155111: ("sepolia",),
+    560048: ("hoodi",),
+    42161: ("arbitrum-one",),
+    137: ("polygon-pos",),
+    80002: ("amoy",),
+    43114: ("avalanche-c-chain",),
+    43113: ("fuji",),
+    10: ("op-mainnet",),
+    11155420: ("op-sepolia",),
+    56: ("bsc", "bnb-chain", "bnb-smart-chain", "binance-smart-chain"),
+    97: ("bsc-testnet", "bnb-smart-chain-testnet"),
+}
+_BY_TEXT = {
+    text: chain
+    for chain in CHAINS
+    for text in (
+        str(chain.id),
+        chain.name,
+        chain.name.removesuffix("-mainnet"),
+        *_OTHER_NAMES.get(chain.id, ()),
+    )
+    if text != (chain.coin or "").lower()
+}
 
 
 def find_chain(text: str) -> Chain | None:
-    """The chain in the table with this name or decimal id."""
-    return _BY_TEXT.get(text.strip().lower())
+    """The chain with this decimal id, name or everyday name, such as "Arbitrum One"."""
+    return _BY_TEXT.get("-".join(text.lower().replace("_", " ").split()))
 
 
 def is_testnet(chain: Chain) -> bool:
@@ -117,7 +142,6 @@ def parse_chain(value: object) -> Chain:
         return chain
     if text.startswith("solana") or text in map(str, _SOLANA_IDS):
         raise InvalidTransfer("chain", _NO_SOLANA)
-    # "base" is never taken for "base-mainnet": a guess between networks spends real money.
     near = [chain.name for chain in CHAINS if text and text in chain.name.split("-")]
     choices = ", ".join(near or (chain.name for chain in CHAINS))
     raise InvalidTransfer(
