@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from keeperhub_core import ConfigurationError, InvalidTransfer, KeeperHubError
 from keeperhub_core.parsing import parse_chain
 from keeperhub_core.payouts import MAX_BYTES, MAX_ROWS, InvalidPayouts, read_payouts
+from tests.needs import need
 from tests.paths import SHARED
 
 CHAIN = parse_chain("base-sepolia")
@@ -328,8 +329,8 @@ def test_any_text_gives_distinct_tasks_or_printable_problems(header, pieces):
     assert all(problem.cure and str(problem).isprintable() for problem in found)
 
 
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample payout files are not here")
 def test_sample_files():
+    need(SAMPLES.is_dir(), "the sample payout files")
     files = json.loads((SAMPLES / "expected.json").read_text())["files"]
     assert files
     for name, expected in files.items():
