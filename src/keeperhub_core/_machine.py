@@ -106,6 +106,8 @@ class Core:
     ``seed`` must be random and new for each ``Core``: it names sends and makes the jitter. Of
     ``api_key`` only a fingerprint is kept, and the prefix that KeeperHub lists it under. Neither a
     core nor its machines are thread-safe.
+
+    ``hosted`` says that the server is KeeperHub's own. Any other must show that it is new enough.
     """
 
     def __init__(
@@ -116,6 +118,7 @@ class Core:
         policy: Policy | None = None,
         limits: Limits | None = None,
         verification: Verification | None = None,
+        hosted: bool = False,
     ) -> None:
         policy = _checked("policy", policy or Policy(), Policy)
         self._client = ClientState(
@@ -125,6 +128,7 @@ class Core:
             hashlib.sha256(f"keeperhub-sdk key {api_key}".encode()).hexdigest()[:16],
             seed,
             Traffic(policy),
+            server_is_recent=hosted,
         )
         self._key_prefix = api_key[:8]
         self._calls = 0

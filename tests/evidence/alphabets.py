@@ -31,7 +31,7 @@ _CLOCK_FAULTS = [Sleep(4), Jump(530), PAST_THE_LOCK, PAST_THE_KEY, ShiftClock(-1
 _AT_ANY_STEP = [Crash(), Close(), *_CLOCK_FAULTS]
 _LATE_REQUESTS = [LateRequest(3, cut=True), LateRequest(59), LateRequest(599)]
 _ON_THE_WIRE = [*REQUEST_FAULTS, *ConnectFault, *_LATE_REQUESTS, SlowReply(3)]
-_DECISIONS = [Resolve(0, skip_wait=True), Resolve(HOUR + MINUTE), RESOLVE_NEXT_DAY]
+_DECISIONS = [Resolve(0, skip_wait=True), Resolve(2 * HOUR + MINUTE), RESOLVE_NEXT_DAY]
 
 WIDE = {
     **{kind: [*_ON_THE_WIRE, *_AT_ANY_STEP] for kind in REQUEST_KINDS},

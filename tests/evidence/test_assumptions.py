@@ -44,23 +44,11 @@ def overtaken_send(world):
     world.finish(first_send(world, LateRequest(MINUTE, cut=True), Fault.REVERT))
 
 
-def key_lost_unseen(world):
-    world.crash(first_send(world, execution=Fault.CRASH_BEFORE_KEY_STORED).process)
-
-
 def key_freed_unseen(world):
     """The sponsor pays, and the server frees the key between the list of runs and the repeat."""
     call = first_send(world, LateRequest(0, cut=True), Fault.FALLBACK_GAS_SHORTFALL)
     world.run_to(call, "send")
     world.step(call, LateRequest(10))
-    world.finish(call)
-
-
-def key_freed_and_runs_refused(world):
-    call = first_send(world, Fault.REPLY_LOST, Fault.FALLBACK_GAS_SHORTFALL)
-    for _ in range(3):
-        world.run_to(call, "runs")
-        world.step(call, Fault.UNAUTHORIZED)
     world.finish(call)
 
 
@@ -77,9 +65,7 @@ def hidden_sleep(world):
         (slow_resend, {"resend_within": math.inf}, "at most once"),
         (slow_first_send, {"send_within": math.inf}, "at most once"),
         (overtaken_send, {"not_overtaken": False}, "failed means unpaid"),
-        (key_lost_unseen, {"lost_key_is_seen": False}, "at most once"),
         (key_freed_unseen, {"freed_key_is_seen": False}, "at most once"),
-        (key_freed_and_runs_refused, {"freed_key_is_seen": False}, "at most once"),
         (hidden_sleep, {"sleep_is_seen": False}, "at most once"),
     ],
 )

@@ -119,8 +119,6 @@ class ApprovalJudge:
     def attempt_recorded(self, call):
         """Checks the first send of an attempt, and returns when its approval expires."""
         hold = self.holds[call.task_id]
-        if self.is_paused:
-            raise Violation("pause stops new work", "an attempt was recorded during a pause")
         if hold.state in (WAITING, REJECTED):
             raise Violation("held for everyone", f"a task was sent while it was {hold.state}")
         if not hold.state:

@@ -141,6 +141,7 @@ class Driver:
         latency: The seconds that each reply takes to come back.
         keep_commands: Whether ``commands`` records every command. Turn it off for large runs.
         leases: Whether the journal has the leases by which processes take turns to send.
+        hosted: Whether the clients take the model for the hosted service, and skip its check.
         assumptions: The limits on how late a request can be.
         options: Arguments of the model, ``Service``. It has no rate limit by default.
     """
@@ -148,13 +149,20 @@ class Driver:
     call_type = Call
 
     def __init__(
-        self, *, latency=0.0, keep_commands=True, leases=False, assumptions=None, **options
+        self,
+        *,
+        latency=0.0,
+        keep_commands=True,
+        leases=False,
+        hosted=True,
+        assumptions=None,
+        **options,
     ):
         self.service = Service(**{"rate_limit": None} | options)
         self.store = MemoryStore()
         self.assumptions = assumptions or Assumptions()
         self.network = Network(self.service, self.assumptions, self._arrive)
-        self.latency = latency
+        self.latency, self.hosted = latency, hosted
         self.wall_offset = self.monotonic_offset = 0.0
         """These move the clocks of every process."""
         self.intercept = lambda command: None
@@ -190,7 +198,8 @@ class Driver:
     # Processes and calls
 
     def core(self, **settings):
-        defaults = {"api_key": self.service.api_key, "seed": f"core-{next(self._seeds)}"}
+        seed = f"core-{next(self._seeds)}"
+        defaults = {"api_key": self.service.api_key, "seed": seed, "hosted": self.hosted}
         return Core(**defaults | settings)
 
     def process(self, *, name="", skew=0, store=None, **settings):

@@ -27,13 +27,11 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 _RESEND_WINDOW = 23 * HOUR
 _SLOW_JOURNAL_GRACE = 0.25
 _CHECK_LIFETIME = 5 * MINUTE
-_WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, HOUR
-_LASTING_REFUSAL = 3
+_WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, 2 * HOUR
 
 _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
 
 # The names under which runs that break an assumption are counted.
-KEY_NOT_STORED = "key lost unseen"
 KEY_FREED_THOUGH_PAID = "key freed though paid"
 FORGED_REPLY = "forged reply"
 LANDED_AFTER_WAIT = "landed though declared unpaid"
@@ -50,8 +48,6 @@ class JournalledSend:
     key: str
     body: bytes
     is_resend: bool
-    busy_replies: int
-    """How many 409 in-progress replies of the task were recorded by then."""
     known_executions: frozenset
     """The executions that were recorded or declared unpaid by then."""
     runs_listed_at: float
@@ -78,8 +74,6 @@ class TaskFacts:
     """The model's rows for the executions that the task's sends started, by id."""
     open_sends: list = attrs.field(factory=list)
     """The sends for which neither a refusal nor an execution is recorded."""
-    busy_times: list = attrs.field(factory=list)
-    """When each recorded 409 in-progress was answered."""
     foreign_key: bool = False
     """A recorded 409 conflict named no execution."""
     written_off: dict = attrs.field(factory=dict)
@@ -116,8 +110,7 @@ class CallFacts:
     """Why ``Failed`` would have been untrue at that moment."""
     open_at_last_read: tuple = ()
     runs_listed_at: float | None = None
-    """When the server last listed its runs for this call, or minus infinity if it kept refusing."""
-    runs_refusals: int = 0
+    """When the server last listed its runs for this call."""
     issued_at: float = 0
     """The true time at which the core issued its current command."""
     disturbed: bool = False
@@ -170,10 +163,6 @@ class Judge:
         """The executions that a recorded reply named, or that a person attached."""
         self._proven = set()
         """The executions and transactions whose proof of payment a client has received."""
-        self._keyless = set()
-        """The executions whose handler died before it stored the key."""
-        self._seen_unconfirmed = set()
-        """The executions that a client saw end with no word of when they ended."""
         self._declared_unpaid = set()
         self._landed_at = {}
         self.approvals = ApprovalJudge(service, self._spent_by_others)
@@ -248,10 +237,7 @@ class Judge:
                 task.attached.add(named)
             self._recorded.add(named)
         elif reply and reply.status == 409:
-            if b"idempotency_in_progress" in reply.body:
-                task.busy_times.append(reply.ready_at)
-            else:
-                task.foreign_key = True
+            task.foreign_key |= b"idempotency_in_progress" not in reply.body
             return
         elif reply and not replies.is_refusal(reply):
             return
@@ -284,11 +270,15 @@ class Judge:
         ):
             raise Violation("one key", "the key or the body changed between sends")
         known = frozenset(self._recorded | self._declared_unpaid)
-        now, busy_replies = self._service.now, len(task.busy_times)
+        now = self._service.now
         listed_at, call.facts.runs_listed_at = call.facts.runs_listed_at, None
-        if not is_resend or listed_at is None:
-            listed_at = now
-        send = JournalledSend(now, wall, key, body, is_resend, busy_replies, known, listed_at)
+        if is_resend and listed_at is None:
+            raise Violation("listed first", "a repeat was recorded with no list of runs")
+        if self.approvals.is_paused:
+            raise Violation("pause stops new work", "a send was recorded during a pause")
+        send = JournalledSend(
+            now, wall, key, body, is_resend, known, listed_at if is_resend else now
+        )
         if not is_resend:
             send.approval_expires = self.approvals.attempt_recorded(call)
             _, task.amount = spending(call.operation)
@@ -361,13 +351,14 @@ class Judge:
         """``reply`` is the model's ``Delivery``, which also says when it was answered."""
         call.facts.unrecorded.append((send, reply))
 
+    def key_answered(self, call, reply):
+        """A question about a key ties an execution to the task, as the reply to a send does."""
+        if replies.execution_named_in(reply):
+            call.facts.unrecorded.append((None, reply))
+
     def runs_answered(self, call, reply, asked_at):
-        is_refused = 400 <= reply.status < 500 and "retry-after" not in reply.headers
-        call.facts.runs_refusals = call.facts.runs_refusals + 1 if is_refused else 0
         if reply.status == 200:
             call.facts.runs_listed_at = asked_at
-        elif call.facts.runs_refusals >= _LASTING_REFUSAL:
-            call.facts.runs_listed_at = -math.inf
 
     def reply_read(self, call, kind, command, reply):
         if kind == "simulate":
@@ -382,8 +373,6 @@ class Judge:
                 call.facts.not_found.add(execution_id)
             elif replies.proves_paid(reply, execution_id):
                 self._proven.add(execution_id)
-            elif b'"unconfirmed"' in reply.body:
-                self._seen_unconfirmed.add(execution_id)
         elif kind == "node":
             for tx_hash in map(str, json.loads(command.body)["params"][:1]):
                 sent = json.loads(self.tasks[call.task_id].document.get("body", "{}"))
@@ -397,21 +386,15 @@ class Judge:
         for task in self.tasks.values():
             task.outside_assumptions = FORGED_REPLY
 
-    def execution_started(self, call, send, row, dies_before_storing_key):
+    def execution_started(self, call, send, row):
         task = self.tasks[call.task_id]
         for earlier in task.executions.values():
             if earlier.id not in send.known_executions and not task.outside_assumptions:
-                task.outside_assumptions = self._broken_assumption(task, send, earlier)
+                task.outside_assumptions = self._broken_assumption(send, earlier)
         task.executions[row.id] = row
-        if dies_before_storing_key:
-            self._keyless.add(row.id)
 
-    def _broken_assumption(self, task, send, earlier):
+    def _broken_assumption(self, send, earlier):
         """Says why no client could have known that ``earlier`` had left the key free."""
-        if earlier.id in self._keyless and self._assumptions.lost_key_is_seen:
-            ended = math.inf if earlier.completed_at is None else earlier.completed_at
-            lock_was_seen = any(at >= ended for at in task.busy_times[: send.busy_replies])
-            return None if lock_was_seen else KEY_NOT_STORED
         freed_though_paid = _freed_without_proof(earlier) and earlier.id in self._moving_money()
         if freed_though_paid and self._assumptions.freed_key_is_seen:
             return KEY_FREED_THOUGH_PAID if earlier.completed_at >= send.runs_listed_at else None
@@ -510,6 +493,11 @@ class Judge:
         names = (task.written_off.get(each.execution_id) for each in self.effects(task_id))
         return task.outside_assumptions or next(filter(None, names), None)
 
+    def _named_by_a_key(self):
+        """Returns the executions that the model would name if it were asked about their keys."""
+        keys = self._service._organisations[self._service.wallet].idempotency.values()
+        return {key.completed_id for key in keys if key.expires_at > self._service.now + MINUTE}
+
     def why_unknowable(self, task_id):
         """Returns None if the task's outcome can be known. Ask once every handler has ended."""
         task, now = self.tasks[task_id], self._service.now
@@ -532,20 +520,17 @@ class Judge:
             return "must be attached"  # Only a person can say whose payment it is.
         if not task.open_sends:
             return None
-        # Only a resend can tie a lost send to its execution, so it must be safe to make one.
+        # Only the key can tie a lost send to its execution: a question names one that completed
+        # under it, and a repeat must be safe to make.
         if any(now - send.at >= _RESEND_WINDOW - MINUTE for send in task.open_sends):
             return "too old"
         if any(not -MINUTE < now - s.wall < _RESEND_WINDOW - MINUTE for s in task.open_sends):
             return "clocks disagree"
+        if any(row.id in self._named_by_a_key() for row in rows):
+            return None
         if task.foreign_key:
             return "foreign key"
-        locked_until = math.floor(max(task.busy_times, default=0)) + 1
         for row in self._service.executions:
-            if row.id in self._recorded or shows_unpaid(row):
-                continue
-            if _freed_without_proof(row):
-                return "no proof"
-            ended = None if row.id in self._seen_unconfirmed else row.completed_at
-            if row.status == "running" or (ended or row.created_at) < locked_until:
-                return "looks crashed"
+            if row.id not in self._recorded and not shows_unpaid(row):
+                return "no proof" if _freed_without_proof(row) else "looks crashed"
         return None

@@ -1,21 +1,21 @@
 """Delivers requests to the model, at once or late, within the assumptions about delay."""
 
-import json
 import math
 
 import attrs
 
 from keeperhub_core.testing import Fault
+from keeperhub_core.testing._routes import classify
 from tests.harness.replies import execution_named_in
 
-REQUEST_KINDS = ("simulate", "send", "status", "runs", "user", "other")
+REQUEST_KINDS = ("simulate", "send", "key", "status", "runs", "user", "other")
 _LOOKUPS = {"/api/analytics/runs": "runs", "/api/user": "user"}
 
 
 def kind_of(command):
     """Returns the kind of a ``CallService``, as ``Service.inject`` names it."""
     if command.method == "POST":
-        return "simulate" if json.loads(command.body).get("simulate") is True else "send"
+        return classify(command.method, command.path, command.body)[0]
     path = command.path.partition("?")[0]
     return "status" if path.endswith("/status") else _LOOKUPS.get(path, "other")
 
@@ -30,8 +30,6 @@ class Assumptions:
     """A resend arrives within this many seconds, or never."""
     not_overtaken: bool = True
     """A send does not arrive after its resend was answered."""
-    lost_key_is_seen: bool = True
-    """If the server dies before it stores a key, a resend meets that key's lock."""
     freed_key_is_seen: bool = True
     """If the server frees the key of an execution that paid, then the reply that names it is
     stored, or the list of runs that is read before the repeat shows its failure."""

@@ -27,7 +27,6 @@ from keeperhub_core.machine import (
     reject_command,
     withdraw_command,
 )
-from keeperhub_core.testing import Fault
 from tests.harness.approval_judge import STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
@@ -283,7 +282,10 @@ class World(Driver):
 
     def _arrive(self, request):
         if request.kind != "send":
+            before = len(self.service.executions)
             super()._arrive(request)
+            if self.service.executions[before:]:
+                raise Violation("only sends pay", f"a {request.kind} request started an execution")
             return
         # The fault is queued for this send alone, in case the send starts no execution.
         before, fault = len(self.service.executions), self.next_execution_fault()
@@ -294,8 +296,7 @@ class World(Driver):
         for row in self.service.executions[before:]:
             self.log("  execution", row.id, "starts", fault)
             self.execution_fault_used()
-            keyless = fault is Fault.CRASH_BEFORE_KEY_STORED
-            self.judge.execution_started(request.call, self._sends[request], row, keyless)
+            self.judge.execution_started(request.call, self._sends[request], row)
         self.judge.check_ledger()
 
     def next_execution_fault(self):
@@ -313,6 +314,8 @@ class World(Driver):
         self.log(call.process.name, "  gets", reply.status)
         if request.kind == "send":
             self.judge.send_answered(call, self._sends[request], request.delivery)
+        elif request.kind == "key":
+            self.judge.key_answered(call, request.delivery)
         elif request.kind == "runs":
             self.judge.runs_answered(call, reply, request.arrives_at)
         self.judge.reply_read(call, request.kind, request.command, reply)

@@ -59,9 +59,7 @@ RECORD = Record(
     executions=(Execution(SNAPSHOT, STAMP, PROBLEM, disputed=True),),
     payment=Payment("chain", SNAPSHOT, Decimal("1.4"), "remark", 7.0, Decimal("0.01"), "payer"),
     failure=PROBLEM,
-    key_locked_at=8.0,
     key_used_elsewhere=True,
-    suspected_crashes=("y",),
     resend_blocker=PROBLEM,
     declared_unpaid=("z",),
     history=(Entry(9.0, "resolved", "m", "x", "me"),),
@@ -85,7 +83,7 @@ DOCUMENT = {
         "vouched_by": "chain", "seen": STORED_SNAPSHOT, "received": "1.4", "remark": "remark",
         "at": 7.0, "fee": "0.01", "payer": "payer",
     },
-    "failure": STORED_PROBLEM, "busy_at": 8.0, "shared_key": True, "suspects": ["y"],
+    "failure": STORED_PROBLEM, "shared_key": True,
     "blocked": STORED_PROBLEM, "disowned": ["z"],
     "history": [{"at": 9.0, "kind": "resolved", "message": "m", "execution_id": "x", "by": "me"}],
 }  # fmt: skip

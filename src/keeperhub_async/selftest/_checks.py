@@ -77,6 +77,14 @@ _CHECKS = (
         protects_money=True,
     ),
     _Check(
+        "key_question",
+        _executions.check_key_question,
+        "A request that cannot pay tells which execution completed under a key.",
+        _FOUND_OUT,
+        "A reply that is lost for over nine minutes may need a person to settle it. Update the "
+        "server.",
+    ),
+    _Check(
         "cut_connection",
         _executions.check_cut_connection,
         "A send whose connection is cut can be recovered, with exactly one execution.",

@@ -95,6 +95,25 @@ def check_conflict(probe: Probe) -> str:
     return "A used key with another amount was refused, and made no execution."
 
 
+def check_key_question(probe: Probe) -> str:
+    first = probe.first_payment()
+    listing_error = _skip_earlier_runs(probe)
+    plan = probe.plan
+    body = {"chainId": plan.chain_id, "recipientAddress": plan.recipient, "amount": "none"}
+    reply = probe.send_until_answered(probe.send_request("first", TRANSFER, body))
+    if (reply.status, reply.field("originalExecutionId")) != (409, first.execution_id):
+        raise CheckFailed(f"Asking about a used key gave {reply}, and not its execution.")
+    # If the first question kept the key, the second would be answered with a conflict or a replay.
+    for amount in ("none", "nothing"):
+        request = probe.send_request("unused", TRANSFER, body | {"amount": amount})
+        if (reply := probe.send_until_answered(request)).status != 400:
+            raise CheckFailed(f"Asking about an unused key gave {reply}, and not a refusal.")
+    if listing_error:
+        raise listing_error
+    _expect_executions(probe, {first.execution_id}, "Asking about a key")
+    return "A used key named its execution, an unused one stayed free, and nothing was sent."
+
+
 def check_cut_connection(probe: Probe) -> str:
     probe.first_payment()  # If ordinary sends are refused, there is no point in cutting one.
     request = probe.send_request("cut", TRANSFER, probe.transfer_body("cut"))

@@ -49,7 +49,7 @@ def account(call: CallContext, key_prefix: str) -> Flow[Account]:
     # Two keys can share a prefix. If their scopes differ, the scope of this one is not known.
     known, scope = (True, scopes.pop()) if len(scopes) == 1 else (False, None)
     can_pay = scope is None or not _PAYING_SCOPES.isdisjoint(scope.split())
-    wallet = yield from _signing_wallet(call)
+    wallet = yield from signing_wallet(call)
     safes = yield from _get(call, "safes", wire.SAFES_PATH, wire.read_safes)
     return Account(can_pay=can_pay if known else None, key_scope=scope, wallet=wallet, safes=safes)
 
@@ -65,7 +65,7 @@ def _key_scopes(call: CallContext, key_prefix: str) -> Flow[set[str | None]]:
     return scopes
 
 
-def _signing_wallet(call: CallContext) -> Flow[str | None]:
+def signing_wallet(call: CallContext) -> Flow[str | None]:
     # The user route answers 400 to an old key that has no recorded creator, and null when its own
     # look-up fails. The balances route is slower, but gives the address in both cases.
     try:

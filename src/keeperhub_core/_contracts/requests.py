@@ -12,6 +12,7 @@ import attrs
 
 from .._values.amounts import format_amount
 from .._values.chains import Chain
+from .._wire.execute import UNPARSABLE_AMOUNT
 from .abi import AbiEntry, ContractFunction
 from .call import TOKEN_FUNCTIONS, ContractCall, arguments_text
 from .parameters import Parameter, with_positional_names
@@ -34,6 +35,21 @@ def send_body(call: ContractCall) -> str:
     # If the ABI declares outputs that the function does not return, KeeperHub leaves the execution
     # unconfirmed for ever. A send's return value is never reported, so it declares none.
     return json.dumps(_call_fields(call, outputs=()))
+
+
+def key_question_body(call: ContractCall) -> str:
+    # A server that did not stop at the value would stop at the missing argument.
+    inputs = [{"name": "missing", "type": "uint256"}]
+    entry = {"type": "function", "name": "none", "inputs": inputs, "outputs": []}
+    fields = {
+        "chainId": call.chain.id,
+        "contractAddress": call.contract,
+        "abi": json.dumps([entry | {"stateMutability": "payable"}]),
+        "functionName": "none",
+        "functionArgs": "[]",
+        "value": UNPARSABLE_AMOUNT,
+    }
+    return json.dumps(fields)
 
 
 def read_body(chain: Chain, contract: str, function: ContractFunction, args: Sequence[Any]) -> str:

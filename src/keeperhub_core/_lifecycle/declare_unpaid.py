@@ -19,7 +19,7 @@ from .state import CallState
 from .verdicts import Paid, Undecided, Verdict, undecided_after
 from .verify import record_verdict
 
-_HOW_LONG = "That is so for a day after it began, or for an hour if it shows no hash."
+_HOW_LONG = "That is so for a day after it began, or for two hours if it shows no hash."
 _HOW_TO_SKIP = (
     "KeeperHub says that it broadcast nothing. If the wallet's history agrees, and you accept that "
     "a late transaction would pay twice, you can skip the wait with skip_wait."

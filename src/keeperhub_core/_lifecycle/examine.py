@@ -27,8 +27,11 @@ from .verdicts import (
     undecided_after,
 )
 
-HANDLER_LIFETIME = HOUR
-"""A send can take over 10 minutes. One that has shown no hash for this long has crashed."""
+HASHLESS_LIFETIME = 2 * HOUR
+"""How long an execution that shows no hash may still pay.
+
+Its handler can run for over 10 minutes, and what it then signs for the gas sponsor lasts an hour.
+"""
 MEMPOOL_LIFETIME = DAY
 """How long KeeperHub itself waits for a transaction to be mined before it gives up."""
 
@@ -77,7 +80,7 @@ class Examiner:
             isinstance(claim, Paid) and result not in _NOT_PAID_ON_CHAIN
         ):
             return evolve(verdict, shown_paid=True)
-        lifetime = MEMPOOL_LIFETIME if report.snapshot.hash else HANDLER_LIFETIME
+        lifetime = MEMPOOL_LIFETIME if report.snapshot.hash else HASHLESS_LIFETIME
         if result is NodeResult.TOO_FEW_CONFIRMATIONS or self._age(report, record) < lifetime:
             return verdict
         if verdict.cause is Cause.PENDING:  # KeeperHub never settles a crashed execution.

@@ -1,17 +1,17 @@
 """Phase 4, recover: find out what became of a send whose reply was lost.
 
-KeeperHub has no route that looks an execution up by its idempotency key. The only way to learn a
-lost send's execution is to send the same key and body again. While the server still holds the key,
-that is harmless:
+KeeperHub has no route that looks an execution up by its idempotency key. There are two ways to use
+the key all the same: *repeat* the send, or *ask* about the key with a request that cannot pay.
 
-    If the lost send            the server answers the repeat with
-    ------------------------    ---------------------------------------------------------
-    finished                    a replay of its reply, which names the execution.
-    is still running            409 "in progress". The loop waits and comes back here.
-    never arrived               a new execution, which is the task's only payment.
+    If the lost send     a repeat gets                          a question gets
+    -----------------    -----------------------------------    ---------------------------
+    completed            a replay, which names the execution.   a conflict that names it.
+    is still running     409 "in progress".                     nothing that proves anything.
+    never arrived        a new execution, the only payment.     nothing that proves anything.
 
-Once the server has forgotten the key, the same request pays again. ``key_protection.py`` decides
-whether the key can still be relied on. If it cannot, the outcome is ``Unknown``.
+Once the server has lost the key, a repeat pays again. ``key_protection.py`` decides whether the key
+can still be relied on. Wherever that is in doubt, the question comes first. During a pause no send
+is repeated, because nothing shows that the repeat would not be the first payment.
 
 Recovery makes no dry run, because the lost send may itself have emptied the wallet. It ignores the
 limits too, because they were checked when that send was recorded.
@@ -19,51 +19,148 @@ limits too, because they were checked when that send was recorded.
 
 from attrs import evolve
 
-from .._runtime.commands import Flow, Phase
-from .._runtime.journal import Stored
+from .._runtime.commands import CallService, Flow, Phase
+from .._runtime.context import CallContext
+from .._runtime.journal import ExtraReads, Stored
 from .._runtime.pacing import Priority
+from .._task import events
 from .._task.record import Record
-from .key_protection import check_resend_is_safe, protection_left, sends_are_recent
+from .._values.executions import ExecutionSnapshot
+from .._values.reasons import Problem, Reason
+from .._values.time import DAY, HOUR, least_age
+from .._wire.execute import execute_path, read_key_answer
+from .._wire.request_errors import RequestError
+from .candidates import list_candidates
+from .key_protection import (
+    Clearance,
+    check_repeat_is_safe,
+    protection_left,
+    sends_are_recent,
+    sync_server_clock,
+)
 from .recheck import recheck_time_left
-from .send import SEND_UNANSWERED, send
+from .send import SEND_UNANSWERED, Changed, send
 from .state import CallState
-from .verdicts import Undecided
+from .validate import check_server
+from .verdicts import Cause, Undecided, undecided_after
+
+_KEY_LIFETIME = DAY + HOUR
+"""A key lasts for a day after its execution ends, which can be well after the send."""
+
+_PAUSE = ExtraReads(pause=True)
+_PAUSED = Problem(
+    Reason.PAUSED,
+    "A send was never answered. It is not repeated while sending is paused, because the repeat "
+    "could be the first payment.",
+)
 
 
 def recover(state: CallState) -> Flow[Undecided | None]:
-    context, record = state.context, state.record
+    context, record, is_paused = state.context, state.record, False
     context.phase = Phase.RECOVER
     if state.may_send and state.failure:
         # The failure freed the key, so a repeat could be a new attempt that nobody asked for.
         message = "An execution of this task failed, but another send of it is still open."
         return Undecided(evolve(SEND_UNANSWERED, message=message), "retry")
+    if error := (yield from check_server(context, state.task)):
+        return undecided_after(error, "retry")
     if state.may_send:
         yield from context.acquire_send_turn(record.operation.value.chain.id, Priority.SETTLE)
+        is_paused = (yield from state.task.refresh(_PAUSE)) and state.task.stored.pause is not None
 
-    safety = yield from check_resend_is_safe(context, state.task)
-    if state.record.sends != record.sends or state.record.unsettled:
-        return None  # Another caller has changed the task in the meantime.
-    if isinstance(safety, Undecided):
-        # A recent send may still hold the wallet's nonce, so other sends keep waiting behind it.
-        if not sends_are_recent(record, context.stamp()):
-            context.release_send_turn()
-        return safety
-    if not state.may_send:
-        return Undecided(SEND_UNANSWERED, "retry")
+    result = None
+    if not _has_changed(state, record):
+        result = yield from _investigate(state, is_paused)
+    if result is None or _has_changed(state, record):
+        return None
+    if isinstance(result, Clearance):
+        if state.may_send and not is_paused:
+            return (yield from _repeat(state, result))
+        result = Undecided(_PAUSED if is_paused else SEND_UNANSWERED, "retry")
+    # A recent send may still hold the wallet's nonce, so other sends keep waiting behind it.
+    if not sends_are_recent(record, context.stamp()):
+        context.release_send_turn()
+    return result
 
+
+def _has_changed(state: CallState, before: Record) -> bool:
+    """Return whether this call, or another, has learned something since ``before`` was read."""
+    return state.record.sends != before.sends or bool(state.record.unsettled)
+
+
+def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecided | None]:
+    """Find the lost send's execution and return None, or else say whether a repeat is safe."""
+    context, record = state.context, state.record
+    if error := (yield from sync_server_clock(context)):
+        return undecided_after(error, "retry")
+    now = context.stamp()
+    listed = yield from list_candidates(context, state.task)
+    candidates = () if isinstance(listed, RequestError) else listed
+    statuses = {candidate.status for candidate in candidates}
+
+    # If another client used the key first, its lock is older than our send, by an unknown time.
+    relies_on_lock = sends_are_recent(record, now) and not (record.key_used_elsewhere or is_paused)
+    is_in_doubt = not relies_on_lock or "error" in statuses
+    unanswered = None
+    if isinstance(listed, RequestError) or (is_in_doubt and "success" in statuses):
+        unanswered = yield from _attach_by_key(state, record)
+        if _has_changed(state, record):
+            return None
+
+    result = yield from check_repeat_is_safe(context, record, listed, now, relies_on_lock)
+    if isinstance(result, Clearance):
+        return result
+    if unanswered and unanswered.retryable:  # A person is not needed while the key may yet answer.
+        result = Undecided(result.problem, "retry", Cause.TRANSIENT_ERROR, unanswered.retry_after)
+    return evolve(result, candidates=candidates)
+
+
+def _attach_by_key(state: CallState, record: Record) -> Flow[RequestError | None]:
+    """Give the task the execution that its key names. Return the error if the question failed."""
+    now = state.context.stamp()
+    if all(least_age(send.at, now) > _KEY_LIFETIME for send in record.sends):
+        return None
+    answer = yield from ask_about_key(state.context, record)
+    if not isinstance(answer, ExecutionSnapshot):
+        return answer
+    yield from state.task.apply(lambda latest: events.key_answered(latest, record.key, answer, now))
+    message = f"KeeperHub names execution {answer.id} for the task's key."
+    yield state.context.notify("answered", message, answer.id)
+    return None
+
+
+def ask_about_key(
+    context: CallContext, record: Record
+) -> Flow[ExecutionSnapshot | RequestError | None]:
+    """Return the execution that completed under the record's key, if KeeperHub names one."""
+    yield context.notify("asking", "Asking KeeperHub about the key, without paying.")
+    yield from context.acquire_rate_slot(Priority.SETTLE)
+    question = CallService(
+        method="POST",
+        path=execute_path(record.operation.kind),
+        headers=(("Idempotency-Key", record.key),),
+        body=record.operation.key_question_body().encode(),
+        timeout=context.timeout(context.client.policy.request_timeout),
+    )
+    return read_key_answer((yield from context.exchange(question)))
+
+
+def _repeat(state: CallState, clearance: Clearance) -> Flow[Undecided | None]:
+    context, key = state.context, state.record.key
     yield from context.acquire_rate_slot(Priority.SETTLE)
     now = context.stamp()
 
-    def still_recoverable(latest: Record, _: Stored) -> Record | None:
+    def still_recoverable(latest: Record, stored: Stored) -> Record | Changed:
         is_open = latest.sends and not latest.unsettled and not state.failure_since_start(latest)
         is_ours = context.client.key_fingerprint in latest.key_fingerprints
-        is_safe = latest.key == record.key and protection_left(latest, safety, now) > 0
-        return latest if is_open and is_ours and is_safe else None
+        is_safe = latest.key == key and protection_left(latest, clearance, now) > 0
+        may_repeat = is_open and is_ours and is_safe and stored.pause is None
+        return latest if may_repeat else Changed.RECORD
 
     def safe_for(latest: Record) -> float:
         if not context.server_clock_synced:
             return 0
-        protected_for = protection_left(latest, safety, context.stamp())
+        protected_for = protection_left(latest, clearance, context.stamp())
         return min(protected_for, recheck_time_left(state, latest))
 
-    return (yield from send(state, still_recoverable, safe_for))
+    return (yield from send(state, still_recoverable, safe_for, _PAUSE))

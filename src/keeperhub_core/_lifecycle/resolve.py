@@ -6,6 +6,10 @@ unpaid (see ``declare_unpaid.py``). A decision that could lead to a second payme
 
 from typing import NoReturn
 
+from attrs import evolve
+
+from .._account.flows import signing_wallet
+from .._account.values import LookupFailed
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.journal import ExtraReads, Stored
@@ -60,7 +64,7 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
     report = yield from fetch_status(context, execution_id)
     if isinstance(report, RequestError):
         refuse(task.record, report.problem.message)
-    checked = task.record
+    checked = yield from _with_wallet(context, task.record)
     verdict = yield from state.examiner.check(judge(report), report, checked)
     objection, now = _objection(context, report, verdict, checked), context.stamp()
     # A task that was declared paid can still take a proven execution, which stops an identical task
@@ -76,6 +80,8 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
         if record.payment and (record.payment.snapshot or not is_proven):
             return record
         fingerprint = context.client.key_fingerprint
+        if checked.wallet and not record.wallet:
+            record = evolve(record, wallet=checked.wallet, key_fingerprints=(fingerprint,))
         return decisions.attached(record, report.snapshot, send_ids, decider, fingerprint, now)
 
     yield from task.commit_or_raise(add_execution, ExtraReads(execution_ids=(execution_id,)))
@@ -87,6 +93,20 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
     if objection:
         refuse(record, f"execution {execution_id} {objection}.")
     refuse(record, "it is already paid." if record.payment else "it changed meanwhile.")
+
+
+def _with_wallet(context: CallContext, record: Record) -> Flow[Record]:
+    """Look up the wallet of a task that was never sent, since the node's check needs it."""
+    has_node = record.operation.value.chain.id in context.client.verification.chain_ids
+    if record.wallet or not has_node:
+        return record
+    try:
+        wallet = yield from signing_wallet(context)
+    except LookupFailed as error:
+        refuse(record, f"the wallet, which the node's check needs, cannot be read. {error}")
+    if not wallet:
+        refuse(record, "KeeperHub shows no wallet, and the node's check needs it.")
+    return evolve(record, wallet=wallet)
 
 
 def _objection(

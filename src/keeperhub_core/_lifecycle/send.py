@@ -33,7 +33,7 @@ class Changed(enum.Enum):
     APPROVAL = enum.auto()
 
 
-Precondition: TypeAlias = Callable[[Record, Stored], Record | Problem | Changed | None]
+Precondition: TypeAlias = Callable[[Record, Stored], Record | Problem | Changed]
 """A pure function that decides, inside the journal's transaction, whether a send may be made.
 
 It returns the record to add the send to, a ``Problem`` that ends the attempt, or what has changed.
@@ -194,8 +194,7 @@ def _handle_error(state: CallState, entry: Send, error: RequestError) -> Flow[Un
         yield from _apply(state, events.resends_blocked, entry, problem)
         return None
     if isinstance(error, KeyLocked):
-        then = evolve(context.stamp(), server=error.server_time)
-        yield from _apply(state, events.key_was_locked, entry, problem, then)
+        yield from _apply(state, events.key_was_locked, entry, problem)
     elif error.unsent:
         yield from _apply(state, events.send_closed, entry, problem)
     else:
@@ -222,7 +221,6 @@ def _apply(
     event: Callable[[Record, str, Problem, Stamp], Record],
     entry: Send,
     problem: Problem,
-    at: Stamp | None = None,
 ) -> Flow[None]:
-    when = at or state.context.stamp()
-    return state.task.apply(lambda record: event(record, entry.id, problem, when))
+    now = state.context.stamp()
+    return state.task.apply(lambda record: event(record, entry.id, problem, now))

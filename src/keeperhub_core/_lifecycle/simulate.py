@@ -21,7 +21,7 @@ from .._wire.request_errors import RequestError
 from .key_protection import sync_server_clock
 from .node_verifier import NodeVerifier
 from .state import CHECK_LIFETIME, CallState
-from .validate import load_for_attempt
+from .validate import check_server, load_for_attempt
 
 _SERVER_CANNOT_SIMULATE = Problem(
     Reason.WRONG_ENDPOINT,
@@ -82,6 +82,11 @@ def dry_run(
     operation, chain_checked = requested.operation, False
     path, body = execute_path(operation.kind), operation.request_body(simulate=True).encode()
     chain = operation.value.chain
+    while error := (yield from check_server(context, task)):
+        context.last_problem = _before_any_send(error.problem)
+        if not error.retryable:
+            return context.last_problem
+        yield from context.back_off(error.retry_after)
     yield context.notify("simulating", f"Simulating {operation.value}.")
     while not context.client.server_executes_dry_runs:
         answer = yield from context.request(path, Priority.SIMULATE, body)
@@ -92,10 +97,7 @@ def dry_run(
             yield context.notify("simulated", "The simulation passed.")
             return (yield from _with_wallet(context, result))
 
-        problem = result.problem
-        if problem.reason == Reason.NO_ANSWER:  # Unlike a lost send, a lost dry run moved nothing.
-            problem = Problem(Reason.DEADLINE, "KeeperHub did not answer the simulation in time.")
-        context.last_problem = problem
+        context.last_problem = problem = _before_any_send(result.problem)
         yield context.notify("refused" if result.unsent else "setback", result.problem.message)
         if not result.retryable:
             return (yield from _with_safe_advice(context, problem, chain))
@@ -106,6 +108,13 @@ def dry_run(
                 return Problem(Reason.UNSUPPORTED_CHAIN, message, vouched_by="keeperhub")
         yield from context.back_off(result.retry_after)
     return _SERVER_CANNOT_SIMULATE
+
+
+def _before_any_send(problem: Problem) -> Problem:
+    """Unlike a lost send, a request that is lost before it has moved nothing."""
+    if problem.reason != Reason.NO_ANSWER:
+        return problem
+    return Problem(Reason.DEADLINE, "KeeperHub did not answer the simulation in time.")
 
 
 def _with_wallet(context: CallContext, passed: DryRunPassed) -> Flow[DryRunPassed]:

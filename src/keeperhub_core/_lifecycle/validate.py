@@ -9,16 +9,20 @@ from .._limits.checks import LimitCheck
 from .._operations.base import Operation
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
+from .._runtime.journal import ExtraReads
 from .._runtime.task_view import TaskView
 from .._task import events
 from .._task.record import Record
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict
+from .._wire.account import SPEND_CAP_PATH, read_daily_cap
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
 from .state import CallState
 from .verdicts import Undecided, undecided_after
+
+_SERVER_IS_RECENT = "server is recent"
 
 WALLET_UNCONFIRMED = Undecided(
     Problem(
@@ -62,6 +66,24 @@ def load_for_attempt(
     check = LimitCheck(limits, operation, context.stamp())
     yield from task.load(check.reads)
     return check
+
+
+def check_server(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
+    """Require the sign that the server honours dry runs and idempotency keys.
+
+    Old self-hosted servers ignore one or both, and no reply shows that until they have paid.
+    """
+    client = context.client
+    if client.server_is_recent:
+        return None
+    was_read = yield from task.refresh(ExtraReads(facts=(_SERVER_IS_RECENT,)))
+    if not (was_read and task.stored.facts.get(_SERVER_IS_RECENT)):
+        cap = read_daily_cap((yield from context.request(SPEND_CAP_PATH)))
+        if isinstance(cap, RequestError):
+            return cap
+        yield from task.write_facts({_SERVER_IS_RECENT: "yes"})
+    client.server_is_recent = True
+    return None
 
 
 def is_wallet_confirmed(state: CallState) -> bool:

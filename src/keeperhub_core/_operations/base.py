@@ -107,6 +107,9 @@ class Operation(Protocol):
 
     def request_body(self, *, simulate: bool) -> str: ...
 
+    def key_question_body(self) -> str:
+        """Return a body that passes the route's schema and reaches its key, but cannot pay."""
+
     def check_return_value(self, returned: object) -> Problem | None:
         """Return why a dry run that did not revert must not be followed by a send, if so."""
 

@@ -92,6 +92,9 @@ class CallOperation:
     def request_body(self, *, simulate: bool) -> str:
         return requests.dry_run_body(self.value) if simulate else requests.send_body(self.value)
 
+    def key_question_body(self) -> str:
+        return requests.key_question_body(self.value)
+
     def check_return_value(self, returned: object) -> Problem | None:
         function = self.value.function
         if returned is False:

@@ -15,6 +15,7 @@ from .._values.limits import Limits
 from .._values.operations import Spending
 from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC, Transfer
+from .._wire.execute import UNPARSABLE_AMOUNT
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
 from .base import Finding, Node
@@ -65,6 +66,11 @@ class TransferOperation:
         if simulate:
             fields["simulate"] = True
         return json.dumps(fields)
+
+    def key_question_body(self) -> str:
+        # Only an amount of the native coin is parsed before an execution is made.
+        fields = {"chainId": self.value.chain.id, "recipientAddress": self.value.recipient}
+        return json.dumps(fields | {"amount": UNPARSABLE_AMOUNT})
 
     def check_return_value(self, returned: object) -> Problem | None:
         # For the native coin, the value comes from the recipient's code and means nothing.

@@ -41,6 +41,8 @@ class ClientState:
     """A hash that identifies the API key without revealing it."""
     seed: str
     traffic: Traffic
+    server_is_recent: bool = False
+    """The server is the hosted one, or has shown that it has dry runs and idempotency keys."""
     server_executes_dry_runs: bool = False
     """The server once took a dry run for a real send, so this client makes no more of them."""
 

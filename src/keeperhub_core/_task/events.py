@@ -149,12 +149,7 @@ def key_was_locked(record: Record, send_id: str, problem: Problem, at: Stamp) ->
     """The server answered 409 "in progress". If no other send is open, the lock is not ours."""
     if not record.send(send_id):
         return record
-    locked_at = (at.wall if at.server is None else at.server) + 1  # Date has whole seconds.
-    record = evolve(
-        record,
-        key_locked_at=max(locked_at, record.key_locked_at or locked_at),
-        key_used_elsewhere=record.key_used_elsewhere or len(record.sends) == 1,
-    )
+    record = evolve(record, key_used_elsewhere=record.key_used_elsewhere or len(record.sends) == 1)
     return send_unanswered(record, send_id, problem, at)
 
 
@@ -166,13 +161,12 @@ def resends_blocked(record: Record, send_id: str, problem: Problem, at: Stamp) -
     return add_history(record, at, "blocked", problem.message)
 
 
-def crash_suspected(record: Record, execution_ids: list[str], at: Stamp) -> Record:
-    new = [each for each in execution_ids if each not in record.suspected_crashes]
-    if not new or not record.sends:
+def key_answered(record: Record, key: str, snapshot: ExecutionSnapshot, at: Stamp) -> Record:
+    """KeeperHub named the execution that completed under this idempotency key."""
+    if record.key != key or not record.sends or record.execution(snapshot.id):
         return record
-    record = evolve(record, suspected_crashes=(*record.suspected_crashes, *new))
-    message = f"A handler may have crashed after running {', '.join(new)}."
-    return add_history(record, at, "suspected", message)
+    record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
+    return add_history(record, at, "answered", "It completed under the task's key.", snapshot.id)
 
 
 def _request_ended(record: Record, send_id: str, execution_id: str | None = None) -> Record:

@@ -141,13 +141,9 @@ class Record:
     failure: Problem | None = None
     """Why the last attempt ended. It describes the task only once nothing is open."""
 
-    # These four decide whether the open sends may be repeated. See ``key_protection.py``.
-    key_locked_at: float | None = None
-    """The server's time of its last 409 "in progress", rounded up."""
+    # These two decide whether the open sends may be repeated. See ``key_protection.py``.
     key_used_elsewhere: bool = False
     """A request that this journal does not know about was holding the key."""
-    suspected_crashes: tuple[str, ...] = ()
-    """The executions that had ended while the key was still locked."""
     resend_blocker: Problem | None = None
     """Why the open sends must never be repeated."""
 

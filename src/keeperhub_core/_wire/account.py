@@ -14,6 +14,7 @@ from .._account.values import Balance, DailyCap, SupportedToken
 from .._runtime.replies import NoReply, Reply
 from .._values.amounts import MAX_DECIMALS, from_units
 from .._values.chains import Chain, find_chain
+from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC
 from .decoding import as_address, as_count, as_detail, as_id, decode
 from .request_errors import RequestError, read_request_error
@@ -29,6 +30,11 @@ TOKENS_PATH = "/api/supported-tokens"
 
 _COIN_DECIMALS = 18
 _NO_CAP = 2**255
+_TOO_OLD = Problem(
+    Reason.WRONG_ENDPOINT,
+    "This KeeperHub server is too old, or the base URL is wrong. An old server pays on a dry run, "
+    "or pays a repeated request again, so nothing is sent to it. Upgrade the server.",
+)
 
 
 def _decode_success(answer: Reply | NoReply, shape: type[T]) -> T | None:
@@ -199,8 +205,12 @@ class _SpendCap:
 
 
 def read_daily_cap(answer: Reply | NoReply) -> DailyCap | RequestError:
+    """Read the cap. Its reply is also the sign that the server has dry runs and keys."""
     if not (body := _decode_success(answer, _SpendCap)):
-        return read_request_error(answer)
+        fields = _decode_success(answer, dict[str, Any])
+        lacks_field = fields is not None and "effectiveDailyCapWei" not in fields
+        lacks_route = isinstance(answer, Reply) and answer.status == 404
+        return RequestError(_TOO_OLD) if lacks_field or lacks_route else read_request_error(answer)
     text = body.effective_daily_cap_wei
     limit, used = _NO_CAP if text is None else as_count(text), as_count(body.daily_used_wei)
     if limit is None or used is None:

@@ -18,11 +18,13 @@ from .decoding import (
     as_word,
     decode,
     request_id,
-    server_time,
 )
 from .request_errors import RequestError, is_transfer_cap, read_request_error
 
 TRANSFER_CAP_MESSAGE = "The amount is over KeeperHub's limit for one stablecoin transfer."
+
+UNPARSABLE_AMOUNT = "none"
+"""KeeperHub looks a key up before it parses an amount, so a request with this one cannot pay."""
 
 
 def execute_path(kind: str) -> str:
@@ -127,8 +129,6 @@ class Accepted:
 class KeyLocked(RequestError):
     """409 "in progress": another request with this idempotency key has not finished."""
 
-    server_time: float | None = None
-
 
 @attrs.frozen
 class KeyConflict(RequestError):
@@ -153,10 +153,23 @@ def read_send(answer: Reply | NoReply) -> Accepted | RequestError:
         return error
     if body.code != "idempotency_conflict":
         problem = Problem(Reason.IN_PROGRESS, "KeeperHub is still working on an earlier request.")
-        wait = error.retry_after
-        return KeyLocked(problem, retryable=True, retry_after=wait, server_time=server_time(answer))
+        return KeyLocked(problem, retryable=True, retry_after=error.retry_after)
     if original := as_id(body.original_execution_id):
         return Accepted(ExecutionSnapshot(original, "replayed"), is_replay=True)
     message = "Another client sent this task under the same key, and KeeperHub does not name it."
     # The reply's own text advises a new key, which pays twice, so it is not passed on.
     return KeyConflict(Problem(Reason.KEY_CONFLICT, message, request_id=request_id(answer)))
+
+
+def read_key_answer(answer: Reply | NoReply) -> ExecutionSnapshot | RequestError | None:
+    """Read the reply to a question about a key. None means that it named no execution.
+
+    That proves nothing. A 400 shows only that the key is free now, and a 409 without an id can come
+    from a crashed handler's lock that is about to lapse, or from another such question.
+    """
+    body = decode(answer, _Sent) if isinstance(answer, Reply) else None
+    if isinstance(answer, NoReply) or not body or answer.status not in (400, 409):
+        return read_request_error(answer)
+    is_conflict = answer.status == 409 and body.code == "idempotency_conflict"
+    original = as_id(body.original_execution_id) if is_conflict else None
+    return ExecutionSnapshot(original, "replayed") if original else None

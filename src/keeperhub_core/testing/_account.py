@@ -90,7 +90,8 @@ def keys(world: World, org: Organisation, query: dict[str, str]) -> Response:
 def spend_cap(world: World, org: Organisation, query: dict[str, str]) -> Response:
     cap = _UNCAPPED if world.daily_cap is None else world.daily_cap
     used = org.wei_by_day.get(int(world.clock.now // DAY), 0)
-    return Response(200, {"effectiveDailyCapWei": str(cap), "dailyUsedWei": str(used)})
+    name = "dailyCapWei" if world.ignores else "effectiveDailyCapWei"
+    return Response(200, {name: str(cap), "dailyUsedWei": str(used)})
 
 
 def balances(world: World, org: Organisation, query: dict[str, str]) -> Response:

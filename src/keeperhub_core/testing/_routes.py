@@ -62,7 +62,10 @@ def classify(method: str, target: str, body: bytes) -> tuple[RequestKind, dict[s
             fields = None
         if not isinstance(fields, dict):
             return "send", None
-        return "simulate" if fields.get("simulate") is True else "send", fields
+        if fields.get("simulate") is True:
+            return "simulate", fields
+        amount = fields.get(_OPERATIONS[path].value_field)
+        return "key" if isinstance(amount, str) and amount.isalpha() else "send", fields
     if method != "GET":
         return "other", None
     return "status" if _STATUS_PATH.fullmatch(path) else _KINDS.get(path, "other"), None
@@ -103,7 +106,7 @@ def _route(world: World, exchange: Exchange, fields: dict[str, Any] | None) -> R
     if key is None:
         return refusals.UNAUTHORIZED
     match request.kind:
-        case "simulate" | "send":
+        case "simulate" | "send" | "key":
             if fields is None:
                 return Response(400, {"error": "Invalid JSON body"})
             return _execute(world, exchange, key, _OPERATIONS[path](world, fields))
@@ -123,7 +126,7 @@ def _route(world: World, exchange: Exchange, fields: dict[str, Any] | None) -> R
 def _execute(
     world: World, exchange: Exchange, key: ApiKey, operation: Operation
 ) -> Response | None:
-    dry_run = operation.body.get("simulate", False)
+    dry_run = "simulate" not in world.ignores and operation.body.get("simulate", False)
     if not isinstance(dry_run, bool):
         return Response(400, {"error": "simulate must be a boolean", "field": "simulate"})
     if key.read_only and not dry_run:

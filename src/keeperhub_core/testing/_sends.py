@@ -23,7 +23,7 @@ def admit_send(
     now, fault = world.clock.now, exchange.request.fault
     if org.live_handlers >= MAX_OPEN_EXECUTIONS:
         return refusals.too_many_executions(MAX_OPEN_EXECUTIONS, now, 30)
-    key = exchange.request.idempotency_key
+    key = None if "keys" in world.ignores else exchange.request.idempotency_key
     fingerprint = json.dumps(operation.body, sort_keys=True)
     held = org.idempotency.get((operation.kind, key))
     if held and held.expires_at > now:

@@ -1,9 +1,9 @@
 """The model's public class."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from ._chains import NATIVE, Network, find_network
 from ._clock import Clock
@@ -40,6 +40,8 @@ class Service:
         legacy: Be an older server. It holds a key for 24 hours after a failure, names
             networks in words, and leaves out ``broadcastAttempted``, ``failureKind``,
             ``pollIntervalHint`` and the hash in a send's reply.
+        ignores: What a self-hosted server from before mid-2026 knows nothing of: ``"keys"``,
+            ``"simulate"`` or both. Its daily cap's reply then has no ``effectiveDailyCapWei``.
         sponsored: Report sends as paid for by a gas sponsor.
         traces: Whether a completed contract call's status has ``executedCall``.
         ledger: The chain to settle on. The default keeps every chain in memory.
@@ -62,6 +64,7 @@ class Service:
         daily_cap: Amount | None = "0.02",
         stablecoin_cap: Amount | None = 100,
         legacy: bool = False,
+        ignores: Collection[Literal["keys", "simulate"]] = (),
         sponsored: bool = False,
         traces: bool = True,
         ledger: Ledger | None = None,
@@ -80,6 +83,7 @@ class Service:
             daily_cap=None if daily_cap is None else setting_to_units(daily_cap, 18),
             stablecoin_cap=None if stablecoin_cap is None else setting_to_units(stablecoin_cap, 18),
             legacy=legacy,
+            ignores=frozenset(ignores),
             sponsored=sponsored,
             traces=traces,
             id_seed=now,
@@ -167,8 +171,8 @@ class Service:
         Args:
             fault: What goes wrong. Faults of an execution have a queue of their own, which
                 refusals and replays leave alone.
-            on: ``"simulate"``, ``"send"``, ``"status"``, ``"runs"``, ``"user"`` or
-                ``"other"``. The default is ``"send"``, except that it is ``"simulate"`` for
+            on: ``"simulate"``, ``"send"``, ``"key"``, ``"status"``, ``"runs"``, ``"user"``
+                or ``"other"``. The default is ``"send"``, except that it is ``"simulate"`` for
                 ``SIMULATOR_DOWN``, ``"status"`` for ``NOT_FOUND`` and ``"runs"`` for
                 ``RUNS_MISCOUNTED``. A contract read counts as ``"simulate"``.
             times: How many times in a row; None for every time, until ``clear_faults``.

@@ -108,6 +108,7 @@ class World:
     stablecoin_cap: int | None
     """Both caps are in 18-decimal units."""
     legacy: bool
+    ignores: frozenset[str]
     sponsored: bool
     traces: bool
     id_seed: float

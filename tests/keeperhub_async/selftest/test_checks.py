@@ -38,7 +38,7 @@ def with_status(report, status):
 @pytest.mark.parametrize(("token", "to"), [("native", None), ("USDC", PAYEE)])
 def test_a_sound_server_passes_and_only_the_planned_dust_moves(sandbox, token, to):
     report = run(sandbox, token=token, to=to)
-    assert (report.passed, len(with_status(report, "passed"))) == (True, 10)
+    assert (report.passed, len(with_status(report, "passed"))) == (True, 11)
     assert list(with_status(report, "could_not_run")) == ["chain"]
     assert [payment.recipient for payment in sandbox.payments] == [to or sandbox.wallet] * 3
     total = sum(payment.amount for payment in sandbox.payments)
@@ -61,6 +61,10 @@ BROKEN = {
     "race between two sends": ("replay", lambda: broken.forgets_key_number(2)),
     "no conflict": ("conflict", lambda: broken.keys_include_the_body),
     "conflict that pays": ("conflict", lambda: broken.pays_behind_a_conflict),
+    "conflict that names nothing": (
+        "key_question",
+        lambda: editing("/transfer", lambda b: b.pop("originalExecutionId", None)),
+    ),
     "key lost with the connection": ("cut_connection", lambda: broken.forgets_key_number(3)),
     "no receipt": ("records", lambda: editing("/status", lambda b: b.update(receipts=[]))),
     "unlisted run": ("records", lambda: editing("/runs", lambda b: b.update(runs=[], total=0))),

@@ -11,6 +11,7 @@ from keeperhub_core.machine import CallService, MemoryStore, Reply, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.client import VirtualClient
 from tests.harness.driver import Driver
+from tests.harness.network import kind_of
 from tests.support import Killed, at, die, invoice
 
 TASK = "invoice-42"
@@ -24,7 +25,11 @@ def reply(body, status=200, **headers):
 
 
 def is_send(command):
-    return isinstance(command, CallService) and bool(command.headers)
+    return isinstance(command, CallService) and kind_of(command) == "send"
+
+
+def is_key_question(command):
+    return isinstance(command, CallService) and kind_of(command) == "key"
 
 
 def asks(command, word):

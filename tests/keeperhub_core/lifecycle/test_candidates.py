@@ -47,11 +47,9 @@ def test_the_age_of_a_send_is_not_judged_without_the_servers_clock(scenario):
     refused(scenario, "answer was lost")
 
 
-@pytest.mark.parametrize(("age", "expected"), [(538.5, CLEAR[1]), (539, "runs_unreadable")])
-def test_a_send_needs_the_runs_once_under_a_second_of_its_nine_minutes_is_left(
-    scenario, age, expected
-):
+@pytest.mark.parametrize("age", [0, 540])
+def test_a_send_of_any_age_needs_the_runs(scenario, age):
     scenario.abandon(Fault.REQUEST_LOST)
     scenario.advance(age)
     scenario.inject(Fault.BLOCKED, on="runs", times=None)
-    assert scenario.status().reason == expected
+    assert scenario.status().reason == "runs_unreadable"

@@ -60,7 +60,7 @@ EVENTS = {
     "send_unanswered": (sent("a"), lambda r: events.send_unanswered(r, "a", LOST, NOW)),
     "key_was_locked": (sent("a"), lambda r: events.key_was_locked(r, "a", LOST, NOW)),
     "resends_blocked": (sent("a"), lambda r: events.resends_blocked(r, "a", LOST, NOW)),
-    "crash_suspected": (sent("a"), lambda r: events.crash_suspected(r, ["x", "y"], NOW)),
+    "key_answered": (sent("a"), lambda r: events.key_answered(r, r.key, FIRST, NOW)),
     "send_answered": (sent("a"), lambda r: named(r, "a", FIRST)),
     "execution_updated": (RUNNING, lambda r: events.execution_updated(r, FIRST, True, NOW)),
     "execution_failed": (RUNNING, lambda r: failed(r, FIRST)),
@@ -84,7 +84,7 @@ def test_an_event_is_recorded_once_and_cannot_touch_a_paid_task(name):
         ("send_closed", ("refused", "Lost.")),
         ("key_was_locked", ("unanswered", "Lost.")),
         ("resends_blocked", ("blocked", "Lost.")),
-        ("crash_suspected", ("suspected", "A handler may have crashed after running x, y.")),
+        ("key_answered", ("answered", "It completed under the task's key.", "x")),
         ("execution_updated", ("status", "It is running, and the node disagrees.", "x")),
         ("execution_failed", ("failed", "Reverted.", "x")),
         ("task_paid", ("paid", "Paid, on the word of the chain.", "x")),
@@ -156,13 +156,13 @@ def test_an_execution_is_kept_though_its_send_was_closed_meanwhile():
     assert named(FAILED, "gone", SECOND).unsettled == (Execution(SECOND, NOW),)
 
 
-def test_a_locked_key_keeps_the_latest_time_rounded_up():
-    record = events.key_was_locked(sent("a"), "a", LOST, evolve(NOW, server=5000.0))
-    assert (record.key_locked_at, record.key_used_elsewhere) == (5001, True)
-    record = events.key_was_locked(sent("b", record=record), "b", LOST, NOW)
-    assert (record.key_locked_at, record.key_used_elsewhere) == (5001, True)
-    record = events.key_was_locked(sent("a", "b"), "b", LOST, NOW)
-    assert (record.key_locked_at, record.key_used_elsewhere) == (1001, False)
+def test_a_lock_is_anothers_if_no_earlier_send_is_open():
+    assert events.key_was_locked(sent("a"), "a", LOST, NOW).key_used_elsewhere
+    assert not events.key_was_locked(sent("a", "b"), "b", LOST, NOW).key_used_elsewhere
+
+
+def test_an_answer_about_another_key_changes_nothing():
+    assert events.key_answered(sent("a"), "another", FIRST, NOW) == sent("a")
 
 
 def test_of_two_executions_only_the_one_named_changes():

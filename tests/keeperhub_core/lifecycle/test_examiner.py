@@ -282,7 +282,7 @@ def test_a_shortfall_of_gas_comes_with_advice():
     )
 
 
-@pytest.mark.parametrize(("says", "lifetime"), [("no hash", HOUR), ("running", DAY)])
+@pytest.mark.parametrize(("says", "lifetime"), [("no hash", 2 * HOUR), ("running", DAY)])
 @pytest.mark.parametrize("known_from", ["journal", "report"])
 def test_waiting_ends_when_the_execution_is_too_old_to_land(says, lifetime, known_from):
     def at_age(age):

@@ -3,7 +3,6 @@
 import pytest
 
 from keeperhub_core import JournalError, JournalTimeout, Limits, TaskConflict
-from keeperhub_core._values.time import as_datetime
 from keeperhub_core.machine import Approve, Notify, UseJournal, Wait
 from keeperhub_core.testing import Fault
 from tests.keeperhub_core.lifecycle.scenario import HOUR, MINUTE, TASK, asks, is_send, reply, why
@@ -105,17 +104,6 @@ def test_a_resend_may_use_the_last_second_of_its_protection(scenario):
     core._client.traffic.pacer.close(1, scenario.now.monotonic)
     scenario.run(core, core.transfer(invoice()))
     assert scenario.requests == ["user", "runs", "send", "status"]
-
-
-def test_a_slow_409_is_dated_by_the_server(scenario):
-    sent_at = scenario.now.wall
-    date = f"{as_datetime(sent_at + 2):%a, %d %b %Y %H:%M:%S} GMT"
-    busy = reply({"code": "idempotency_in_progress"}, 409, date=date)
-    scenario.intercept = lambda command: (
-        (scenario.advance(20) or busy) if is_send(command) else None
-    )
-    scenario.die_at("no_answer")
-    assert scenario.record.key_locked_at == sent_at + 3
 
 
 def test_a_write_in_doubt_is_taken_back_even_past_the_deadline(scenario):

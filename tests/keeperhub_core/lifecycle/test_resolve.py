@@ -130,7 +130,7 @@ def test_paid_is_recorded_once_with_its_note(scenario):
 
 def test_a_rotated_key_may_decide_once_it_shows_the_wallet(scenario):
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     scenario.settings = {"api_key": scenario.service.add_key()}
     assert why(scenario.resolve(declare="unpaid")) == UNPAID
     assert "I looked" in scenario.record.history[-1].message
@@ -139,7 +139,7 @@ def test_a_rotated_key_may_decide_once_it_shows_the_wallet(scenario):
 @pytest.mark.parametrize(("age", "accepted"), [(600, False), (601, True)])
 def test_unpaid_waits_for_the_youngest_send(scenario, age, accepted):
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     scenario.abandon(Fault.REQUEST_LOST)
     scenario.advance(age)
     if accepted:
@@ -152,8 +152,8 @@ def test_unpaid_waits_for_the_youngest_send(scenario, age, accepted):
 @pytest.mark.parametrize(
     ("fault", "life"),
     [
-        (Fault.CRASH_BEFORE_BROADCAST, HOUR),
-        (Fault.UNCONFIRMED_NO_HASH, HOUR),
+        (Fault.CRASH_BEFORE_BROADCAST, 2 * HOUR),
+        (Fault.UNCONFIRMED_NO_HASH, 2 * HOUR),
         (Fault.FAILED_BUT_LANDED, DAY),
         (Fault.DROPPED, DAY),
     ],
@@ -194,7 +194,7 @@ def test_candidates_that_failed_or_paid_something_else_do_not_hinder_unpaid(scen
     scenario.hub(store=MemoryStore()).transfer(invoice("slow"), deadline=1)
     scenario.inject(Fault.REVERT)
     *_, coin = [strangers(scenario, **changes) for changes in [{}, {"recipient": OTHER}, COIN]]
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     refused(scenario, "may be its own")
     scenario.advance(DAY)
     refused(scenario, f"{coin.execution_id} made a payment")  # It echoes nothing that rules it out.
@@ -221,7 +221,7 @@ def test_unpaid_needs_keeperhubs_answers(scenario, fault, on, age, words):
 
 def test_a_decision_is_refused_at_its_deadline_or_by_a_broken_journal(scenario):
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     refused(scenario, "in time", declare="unpaid", deadline=0.001)
     scenario.intercept = lambda command: (
         JournalError("full") if getattr(command, "change", 0) else None
@@ -233,7 +233,7 @@ def test_a_decision_is_refused_at_its_deadline_or_by_a_broken_journal(scenario):
 @pytest.mark.parametrize("fault", [None, Fault.REQUEST_LOST])
 def test_unpaid_does_not_cover_a_send_made_meanwhile(scenario, fault):
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     scenario.before_the_write(lambda: scenario.abandon(fault) if fault else scenario.pay())
     refused(scenario, "changed meanwhile")
     assert "resolved" not in scenario.history
@@ -241,7 +241,7 @@ def test_unpaid_does_not_cover_a_send_made_meanwhile(scenario, fault):
 
 def test_a_waiting_call_does_not_take_unpaid_as_leave_to_pay(scenario):
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(HOUR)
+    scenario.advance(2 * HOUR)
     scenario.inject(Fault.SERVER_ERROR, on="runs")
     outcome = scenario.pay(on_step=at("waiting", lambda: scenario.resolve(declare="unpaid")))
     assert (why(outcome), scenario.paid) == (UNPAID, 0)
@@ -252,7 +252,7 @@ def declared_unpaid():
     """A handler takes two hours, and after one a person declares its execution unpaid."""
     scenario = Scenario(send_time=4 * HOUR)
     scenario.abandon(Fault.GATEWAY_TIMEOUT)
-    scenario.advance(HOUR + 5)
+    scenario.advance(2 * HOUR + 5)
     execution_id = candidates(scenario)["running"]
     scenario.resolve(execution_id=execution_id)
     assert why(scenario.resolve(declare="unpaid")) == UNPAID
@@ -344,7 +344,7 @@ def unproven_candidate():
     """A lost send's execution is still running after an hour, and a person declares it unpaid."""
     scenario = Scenario(send_time=4 * HOUR)
     scenario.abandon(Fault.GATEWAY_TIMEOUT)
-    scenario.advance(HOUR + 5)
+    scenario.advance(2 * HOUR + 5)
     execution_id = candidates(scenario)["running"]
     assert why(scenario.resolve(declare="unpaid")) == UNPAID
     return scenario, execution_id
@@ -377,7 +377,7 @@ def test_a_task_is_in_format_2_only_while_it_has_a_candidate_to_recheck():
 
 def test_a_transaction_that_lands_during_the_approval_is_noticed():
     scenario, execution_id = declared_unpaid()
-    scenario.advance(3 * HOUR - 60)
+    scenario.advance(2 * HOUR - 60)
     limits = Limits(approve=lambda *_: scenario.advance(90) or True)
     scenario.forget()
     assert scenario.hub(limits=limits).transfer(invoice()).execution_id == execution_id

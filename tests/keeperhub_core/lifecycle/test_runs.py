@@ -6,13 +6,21 @@ import pytest
 from attrs import evolve
 
 from keeperhub_core._lifecycle.candidates import search_windows
-from keeperhub_core._lifecycle.key_protection import CrashCheck, protection_left, sends_are_recent
+from keeperhub_core._lifecycle.key_protection import Clearance, protection_left, sends_are_recent
 from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task.record import Send, new_record
 from keeperhub_core._values.time import Stamp, as_datetime
 from keeperhub_core.testing import Fault
-from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, MINUTE, asks, reply, why
-from tests.support import invoice
+from tests.keeperhub_core.lifecycle.scenario import (
+    DAY,
+    HOUR,
+    MINUTE,
+    asks,
+    is_key_question,
+    reply,
+    why,
+)
+from tests.support import OTHER, invoice
 
 CRASHED, RUNNING = (
     ("unknown", "crash_suspected", "resolve"),
@@ -31,6 +39,7 @@ class Runs:
     def __init__(self, scenario):
         self.scenario, self.listed, self.reports, self.read = scenario, [], {}, []
         self.origin = scenario.record.sends[0].at.server
+        self.key_answer = reply({"error": "Invalid amount"}, 400)
         scenario.intercept = self
 
     def add(self, id, listed, started=0, *, status=None, ended=None, **fields):
@@ -39,6 +48,9 @@ class Runs:
         self.reports[id] = {"executionId": id, "status": status or listed, **ending, **fields}
 
     def __call__(self, command):
+        if is_key_question(command):
+            self.read.append("key")
+            return self.key_answer
         if asks(command, "runs"):
             return reply({"runs": self.listed})
         if asks(command, "/status"):
@@ -53,28 +65,69 @@ def lost(scenario, age=20 * MINUTE):
     return Runs(scenario)
 
 
-def locked(scenario, age=20 * MINUTE):
-    """The key was still locked 100 s after the lost send, which rounds up to 101."""
-    scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(100)
-    date = f"{as_datetime(scenario.now.wall):%a, %d %b %Y %H:%M:%S} GMT"
-    busy = reply({"code": "idempotency_in_progress"}, 409, date=date)
-    scenario.intercept = lambda command: busy if asks(command, "transfer") else None
-    scenario.die_at("no_answer")
-    scenario.advance(age)
-    return Runs(scenario)
-
-
 def ids(outcome):
     return [candidate.execution_id for candidate in outcome.candidates]
 
 
-def test_successful_runs_are_not_read_unless_the_key_was_seen_locked(scenario):
+def conflict(execution_id):
+    return reply({"code": "idempotency_conflict", "originalExecutionId": execution_id}, 409)
+
+
+@pytest.mark.parametrize(
+    ("listed", "status", "read"),
+    [
+        ("success", "completed", ["key", "a"]),
+        ("error", "failed", ["a"]),
+        ("running", "unconfirmed", ["a"]),
+    ],
+)
+def test_an_old_send_is_not_repeated_while_a_run_may_be_its_own(scenario, listed, status, read):
     runs = lost(scenario)
+    runs.add("a", listed, status=status)
+    assert (why(scenario.pay()), runs.read) == (CRASHED, read)
+
+
+def test_a_run_that_paid_someone_else_is_ruled_out(scenario):
+    lost(scenario).add("a", "success", status="completed", result={"recipient": OTHER})
+    assert why(scenario.status()) == CLEAR
+
+
+def test_a_recent_send_relies_on_the_lock(scenario):
+    runs = lost(scenario, MINUTE)
     runs.add("a", "success")
-    runs.add("b", "error", status="failed")
-    runs.add("c", "running", status="unconfirmed")
-    assert (why(scenario.status()), runs.read) == (CLEAR, ["b", "c"])
+    runs.add("b", "running")
+    assert (why(scenario.status()), runs.read) == (CLEAR, [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (conflict(None), CRASHED),
+        (reply({"code": "idempotency_in_progress", "originalExecutionId": "a"}, 409), CRASHED),
+        (reply({"executionId": "a", "status": "failed"}, 202), RUNNING),
+        (reply({"error": "insufficient_scope"}, 403), CRASHED),
+        (reply({}, 503), RUNNING),
+    ],
+)
+def test_only_a_conflict_that_names_an_execution_proves_anything(scenario, answer, expected):
+    runs = lost(scenario)
+    runs.add("a", "success", status="completed")
+    runs.key_answer = answer
+    assert (why(scenario.status()), scenario.record.executions) == (expected, ())
+
+
+def test_the_execution_that_the_key_names_is_attached_before_any_candidate_is_read(scenario):
+    runs = lost(scenario)
+    for name in "abc":
+        runs.add(name, "success", status="completed")
+    runs.key_answer = conflict("b")
+    assert (scenario.status().execution_id, runs.read) == ("b", ["key", "b"])
+
+
+def test_a_key_that_has_expired_is_not_asked_about(scenario):
+    runs = lost(scenario, 2 * DAY)
+    runs.add("a", "success", status="completed")
+    assert (scenario.status().reason, runs.read) == ("key_expired", [])
 
 
 @pytest.mark.parametrize("fault", [Fault.FALLBACK_GAS_SHORTFALL, Fault.SAFE_INNER_FAILURE_BUT_PAID])
@@ -94,39 +147,18 @@ def test_a_harmless_run_does_not_hide_a_later_one(scenario):
     assert (why(outcome), ids(outcome)) == (RUNNING, ["ended", "unpaid", "alive"])
 
 
-@pytest.mark.parametrize(("age", "expected"), [(HOUR - 1, RUNNING), (HOUR, CRASHED)])
-def test_a_run_is_waited_for_for_an_hour_by_the_servers_clock(scenario, age, expected):
+@pytest.mark.parametrize(("age", "expected"), [(2 * HOUR - 1, RUNNING), (2 * HOUR, CRASHED)])
+def test_a_run_is_waited_for_for_two_hours_by_the_servers_clock(scenario, age, expected):
     runs = lost(scenario, age)
     scenario.wall_offset = 10 * MINUTE
-    runs.add("young", "running", 300)
-    runs.add("old", "running")
-    outcome = scenario.status()
-    assert (why(outcome), ids(outcome)) == (expected, ["young", "old"])
+    runs.add("a", "running", createdAt=iso(runs.origin))
+    assert why(scenario.status()) == expected
 
 
 def test_a_running_candidate_is_watched_until_it_ends(scenario):
     runs = lost(scenario)
     runs.add("a", "running")
     assert (why(scenario.status(wait=True, deadline=60)), len(runs.read) > 5) == (RUNNING, True)
-
-
-@pytest.mark.parametrize(
-    ("started", "ended", "expected"),
-    [(0, 100, CRASHED), (0, 101, CLEAR), (100, None, CRASHED), (101, 50, CLEAR)],
-)
-def test_a_run_that_ended_while_the_key_was_locked_is_suspect(scenario, started, ended, expected):
-    runs = locked(scenario)
-    runs.add("later", "success", 200, status="completed", ended=201)
-    runs.add("a", "success", started, status="completed", ended=ended)
-    outcome = scenario.status()
-    assert (why(outcome), runs.read) == (expected, ["a"] * (started < 101))
-    if expected == CRASHED:
-        assert (ids(outcome), scenario.record.suspected_crashes) == (["later", "a"], ("a",))
-
-
-def test_a_run_that_began_after_the_lock_was_seen_is_no_suspect(scenario):
-    locked(scenario).add("a", "running", 101, status="completed", ended=50)
-    assert why(scenario.status()) == CLEAR
 
 
 def test_a_candidate_that_cannot_be_read_stops_the_resend(scenario):
@@ -166,9 +198,14 @@ def test_the_candidates_of_every_open_send_are_listed(scenario):
 
 def test_a_blocked_task_lists_its_candidates(scenario):
     scenario.inject(Fault.CONFLICT)
+    scenario.inject(Fault.UNCONFIRMED)
     outcome = scenario.pay()
     assert why(outcome) == ("unknown", "key_conflict", "resolve")
-    assert ids(outcome) == [scenario.service.payments[0].execution_id]
+    assert ids(outcome) == [scenario.service.executions[0].id]
+
+
+def test_the_key_names_another_clients_execution_once_it_has_completed(scenario):
+    assert (scenario.pay_with(Fault.CONFLICT).outcome, scenario.paid) == ("succeeded", 1)
 
 
 @pytest.mark.parametrize(
@@ -189,12 +226,12 @@ def test_the_list_is_read_to_its_end_or_not_trusted(scenario, page, read, whole)
             return None
         numbers.append(int(parse_qs(urlsplit(command.path).query)["page"][0]))
         fields = page(numbers[-1])
-        run = {"id": f"r{fields['id']}", "status": "success", "startedAt": iso(origin)}
+        run = {"id": f"r{fields['id']}", "status": "success", "startedAt": iso(origin - DAY)}
         return reply({"runs": [run]} | fields)
 
     scenario.intercept = answer
     outcome = scenario.status()
-    assert numbers == list(range(1, read + 1)) * (1 if whole else 3)
+    assert numbers == list(range(1, read + 1)) * (1 if whole else 9)
     assert why(outcome) == (CLEAR if whole else ("unknown", "runs_unreadable", "resolve"))
     assert outcome.message.endswith("The list is incomplete.") != whole
 
@@ -234,12 +271,11 @@ def test_a_strangers_run_may_be_ten_minutes_older():
     ]
 
 
-def test_a_listing_covers_only_the_sends_and_the_lock_that_it_saw():
-    record, now = with_sends((stamp(0), 30), key_locked_at=7), stamp(HOUR)
-    listed = CrashCheck(stamp(HOUR - 40), frozenset({"s0"}), 7)
+def test_a_listing_covers_only_the_sends_that_it_saw():
+    record, now = with_sends((stamp(0), 30)), stamp(HOUR)
+    listed = Clearance(stamp(HOUR - 40), frozenset({"s0"}))
     assert protection_left(record, listed, now) == 500
-    for stale in (evolve(listed, key_locked_at=None), evolve(listed, send_ids=frozenset())):
-        assert protection_left(record, stale, now) == 540 - HOUR
+    assert protection_left(record, evolve(listed, send_ids=frozenset()), now) == 540 - HOUR
     assert protection_left(evolve(record, resend_blocker=object()), listed, now) == 0
 
 

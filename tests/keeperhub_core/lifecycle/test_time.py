@@ -75,7 +75,7 @@ def test_the_monotonic_clock_counts_when_the_wall_clock_lags():
 
 @pytest.mark.parametrize(("back", "kind"), [(59, Succeeded), (61, Unknown)])
 def test_a_clock_that_went_back_makes_a_send_too_old(back, kind):
-    world = abandoned(Fault.REPLY_LOST)
+    world = abandoned(Fault.REQUEST_LOST)
     world.wall_offset = -back
     assert isinstance(pay(world), kind)
 
@@ -121,7 +121,7 @@ def test_the_runs_are_read_page_by_page():
 
 @pytest.mark.parametrize("page", [{"total": 1}, {"nextCursor": "more"}])
 def test_a_list_with_runs_missing_is_not_trusted(page):
-    world = abandoned(Fault.REPLY_LOST)
+    world = abandoned(Fault.REQUEST_LOST)
     world.service.advance(HOUR)
     partial = Reply(status=200, body=json.dumps({"runs": []} | page).encode())
     world.intercept = lambda command: partial if "runs" in getattr(command, "path", "") else None
