@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from keeperhub_core import ContractCall, Outcome, Transfer
 from keeperhub_core.machine import Batch, Core, Machine
 
+from .batch import run_batch
 from .methods import Methods
 from .sync_and_async import Sync
-from .sync_batch import run_batch
 from .sync_driver import SyncDriver
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from anyio.streams.tls import TLSStream
 from keeperhub_core.machine import NoReply, Reply
 
 from ._deadline import Deadline
+from ._environment import tls_context
 from ._exchange import Exchange, ExchangeError, Origin
 from ._failures import no_reply
 from ._pool import Pool, is_quiet
-from ._tls import tls_context
 
 
 class _LoopPool(NamedTuple):

@@ -17,9 +17,9 @@ from keeperhub_core import ConfigurationError
 from keeperhub_core.machine import NoReply, Reply
 
 from ._deadline import Deadline
+from ._environment import tls_context
 from ._exchange import Exchange, ExchangeError
 from ._httpx_guard import RequestGuard
-from ._tls import tls_context
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 

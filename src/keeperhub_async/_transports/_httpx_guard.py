@@ -13,10 +13,9 @@ import httpx
 from keeperhub_core.machine import NoReply, Reply
 
 from ._deadline import TIMED_OUT, Deadline
+from ._environment import is_plain_loopback
 from ._exchange import Exchange, ExchangeError, check_size, make_reply
 from ._failures import no_reply
-from ._httpx_private import remove_proxies, uses_standard_transport
-from ._proxies import is_plain_loopback
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 
@@ -143,3 +142,20 @@ class RequestGuard:
             seen_unwritten = self._is_standard_transport and self._traced and not self._written
             unsent = self._hooks_run and (seen_unwritten or not self._reached_transport)
         return self.reply or no_reply(self._error, sent=not unsent)
+
+
+# These two use httpx's private attributes, because it has no public way to do either thing.
+
+
+def remove_proxies(client: httpx.Client | httpx.AsyncClient) -> None:
+    """Make ``client``, which must be our own copy, connect directly instead of through a proxy."""
+    client._mounts = {  # type: ignore[assignment]
+        pattern: transport
+        for pattern, transport in client._mounts.items()
+        if "Proxy" not in type(getattr(transport, "_pool", None)).__name__
+    }
+
+
+def uses_standard_transport(client: httpx.Client | httpx.AsyncClient, url: httpx.URL) -> bool:
+    """Tell whether httpx's own transport, which reports every write, would handle ``url``."""
+    return type(client._transport_for_url(url)) in (httpx.HTTPTransport, httpx.AsyncHTTPTransport)

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 from keeperhub_core.machine import NoReply, Reply
 
 from ._deadline import Deadline
+from ._environment import Proxies, check_tls_settings
 from ._exchange import Exchange, ExchangeError, HttpRequest
 from ._failures import no_reply
-from ._proxies import Proxies
 from ._sync_sockets import SyncSockets
-from ._tls import check_tls_settings
 
 if TYPE_CHECKING:
     import httpx

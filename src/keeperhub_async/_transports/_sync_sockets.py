@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from keeperhub_core.machine import NoReply, Reply
 
 from ._deadline import Deadline
+from ._environment import tls_context
 from ._exchange import Exchange, ExchangeError, Origin
 from ._failures import no_reply
 from ._pool import Pool, is_quiet
-from ._tls import tls_context
 
 # A host's addresses are tried in order, so a dead one must not use up the whole deadline.
 SECONDS_PER_ADDRESS = 2.0

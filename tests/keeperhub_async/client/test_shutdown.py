@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, JournalClient, KeeperHub, MemoryJournal
-from keeperhub_async._client import sync_batch
+from keeperhub_async._client import batch
 from keeperhub_async.testing import Fault
 from keeperhub_core import ClientClosed, Failed, Limits, Policy, Succeeded
 from keeperhub_core._runtime import task_view
@@ -158,7 +158,7 @@ def test_a_batch_that_fails_while_starting_a_thread_leaves_no_call_running(
             threads.append(in_threads(lambda _: batch_ended.wait(PATIENCE) and work(), [None]))
         raise error
 
-    monkeypatch.setattr(sync_batch, "start_thread", start_thread)
+    monkeypatch.setattr(batch, "start_thread", start_thread)
     with KeeperHub(**settings) as hub:
         with pytest.raises(error):
             list(hub.transfer_many(rows(1)))

@@ -7,7 +7,7 @@ import anyio.from_thread
 import httpx
 
 from keeperhub_async._transports import AsyncTransport, HttpRequest, Transport
-from keeperhub_async._transports._tls import tls_context
+from keeperhub_async._transports._environment import tls_context
 from tests.keeperhub_async.transports.peers import PATIENCE
 
 KEY = "Bearer kh_secret"

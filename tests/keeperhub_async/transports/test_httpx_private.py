@@ -5,7 +5,7 @@ import copy
 import httpx
 import pytest
 
-from keeperhub_async._transports._httpx_private import remove_proxies, uses_standard_transport
+from keeperhub_async._transports._httpx_guard import remove_proxies, uses_standard_transport
 from tests.keeperhub_async.transports.peers import echo
 
 URL = httpx.URL("http://127.0.0.1:9/")

@@ -3,8 +3,8 @@
 import pytest
 
 from keeperhub_async import KeeperHub
+from keeperhub_async._transports._environment import Proxies
 from keeperhub_async._transports._exchange import Origin
-from keeperhub_async._transports._proxies import Proxies
 from keeperhub_core import ConfigurationError
 from tests.keeperhub_async.transports.peers import always, echo, response, tunnel
 from tests.keeperhub_async.transports.shells import H11, KEY, Shell, post

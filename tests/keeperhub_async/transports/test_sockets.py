@@ -14,9 +14,9 @@ import pytest
 from keeperhub_async._transports import (
     AsyncTransport,
     Transport,
+    _environment,
     _pool,
     _sync_sockets,
-    _tls,
     is_loopback,
 )
 from keeperhub_core.machine import NoReply
@@ -177,8 +177,8 @@ def test_certifi_stands_in_only_where_there_are_no_roots_and_none_were_chosen(mo
     )
     no_paths = ssl.get_default_verify_paths()._replace(capath=None)
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: no_paths)
-    assert _tls._context.__wrapped__(None, None).get_ca_certs()
-    assert not _tls._context.__wrapped__("chosen.pem", None).get_ca_certs()
+    assert _environment._context.__wrapped__(None, None).get_ca_certs()
+    assert not _environment._context.__wrapped__("chosen.pem", None).get_ca_certs()
 
 
 def test_loopback_is_only_what_cannot_leave_the_machine():

@@ -1,11 +1,15 @@
-"""Chooses the proxy for an origin from the environment variables."""
+"""Reads the proxies and the trusted certificate authorities from the environment."""
 
+import functools
 import ipaddress
 import os
+import ssl
 
 from keeperhub_core.parsing import check_unquoted
 
 from ._exchange import Origin, is_loopback
+
+_TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 class Proxies:
@@ -57,3 +61,31 @@ def _matches(entry: str, origin: Origin) -> bool:
             if f".{origin.host}".endswith(f".{name.lstrip('*.')}"):
                 return True
     return False
+
+
+def check_tls_settings() -> None:
+    for name in _TLS_VARIABLES:
+        check_unquoted(name, os.environ.get(name))
+
+
+def tls_context() -> ssl.SSLContext:
+    """Return the shared context, which is created on first use because loading roots is slow."""
+    return _context(*map(os.environ.get, _TLS_VARIABLES))
+
+
+@functools.cache
+def _context(chosen_file: str | None, chosen_folder: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not (chosen_file or chosen_folder or _has_roots(context)):
+        # python.org's macOS builds come with no roots at all.
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _has_roots(context: ssl.SSLContext) -> bool:
+    # Roots in a folder are loaded on demand, so the count misses them.
+    folder = ssl.get_default_verify_paths().capath
+    return bool(context.cert_store_stats()["x509_ca"] or (folder and os.listdir(folder)))
