@@ -191,7 +191,7 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
         for event in outcome.events:
             page.fields({"Event": f"{event.name or 'not decoded'}, from {event.contract}"})
         if outcome.paid_earlier and again:
-            page.prose("Nothing was paid this time.")
+            page.prose("Nothing was paid this time. A different payment needs its own task id.")
     elif isinstance(outcome, Failed) and (refusal := after_refusal(invocation, outcome)):
         page.prose(f"No money moved. {refusal[0]}")
         show_commands(invocation, page, refusal[1])

@@ -44,6 +44,7 @@ def report_run(
     tally = Counter(_label(result.outcome) for result in results)
     counts = ", ".join(f"{tally[label]:,} {label}" for label in _LABELS if tally[label])
     page.prose(f"{counted(len(results), 'row')}: {counts}.", TONES[code.name.lower()])
+    _show_earlier_dates(page, payout.plan)
     if out:
         page.line(f"The results are in {out}")
     review = [review_command(invocation, payout.plan)] if held else []
@@ -87,6 +88,7 @@ def report_dry_run(invocation: Invocation, dry_run: DryRun, again: str) -> Exit:
     code = Exit.SUCCEEDED if dry_run.passed else Exit.UNKNOWN if in_doubt else Exit.FAILED
     summary = f"Dry run of {counted(len(plan.rows), 'row')}: {counts}. Nothing was sent."
     page.prose(summary, TONES[code.name.lower()])
+    _show_earlier_dates(page, plan)
     if dry_run.obstacles:
         kinds = " and ".join(dry_run.obstacles)
         page.prose(f"The rows cannot all be paid together: see the warning above ({kinds}).")
@@ -98,6 +100,14 @@ def report_dry_run(invocation: Invocation, dry_run: DryRun, again: str) -> Exit:
     document = {"outcome": code.name.lower(), "plan": plan.to_dict(), "dry_run": dry_run.to_dict()}
     invocation.terminal.document(document)
     return code
+
+
+def _show_earlier_dates(page: Page, plan: Plan) -> None:
+    """Say when the paid rows were paid, since last month's batch name reads as done too."""
+    tasks = (planned.task for planned in plan.rows if planned.state == "paid")
+    if days := sorted({task.paid_at.date() for task in tasks if task and task.paid_at}):
+        when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
+        page.prose(f"The earlier payments were recorded {when}, and were not made again.")
 
 
 def _as_json(invocation: Invocation, result: RowResult, again: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
 from .._values.outcomes import Outcome, Simulation
 from .._values.reasons import Problem, Reason
+from .._values.time import describe_time
 from . import outcomes
 from .approve import hold_if_required, is_waiting, is_waiting_or_rejected, missing_approval
 from .examine import Examiner
@@ -88,7 +89,9 @@ def preview(
     check_no_conflict(task.record, requested, limits)
     problem = check.violation(task.stored)
     if task.record.payment:
-        problem = Problem(Reason.ALREADY_PAID, "The task is paid, so nothing would be sent.")
+        when = describe_time(task.record.payment.at)
+        message = f"The task is paid (recorded on {when}), so nothing would be sent."
+        problem = Problem(Reason.ALREADY_PAID, message)
     elif task.record.state == "unresolved":
         message = "The task may be paid already, so it is not simulated; repeat it to find out."
         problem = Problem(Reason.UNRESOLVED, message)

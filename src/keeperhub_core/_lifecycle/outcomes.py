@@ -6,7 +6,7 @@ from .._operations.base import Operation
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.outcomes import Failed, Simulation, Succeeded, Unknown
 from .._values.reasons import Problem
-from .._values.time import as_datetime
+from .._values.time import as_datetime, describe_time
 from .._wire.execute import DryRunPassed
 from .verdicts import Undecided
 
@@ -14,12 +14,15 @@ from .verdicts import Undecided
 def succeeded(operation: Operation | None, payment: Payment, paid_earlier: bool) -> Succeeded:
     summary = "The execution succeeded"
     if operation:
-        summary = f"{operation.past_tense} {operation.value}{' earlier' if paid_earlier else ''}"
+        summary = f"{operation.past_tense} {operation.value}"
+        if paid_earlier:
+            summary += f" earlier (recorded on {describe_time(payment.at)})"
     return Succeeded(
         **_common_fields(operation, payment.snapshot),
         message=f"{summary}, on the word of {payment.source}. {payment.remark}".strip(),
         vouched_by=payment.vouched_by,
         paid_earlier=paid_earlier,
+        paid_at=as_datetime(payment.at) if payment.at else None,
         received=payment.received,
         events=operation.events(payment) if operation else (),
     )

@@ -117,6 +117,8 @@ class Succeeded(_Outcome):
     """Where the evidence came from: ``keeperhub``, ``chain`` (your node) or ``person``."""
     paid_earlier: bool
     """Whether an earlier call made the payment, so that this one moved nothing."""
+    paid_at: datetime | None = None
+    """When the journal recorded the payment. It is None if the journal has no such task."""
     received: Decimal | None = None
     """The amount that really arrived, if your node was asked."""
     events: tuple[ContractEvent, ...] = ()

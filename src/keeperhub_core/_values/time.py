@@ -71,3 +71,7 @@ def least_age(then: Stamp, now: Stamp) -> float:
 
 def as_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
+
+
+def describe_time(seconds: float) -> str:
+    return f"{as_datetime(seconds):%Y-%m-%d at %H:%M} UTC"

@@ -1,5 +1,6 @@
 """The public values show all that the lifecycle and the journal know about a task."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -54,13 +55,17 @@ PROBLEM_FIELDS = {
 }
 
 
-@pytest.mark.parametrize(("paid_earlier", "when"), [(True, " earlier"), (False, "")])
+@pytest.mark.parametrize(
+    ("paid_earlier", "when"),
+    [(True, " earlier (recorded on 1970-01-01 at 00:16 UTC)"), (False, "")],
+)
 def test_a_success_says_who_vouches_for_it_and_what_arrived(paid_earlier, when):
     assert outcomes.succeeded(OPERATION, PAYMENT, paid_earlier) == Succeeded(
         **TASK_FIELDS | EXECUTION_FIELDS,
         message=f"Paid {invoice()}{when}, on the word of the chain. A fee was kept.",
         vouched_by="chain",
         paid_earlier=paid_earlier,
+        paid_at=datetime.fromtimestamp(PAYMENT.at, UTC),
         received=Decimal("1.4"),
     )
 

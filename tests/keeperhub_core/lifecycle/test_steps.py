@@ -47,7 +47,9 @@ def test_a_lost_reply_step_by_step(scenario):
     assert ids == [None] * 3 + [paid.execution_id] * 2
     assert scenario.record.history[-1].message == "Paid, on the word of KeeperHub."
     assert paid.message == f"Paid {PAYING}, on the word of KeeperHub."
-    assert scenario.pay().message == f"Paid {PAYING} earlier, on the word of KeeperHub."
+    again = scenario.pay()
+    when = f"{again.paid_at:%Y-%m-%d at %H:%M} UTC"
+    assert again.message == f"Paid {PAYING} earlier (recorded on {when}), on the word of KeeperHub."
 
 
 @pytest.mark.parametrize(
