@@ -9,6 +9,7 @@ from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
 from ._journals.memory import MemoryJournal
 from ._journals.sqlite import SQLiteJournal
+from ._logs import escape_logs as _escape_logs
 from ._version import __version__
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ __all__ = [
     "UnreadableTask",
     "__version__",
 ]
+
+_escape_logs()
 
 if not TYPE_CHECKING:  # A script should not pay for importing anyio.
     _LAZY = {

@@ -6,7 +6,6 @@ The export reads only the journal, one page at a time, so its memory does not gr
 import csv
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -16,20 +15,24 @@ from typing import Any, TextIO
 import attrs
 
 from keeperhub_core import (
+    Chain,
     ConfigurationError,
     ContractCall,
     JournalError,
     Task,
     TaskState,
 )
+from keeperhub_core._shared import is_testnet
 from keeperhub_core.formatting import format_amount, quote_value, spreadsheet_cell
-from keeperhub_core.parsing import CHAINS, parse_token_name
+from keeperhub_core.parsing import CHAINS, parse_chain, parse_token_name
 from keeperhub_core.payouts import batch_of
 
 from ._client.journal_client import JournalClient, UnreadableTask
-from ._output_files import is_stream, replacing
+from ._output_files import OutputKind
 
 __all__ = ["ExportRow", "export_rows", "write_csv", "write_file", "write_json"]
+
+_EXPORT = OutputKind("an export", (b'"task_id","batch","state","time_utc"', b'{"rows": [\n'))
 
 
 @attrs.frozen(kw_only=True)
@@ -77,9 +80,15 @@ def export_rows(
     batch: str | None = None,
     state: TaskState | None = None,
     token: str | None = None,
+    chain: str | int | Chain | None = None,
+    include_testnets: bool = False,
+    on_testnet: Callable[[ExportRow], object] = lambda row: None,
     on_unreadable: Callable[[UnreadableTask], object] = _raise_unreadable,
 ) -> Iterator[ExportRow]:
     """Return an iterator over the tasks that pass every filter, in the order of their ids.
+
+    If the journal has any task on a mainnet, testnets are left out unless they are asked for, so
+    that a sum never adds play money to real money.
 
     Args:
         journal: A ``JournalClient``, or a client's ``hub.journal``.
@@ -88,12 +97,15 @@ def export_rows(
         batch: Include only the rows of this payout.
         state: Include only the tasks in this state. Money moved only for those that are ``paid``.
         token: Include only ``USDC``, ``native``, one native coin such as ``ETH``, or an address.
+        chain: Include only this chain, which may be a testnet.
+        include_testnets: Include the testnets beside the mainnets.
+        on_testnet: Called with each row that is left out only because it is on a testnet.
         on_unreadable: Called for each task that cannot be read. By default the export stops with
             an error, because books with a silent gap are wrong.
 
     Raises:
         ConfigurationError: ``since`` is after ``until``.
-        InvalidTransfer: ``token`` does not name a token.
+        InvalidTransfer: ``token`` does not name a token, or ``chain`` a chain.
         JournalError: While iterating, the journal or one of its tasks cannot be read.
     """
     first = _as_moment("since", date.min if since is None else since, time.min)
@@ -101,12 +113,29 @@ def export_rows(
     if first > last:
         raise ConfigurationError("since must not be later than until.")
     name = None if token is None else _token_name(token)
-    rows = map(_row_of, journal.tasks(state, batch=batch, on_unreadable=on_unreadable))
-    return (
-        row
-        for row in rows
-        if first <= row.time_utc <= last and (name is None or name in (row.token, row.asset))
-    )
+    chain_id = None if chain is None else parse_chain(chain).id
+
+    def rows() -> Iterator[ExportRow]:
+        skips_testnets = chain is None and not include_testnets and _has_mainnet_task(journal)
+        for task in journal.tasks(state, batch=batch, on_unreadable=on_unreadable):
+            row = _row_of(task)
+            if not (
+                first <= row.time_utc <= last
+                and (name is None or name in (row.token, row.asset))
+                and chain_id in (None, task.operation.chain.id)
+            ):
+                continue
+            if skips_testnets and is_testnet(task.operation.chain):
+                on_testnet(row)
+            else:
+                yield row
+
+    return rows()
+
+
+def _has_mainnet_task(journal: JournalClient) -> bool:
+    tasks = journal.tasks(on_unreadable=lambda task: None)
+    return any(not is_testnet(task.operation.chain) for task in tasks)
 
 
 def write_csv(rows: Iterable[ExportRow], stream: TextIO) -> None:
@@ -146,17 +175,15 @@ def write_file(
 
     Args:
         rows: The result of ``export_rows``.
-        path: The file, whose folder must be writable. A pipe or a device is written directly.
+        path: A new file, which only you can read, or an earlier export. A pipe or a device is
+            written directly.
         write: ``write_csv`` or ``write_json``.
 
     Raises:
         JournalError: Reading the rows failed.
-        OSError: The file cannot be written.
+        OSError: The file cannot be written, or is not an export.
     """
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
-    direct = is_stream(Path(path))
-    with open(path, "a", encoding="utf-8") if direct else replacing(target, temporary) as stream:
+    with _EXPORT.writing(Path(path)) as stream:
         write(rows, stream)
 
 

@@ -28,6 +28,7 @@ from ._terminal import Tone
 
 _Status = Literal["ok", "warning", "problem"]
 _TONES: dict[_Status, Tone] = {"ok": "good", "warning": "warning", "problem": "bad"}
+_NO_FUNDS = "KeeperHub shows no funds to pay from."
 _AFTER_PROBLEMS = "Fix each problem above, and run this command again."
 _AFTER_SUCCESS = (
     "To check that this server behaves as the SDK assumes, by sending tiny amounts on a testnet, "
@@ -45,6 +46,8 @@ class _Report:
     balances: tuple[Balance, ...] = ()
     cap: DailyCap | None = None
     pause: Pause | None = None
+    chains_in_use: set[int] = attrs.Factory(set)
+    """The ids of the chains that have funds or tasks."""
 
     def add(self, name: str, status: _Status, message: str) -> None:
         self.checks.append({"name": name, "status": status, "message": message})
@@ -55,7 +58,10 @@ class _Report:
         with self.invocation.journal_client() as journal:
             try:
                 problems = journal.check()
-                unresolved, _ = journal.to_settle()
+                unresolved = 0
+                for task in journal.tasks(on_unreadable=lambda _: None):  # Those are problems.
+                    unresolved += task.state == "unresolved"
+                    self.chains_in_use.add(task.operation.chain.id)
                 self.pause = journal.paused()
             except JournalError as error:
                 return self.add("journal", "problem", str(error))
@@ -66,7 +72,7 @@ class _Report:
         elif journal.name == ":memory:":
             self.add("journal", "warning", "It is in memory, so it forgets what was paid.")
         elif unresolved:
-            tasks = counted(len(unresolved), "unresolved task")
+            tasks = counted(unresolved, "unresolved task")
             self.add("journal", "warning", f"{journal.name} has {tasks}. Run:")
             self.invocation.terminal.out.line(f"  {self.invocation.command('reconcile')}")
         else:
@@ -113,14 +119,23 @@ class _Report:
             self.balances = hub.balances()
         except LookupFailed as error:
             return self.add("balances", "warning", f"They cannot be read. {error}")
-        funded = counted(len({each.chain for each in self.balances if each.amount}), "chain")
-        if unread := sorted({each.chain.name for each in self.balances if each.amount is None}):
-            message = f"KeeperHub could not read every balance on {', '.join(unread)}."
+        funded = {each.chain.id for each in self.balances if each.amount}
+        self.chains_in_use |= funded
+        unread = {each.chain for each in self.balances if each.amount is None}
+        if names := sorted(chain.name for chain in unread if chain.id in self.chains_in_use):
+            message = f"KeeperHub could not read every balance on {', '.join(names)}."
             self.add("balances", "warning", message)
-        elif any(each.amount for each in self.balances):
-            self.add("balances", "ok", f"Funds on {funded}.")
         else:
-            self.add("balances", "warning", "KeeperHub shows no funds to pay from.")
+            found = f"Funds on {counted(len(funded), 'chain')}." if funded else _NO_FUNDS
+            others = f" {counted(len(unread), 'chain')} with no tasks could not be read."
+            self.add("balances", "ok" if funded else "warning", found + others * bool(unread))
+
+    def show_balances(self) -> None:
+        """Show the chains that are in use, with their zeros only where there is nothing else."""
+        in_use = [each for each in self.balances if each.chain.id in self.chains_in_use]
+        not_empty = {each.chain.id for each in in_use if each.amount != 0}
+        shown = [each for each in in_use if each.amount != 0 or each.chain.id not in not_empty]
+        show_balances(self.invocation.terminal.out, shown, with_zeros=True)
 
     def _check_caps(self, hub: KeeperHub) -> None:
         try:
@@ -176,7 +191,7 @@ def doctor(invocation: Invocation) -> Exit:
             report.check_service(hub)
             report.check_nodes(hub)
         page.line()
-        show_balances(page, report.balances)
+        report.show_balances()
         has_problem = any(check["status"] == "problem" for check in report.checks)
         page.prose(_AFTER_PROBLEMS if has_problem else _AFTER_SUCCESS)
         code = Exit.FAILED if has_problem else Exit.SUCCEEDED

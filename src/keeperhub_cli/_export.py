@@ -1,7 +1,7 @@
 """The ``export`` command."""
 
 import contextlib
-import tempfile
+from collections import Counter
 from datetime import date, datetime
 from pathlib import Path
 from typing import get_args
@@ -10,8 +10,8 @@ import click
 
 from keeperhub_async import JournalClient, UnreadableTask
 from keeperhub_async.export import export_rows, write_csv, write_file, write_json
-from keeperhub_async.payouts import check_results_path
 from keeperhub_core import TaskState
+from keeperhub_core.formatting import counted
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
@@ -34,6 +34,8 @@ def _parse_date(_: object, __: object, text: str | None) -> date | datetime | No
 @click.option("--batch", metavar="NAME", help="Only the rows of this payout.")
 @click.option("--state", type=click.Choice(get_args(TaskState)), help="Only these tasks.")
 @click.option("--token", metavar="TOKEN", help="Only USDC, native, or a token's address.")
+@click.option("--chain", metavar="CHAIN", help="Only this chain, which may be a testnet.")
+@click.option("--include-testnets", is_flag=True, help="Export testnets beside the mainnets.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
@@ -48,19 +50,20 @@ def export(
     batch: str | None,
     state: TaskState | None,
     token: str | None,
+    chain: str | None,
+    include_testnets: bool,
     out: Path | None,
 ) -> Exit:
     """Write the journal as CSV for bookkeeping.
 
     There is one row for each task, whatever its state. For the money that really moved, add
-    --state=paid. It needs no API key.
+    --state=paid. If the journal has tasks on a mainnet, testnets are left out. It needs no API key.
     """
     unreadable: list[UnreadableTask] = []
+    left_out: Counter[str] = Counter()
     write = write_json if invocation.terminal.json else write_csv
     try:
         with invocation.journal_client() as journal:
-            if out:
-                check_results_path(out, journal=journal.path)
             rows = export_rows(
                 journal,
                 since=since,
@@ -68,6 +71,9 @@ def export(
                 batch=batch,
                 state=state,
                 token=token,
+                chain=chain,
+                include_testnets=include_testnets,
+                on_testnet=lambda row: left_out.update([row.chain]),
                 on_unreadable=unreadable.append,
             )
             _refuse_mistyped_names(journal, batch)
@@ -75,14 +81,17 @@ def export(
                 write_file(rows, out, write)
                 invocation.terminal.document({"out": str(out.absolute())})
             else:
-                # A journal that fails part-way must not leave half an export on stdout.
-                with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-                    write(rows, spool)
-                    spool.seek(0)
-                    invocation.terminal.copy_to_stdout(spool)
+                with invocation.terminal.whole_output() as stream:
+                    write(rows, stream)
     except OSError as error:
-        message = f"The export could not be written ({error.strerror}). Fix that, and try again."
+        where = f" to {str(out)!r}" if out else ""
+        message = f"The export could not be written{where}: {error.strerror}."
         raise Refusal("not_written", message) from None
+    if left_out and invocation.terminal.err.is_terminal:  # A script's export stays silent.
+        invocation.terminal.err.prose(
+            f"{counted(left_out.total(), 'task')} on {', '.join(left_out)} left out. To export "
+            "testnets, add --chain CHAIN or --include-testnets."
+        )
     return report_unreadable(invocation, unreadable)
 
 

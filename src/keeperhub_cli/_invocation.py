@@ -21,7 +21,8 @@ from ._terminal import Terminal, escape_padding
 F = TypeVar("F", bound=Callable[..., Any])
 
 _DATABASE_SCHEMES = ("postgresql://", "postgres://")
-_COMMANDS_WITH_LIMITS = ("transfer", "call", "payout", "resume", "budget")
+_COMMANDS_THAT_PAY = ("transfer", "call", "payout")
+_COMMANDS_WITH_LIMITS = (*_COMMANDS_THAT_PAY, "resume", "budget")
 
 
 def _shell_quote(word: str) -> str:
@@ -104,7 +105,10 @@ class Invocation:
                 self._has_warned_of_journal = True
 
     def command(self, *words: str, about: Sequence[str] = (), online: bool = True) -> str:
-        """Write a command that reaches the same tasks from any shell, and holds no secret.
+        """Write a command that reaches the same tasks, and holds no secret.
+
+        Settings from the environment are left out, unless the command can begin a payment: in a
+        shell that lacks them, it would use another journal and could pay again.
 
         Args:
             words: The command's name and its own options.
@@ -112,12 +116,14 @@ class Invocation:
             online: Whether it takes the options that verify payments on the chain.
         """
         rest, journal = [], self._unchecked_journal()
-        setting = self.journal or os.environ.get("KEEPERHUB_JOURNAL", "").strip()
+        is_explicit = words[0] in _COMMANDS_THAT_PAY
+        from_environment = os.environ.get("KEEPERHUB_JOURNAL", "").strip()
+        setting = self.journal or (from_environment if is_explicit else "")
         if setting.startswith(_DATABASE_SCHEMES) and self.journal is None:
             rest += ["--journal", '"$KEEPERHUB_JOURNAL"']
         elif setting:
             rest += ["--journal", _shell_quote(journal.path or redact_url(setting))]
-        if journal.base_url != DEFAULT_BASE_URL:
+        if self.base_url or (is_explicit and journal.base_url != DEFAULT_BASE_URL):
             rest += ["--base-url", _shell_quote(journal.base_url)]
         if self.namespace:
             rest += ["--namespace", _shell_quote(self.namespace)]

@@ -166,7 +166,7 @@ def _question(plan: Plan) -> str:
 
 
 def _dry_run(invocation: Invocation, payout: Payout, again: str) -> Exit:
-    with invocation.terminal.progress(len(payout.plan.rows_in("new"))) as advance:
+    with invocation.terminal.progress(len(payout.plan.rows_in("new")), "would pass") as advance:
         dry_run = payout.dry_run(
             on_simulation=lambda each: advance(
                 each.operation.task_id, "would pass" if each.passed else "would fail"

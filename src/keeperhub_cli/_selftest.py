@@ -1,6 +1,5 @@
 """The ``selftest`` command, which checks the SDK's assumptions against the user's KeeperHub."""
 
-import json
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from ._terminal import Page, Tone
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "could_not_run": "warning"}
 _INDENT = " " * 15
-_REPORT_START = b'{\n "format"'
 
 
 @click.command()
@@ -104,20 +102,15 @@ def _node_url(invocation: Invocation, chain: Chain, given: str | None) -> str | 
 
 
 def _require_writable(path: Path) -> None:
-    """Refuse a path that cannot be written, or that holds something else, such as a journal."""
     try:
-        path.open("a").close()
-        if path.is_file():
-            with path.open("rb") as earlier:
-                if earlier.read(len(_REPORT_START)) not in (b"", _REPORT_START):
-                    raise ConfigurationError(f"--report: {path} is not a report; give another name")
+        Report.check_path(path)
     except OSError as error:
-        raise ConfigurationError(f"--report: cannot write {path}: {error.strerror}") from None
+        raise ConfigurationError(f"--report: cannot write {path}: {error.strerror}.") from None
 
 
 def _save(invocation: Invocation, result: Report, path: Path) -> None:
     try:
-        path.write_text(json.dumps(result.redacted(), indent=1) + "\n", "utf-8", newline="\n")
+        result.save(path)
     except OSError as error:
         message = f"The report could not be saved in {path}: {error.strerror}."
         invocation.terminal.err.prose(message, "warning", label="Warning: ")

@@ -1,20 +1,30 @@
 """The commands that settle unresolved tasks: ``reconcile``, ``resume`` and ``resolve``."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 import click
 
 from keeperhub_async import KeeperHub
-from keeperhub_core import Outcome, ResolutionRefused, Step, Task
+from keeperhub_core import Failed, Outcome, ResolutionRefused, Step, Succeeded, Task, Unknown
 from keeperhub_core.formatting import counted
 
 from ._errors import Refusal, confirm
 from ._invocation import Invocation, by_option, client_options, limits_option
-from ._outcomes import Exit, as_json, exit_code, report, show_outcome
+from ._outcomes import (
+    TONES,
+    Exit,
+    as_json,
+    exit_code,
+    report,
+    show_commands,
+    show_outcome,
+    with_flags,
+)
 from ._tasks import describe_journal, show_tasks
+from ._terminal import shorten
 from ._transfer import refuse_api_key
 
 
@@ -33,8 +43,14 @@ def _settle(
         with invocation.hub(on_step) as hub:
             outcomes = sorted(run(hub), key=lambda each: (exit_code([each]), each.task_id or ""))
 
+    by_cause = defaultdict(list)
     for outcome in outcomes:
-        show_outcome(invocation, outcome)
+        by_cause[_cause(outcome)].append(outcome)
+    for alike in by_cause.values():
+        if len(outcomes) == 1:
+            show_outcome(invocation, alike[0])
+        else:
+            _show_alike(invocation, alike)
         terminal.out.line()
     if outcomes:
         tally = Counter(outcome.outcome for outcome in outcomes)
@@ -46,6 +62,39 @@ def _settle(
     documents = [as_json(invocation, outcome) for outcome in outcomes]
     terminal.document({"outcome": code.name.lower(), "outcomes": documents})
     return code
+
+
+def _cause(outcome: Outcome) -> tuple[str, ...]:
+    if isinstance(outcome, Succeeded):
+        return (outcome.outcome,)
+    return outcome.outcome, outcome.reason, outcome.next_step
+
+
+def _show_alike(invocation: Invocation, outcomes: Sequence[Outcome]) -> None:
+    """Explain once the outcomes that have one cause, and give each task one line."""
+    page, first = invocation.terminal.out, outcomes[0]
+    heading = f"{counted(len(outcomes), 'task')} {first.outcome}"
+    if isinstance(first, Succeeded):
+        page.line(f"{heading}.", TONES[first.outcome])
+    else:
+        label = f"{heading} ({first.reason}). "
+        example = "The first: " if any(each.message != first.message for each in outcomes) else ""
+        message = example + with_flags(first.message)
+        page.prose(message, TONES[first.outcome], label=label, hang=False)
+    for outcome in outcomes:
+        page.line(f"  {shorten(outcome.task_id or '', page.width - 2)}")
+    if isinstance(first, Failed):
+        page.prose("No money moved. Try again with the same task ids.")
+    elif isinstance(first, Unknown):
+        if first.next_step == "retry":
+            advice, command = "To continue, without paying twice:", invocation.command("resume")
+        elif first.next_step == "wait":
+            advice, command = "To check again later:", invocation.command("reconcile")
+        else:
+            advice = "A person must look at each. This shows what to do about the first:"
+            command = invocation.command("status", "--task-id", first.task_id or "")
+        page.prose(f"The money may have moved: never pay it under a new task id. {advice}")
+        show_commands(invocation, page, [command])
 
 
 @click.command()

@@ -1,21 +1,25 @@
 """The ``list`` and ``show`` commands, which read only the journal."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import get_args
+from typing import TextIO, get_args
 
 import click
 
 from keeperhub_async import UnreadableTask
 from keeperhub_core import Task, TaskState
-from keeperhub_core.formatting import format_amount, quote_value
+from keeperhub_core._shared import printable
+from keeperhub_core.formatting import counted, format_amount, quote_value
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
 from ._outcomes import Exit, operation_fields, show_commands, summarise
 from ._requests import current_state
-from ._terminal import Page, align
+from ._terminal import Page, abbreviate_addresses, shorten
 
+_LEAST_ID_WIDTH = 12
 _AFTER_DECISION = {
     "waiting": "Nothing was sent. To review the request:",
     "approved": "Run the payment again to send it. To take the approval back:",
@@ -53,30 +57,54 @@ def _state_in_words(task: Task) -> str:
     return word if word in ("approved", "expired") and task.state == "held" else task.state
 
 
-def show_tasks(page: Page, tasks: Iterable[Task]) -> None:
-    """Print a table of tasks with their explorer links, each of which ends in the hash.
+def show_tasks(page: Page, tasks: Iterable[Task]) -> int:
+    """Print a table with one line for each task, and return how many there were.
 
-    In a pipe each task takes one line, for grep. At a terminal its link goes on a second line.
+    In a pipe, a line holds the whole id and the explorer link, for grep. At a terminal it is made
+    to fit, and a summary follows.
     """
-    rows = [["STATE", "UPDATED", "AMOUNT", "CHAIN", "TRANSACTION", "TASK"]]
-    for task in tasks:
-        operation, link = task.operation, task.explorer_link or task.transaction_hash or "-"
-        day = f"{task.updated_at:%Y-%m-%d}"
-        rows.append(
-            [
-                _state_in_words(task),
-                day,
-                summarise(operation),
-                operation.chain.name,
-                link,
-                task.task_id,
-            ]
+    rows = [
+        (
+            _state_in_words(task),
+            f"{task.updated_at:%Y-%m-%d}",
+            summarise(task.operation),
+            task.operation.chain.name,
+            task.explorer_link or task.transaction_hash or "-",
+            task.task_id,
         )
-    links = [row.pop(-2) if page.is_terminal else "-" for row in rows]
-    for number, (line, link) in enumerate(zip(align(rows), links, strict=True)):
-        page.line(line)
-        if number and link != "-":
-            page.line(f"  {link}", "faint")
+        for task in tasks
+    ]
+    if rows and page.is_terminal:
+        _show_fitted(page, rows)
+    elif rows:
+        page.table([("STATE", "UPDATED", "AMOUNT", "CHAIN", "TRANSACTION", "TASK"), *rows], "")
+    return len(rows)
+
+
+def _show_fitted(page: Page, rows: Sequence[Sequence[str]]) -> None:
+    states, days, amounts, chains, _, ids = zip(*rows, strict=True)
+    columns = [("STATE", *states), ("UPDATED", *days)]
+    columns.append(("AMOUNT", *(abbreviate_addresses(amount) for amount in amounts)))
+    on_chain = f" on {chains[0]}" if len(set(chains)) == 1 else ""
+    if not on_chain:
+        columns.append(("CHAIN", *chains))
+    room = max(page.width - sum(max(map(len, column)) + 2 for column in columns), _LEAST_ID_WIDTH)
+    columns.append(("TASK", *(shorten(task_id, room) for task_id in ids)))
+    page.table(zip(*columns, strict=True), "")
+    counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).most_common())
+    page.prose(f"{counted(len(rows), 'task')}{on_chain}: {counts}.", "strong")
+    if any(len(printable(task_id)) > room for task_id in ids):
+        page.prose(
+            'For whole ids and links, pipe the list, as in "keeperhub list | less".', "faint"
+        )
+
+
+def _write_json(tasks: Iterable[Task], unreadable: Sequence[UnreadableTask], out: TextIO) -> None:
+    """Write one task at a time. ``unreadable`` is complete only once ``tasks`` has been read."""
+    out.write('{"tasks": [')
+    for number, task in enumerate(tasks):
+        out.write((",\n" if number else "\n") + json.dumps(task.to_dict()))
+    out.write(f'\n], "unreadable": {json.dumps([task.to_dict() for task in unreadable])}}}\n')
 
 
 @click.command("list")
@@ -89,20 +117,18 @@ def list_tasks(invocation: Invocation, state: TaskState | None, batch: str | Non
     terminal = invocation.terminal
     unreadable: list[UnreadableTask] = []
     with invocation.journal_client() as journal:
-        tasks = journal.list(state, batch=batch, on_unreadable=unreadable.append)
-    if terminal.json:
-        terminal.document(
-            {
-                "tasks": [task.to_dict() for task in tasks],
-                "unreadable": [task.to_dict() for task in unreadable],
-            }
-        )
-    elif tasks:
-        show_tasks(terminal.out, tasks)
-    elif not unreadable:
-        what = f"{state} tasks" if state else "tasks"
-        of_batch = f" of batch {quote_value(batch)}" if batch else ""
-        terminal.out.prose(f"No {what}{of_batch} {describe_journal(invocation)}.")
+        tasks = journal.tasks(state, batch=batch, on_unreadable=unreadable.append)
+        if terminal.json:
+            try:
+                with terminal.whole_output() as stream:
+                    _write_json(tasks, unreadable, stream)
+            except OSError as error:
+                message = f"The list could not be written: {error.strerror}."
+                raise Refusal("not_written", message) from None
+        elif not show_tasks(terminal.out, tasks) and not unreadable:
+            what = f"{state} tasks" if state else "tasks"
+            of_batch = f" of batch {quote_value(batch)}" if batch else ""
+            terminal.out.prose(f"No {what}{of_batch} {describe_journal(invocation)}.")
     return report_unreadable(invocation, unreadable)
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import textwrap
 import unicodedata
 from collections import Counter
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any, Literal, TextIO
 
 import click
+
+from keeperhub_core._shared import printable
 
 Tone = Literal["good", "bad", "warning", "strong", "faint"] | None
 
@@ -26,16 +29,10 @@ _STYLES: Mapping[Tone, Mapping[str, Any]] = {
 _MAX_WIDTH = 100
 # Text that a person may copy: a quoted command, or a flag with the word or quoted value after it.
 _UNBREAKABLE = re.compile(r"""["`]keeperhub [^"`]*["`]|--[a-z-]+ (?:[^\s"']*(["']).*?\1|\S+)""")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 # Python counts these as printable, but they look like spaces: the Braille blank and Hangul fillers.
 _OTHER_BLANKS = "\u2800\u115f\u1160\u3164\uffa0"
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that untrusted text cannot move the cursor or add a line."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def escape_padding(text: str) -> str:
@@ -53,6 +50,18 @@ def escape_padding(text: str) -> str:
         if unicodedata.category(char) not in ("Mn", "Me"):  # These marks have no width.
             follows_blank = char == " "
     return "".join(shown)
+
+
+def abbreviate_addresses(text: str) -> str:
+    return _ADDRESS.sub(lambda match: f"{match[0][:6]}..{match[0][-4:]}", text)
+
+
+def shorten(text: str, width: int) -> str:
+    """Fit text to ``width``: abbreviate its addresses, and then keep its end, where ids differ."""
+    text = printable(text)
+    if len(text) > width:
+        text = abbreviate_addresses(text)
+    return text if len(text) <= width else f"...{text[3 - width :]}"
 
 
 def align(rows: Iterable[Iterable[object]]) -> list[str]:
@@ -96,6 +105,11 @@ class Page:
             self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
 
+    @property
+    def width(self) -> int:
+        """The columns that a line can use. Only a terminal has a limit."""
+        return shutil.get_terminal_size().columns if self.is_terminal else sys.maxsize
+
     def write(self, text: str) -> None:
         if (stream := self._stream) is None:
             return
@@ -120,7 +134,7 @@ class Page:
         text, label = escape_padding(printable(text)), printable(label)
         lines = [label + text]
         if self.is_terminal and text.strip():
-            width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+            width = min(self.width, _MAX_WIDTH)
             lines = textwrap.wrap(
                 _UNBREAKABLE.sub(lambda match: match[0].replace(" ", _NO_BREAK_SPACE), text),
                 width - 1,
@@ -183,17 +197,25 @@ class Terminal:
             self._documented = True
             self._stdout.write(text + "\n")
 
-    def copy_to_stdout(self, source: IO[str]) -> None:
-        """Print a whole file as UTF-8. Any error other than a closed pipe is raised."""
-        self._documented = True
-        with click.open_file("-", "w", encoding="utf-8") as stream:
-            try:
-                shutil.copyfileobj(source, stream)
-                stream.flush()
-            except OSError as error:
-                _discard_output(stream)
-                if not isinstance(error, BrokenPipeError):
-                    raise
+    @contextlib.contextmanager
+    def whole_output(self) -> Iterator[TextIO]:
+        """Yield a file for a result of any size, and print it as UTF-8 if the block succeeds.
+
+        A failure part-way then leaves nothing on stdout. Any ``OSError`` other than a closed pipe
+        is raised.
+        """
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+            yield spool
+            spool.seek(0)
+            self._documented = True
+            with click.open_file("-", "w", encoding="utf-8") as stream:
+                try:
+                    shutil.copyfileobj(spool, stream)
+                    stream.flush()
+                except OSError as error:
+                    _discard_output(stream)
+                    if not isinstance(error, BrokenPipeError):
+                        raise
 
     def ask(self, question: str) -> str:
         """Ask a question and return the answer, which is empty after Ctrl-C or Ctrl-D."""
@@ -207,11 +229,11 @@ class Terminal:
         return answer.strip()
 
     @contextlib.contextmanager
-    def progress(self, total: int) -> Iterator[Callable[[str, str], None]]:
+    def progress(self, total: int, unlisted: str = "") -> Iterator[Callable[[str, str], None]]:
         """Yield a function to call with each finished task's id and outcome.
 
-        At a terminal it moves a progress bar. Otherwise it prints one line for each task. A task
-        that is reported again, as after its approval, is counted once.
+        At a terminal it moves a progress bar. Otherwise it prints one line for each task whose
+        outcome is not ``unlisted``. A task that is reported again is counted once.
         """
         latest: dict[str, str] = {}
         tally: Counter[str] = Counter()
@@ -227,7 +249,7 @@ class Terminal:
                 if bar:
                     counts = ", ".join(f"{count} {word}" for word, count in tally.items() if count)
                     bar(0 if earlier else 1, counts)
-                else:
+                elif outcome != unlisted:
                     self.err.line(f"{len(latest)}/{total} {outcome} {task_id}")
 
             yield advance
@@ -235,7 +257,7 @@ class Terminal:
     def waiting(self, why: str) -> None:
         """Say why the progress bar has stopped: the rate limit can stall it for a minute."""
         if self._bar:
-            self._bar(0, why)
+            self._bar(0, printable(why))
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from ._values.addresses import checksum_address
 from ._values.chains import is_testnet, parse_node_urls
 from ._values.files import read_toml
 from ._values.structuring import keyword_table, structure
+from ._values.text import printable
 
 __all__ = [
     "TOKEN_FUNCTIONS",
@@ -15,6 +16,7 @@ __all__ = [
     "keyword_table",
     "parse_argument",
     "parse_node_urls",
+    "printable",
     "read_abi_file",
     "read_toml",
     "structure",

@@ -59,7 +59,7 @@ def test_list_and_show_give_the_hash_and_the_link(cli, sandbox):
     assert sandbox.payments[0].hash in link
     for command in ("list", "show inv-1"):
         assert link in cli(command).out.split()
-        assert link in cli(command, typed="").out.split()
+    assert link in cli("show inv-1", typed="").out.split()
 
 
 def test_each_filter_selects_its_tasks(cli, sandbox):
@@ -106,17 +106,19 @@ def test_a_formula_stays_text_and_the_resolver_is_named(cli, sandbox):
         ("--since 2027-02-01 --until 2027-01-31", "--since must not be later"),
         ("--token DAI", "--token:"),
         ("--out books.csv --journal mistyped.db", "no journal"),
-        ("--out default-journal.db", "is the journal"),
+        ("--out default-journal.db", "is not an export"),
         ("--out missing/books.csv", "folder"),
         ("--out books.csv --journal books.txt", "books.txt"),
     ],
 )
 def test_a_refused_export_keeps_the_earlier_file(cli, options, words):
-    for name in ("books.csv", "books.txt"):
-        Path(name).write_text("earlier " * 20)
+    cli(PAY)
+    cli("export --out books.csv")
+    earlier = Path("books.csv").read_text()
+    Path("books.txt").write_text("not a journal " * 20)
     result = cli(f"export {options}")
     assert (result.code, result.out, words in result.err) == (2, "", True), result
-    assert Path("books.csv").read_text() == "earlier " * 20
+    assert Path("books.csv").read_text() == earlier
 
 
 def test_an_unreadable_task_is_never_left_out_silently(cli):
@@ -154,16 +156,17 @@ def test_an_empty_journal_gives_a_header_but_a_missing_one_stays_refused(cli):
 def test_an_export_that_fails_part_way_keeps_the_earlier_file(cli):
     cli(PAY)
     Path("books").mkdir()
-    Path("books/2027.csv").write_text("earlier")
+    cli("export --state failed --out books/2027.csv")
+    earlier = Path("books/2027.csv").read_text()
 
     def rows():
         with JournalClient() as journal:
             yield from export_rows(journal)
-        assert Path("books/2027.csv").read_text() == "earlier"
+        assert Path("books/2027.csv").read_text() == earlier
         raise JournalError("The disk failed.")
 
     with pytest.raises(JournalError):
         write_file(rows(), "books/2027.csv")
     assert {each.name: each.read_text() for each in Path("books").iterdir()} == {
-        "2027.csv": "earlier"
+        "2027.csv": earlier
     }

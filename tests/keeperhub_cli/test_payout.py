@@ -59,13 +59,14 @@ def test_a_sorted_and_longer_file_pays_only_its_new_rows(cli, sandbox):
 @pytest.mark.parametrize("typed", [None, "", "\n", "no\n", "y"])
 def test_an_unconfirmed_plan_leaves_no_trace(cli, sandbox, typed):
     write(*ROWS)
-    Path("out.csv").write_text("earlier results")
+    earlier = '"line","reference","task_id","chain","recipient","amount"'
+    Path("out.csv").write_text(earlier)
     result = cli(PLAN, "--out", "out.csv", "--json", typed=typed)
     assert (result.code, result.json["error"]["kind"], sends(sandbox)) == (2, "not_confirmed", [])
     assert result.json["plan"]["totals"][0]["new"] == "55.5"
     assert A in result.err
     assert ("add --yes" in result.err) == (typed is None)
-    assert Path("out.csv").read_text() == "earlier results"
+    assert Path("out.csv").read_text() == earlier
     write(f"{A},1", header="recipient,amount")
     assert cli(PAYOUT).code == 0
 

@@ -49,7 +49,7 @@ def test_an_error_while_resuming_is_unknown(cli, sandbox, monkeypatch):
     monkeypatch.setattr(KeeperHub, "resume", fail)
     result = cli("resume --yes --json")
     assert result.code == 3
-    assert result.json["next_commands"][0].startswith("keeperhub resume --journal")
+    assert result.json["next_commands"] == ["keeperhub resume"]
 
 
 def test_a_person_attaches_a_candidate(cli, sandbox):
@@ -83,11 +83,12 @@ def test_unpaid_is_refused_while_the_send_is_young(cli, sandbox):
 def test_a_command_names_the_database_without_its_password(url, monkeypatch):
     pytest.importorskip("psycopg")
     given = Invocation(Terminal(json=False), "keeperhub", journal=url)
-    assert "--journal postgresql://me@127.0.0.1:9/db " in given.command("list")
+    assert "--journal postgresql://me@127.0.0.1:9/db" in given.command("list")
     assert given.omitted_secrets
     monkeypatch.setenv("KEEPERHUB_JOURNAL", url)
     inherited = Invocation(Terminal(json=False), "keeperhub")
-    assert '--journal "$KEEPERHUB_JOURNAL" ' in inherited.command("list")
+    assert '--journal "$KEEPERHUB_JOURNAL" ' in inherited.command("payout")
+    assert inherited.command("list") == "keeperhub list"
 
 
 def test_an_unreadable_task_is_reported_and_the_others_are_served(cli, sandbox):

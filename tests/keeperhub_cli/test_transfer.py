@@ -64,7 +64,7 @@ def test_a_pending_execution_is_waited_for(cli, sandbox):
 def test_a_task_that_is_not_in_the_journal_has_not_failed(cli):
     result = cli("status --task-id nothing")
     assert result.code == 3
-    assert "keeperhub list --journal" in result.out
+    assert "keeperhub list\n" in result.out
 
 
 def test_a_dry_run_sends_nothing_and_tells_of_earlier_sends(cli, sandbox):

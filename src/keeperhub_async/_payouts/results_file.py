@@ -19,13 +19,14 @@ from keeperhub_core import ConfigurationError, KeeperHubError, Reason
 from keeperhub_core.formatting import spreadsheet_cell
 from keeperhub_core.payouts import RowResult
 
-from .._output_files import is_stream, replacing
+from .._output_files import OutputKind, is_stream
 
 _COLUMNS = (
     *("line", "reference", "task_id", "chain", "recipient", "amount", "asset"),
     *("outcome", "paid_earlier", "reason", "execution_id", "transaction_hash", "explorer_link"),
     "message",
 )
+_RESULTS = OutputKind("a results file", (b'"line","reference","task_id","chain","recipient"',))
 _WRITE_INTERVAL = 0.2
 
 
@@ -41,24 +42,24 @@ def check_results_path(path: str | os.PathLike[str], *, journal: str | None) -> 
         journal: The journal's file, as ``hub.journal.path`` gives it.
 
     Raises:
-        ConfigurationError: The path is part of the journal, or its folder cannot be written to.
+        ConfigurationError: The path is part of the journal, holds anything but earlier results, or
+            cannot be written to.
     """
     target = Path(os.path.realpath(path))
-    for suffix in ("", "-wal", "-shm") if journal else ():
+    for suffix in ("", "-journal", "-wal", "-shm") if journal else ():
         own = Path(os.path.realpath(journal or "") + suffix)
         if own == target or (own.exists() and target.exists() and own.samefile(target)):
             raise ConfigurationError("--out is the journal; give the results another name")
-    if not is_stream(Path(path)) and not os.access(target.parent, os.W_OK | os.X_OK):
-        raise ConfigurationError(
-            f"--out: the folder {str(target.parent)!r} is missing or read-only"
-        )
+    try:
+        _RESULTS.check(Path(path))
+    except OSError as error:
+        raise ConfigurationError(f"--out: cannot write {str(path)!r}: {error.strerror}.") from None
 
 
 class ResultsFile:
     """Call ``try_lock`` until it succeeds, then ``open``, and in the end always ``close``.
 
-    A pipe or a device cannot be rewritten, so it is written once, by ``close``. It is appended to,
-    because /dev/stdout may be a log file.
+    A pipe or a device cannot be rewritten, so it is written once, by ``close``.
     """
 
     def __init__(self, path: str | os.PathLike[str], own_columns: Sequence[str]) -> None:
@@ -108,8 +109,8 @@ class ResultsFile:
         try:
             self.flush()
             if self._is_stream and self._lines:
-                with self._reporting_errors(), self._path.open("ab") as stream:
-                    stream.write(self._contents().encode())
+                with self._reporting_errors(), _RESULTS.writing(self._path) as stream:
+                    stream.write(self._contents())
         finally:
             self._lines, self._changed = {}, False
             self._file_lock.release(force=True)
@@ -123,7 +124,7 @@ class ResultsFile:
     def _replace(self) -> None:
         temporary = self._sibling("tmp")
         temporary.unlink(missing_ok=True)  # A killed run may have left it.
-        with replacing(self._path, temporary) as stream:
+        with _RESULTS.writing(self._path, temporary) as stream:
             stream.write(self._contents())
 
     def _contents(self) -> str:

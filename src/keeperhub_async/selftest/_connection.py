@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import attrs
 
+from keeperhub_core.formatting import hide_secrets
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 
 from .._client.endpoints import Endpoints
@@ -58,8 +59,8 @@ class Exchange:
     def __str__(self) -> str:
         if self.status is None:
             return f"no reply ({self.failure})"
-        error = self.field("error")
-        return f"HTTP {self.status}" + (f" ({str(error)[:200]!r})" if error else "")
+        error = self.field("error")  # KeeperHub's text can quote the URL of its own node.
+        return f"HTTP {self.status}" + (f" ({hide_secrets(str(error)[:200])!r})" if error else "")
 
 
 def objects_in(array: object) -> list[dict[str, Any]]:
@@ -115,8 +116,14 @@ class LiveConnection:
 
     def ask_node(self, request: Exchange, summarise: Callable[[Any], Any]) -> Exchange:
         answered = self._send(request, cut=False)
-        if answered.field("result") is not None:
-            answered = attrs.evolve(answered, body={"result": summarise(answered.field("result"))})
+        # A node's error text can quote its URL, whose secret may be in any part, so it is dropped.
+        body = None
+        if answered.field("error"):
+            code = answered.field("error", "code")
+            body = {"error": f"error {code}" if type(code) is int else "an error"}
+        elif answered.field("result") is not None:
+            body = {"result": summarise(answered.field("result"))}
+        answered = attrs.evolve(answered, body=body)
         self.log.append(answered)
         return answered
 

@@ -10,6 +10,8 @@ from urllib.parse import urlencode
 
 import attrs
 
+from keeperhub_core.formatting import hide_secrets
+
 from ._connection import NODE, Connection, Exchange
 from ._plan import Plan
 
@@ -109,7 +111,7 @@ class Probe:
                 self.completed[task] = Sent(execution_id, reply, status)
                 return self.completed[task]
             if status.field("status") == "failed":
-                error = str(status.field("error"))[:200]
+                error = hide_secrets(str(status.field("error"))[:200])
                 raise CouldNotRun(f"Execution {execution_id} failed: {error!r}.")
             self._connection.sleep(_seconds(status, "x-poll-interval-hint", _POLL_SECONDS))
         raise CouldNotRun(f"Execution {execution_id} had not completed when the wait ended.")

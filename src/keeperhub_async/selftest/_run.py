@@ -1,7 +1,10 @@
 """Runs the self-test, and saves and replays its report."""
 
+import json
+import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
@@ -16,6 +19,7 @@ from keeperhub_core.parsing import (
 )
 
 from .._client.endpoints import Endpoints
+from .._output_files import OutputKind
 from .._version import __version__
 from ._checks import NOT_CHECKED, CheckResult, run_checks
 from ._connection import Exchange, LiveConnection, ReplayConnection
@@ -24,6 +28,7 @@ from ._probe import Probe
 from ._redaction import Redactor, private_parts
 
 _REPORT_FORMAT = 1
+_REPORT_FILE = OutputKind("a report", (b'{\n "format"',))
 _PLANNING_SECONDS = 60
 _QUOTED_REPLY = re.compile(r" \(.*\)", re.DOTALL)
 
@@ -77,6 +82,20 @@ class Report:
             "plan": plan,
             "exchanges": exchanges,
         }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write ``redacted()`` as JSON, to a new private file or over an earlier report.
+
+        Raises:
+            OSError: The file cannot be written, or is not a report.
+        """
+        with _REPORT_FILE.writing(Path(path)) as stream:
+            stream.write(json.dumps(self.redacted(), indent=1) + "\n")
+
+    @staticmethod
+    def check_path(path: str | os.PathLike[str]) -> None:
+        """Raise the ``OSError`` that ``save`` would, so that a bad path is found before a run."""
+        _REPORT_FILE.check(Path(path))
 
 
 class SelfTest:

@@ -16,6 +16,13 @@ def quote_value(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def printable(text: str) -> str:
+    """Escape every character that could add a line, move the cursor or reorder what is shown."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def counted(number: int, noun: str) -> str:
     """Write a count with its noun, such as "1 row" or "2 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -13,6 +13,7 @@ from cattrs.gen import make_dict_structure_fn, override
 from .._runtime.pacing import Allowance
 from .._runtime.replies import Reply
 from .._values.addresses import is_address
+from .._values.secrets import hide_secrets
 from .._values.structuring import only_mappings, strict_converter
 
 T = TypeVar("T")
@@ -80,11 +81,14 @@ def as_count(value: object) -> int | None:
 
 
 def as_detail(*values: object) -> str | None:
-    """Someone else's text, on one short printable line."""
+    """Someone else's text, on one short printable line.
+
+    URLs are hidden, because KeeperHub's errors can quote that of a node, which holds a secret.
+    """
     texts = dict.fromkeys(value[:_MAX_DETAIL] for value in values if isinstance(value, str))
     if not (text := " ".join(texts)).isprintable():
         text = "".join(c if c.isprintable() else " " for c in text)
-    return " ".join(text.split())[:_MAX_DETAIL] or None
+    return hide_secrets(" ".join(text.split())[:_MAX_DETAIL])[:_MAX_DETAIL] or None
 
 
 def as_time(value: object) -> float | None:
