@@ -9,10 +9,11 @@ from keeperhub_core.payouts import PayoutFile, PayoutRow, Plan
 
 from ._balances import cap_in_words
 from ._outcomes import format_duration
-from ._terminal import Page, printable
+from ._terminal import Page, shorten
 
 _MAX_SHOWN = 10
 _WIDTH = 79
+_LEAST_REFERENCE_WIDTH = 6
 
 
 def show_plan(page: Page, plan: Plan) -> None:
@@ -58,19 +59,12 @@ def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow], names: dict[st
     shown = rows[:_MAX_SHOWN]
     amounts = [f"{format_amount(r.transfer.amount)} {names[r.transfer.token]}" for r in shown]
     used = len(f"  line {shown[-1].line}  {shown[0].transfer.recipient}  {max(amounts, key=len)}  ")
+    room = max(_WIDTH - used, _LEAST_REFERENCE_WIDTH)
     page.table(
-        (f"line {row.line}", row.transfer.recipient, amount, _cut(row.reference, _WIDTH - used))
+        (f"line {row.line}", row.transfer.recipient, amount, shorten(row.reference or "", room))
         for row, amount in zip(shown, amounts, strict=True)
     )
     _show_remainder(page, len(rows))
-
-
-def _cut(reference: str | None, width: int) -> str:
-    """Shorten a reference to fit. Its end is kept, since that is usually what differs."""
-    text = printable(reference or "")
-    if len(text) <= width:
-        return text
-    return f"...{text[3 - width :]}" if width > 5 else ""
 
 
 def _show_totals(page: Page, plan: Plan, names: dict[str, str]) -> None:
