@@ -93,7 +93,7 @@ def _value(line):
 def _first_send(transfer):
     """Returns the request that pays the transfer, and the journal's row at that moment."""
     driver, passed = Driver(), Reply(status=200, body=json.dumps(_PASSED).encode())
-    driver.intercept = lambda command: passed if hasattr(command, "path") else None
+    driver.intercept = lambda command: passed if getattr(command, "body", None) else None
     process = driver.process()
     call = driver.start(process, process.core.transfer(transfer))
     driver.run_to(call, "send")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import attrs
 
 from .._contracts import requests
-from .._contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall
+from .._contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall, token_recipient
 from .._contracts.errors import InvalidCall
 from .._contracts.events import ContractEvent, decode_event
 from .._contracts.parameters import Parameter
@@ -25,6 +25,7 @@ from .._wire.status import StatusReport
 from .base import Finding, Node
 from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
 from .call_receipts import check_call
+from .recipients import check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, RunDetails, different
 
 
@@ -76,8 +77,12 @@ class CallOperation:
     def prepare(
         self, context: CallContext, node: Node | None, limits: Sequence[Limits]
     ) -> Flow[Self | Problem]:
-        # A dry run passes for an address with no code, and so does the send, which loses its value.
         call = self.value
+        if (recipient := token_recipient(call)) and (
+            problem := (yield from check_recipient(context, call, recipient, call.contract))
+        ):
+            return problem
+        # A dry run passes for an address with no code, and so does the send, which loses its value.
         if node and (problem := (yield from check_code_with_node(node, call))):
             return problem
         if self._is_token_function and self._decimals is None:

@@ -19,6 +19,7 @@ from .._wire.execute import UNPARSABLE_AMOUNT
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
 from .base import Finding, Node
+from .recipients import check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, Match, RunDetails, different
 from .transfer_receipts import check_coin_transfer, check_token_transfer
 
@@ -50,9 +51,10 @@ class TransferOperation:
 
     def prepare(
         self, context: CallContext, node: Node | None, limits: Sequence[Limits]
-    ) -> Flow[Self]:
-        yield from ()  # A transfer needs no look-up.
-        return self
+    ) -> Flow[Self | Problem]:
+        transfer = self.value
+        problem = yield from check_recipient(context, transfer, transfer.recipient, transfer.token)
+        return problem or self
 
     def request_body(self, *, simulate: bool) -> str:
         transfer = self.value

@@ -45,6 +45,9 @@ class ClientState:
     """The server is the hosted one, or has shown that it has dry runs and idempotency keys."""
     server_executes_dry_runs: bool = False
     """The server once took a dry run for a real send, so this client makes no more of them."""
+    listed_tokens: frozenset[str] = frozenset()
+    """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
+    tokens_read_at: Instant | None = None
 
 
 class CallContext(CallTurns):

@@ -93,6 +93,8 @@ def _encode_operation(operation: Operation) -> dict[str, Any]:
     """Return the operation's fields, which are stored at the top level of the document."""
     value = operation.value
     stored = {"task_id": value.task_id, "chain": _converter.unstructure(value.chain)}
+    if value.allow_burn:
+        stored["allow_burn"] = True
     if isinstance(value, Transfer):
         amount = format_amount(value.amount)
         stored |= {"recipient": value.recipient, "amount": amount, "token": value.token}
@@ -124,6 +126,7 @@ def _decode_call(stored: dict[str, Any]) -> Operation:
         abi=stored["abi"],
         args=stored["args"],
         value=Decimal(stored["value"]),
+        allow_burn=stored.get("allow_burn") is True,
     )
     return CallOperation(call, stored["token_decimals"])
 
@@ -137,6 +140,7 @@ def _decode_transfer(stored: dict[str, Any]) -> Operation:
         recipient=stored["recipient"],
         amount=Decimal(stored["amount"]),
         token=stored["token"],
+        allow_burn=stored.get("allow_burn") is True,
     )
     return TransferOperation(transfer)
 

@@ -121,6 +121,13 @@ class _ListedTokens:
     tokens: list[_ListedToken]
 
 
+def read_token_addresses(answer: Reply | NoReply) -> frozenset[str] | RequestError:
+    """Read the addresses of the supported tokens, on all EVM chains."""
+    if not (body := _decode_success(answer, _ListedTokens)):
+        return read_request_error(answer)
+    return frozenset(filter(None, (as_address(each.token_address) for each in body.tokens)))
+
+
 def read_token_with_symbol(answer: Reply | NoReply, chain_id: int, symbol: str) -> str | None:
     """Return the address of the chain's only supported token with this symbol."""
     body = _decode_success(answer, _ListedTokens)
