@@ -155,6 +155,7 @@ class Driver:
         keep_commands=True,
         leases=False,
         hosted=True,
+        lists_tokens=False,
         assumptions=None,
         **options,
     ):
@@ -163,6 +164,8 @@ class Driver:
         self.assumptions = assumptions or Assumptions()
         self.network = Network(self.service, self.assumptions, self._arrive)
         self.latency, self.hosted = latency, hosted
+        self.lists_tokens = lists_tokens
+        """If false, the look-up of supported tokens finds none, and takes no step and no time."""
         self.wall_offset = self.monotonic_offset = 0.0
         """These move the clocks of every process."""
         self.intercept = lambda command: None
@@ -397,7 +400,10 @@ class Driver:
             raise Violation("deadline", "the call loops without ever waiting")
         call.issued, call.waits_until, call.event = now, -math.inf, None
         try:
-            command = call.command = call.machine.advance(event, now)
+            command = call.machine.advance(event, now)
+            if not self.lists_tokens and getattr(command, "path", "") == "/api/supported-tokens":
+                command = call.machine.advance(Reply(status=200, body=b'{"tokens": []}'), now)
+            call.command = command
         except Exception as error:
             self._returned(call, error)
             return

@@ -22,7 +22,7 @@ def is_look_up(command):
 
 
 def test_the_list_is_read_once_an_hour():
-    hub = VirtualClient(driver := Driver())
+    hub = VirtualClient(driver := Driver(lists_tokens=True))
     for task_id in "ab":
         hub.transfer(invoice(task_id, recipient=TOKEN)).raise_for_outcome()
     assert sum(map(is_look_up, driver.commands)) == 1
@@ -42,7 +42,7 @@ def test_the_list_is_read_once_an_hour():
     ],
 )
 def test_nothing_is_sent_while_the_list_cannot_be_read(answer, reason):
-    hub = VirtualClient(driver := Driver())
+    hub = VirtualClient(driver := Driver(lists_tokens=True))
     driver.intercept = lambda command: answer if is_look_up(command) else None
     outcome = hub.transfer(invoice())
     assert (outcome.outcome, outcome.reason, driver.service.payments) == ("failed", reason, [])
@@ -68,7 +68,7 @@ def test_a_stored_burn_keeps_its_permission(build):
 
 @pytest.mark.parametrize("recipient", [DEAD, USDC])
 def test_an_open_send_is_recovered_whatever_its_recipient(recipient, monkeypatch):
-    hub = VirtualClient(driver := Driver())
+    hub = VirtualClient(driver := Driver(lists_tokens=True))
     with monkeypatch.context() as earlier:
         earlier.setattr("keeperhub_core._values.transfer.recipient_problem", lambda *_: None)
         earlier.setattr("keeperhub_core._operations.transfer.check_recipient", lambda *_: iter(()))
