@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from keeperhub_core.testing import (
+    GAS_STATION,
     NATIVE,
     NETWORKS,
     Asset,
@@ -28,6 +29,7 @@ _DELEGATE_TO = "0xef0100"  # EIP-7702
 _SPEND_SOME_GAS = "0x600050"  # PUSH1 0, POP
 _ENOUGH_GAS = 2_000_000
 _MINING_WAIT = 5
+_SIGNATURE_LIFETIME = 3600
 
 
 class NodeLedger:
@@ -41,12 +43,12 @@ class NodeLedger:
         self._sent: dict[str, Transaction] = {}
         try:
             self._rpc("anvil_getAutomine")
-            self._chain_id = int(self._rpc("eth_chainId"), 16)
+            self.chain_id = int(self._rpc("eth_chainId"), 16)
             accounts: list[str] = self._rpc("eth_accounts")
         except LedgerUnavailable as error:
             raise ConnectionError("no anvil node answers at node_url") from error
-        if self._chain_id not in NETWORKS:
-            raise ValueError(f"KeeperHub has no chain {self._chain_id}; try anvil --chain-id 84532")
+        if self.chain_id not in NETWORKS:
+            raise ValueError(f"KeeperHub has no chain {self.chain_id}; try anvil --chain-id 84532")
         self.signer, self._relayer = accounts[:2]
 
     @property
@@ -134,7 +136,11 @@ class NodeLedger:
             sender, to, value = self.signer, self._safe, 0
         elif self._relay:
             self._rpc("anvil_setCode", sender, _DELEGATE_TO + self._relay[2:])
-            data = encode_call("relay(address,address,uint256,bytes)", sender, to, value, data)
+            if self._relay == GAS_STATION:
+                now = int(self._rpc("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
+                data = transaction.as_sponsored(now + _SIGNATURE_LIFETIME)
+            else:
+                data = encode_call("relay(address,address,uint256,bytes)", sender, to, value, data)
             sender, to, value = self._relayer, self._relay, 0
         elif sender != self.signer:
             self._rpc("anvil_impersonateAccount", sender)
@@ -149,6 +155,12 @@ class NodeLedger:
         self._sent[tx_hash] = transaction
         self._await_automine(tx_hash)
         return tx_hash
+
+    def advance(self, seconds: float) -> None:
+        """Move the node's clock, and show the new time in a block if the node mines by itself."""
+        self._rpc("evm_increaseTime", int(seconds))
+        if self._rpc("anvil_getAutomine"):
+            self._rpc("evm_mine")
 
     def _await_automine(self, tx_hash: str) -> None:
         # anvil may answer a moment before it mines.
@@ -169,7 +181,7 @@ class NodeLedger:
         return None
 
     def _check_chain(self, chain_id: int) -> None:
-        if chain_id != self._chain_id:
+        if chain_id != self.chain_id:
             raise LedgerUnavailable(f"No RPC endpoint for chain {chain_id}")
 
     def _read(self, contract: str, signature: str, *args: str) -> Any:

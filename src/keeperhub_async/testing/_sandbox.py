@@ -58,7 +58,8 @@ class Sandbox:
             it has not mined is ``unconfirmed``; ``advance(120)`` makes the service look again.
         relay: With a node, send through this contract from the node's second account, as
             sponsored sends go. The wallet delegates to the same contract (EIP-7702), which
-            needs ``relay(address wallet, address to, uint256 value, bytes data)``.
+            needs ``relay(address wallet, address to, uint256 value, bytes data)``. At the
+            address of KeeperHub's gas station, it is called as that contract is.
         safe: With a node, pay from this contract, which needs ``execute(address to, uint256
             value, bytes data)``. Dry runs still try the wallet, and an inner call that fails
             is still reported as completed. Give it as ``wallet`` too, for a service that
@@ -90,11 +91,14 @@ class Sandbox:
         elif relay or safe:
             raise ValueError("relay and safe are contracts on a node: give node_url too")
         service = Service(now=time.time(), ledger=node, **options)
+        if node and safe:  # The ledger routes the sends itself, so the service only lists the Safe.
+            service.add_safe(node.chain_id, safe, active=False)
         self.api_key = service.api_key
         """The key that it accepts."""
         self.wallet = service.wallet
         """The address that pays, in lower case."""
-        self._live = LiveService(service)
+        self._live = LiveService(service, node.advance if node else None)
+        self._node_url = node_url
         self._port = port
         self._ssl_context = ssl_context
         self._server: Server | None = None
@@ -162,8 +166,17 @@ class Sandbox:
 
     def advance(self, seconds: float) -> None:
         """Move the clock forward: 120 runs the reconciler, and 86,400 frees every key."""
+        self._live.advance(seconds)
+
+    def rpc_url(self, chain: int | str) -> str:
+        """Return the URL of a JSON-RPC node for a chain, to put in a client's ``rpc_urls``."""
         with self._live.locked() as service:
-            service.advance(seconds)
+            return self._node_url or self.url + service.node_path(chain)
+
+    def set_node_lag(self, seconds: float) -> None:
+        """Make the sandbox's own node show each chain as it was this long ago."""
+        with self._live.locked() as service:
+            service.set_node_lag(seconds)
 
     def inject(
         self, fault: Fault | str, on: RequestKind | None = None, times: int | None = 1

@@ -70,7 +70,7 @@ def _common_fields(
     fields = {"task_id": operation.value.task_id, **operation.public_fields} if operation else {}
     if snapshot:
         fields |= {
-            "execution_id": snapshot.id,
+            "execution_id": snapshot.id or None,
             "transaction_hash": snapshot.hash,
             "explorer_link": snapshot.explorer_link(operation.value.chain if operation else None),
             "receipts": snapshot.receipts,

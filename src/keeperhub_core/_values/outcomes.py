@@ -52,6 +52,8 @@ class Candidate:
     """The word in KeeperHub's list of runs: ``success``, ``error`` or ``running``."""
     started_at: datetime
     transaction_hash: str | None = None
+    matches: bool = False
+    """Whether its details are known to be the task's. Another task may have the same ones."""
 
 
 @attrs.frozen(kw_only=True)

@@ -11,6 +11,7 @@ from ._contracts import ContractContext, Revert
 from ._faults import Fault, RequestKind
 from ._http import Delivery, Request
 from ._ledger import (
+    GAS_STATION,
     Asset,
     ChainReceipt,
     ExecutedCall,
@@ -25,6 +26,7 @@ from ._service import Amount, Service
 from ._state import Execution
 
 __all__ = [
+    "GAS_STATION",
     "NATIVE",
     "NETWORKS",
     "Amount",

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from typing import Literal, get_args
 
-RequestKind = Literal["simulate", "send", "key", "status", "runs", "user", "other"]
+RequestKind = Literal["simulate", "send", "key", "status", "runs", "user", "node", "other"]
 """The kinds of request that a fault can be aimed at. A contract read counts as ``"simulate"``.
 
 ``"key"`` is a question about an idempotency key: a send whose amount is a word, so it cannot pay.

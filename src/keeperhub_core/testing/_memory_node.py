@@ -79,7 +79,16 @@ class _ChainView:
         number = self._number(block)
         if number > self._head:
             return None
-        return {"number": hex(number), "timestamp": hex(self._ledger.time_of(number))}
+        hashes = [
+            sent.hash
+            for sent in self._ledger.broadcasts.values()
+            if self._known(sent) and self._mined_in(sent) == number
+        ]
+        return {
+            "number": hex(number),
+            "timestamp": hex(self._ledger.time_of(number)),
+            "transactions": list(map(self._transaction, hashes)) if full else hashes,
+        }
 
     def _code(self, address: str, block: str) -> str:
         return "0x60" if self._ledger.has_code(self._chain_id, address.lower()) else "0x"

@@ -10,6 +10,7 @@ from . import _account as account
 from . import _executions as executions
 from . import _refusals as refusals
 from ._calls import CallOperation
+from ._chains import NETWORKS
 from ._faults import Fault, RequestKind
 from ._http import Exchange, Request, Response
 from ._operations import Operation
@@ -19,6 +20,7 @@ from ._transfers import TransferOperation
 
 _RATE_WINDOW = 60
 _STATUS_PATH = re.compile(r"/api/execute/([^/]+)/status")
+_NODE_PATH = re.compile(r"/node/([0-9]{1,12})")
 _KINDS: dict[str, RequestKind] = {"/api/analytics/runs": "runs", "/api/user": "user"}
 _OPERATIONS: dict[str, type[Operation]] = {
     "/api/execute/transfer": TransferOperation,
@@ -66,6 +68,8 @@ def classify(method: str, target: str, body: bytes) -> tuple[RequestKind, dict[s
             return "simulate", fields
         amount = fields.get(_OPERATIONS[path].value_field)
         return "key" if isinstance(amount, str) and amount.isalpha() else "send", fields
+    if method == "POST" and (node := _NODE_PATH.fullmatch(path)) and int(node[1]) in NETWORKS:
+        return "node", None
     if method != "GET":
         return "other", None
     return "status" if _STATUS_PATH.fullmatch(path) else _KINDS.get(path, "other"), None
@@ -101,6 +105,8 @@ def _route(world: World, exchange: Exchange, fields: dict[str, Any] | None) -> R
     route, query = f"{request.method} {path}", dict(parse_qsl(query_text))
     if route in _PUBLIC_ROUTES:
         return _PUBLIC_ROUTES[route](world)
+    if request.kind == "node":
+        return world.node.answer(int(path.rpartition("/")[2]), request.body)
     if request.kind == "other" and route not in _ACCOUNT_ROUTES:
         return refusals.no_route(request.method, path)
     if key is None:

@@ -13,6 +13,7 @@ from ._formats import fake_hash, is_address, setting_to_units, to_text
 from ._http import Delivery, Exchange, Request
 from ._ledger import Asset, ChainReceipt, ExecutedCall, Ledger, Payment
 from ._memory_ledger import MemoryLedger
+from ._memory_node import MemoryNode
 from ._routes import classify, handle
 from ._state import ApiKey, Execution, Organisation, Safe, World
 
@@ -68,13 +69,13 @@ class Service:
         sponsored: bool = False,
         traces: bool = True,
         ledger: Ledger | None = None,
-        _ledger: Ledger | None = None,  # The first release's name for ``ledger``.
     ) -> None:
         self._clock = Clock(now)
         self._memory = MemoryLedger(self._clock)
         self._world = World(
             clock=self._clock,
-            ledger=ledger or _ledger or self._memory,
+            ledger=ledger or self._memory,
+            node=MemoryNode(self._memory, self._clock),
             faults=FaultQueues(),
             send_time=_duration(send_time),
             poll_interval=_duration(poll_interval),
@@ -171,8 +172,8 @@ class Service:
         Args:
             fault: What goes wrong. Faults of an execution have a queue of their own, which
                 refusals and replays leave alone.
-            on: ``"simulate"``, ``"send"``, ``"key"``, ``"status"``, ``"runs"``, ``"user"``
-                or ``"other"``. The default is ``"send"``, except that it is ``"simulate"`` for
+            on: ``"simulate"``, ``"send"``, ``"key"``, ``"status"``, ``"runs"``, ``"user"``,
+                ``"node"`` or ``"other"``. The default is ``"send"``, but it is ``"simulate"`` for
                 ``SIMULATOR_DOWN``, ``"status"`` for ``NOT_FOUND`` and ``"runs"`` for
                 ``RUNS_MISCOUNTED``. A contract read counts as ``"simulate"``.
             times: How many times in a row; None for every time, until ``clear_faults``.
@@ -183,6 +184,16 @@ class Service:
         """Drop the queued faults, and make every balance readable again."""
         self._world.faults.clear()
         self._world.unreadable.clear()
+
+    def node_path(self, chain: int | str) -> str:
+        """Return the path at which ``receive`` answers JSON-RPC for a chain, as a node would."""
+        self._require_memory_ledger()
+        return f"/node/{_network(chain).id}"
+
+    def set_node_lag(self, seconds: float) -> None:
+        """Make the node show each chain as it was this long ago."""
+        self._require_memory_ledger()
+        self._world.node.lag = _duration(seconds)
 
     def add_key(
         self,
@@ -290,7 +301,7 @@ class Service:
 
     def _require_memory_ledger(self) -> None:
         if self._world.ledger is not self._memory:
-            raise ValueError("a node's tokens and contracts are the ones deployed on it")
+            raise ValueError("a node of your own has its own URL, tokens and contracts")
 
     def _asset(self, chain: int | str, token: str) -> tuple[int, Asset]:
         network = _network(chain)

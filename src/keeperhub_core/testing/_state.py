@@ -11,6 +11,7 @@ from ._chains import Network
 from ._clock import Clock
 from ._faults import FaultQueues
 from ._ledger import Asset, ChainReceipt, Ledger, Payment
+from ._memory_node import MemoryNode
 
 DAY = 86_400
 MAX_OPEN_EXECUTIONS = 100
@@ -99,6 +100,7 @@ class World:
 
     clock: Clock
     ledger: Ledger
+    node: MemoryNode
     faults: FaultQueues
     send_time: float
     poll_interval: float

@@ -37,6 +37,7 @@ RETURNS_FALSE = "0x" + "a2" * 20
 FEE_TAKING = "0x" + "a3" * 20
 RELAY = "0x" + "b1" * 20
 SAFE = "0x" + "b2" * 20
+GAS_STATION = "0x5af5194b4b0909eb978e3cf1e25333852277f07d"
 
 _TOKENS = {
     "ordinary": USDC,
@@ -44,7 +45,7 @@ _TOKENS = {
     "returns_false": RETURNS_FALSE,
     "fee_taking": FEE_TAKING,
 }
-_CONTRACTS = {**_TOKENS, "relay": RELAY, "safe": SAFE}
+_CONTRACTS = {**_TOKENS, "relay": RELAY, "safe": SAFE, "gas_station": GAS_STATION}
 _HERE = Path(__file__).parent
 
 
