@@ -20,7 +20,6 @@ from ._operations.transfer import TransferOperation
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
-from ._runtime.traffic import Traffic
 from ._task.decisions import Decider
 from ._values.approvals import ApprovalRequest
 from ._values.chains import Chain, parse_chain
@@ -43,13 +42,13 @@ class Machine(Generic[T]):
 
     def __init__(
         self,
-        make_call: Callable[["Machine[T]"], CallContext],
+        make_context: Callable[["Machine[T]"], CallContext],
         run: Callable[[CallContext], Flow[T]],
         method: str = "",
     ):
         self.method = method
         """The name of the ``Core`` method that made this machine, for logs and traces."""
-        self._context = make_call(self)
+        self._context = make_context(self)
         self._flow = run(self._context)
         self._started = False
         self._stopping = False
@@ -97,7 +96,7 @@ class Machine(Generic[T]):
     def close(self) -> None:
         """Release this call's turns. Call it whether the call finished, raised or was cancelled."""
         self._flow.close()
-        self._context.close()
+        self._context.turns.leave_queues()
 
 
 class Core:
@@ -127,7 +126,6 @@ class Core:
             verification or Verification(),
             hashlib.sha256(f"keeperhub-sdk key {api_key}".encode()).hexdigest()[:16],
             seed,
-            Traffic(policy),
             server_is_recent=hosted,
         )
         self._key_prefix = api_key[:8]
@@ -317,7 +315,7 @@ class Core:
 
     def take_woken(self) -> list[Machine[Any]]:
         """Return the machines whose turn may have come. End their ``Wait`` early."""
-        woken = self._client.traffic.woken
+        woken = self._client.queues.woken
         machines = [machine for machine in woken if isinstance(machine, Machine)]
         woken.clear()
         return machines

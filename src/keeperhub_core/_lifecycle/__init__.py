@@ -16,13 +16,8 @@ These terms are used throughout:
     candidate   An execution that no task owns, and that may come from a send whose reply was lost.
     handler     The process on KeeperHub's server that carries out one execution.
 
-Before a request, a call may have to wait in up to four queues. They only pace the work, and no
-promise depends on them:
-
-    admission   Lets only as many calls begin a dry run as the rate limit lets finish.
-    send turn   Lets one call of this client at a time send on a chain.
-    lease       Does the same between processes, through the journal.
-    rate slot   Room for one request under KeeperHub's rate limit.
+Before a request, a call may have to wait for its turn. No rule here depends on that, and
+``_runtime/turns.py`` describes it.
 
 A client that is closing is *draining*: it lets sends finish, and begins no new one.
 

@@ -7,7 +7,7 @@ Once a task has been held, no client sends it without an approval, whatever its 
 """
 
 from .._limits.checks import LimitCheck
-from .._runtime.commands import Approve, Flow, Wait
+from .._runtime.commands import Approve, Flow
 from .._runtime.journal import Stored
 from .._runtime.task_view import reason_for
 from .._task import approvals
@@ -122,8 +122,8 @@ def hold_if_required(state: CallState) -> Flow[None]:
 def wait_for_decision(state: CallState) -> Flow[None]:
     """End the attempt of a held task, unless the caller chose to wait and an approval comes."""
     context, requested = state.context, state.requested
-    context.release_send_turn()
-    context.let_others_go_first()
+    context.turns.release_send_turn()
+    context.turns.step_aside()
     # The wait can be long, and an approval lifts no limit, so every check is made again after it.
     state.attempt = Attempt()
     state.rechecked_at.clear()
@@ -133,7 +133,7 @@ def wait_for_decision(state: CallState) -> Flow[None]:
             context.last_problem = problem
             yield context.notify("approving", "Waiting for a person's approval.")
         context.check_not_draining()
-        yield Wait(seconds=context.timeout(_POLL_INTERVAL))
+        yield from context.turns.sleep(context.timeout(_POLL_INTERVAL))
         yield from state.task.refresh()
     record = state.record
     is_approved = record.approval and record.approval.state == "approved"
@@ -157,7 +157,7 @@ def _ask_callbacks(state: CallState) -> Flow[Problem | None]:
     for callback in (limits.approve for limits in state.limits if limits.approve):
         assert simulation.transfer  # Limits that have a callback refuse every other operation.
         context.check_not_draining()
-        context.let_others_go_first()
+        context.turns.step_aside()
         yield context.notify("approving", "Waiting for approval.")
         state.rechecked_at.clear()  # A person can take long enough for a transaction to land.
         answer = yield Approve(

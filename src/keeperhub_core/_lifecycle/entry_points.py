@@ -45,7 +45,7 @@ def pay(
         requested = new_record(operation)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
-        with context.keeping_place(operation.value.chain.id):
+        with context.turns.keeping_place(operation.value.chain.id):
             check = yield from load_for_attempt(context, task, operation, limits)
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval)
         state.attempt.limit_violation = check.violation(task.stored)
@@ -188,8 +188,7 @@ def _report_outcome(
     except JournalTimeout as error:
         problem = Problem(reason_for(error), f"This call sent nothing. {error}")
         outcome = outcomes.unknown(context.task_id, operation, Undecided(problem, "retry"))
-    context.close()
-    yield from context.flush_lease_release()
+    yield from context.turns.finish()
     context.phase = Phase.DONE
     yield context.notify("finished", outcome.message, outcome.execution_id, outcome)
     return outcome

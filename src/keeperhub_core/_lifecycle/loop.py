@@ -145,11 +145,12 @@ def _fail(state: CallState) -> Flow[Outcome | None]:
 def _give_up(state: CallState) -> Flow[None]:
     """End the call's attempt, and bring its record up to date for the last round of the loop."""
     context, task = state.context, state.task
-    context.close()
+    context.turns.leave_queues()
     problem = context.last_problem or _TOO_LATE
     is_failed = state.record.is_new_or_failed and not has_unchecked_failure(state)
     # A call that never left the queue writes nothing, so many time-outs do not flood the journal.
-    if state.may_begin_attempt and is_failed and not (task.error or context.was_never_admitted):
+    should_write = not (task.error or context.turns.was_never_admitted)
+    if state.may_begin_attempt and is_failed and should_write:
         yield from state.refuse_attempt(problem)
     elif not task.is_current:
         yield from task.refresh()

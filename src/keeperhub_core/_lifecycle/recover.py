@@ -17,9 +17,11 @@ Recovery makes no dry run, because the lost send may itself have emptied the wal
 limits too, because they were checked when that send was recorded.
 """
 
+from functools import partial
+
 from attrs import evolve
 
-from .._runtime.commands import CallService, Flow, Phase
+from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
 from .._runtime.journal import ExtraReads, Stored
 from .._runtime.pacing import Priority
@@ -39,7 +41,7 @@ from .key_protection import (
     sync_server_clock,
 )
 from .recheck import recheck_time_left
-from .send import SEND_UNANSWERED, Changed, send
+from .send import SEND_UNANSWERED, NotSent, SendRules, send
 from .state import CallState
 from .validate import check_server
 from .verdicts import Cause, Undecided, undecided_after
@@ -65,7 +67,7 @@ def recover(state: CallState) -> Flow[Undecided | None]:
     if error := (yield from check_server(context, state.task)):
         return undecided_after(error, "retry")
     if state.may_send:
-        yield from context.acquire_send_turn(record.operation.value.chain.id, Priority.SETTLE)
+        yield from context.turns.wait_to_recover(record.operation.value.chain.id)
         is_paused = (yield from state.task.refresh(_PAUSE)) and state.task.stored.pause is not None
 
     result = None
@@ -75,11 +77,11 @@ def recover(state: CallState) -> Flow[Undecided | None]:
         return None
     if isinstance(result, Clearance):
         if state.may_send and not is_paused:
-            return (yield from _repeat(state, result))
+            return (yield from send(state, partial(_repeat_rules, state, result)))
         result = Undecided(_PAUSED if is_paused else SEND_UNANSWERED, "retry")
     # A recent send may still hold the wallet's nonce, so other sends keep waiting behind it.
     if not sends_are_recent(record, context.stamp()):
-        context.release_send_turn()
+        context.turns.release_send_turn()
     return result
 
 
@@ -134,28 +136,20 @@ def ask_about_key(
 ) -> Flow[ExecutionSnapshot | RequestError | None]:
     """Return the execution that completed under the record's key, if KeeperHub names one."""
     yield context.notify("asking", "Asking KeeperHub about the key, without paying.")
-    yield from context.acquire_rate_slot(Priority.SETTLE)
-    question = CallService(
-        method="POST",
-        path=execute_path(record.operation.kind),
-        headers=(("Idempotency-Key", record.key),),
-        body=record.operation.key_question_body().encode(),
-        timeout=context.timeout(context.client.policy.request_timeout),
-    )
-    return read_key_answer((yield from context.exchange(question)))
+    path, body = execute_path(record.operation.kind), record.operation.key_question_body().encode()
+    headers = (("Idempotency-Key", record.key),)
+    return read_key_answer((yield from context.request(path, Priority.SETTLE, body, headers)))
 
 
-def _repeat(state: CallState, clearance: Clearance) -> Flow[Undecided | None]:
-    context, key = state.context, state.record.key
-    yield from context.acquire_rate_slot(Priority.SETTLE)
-    now = context.stamp()
+def _repeat_rules(state: CallState, clearance: Clearance) -> SendRules:
+    context, key, now = state.context, state.record.key, state.context.stamp()
 
-    def still_recoverable(latest: Record, stored: Stored) -> Record | Changed:
+    def still_recoverable(latest: Record, stored: Stored) -> Record | NotSent:
         is_open = latest.sends and not latest.unsettled and not state.failure_since_start(latest)
         is_ours = context.client.key_fingerprint in latest.key_fingerprints
         is_safe = latest.key == key and protection_left(latest, clearance, now) > 0
         may_repeat = is_open and is_ours and is_safe and stored.pause is None
-        return latest if may_repeat else Changed.RECORD
+        return latest if may_repeat else NotSent.OUTDATED
 
     def safe_for(latest: Record) -> float:
         if not context.server_clock_synced:
@@ -163,4 +157,4 @@ def _repeat(state: CallState, clearance: Clearance) -> Flow[Undecided | None]:
         protected_for = protection_left(latest, clearance, context.stamp())
         return min(protected_for, recheck_time_left(state, latest))
 
-    return (yield from send(state, still_recoverable, safe_for, _PAUSE))
+    return SendRules(still_recoverable, safe_for, _PAUSE)

@@ -6,8 +6,8 @@ the next call finds an open send and recovers it, and does not start a second pa
 
 import enum
 from collections.abc import Callable
-from typing import TypeAlias
 
+import attrs
 from attrs import evolve
 
 from .._runtime.commands import CallService, Flow
@@ -15,9 +15,10 @@ from .._runtime.journal import NO_READS, ExtraReads, Stored
 from .._runtime.task_view import reason_for
 from .._task import events
 from .._task.record import Record, Send
+from .._values.errors import JournalError
 from .._values.reasons import Problem, Reason
-from .._values.time import DAY, Stamp, as_datetime, elapsed
-from .._wire.execute import Accepted, KeyConflict, KeyLocked, execute_path, read_send
+from .._values.time import DAY, Instant, Stamp, as_datetime, elapsed
+from .._wire.execute import Accepted, KeyConflict, KeyLocked, execute_path
 from .._wire.request_errors import RequestError
 from .state import CallState
 from .verdicts import Undecided, undecided_after
@@ -26,52 +27,107 @@ SEND_UNANSWERED = Problem(Reason.NO_ANSWER, "A send of this task has not been an
 _NEVER_LEFT = Problem(Reason.DEADLINE, "The send was held up for too long, and never left.")
 
 
-class Changed(enum.Enum):
-    """What has changed since the loop chose to send, so that it must choose again."""
+class NotSent(enum.Enum):
+    """Why a send was not made, although nothing refused it. The loop then chooses again."""
 
-    RECORD = enum.auto()
-    APPROVAL = enum.auto()
-
-
-Precondition: TypeAlias = Callable[[Record, Stored], Record | Problem | Changed]
-"""A pure function that decides, inside the journal's transaction, whether a send may be made.
-
-It returns the record to add the send to, a ``Problem`` that ends the attempt, or what has changed.
-"""
+    OUTDATED = enum.auto()
+    """The record, or a check that allowed the send, may have changed since the loop chose it."""
+    NEEDS_APPROVAL = enum.auto()
+    HELD_UP = enum.auto()
+    """The send was recorded, but it could not leave in time."""
 
 
-def send(
-    state: CallState,
-    precondition: Precondition,
-    safe_for: Callable[[Record], float],
-    reads: ExtraReads = NO_READS,
-) -> Flow[Undecided | None]:
-    """Make one send. The caller already holds a send turn and a rate-limit slot.
+@attrs.frozen
+class SendRules:
+    """What must be true for one send to be made."""
 
-    ``safe_for`` returns for how many more seconds the send is safe. It is asked again just before
-    the request, because the journal or a sleeping machine can hold the send up for any time.
+    precondition: Callable[[Record, Stored], Record | Problem | NotSent]
+    """A pure function that decides inside the journal's transaction.
+
+    It returns the record to add the send to, a ``Problem`` that ends the attempt, or a ``NotSent``.
     """
-    context = state.context
-    if not state.record.sends:
-        context.check_time_to_send()
-    started, timeout = context.now, context.timeout(context.client.policy.request_timeout)
-    entry = Send(context.new_id(), context.stamp(), timeout)
-    if safe_for(state.record) <= 0 or not (yield from _record(state, entry, precondition, reads)):
-        context.release_rate_slot()
-        return None
+    safe_for: Callable[[Record], float]
+    """Returns for how many more seconds the send is safe. It is asked again just before the
+    request, because the journal or a sleeping machine can hold the send up for any time."""
+    reads: ExtraReads = NO_READS
+    """What the precondition needs from the journal besides the record."""
 
-    record = state.record
+
+def send(state: CallState, make_rules: Callable[[], SendRules]) -> Flow[Undecided | None]:
+    """Make one send. ``make_rules`` is called after any wait, so that the rules are up to date."""
+    context, is_repeat = state.context, bool(state.record.sends)
+    work = state.record if is_repeat else state.requested
+    chain_id, sender = work.operation.value.chain.id, _sender(state)
+    with (yield from context.turns.wait_to_send(chain_id, sender, work.task_id, is_repeat)):
+        started, timeout = context.now, context.timeout(context.client.policy.request_timeout)
+        rules, entry = make_rules(), Send(context.new_id(), context.stamp(), timeout)
+        obstacle = yield from _record(state, entry, rules)
+        result = obstacle or (yield from _transmit(state, entry, rules, started))
+
+    match result:
+        case Accepted():
+            yield from _handle_accepted(state, entry, result)
+        case RequestError():
+            return (yield from _handle_error(state, entry, result))
+        case JournalError():
+            yield from _give_up_unrecorded(state, entry, result)
+        case Problem():
+            yield from state.refuse_attempt(result)
+        case NotSent.NEEDS_APPROVAL:
+            state.attempt.approved = False
+        case NotSent.HELD_UP:
+            yield from _apply(state, events.send_closed, entry, _NEVER_LEFT)
+    return None
+
+
+def _sender(state: CallState) -> str:
+    """Return the wallet that the send is from, or else something that stands for it."""
+    record, dry_run = state.record, state.attempt.dry_run
+    wallet = dry_run.wallet if dry_run and not record.sends else record.wallet
+    return wallet or state.context.client.key_fingerprint
+
+
+def _record(
+    state: CallState, entry: Send, rules: SendRules
+) -> Flow[Problem | NotSent | JournalError | None]:
+    """Add the send to the journal if the rules allow it. Return None, or else what stopped it."""
+    task = state.task
+
+    def add_send(record: Record, stored: Stored) -> Record:
+        # A first send lets the processes that are ``ahead`` go first. A repeat does not.
+        if record.send(entry.id) or (stored.ahead and not record.sends):
+            return record
+        allowed = rules.precondition(record, stored)
+        return events.send_began(allowed, entry) if isinstance(allowed, Record) else record
+
+    if rules.safe_for(task.record) <= 0:
+        return NotSent.OUTDATED
+    if not (yield from task.commit(add_send, rules.reads)):
+        assert task.error
+        return task.error
+    if task.record.send(entry.id):
+        return None
+    # Given what the transaction read, the precondition gives the answer that it gave there.
+    decision = rules.precondition(task.record, task.stored)
+    if not isinstance(decision, Record):
+        return decision
+    yield from state.context.turns.wait_for_lease()
+    return NotSent.OUTDATED
+
+
+def _transmit(
+    state: CallState, entry: Send, rules: SendRules, started: Instant
+) -> Flow[Accepted | RequestError | NotSent]:
+    """Make the request of a send that has been recorded, if it is still safe."""
+    context, record = state.context, state.record
     if len(record.sends) > 1:
         yield context.notify("resending", "Repeating the send under the same key.")
     else:
         yield context.notify("sending", f"Sending {record.operation.value}.")
-    timeout = min(timeout - elapsed(started, context.now), context.time_left)
-    write_within = min(timeout, safe_for(record))
+    timeout = min(entry.timeout - elapsed(started, context.now), context.time_left)
+    write_within = min(timeout, rules.safe_for(record))
     if write_within <= 0 or context.is_draining:
-        context.release_rate_slot()
-        context.release_lease()
-        yield from _apply(state, events.send_closed, entry, _NEVER_LEFT)
-        return None
+        return NotSent.HELD_UP
 
     state.has_sent = True
     request = CallService(
@@ -81,70 +137,13 @@ def send(
         body=record.body.encode(),
         timeout=timeout,
         write_within=write_within,
-        keep_alive=context.lease_renewal(),
     )
-    result = read_send((yield from context.exchange(request)))
-    context.release_lease()
-    context.release_admission()
-    if isinstance(result, Accepted):
-        if not result.is_replay:
-            context.record_send_time(context.now.monotonic - started.monotonic)
-        yield from _handle_accepted(state, entry, result)
-        return None
-    return (yield from _handle_error(state, entry, result))
+    return (yield from context.transmit(request))
 
 
-def _record(
-    state: CallState, entry: Send, precondition: Precondition, reads: ExtraReads
-) -> Flow[bool]:
-    """Add the send to the journal if the precondition allows it, and return whether it did."""
-    context, task = state.context, state.task
-
-    def add_send(record: Record, stored: Stored) -> Record:
-        # ``stored.ahead`` counts the processes ahead in the lease's queue. A repeat does not wait.
-        if record.send(entry.id) or (stored.ahead and not record.sends):
-            return record
-        allowed = precondition(record, stored)
-        return events.send_began(allowed, entry) if isinstance(allowed, Record) else record
-
-    context.request_lease(_lease_name(state), holder=state.requested.task_id)
-    if not (yield from task.commit(add_send, reads)):
-        context.forget_lease()
-        yield from _give_up_unrecorded(state, entry)
-    ahead = task.stored.ahead
-    if ahead is None:  # This journal has no leases.
-        context.forget_lease()
-    if state.record.send(entry.id):
-        return True
-    context.release_rate_slot()
-    # Given what the transaction read, the precondition gives the answer that it gave there.
-    decision = precondition(task.record, task.stored)
-    if isinstance(decision, Record) and ahead:
-        yield context.notify("waiting", "Waiting for another process's send from this wallet.")
-        yield from context.wait_for_lease(ahead)
-        return False
-    context.release_lease()
-    if isinstance(decision, Problem):
-        yield from state.refuse_attempt(decision)
-    elif decision is Changed.APPROVAL:
-        state.attempt.approved = False
-    return False
-
-
-def _lease_name(state: CallState) -> str:
-    record, dry_run = state.record, state.attempt.dry_run
-    if dry_run and not record.sends:
-        wallet, record = dry_run.wallet, state.requested
-    else:
-        wallet = record.wallet
-    sender = wallet or state.context.client.key_fingerprint
-    return f"send {sender} {record.operation.value.chain.id}"
-
-
-def _give_up_unrecorded(state: CallState, entry: Send) -> Flow[None]:
+def _give_up_unrecorded(state: CallState, entry: Send, error: JournalError) -> Flow[None]:
     """End the call, because the journal could not record the send. This always raises."""
-    context, error, now = state.context, state.task.error, state.context.stamp()
-    context.release_rate_slot()
+    now = state.context.stamp()
     yield from state.task.undo_failed_commit(
         lambda record: events.send_closed(record, entry.id, _NEVER_LEFT, now)
     )
@@ -152,7 +151,7 @@ def _give_up_unrecorded(state: CallState, entry: Send) -> Flow[None]:
     message = f"Nothing more was sent, since the journal could not record it: {error}"
     problem = Problem(reason_for(error), message)
     state.last_undecided = Undecided(problem, "retry")
-    context.give_up(problem)
+    state.context.give_up(problem)
 
 
 def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[None]:
@@ -163,7 +162,7 @@ def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[
     yield from state.task.apply(
         lambda record: events.send_answered(record, entry.id, snapshot, now)
     )
-    context.release_send_turn()  # The write above released the lease, so the next call can have it.
+    context.turns.release_send_turn()
     how = "replayed the answer of" if accepted.is_replay else "answered with"
     yield context.notify("answered", f"KeeperHub {how} execution {snapshot.id}.", snapshot.id)
 

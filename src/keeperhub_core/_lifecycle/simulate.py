@@ -32,9 +32,8 @@ _SERVER_CANNOT_SIMULATE = Problem(
 
 def simulate(state: CallState) -> Flow[None]:
     context = state.context
-    context.release_send_turn()
-    had_to_wait = yield from context.acquire_admission(state.requested.operation.value.chain.id)
-    if had_to_wait:
+    context.turns.release_send_turn()
+    if (yield from context.turns.wait_for_admission(state.requested.operation.value.chain.id)):
         yield from state.task.refresh()  # Another caller may have paid the task during the wait.
         return
     context.phase = Phase.SIMULATE

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Hashable
+from functools import partial
 
 import attrs
 
@@ -11,23 +12,22 @@ from .._values.outcomes import Outcome
 from .._values.policy import Policy, Verification, backoff_delay
 from .._values.time import Instant, Stamp, as_datetime, elapsed
 from .._wire import decoding
-from .._wire.request_errors import is_rate_limit
+from .._wire.execute import Accepted, read_send
+from .._wire.request_errors import RequestError
 from .commands import CallService, Flow, Notify, Phase, Step
-from .deadline import OutOfTime
-from .pacing import RECHECK
-from .queues import Priority
+from .deadline import CallDeadline, OutOfTime
+from .pacing import Priority
+from .queues import ClientQueues
 from .replies import NoReply, Reply
-from .traffic import Traffic
-from .turns import CallTurns
+from .turns import Turns
 
 __all__ = ["CallContext", "ClientState", "OutOfTime"]
 
-# These three are in seconds.
+# These two are in seconds.
 _MAX_CLOCK_DRIFT = 5.0
 """If the wall and monotonic clocks drift further apart, the machine slept or its clock was set."""
 _MAX_REPLY_TIME = 10.0
 """A slower reply may have waited in a buffer, so its ``Date`` header is not the current time."""
-_MAX_CONGESTED_POLL_INTERVAL = 30.0
 
 
 @attrs.define
@@ -40,41 +40,46 @@ class ClientState:
     key_fingerprint: str
     """A hash that identifies the API key without revealing it."""
     seed: str
-    traffic: Traffic
     server_is_recent: bool = False
     """The server is the hosted one, or has shown that it has dry runs and idempotency keys."""
     server_executes_dry_runs: bool = False
     """The server once took a dry run for a real send, so this client makes no more of them."""
+    queues: ClientQueues = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.queues = ClientQueues(self.policy.sends_per_chain)
+
     listed_tokens: frozenset[str] = frozenset()
     """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
     tokens_read_at: Instant | None = None
 
 
-class CallContext(CallTurns):
-    """The lifecycle makes its requests and waits through this, which enforces the deadline."""
+class CallContext(CallDeadline):
+    """The lifecycle makes its requests through this, and waits through its ``turns``."""
 
     last_request_at: Instant
 
     def __init__(
         self, client: ClientState, owner: Hashable, name: str, deadline: float, queued: bool
     ) -> None:
-        super().__init__(client.traffic, client.policy, owner, deadline, queued)
+        super().__init__(deadline, excludes_queueing=queued)
         self.client = client
+        announce = partial(self.notify, "waiting")
+        self.turns = Turns(client.queues, client.policy, owner, self, announce)
         self.task_id: str | None = None
         self.phase = Phase.VALIDATE
         self.io_count = 0
         """Counts requests and waits. Another caller may change the journal during any of them."""
         self._name = name
         self._backoffs = 0
-        self._sends = 0
-        self._polling_since: float | None = None
+        self._ids = 0
         self._server_clock: tuple[Instant, float | None] | None = None
         """When the last quick reply arrived, and the time in its ``Date`` header."""
 
     def new_id(self) -> str:
         """Return an id for a send or a request for approval, which no other call can have."""
-        self._sends += 1
-        return f"{self._name}.{self._sends}"
+        self._ids += 1
+        return f"{self._name}.{self._ids}"
 
     def notify(
         self,
@@ -131,69 +136,42 @@ class CallContext(CallTurns):
         self.check_not_draining()
         if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
             raise OutOfTime
-        self.let_others_go_first()
-        yield self.notify("waiting", f"Asking again in {seconds:.1f} s.")
-        until = self.now.monotonic + seconds
-        until_if_congested = self._next_poll_if_congested() if self.phase is Phase.VERIFY else until
-        while (rest := until - self.now.monotonic) > 0:
-            yield from self._sleep(self.timeout(rest))
-            self.check_not_draining()
-            if self.client.traffic.is_congested:
-                until = max(until, min(until_if_congested, self.now.monotonic + RECHECK))
-
-    def _next_poll_if_congested(self) -> float:
-        """Return when to poll an execution again if other calls are waiting to be admitted.
-
-        Polls have priority, and two calls that polled every two seconds would use the whole rate
-        limit. So the interval grows quickly, leaving time for one last poll before the deadline.
-        """
-        now = self.now.monotonic
-        if self._polling_since is None:
-            self._polling_since = now
-        interval = min(3 * (now - self._polling_since), _MAX_CONGESTED_POLL_INTERVAL)
-        return now + min(interval, self.time_left - RECHECK)
+        yield from self.turns.wait_to_retry(seconds, is_status_poll=self.phase is Phase.VERIFY)
 
     # Requests
 
-    def acquire_rate_slot(self, priority: Priority) -> Flow[None]:
-        """Wait for room under the rate limit. The next ``exchange`` uses the slot."""
-        self.check_deadline()
-        if self.client.traffic.pacer.time_until_room(1, self.now.monotonic) > RECHECK:
-            yield self.notify("waiting", "Waiting for room under KeeperHub's rate limit.")
-        yield from self._wait_for_rate_slot(priority)
-
     def request(
-        self, path: str, priority: Priority | None = None, body: bytes = b""
+        self,
+        path: str,
+        priority: Priority | None = None,
+        body: bytes = b"",
+        headers: tuple[tuple[str, str], ...] = (),
     ) -> Flow[Reply | NoReply]:
         """Make a request that moves no money. Give a ``priority`` if the route is rate limited."""
         if priority is not None:
-            yield from self.acquire_rate_slot(priority)
+            yield from self.turns.wait_for_rate_slot(priority)
         timeout = self.timeout(self.client.policy.request_timeout)
         method = "POST" if body else "GET"
-        command = CallService(method=method, path=path, body=body, timeout=timeout)
-        return (yield from self.exchange(command))
+        command = CallService(method=method, path=path, headers=headers, body=body, timeout=timeout)
+        answer = yield from self._exchange(command)
+        if isinstance(answer, Reply):
+            self.client.queues.last_read_time = self.now.monotonic - self.last_request_at.monotonic
+        return answer
 
-    def exchange(self, command: CallService) -> Flow[Reply | NoReply]:
+    def transmit(self, send: CallService) -> Flow[Accepted | RequestError]:
+        """Make the request that can move money, inside the scope of ``turns.wait_to_send``."""
+        command = attrs.evolve(send, keep_alive=self.turns.lease_renewal())
+        result = read_send((yield from self._exchange(command)))
+        self.turns.send_ended(was_executed=isinstance(result, Accepted) and not result.is_replay)
+        return result
+
+    def _exchange(self, command: CallService) -> Flow[Reply | NoReply]:
         """Make a request, and learn the server's time and rate limit from the reply's headers."""
         self.last_request_at = self.now
         answer: Reply | NoReply = yield command
-        pacer, now = self.client.traffic.pacer, self.now.monotonic
-        allowance = None
-        if isinstance(answer, NoReply):
-            if not answer.sent:
-                self.release_rate_slot()
-        else:
+        if isinstance(answer, Reply):
             self._read_server_clock(answer)
-            if command.write_within is None:
-                self.client.traffic.last_read_time = now - self.last_request_at.monotonic
-            if is_rate_limit(answer):
-                self.release_rate_slot()
-                pacer.close(decoding.retry_after(answer) or 0, now)
-            elif answer.status != 429:
-                allowance = decoding.allowance(answer)
-        if self._slot:
-            pacer.used(self._slot, allowance, now)
-            self._slot = None
+        self.turns.request_ended(answer)
         return answer
 
     def _read_server_clock(self, reply: Reply) -> None:

@@ -21,7 +21,7 @@ class CallDeadline:
     now: Instant
     """The driver's clocks, updated each time that it advances the machine."""
 
-    def __init__(self, deadline: float, queued: bool) -> None:
+    def __init__(self, seconds: float, excludes_queueing: bool) -> None:
         self.last_problem: Problem | None = None
         """The latest thing that went wrong. It explains a call that runs out of time."""
         self.started_at = 0.0
@@ -29,18 +29,18 @@ class CallDeadline:
         """The deadline, on the monotonic clock."""
         self.is_draining = False
         """The call may finish what it has sent, but it may not send or wait any more."""
-        self._deadline = deadline
-        self._reserve = min(_RESERVE, deadline / 5)
-        self._queued = queued
+        self.seconds = seconds
+        self._reserve = min(_RESERVE, seconds / 5)
+        self.excludes_queueing = excludes_queueing
         """Whether waiting for a turn extends the deadline, as it does in a batch."""
 
     def begin(self, now: Instant) -> None:
         self.now, self.started_at = now, now.monotonic
-        self.ends_at = now.monotonic + self._deadline
+        self.ends_at = now.monotonic + self.seconds
 
     def expire(self) -> None:
         """Bring the deadline forward to now, leaving only the time to read the journal."""
-        self._queued = False
+        self.excludes_queueing = False
         self.ends_at = min(self.ends_at, self.now.monotonic + self._reserve)
 
     @property

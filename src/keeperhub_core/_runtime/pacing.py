@@ -1,22 +1,24 @@
 """Keeps a client under KeeperHub's rate limit. All times here are on the monotonic clock."""
 
+import enum
 import math
 from collections import deque
-from collections.abc import Hashable
 
 import attrs
 
-from .queues import Priority, Queue, Ticket
-
-__all__ = ["RECHECK", "WINDOW", "Allowance", "Pacer", "Priority", "Slot"]
-
 WINDOW = 60.0
 """KeeperHub counts requests over a sliding minute. Its headers give the limit, but not this."""
-RECHECK = 5.0
-"""How long a call waits in a queue before it looks again, if nothing wakes it."""
 _MAX_TRAVEL_TIME = 2.0  # The server counts a request when it arrives, which is within this time.
 _MARGIN = 0.05
 _MAX_FOREIGN_REQUESTS = 10_000  # This bounds the memory that a wrong header can use.
+
+
+class Priority(enum.IntEnum):
+    """Lower values go first, so open work is settled before new work is started."""
+
+    SETTLE = 0
+    SEND = 1
+    SIMULATE = 2
 
 
 @attrs.define(eq=False)
@@ -41,39 +43,33 @@ class Allowance:
     frees_in: float | None
 
 
-class Pacer(Queue):
+class Pacer:
     """A local copy of the server's log of recent requests, corrected by each reply's headers."""
 
-    def __init__(self, woken: list[Hashable]) -> None:
-        super().__init__(woken)
+    def __init__(self) -> None:
         self.limit: int | None = None
         """Requests allowed in one window. It is None until a reply has given it."""
         self._log: deque[Slot] = deque()
         self._serial = 0
         self._in_flight = 0
-        self._closed_until = -math.inf
+        self._held_off_until = -math.inf
         self._corrected_at = -math.inf
 
     def time_until_room(self, requests: int, now: float) -> float:
         """Return the seconds until the last of so many more requests could be made."""
         while self._log and self._log[0].frees_at <= now:
             self._log.popleft()
-        opens_at = max(now, self._closed_until)
+        room_at = max(now, self._held_off_until)
         if self.limit:
             # With a tiny limit, later requests must also wait for the earlier ones to expire.
             windows, rest = divmod(requests - 1, self.limit)
             if (surplus := len(self._log) + rest - self.limit) >= 0:
-                opens_at = max(opens_at, self._log[surplus].frees_at)
-            opens_at += windows * WINDOW
-        return opens_at - now
+                room_at = max(room_at, self._log[surplus].frees_at)
+            room_at += windows * WINDOW
+        return room_at - now
 
-    def take(self, ticket: Ticket, priority: Priority, now: float) -> Slot | float:
-        """Return a slot for one request, or else the seconds to wait before asking again."""
-        if self.join(ticket, priority) > 0:
-            return RECHECK
-        if (wait := self.time_until_room(1, now)) > 0:
-            return wait
-        self.leave(ticket)
+    def take(self, now: float) -> Slot:
+        """Log one request, for which the caller has made sure that there is room."""
         self._serial += 1
         frees_at = now + _MAX_TRAVEL_TIME + WINDOW
         slot = Slot(frees_at, self._serial, len(self._log) + 1, self._in_flight)
@@ -86,7 +82,6 @@ class Pacer(Queue):
         self._in_flight -= 1
         if slot in self._log:
             self._log.remove(slot)
-        self.wake_first()
 
     def used(self, slot: Slot, allowance: Allowance | None, now: float) -> None:
         """The request has ended, and the server may have counted it."""
@@ -94,11 +89,10 @@ class Pacer(Queue):
         slot.frees_at = min(slot.frees_at, now + WINDOW + _MARGIN)
         if allowance:
             self._correct_log(slot, allowance, now)
-        self.wake_first()
 
-    def close(self, seconds: float, now: float) -> None:
+    def hold_off(self, seconds: float, now: float) -> None:
         """The server answered 429, so no call makes a request for this long."""
-        self._closed_until = max(self._closed_until, now + min(seconds, WINDOW))
+        self._held_off_until = max(self._held_off_until, now + min(seconds, WINDOW))
 
     def _correct_log(self, slot: Slot, allowance: Allowance, now: float) -> None:
         self.limit = allowance.limit

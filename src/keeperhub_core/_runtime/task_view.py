@@ -161,7 +161,7 @@ class TaskView:
             read_pause=reads.pause,
             read_facts=reads.facts,
             write_facts=write_facts or {},
-            lease=context.next_lease_request(),
+            lease=context.turns.next_lease_request(),
         )
         answer: Stored | JournalError = yield command
         try:
@@ -171,8 +171,10 @@ class TaskView:
                 record = decode(answer.document)
                 self.record = record if decision else _apply_all(events, record)
         except JournalError as error:
+            context.turns.journal_answered(None)
             self.error, self._read_at_io_count = error, None
             return False
+        context.turns.journal_answered(answer.ahead)
         if decision:
             self._unsaved = ()
         self.stored, self.error = with_totals(answer), None

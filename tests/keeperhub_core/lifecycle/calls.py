@@ -2,7 +2,6 @@
 
 from keeperhub_core import Policy
 from keeperhub_core._runtime.context import CallContext, ClientState
-from keeperhub_core._runtime.traffic import Traffic
 from keeperhub_core.machine import Instant, Verification
 
 START = 1000.0
@@ -10,7 +9,7 @@ START = 1000.0
 
 def new_call(deadline=100.0, *, queued=False, like=None, name="call", **policy):
     policy = Policy(**policy)
-    shared = ClientState(policy, (), Verification(), "key", "seed", Traffic(policy))
+    shared = ClientState(policy, (), Verification(), "key", "seed")
     call = CallContext(like.client if like else shared, object(), name, deadline, queued)
     call.begin(Instant(wall=START, monotonic=START))
     return call

@@ -4,7 +4,7 @@ import pytest
 
 from keeperhub_core._lifecycle.node_verifier import NodeVerifier
 from keeperhub_core._runtime.context import OutOfTime
-from keeperhub_core._runtime.pacing import Priority, Slot
+from keeperhub_core._runtime.pacing import Priority
 from keeperhub_core._values.time import as_datetime
 from keeperhub_core.machine import CallService, Instant, NoReply, Reply, Wait
 from tests.keeperhub_core.lifecycle.calls import START, new_call, tick
@@ -41,13 +41,10 @@ def limited(limit, remaining, status=200):
 
 
 def turn(call):
-    pacer = call.client.traffic.pacer
-    answer = pacer.take(call, Priority.SIMULATE, call.now.monotonic)
-    pacer.leave(call)
-    if isinstance(answer, Slot):
-        pacer.give_back(answer)
-        return 0
-    return answer
+    """Returns how long a new request would wait for a slot."""
+    queues = call.client.queues
+    assert not queues.rate_slots.waiting
+    return queues.pacer.time_until_room(1, call.now.monotonic)
 
 
 @pytest.mark.parametrize(("deadline", "left"), [(100, 99.85), (0.5, 0.4)])
@@ -116,22 +113,22 @@ def test_the_node_is_not_asked_with_no_time_left():
 
 def test_a_queued_call_keeps_its_time_and_its_trouble():
     holder = new_call()
-    waits(holder, holder.acquire_send_turn(1, Priority.SEND))
+    waits(holder, holder.turns.wait_to_recover(1))
     call = new_call(1, queued=True, like=holder)
     call.last_problem = earlier = object()
-    flow = call.acquire_send_turn(1, Priority.SEND)
+    flow = call.turns.wait_to_recover(1)
     assert next(flow) == Wait(seconds=5)
     tick(call, 4)
-    holder.close()
+    holder.turns.leave_queues()
     assert (list(flow), call.time_left, call.last_problem) == ([], pytest.approx(0.85), earlier)
 
 
 @pytest.mark.parametrize("queued", [False, True])
 def test_a_call_that_runs_out_in_line_says_why(queued):
     holder = new_call()
-    waits(holder, holder.acquire_send_turn(1, Priority.SEND))
+    waits(holder, holder.turns.wait_to_recover(1))
     call = new_call(1, queued=queued, like=holder)
-    flow = call.acquire_send_turn(1, Priority.SEND)
+    flow = call.turns.wait_to_recover(1)
     assert next(flow).seconds == pytest.approx(5 if queued else 0.85)
     tick(call, 0.85)
     call.expire()
@@ -146,8 +143,8 @@ def test_a_call_that_runs_out_in_line_says_why(queued):
 @pytest.mark.parametrize(("closed", "told"), [(5, 0), (6, 1), (30, 1)])
 def test_a_long_wait_for_the_rate_limit_is_told_once(closed, told):
     call, steps = new_call(), []
-    call.client.traffic.pacer.close(closed, START)
-    for command in call.acquire_rate_slot(Priority.SEND):
+    call.client.queues.pacer.hold_off(closed, START)
+    for command in call.turns.wait_for_rate_slot(Priority.SEND):
         if isinstance(command, Wait):
             tick(call, 1)
         else:
@@ -160,7 +157,7 @@ def test_a_call_out_of_time_takes_no_slot():
     call = new_call(1)
     tick(call, 1)
     with pytest.raises(OutOfTime):
-        next(call.acquire_rate_slot(Priority.SEND))
+        next(call.turns.wait_for_rate_slot(Priority.SEND))
 
 
 def with_one_slot_left():
@@ -184,30 +181,28 @@ def with_one_slot_left():
 def test_only_a_request_that_may_have_been_counted_keeps_its_slot(answer, wait):
     call = with_one_slot_left()
     hear(call, answer, priority=Priority.SEND)
-    call.release_rate_slot()
-    call.close()
+    call.turns.leave_queues()
     assert turn(call) == pytest.approx(wait)
 
 
 def test_a_cancelled_request_keeps_its_slot_for_the_whole_window():
     call = with_one_slot_left()
-    pacer = call.client.traffic.pacer
-    waits(call, call.acquire_rate_slot(Priority.SEND))
-    call.close()
-    call.close()
-    call.release_rate_slot()
+    pacer = call.client.queues.pacer
+    waits(call, call.turns.wait_for_rate_slot(Priority.SEND))
+    call.turns.leave_queues()
+    call.turns.leave_queues()
     assert turn(call) == pytest.approx(50.05)
     tick(call, 51)
-    slot = pacer.take(call, Priority.SEND, call.now.monotonic)
+    slot = pacer.take(call.now.monotonic)
     assert (slot.in_flight, turn(call)) == (0, pytest.approx(11))
 
 
 def test_a_closed_call_leaves_the_line():
     call = new_call()
-    pacer = call.client.traffic.pacer
-    pacer.close(1, START)
-    next(call.acquire_rate_slot(Priority.SETTLE))
-    call.close()
+    pacer = call.client.queues.pacer
+    pacer.hold_off(1, START)
+    next(call.turns.wait_for_rate_slot(Priority.SETTLE))
+    call.turns.leave_queues()
     tick(call, 1)
     assert turn(call) == 0
 
@@ -241,9 +236,9 @@ def test_only_a_prompt_reply_tells_the_time(takes, trusted):
 
 def test_a_call_that_the_rate_limit_keeps_out_says_why():
     call = new_call(1)
-    call.client.traffic.pacer.close(3, START)
+    call.client.queues.pacer.hold_off(3, START)
     with pytest.raises(OutOfTime):
-        waits(call, call.acquire_rate_slot(Priority.SEND))
+        waits(call, call.turns.wait_for_rate_slot(Priority.SEND))
     assert (call.last_problem.reason, "rate limit" in call.last_problem.message) == (
         "rate_limited",
         True,

@@ -101,7 +101,7 @@ def test_a_resend_may_use_the_last_second_of_its_protection(scenario):
     scenario.advance(9 * MINUTE - 1.5)
     scenario.forget()
     core = scenario.core()
-    core._client.traffic.pacer.close(1, scenario.now.monotonic)
+    core._client.queues.pacer.hold_off(1, scenario.now.monotonic)
     scenario.run(core, core.transfer(invoice()))
     assert scenario.requests == ["user", "runs", "send", "status"]
 
@@ -148,7 +148,7 @@ def test_a_slow_write_comes_out_of_the_sends_time_out(scenario):
 @pytest.mark.parametrize("pause", ["advance", "sleep"])
 def test_a_send_that_became_unsafe_while_it_waited_is_not_written_down(scenario, pause):
     core = scenario.core()
-    hook = at("simulated", lambda: core._client.traffic.pacer.close(1, scenario.now.monotonic))
+    hook = at("simulated", lambda: core._client.queues.pacer.hold_off(1, scenario.now.monotonic))
 
     def intercept(command):
         if isinstance(command, Notify):
