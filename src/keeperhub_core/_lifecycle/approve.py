@@ -122,7 +122,6 @@ def hold_if_required(state: CallState) -> Flow[None]:
 def wait_for_decision(state: CallState) -> Flow[None]:
     """End the attempt of a held task, unless the caller chose to wait and an approval comes."""
     context, requested = state.context, state.requested
-    context.turns.release_send_turn()
     context.turns.step_aside()
     # The wait can be long, and an approval lifts no limit, so every check is made again after it.
     state.attempt = Attempt()

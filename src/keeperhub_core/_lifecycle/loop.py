@@ -56,6 +56,9 @@ _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before the send.")
 def run_task(state: CallState) -> Flow[Outcome]:
     """Go round the loop until the call has an outcome."""
     while callable(action := _choose_action(state)):
+        may_hold_nonce = state.record.sends and not state.record.unsettled
+        if not (action is execute or may_hold_nonce):
+            state.context.turns.release_send_turn()
         try:
             result = yield from action(state)
             if isinstance(result, Undecided):

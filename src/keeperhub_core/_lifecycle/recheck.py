@@ -56,8 +56,6 @@ def _time_left(state: CallState, execution_id: str) -> float:
 def recheck(state: CallState) -> Flow[Undecided | None]:
     """Read one of the executions that is due to be checked again."""
     context, record = state.context, state.record
-    if not record.sends:
-        context.turns.release_send_turn()
     execution_id = next(id for id in executions_to_recheck(record) if _time_left(state, id) <= 0)
     state.rechecked_at.pop(execution_id, None)
     started = context.now

@@ -162,7 +162,6 @@ def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[
     yield from state.task.apply(
         lambda record: events.send_answered(record, entry.id, snapshot, now)
     )
-    context.turns.release_send_turn()
     how = "replayed the answer of" if accepted.is_replay else "answered with"
     yield context.notify("answered", f"KeeperHub {how} execution {snapshot.id}.", snapshot.id)
 

@@ -32,7 +32,6 @@ _SERVER_CANNOT_SIMULATE = Problem(
 
 def simulate(state: CallState) -> Flow[None]:
     context = state.context
-    context.turns.release_send_turn()
     if (yield from context.turns.wait_for_admission(state.requested.operation.value.chain.id)):
         yield from state.task.refresh()  # Another caller may have paid the task during the wait.
         return

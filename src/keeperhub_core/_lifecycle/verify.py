@@ -14,7 +14,6 @@ from .verdicts import Paid, Undecided, Unpaid, Verdict
 
 def verify(state: CallState) -> Flow[Undecided | None]:
     context, record, undecided = state.context, state.record, []
-    context.turns.release_send_turn()
     context.phase = Phase.VERIFY
     for execution in record.unsettled:
         yield context.notify("verifying", "Reading the execution's status.", execution.id)
