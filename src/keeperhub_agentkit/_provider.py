@@ -19,12 +19,14 @@ from keeperhub_core.parsing import find_chain
 from ._errors import ToolRegistrationError
 from ._registry.factories import Factory, ToolContext, build_tools, parse_chain_setting
 from ._registry.tool import Tool
+from ._tools.payables import Payables
 from ._tools.payments import keeperhub_tools
 from ._tools.runner import ClientSettings
 
 
 def keeperhub_action_provider(
     *,
+    payables: Payables | None = None,
     client: KeeperHub | None = None,
     chain: Chain | str | int | None = None,
     limits: Limits | None = None,
@@ -33,16 +35,17 @@ def keeperhub_action_provider(
     prefix: str = "",
     **settings: Unpack[ClientSettings],
 ) -> ActionProvider:
-    """Return an AgentKit provider of the transfer and status tools.
+    """Return an AgentKit provider of the tools that pay, and of the status tool.
 
     Args:
+        payables: As for ``keeperhub_tools``.
         client: A client that you own and close.
         chain: The chain to pay on. By default it is the chain that the wallet has when
             ``get_actions()`` is called, and there are no actions if KeeperHub lacks that chain.
         limits: As for ``keeperhub_tools``.
         deadline: As for ``keeperhub_tools``.
         duplicate_window: As for ``keeperhub_tools``.
-        prefix: Text to put before both names.
+        prefix: Text to put before each name.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given.
 
     Raises:
@@ -55,6 +58,7 @@ def keeperhub_action_provider(
         )
     fixed_chain = None if chain is None else parse_chain_setting(chain)
     factory = keeperhub_tools(
+        payables=payables,
         client=client,
         limits=limits,
         deadline=deadline,

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from keeperhub_core import ApprovalRequest
-
 from ._errors import needs_extra
 
 with needs_extra(__name__, "langchain"):
@@ -12,7 +10,8 @@ with needs_extra(__name__, "langchain"):
     from langgraph.types import interrupt
     from pydantic import PrivateAttr
 
-    from ._registry.adapters import Tools, tools_by_name
+    from ._registry.approvals import Hold, collecting_holds
+    from ._registry.factories import Tools, tools_by_name
     from ._registry.tool import Tool
 
 __all__ = ["langchain_tools"]
@@ -49,16 +48,22 @@ class _LangChainTool(BaseTool):
         self._tool, self._pause = tool, pause
 
     def _run(self, /, **arguments: Any) -> str:
-        result = self._tool.call(arguments)
-        if self._tool.approvals and self._pause and _is_in_graph():
-            _interrupt_for(self._tool.approvals.after_call(result))
+        with collecting_holds() as holds:
+            result = self._tool.call(arguments)
+        self._interrupt_for(holds)
         return result
 
     async def _arun(self, /, **arguments: Any) -> str:
-        result = await self._tool.acall(arguments)
-        if self._tool.approvals and self._pause and _is_in_graph():
-            _interrupt_for(await self._tool.approvals.aafter_call(result))
+        with collecting_holds() as holds:
+            result = await self._tool.acall(arguments)
+        self._interrupt_for(holds)
         return result
+
+    def _interrupt_for(self, holds: list[Hold]) -> None:
+        # On a resume, LangGraph reruns the tool, and interrupt() returns each earlier resume value
+        # before it raises again. The payment is still held here, so all of them are skipped.
+        while holds and self._pause and _is_in_graph():
+            interrupt(holds[0].request.to_dict())
 
 
 def _is_in_graph() -> bool:
@@ -66,10 +71,3 @@ def _is_in_graph() -> bool:
         return get_runtime() is not None
     except (KeyError, RuntimeError):
         return False
-
-
-def _interrupt_for(request: ApprovalRequest | None) -> None:
-    # On a resume, LangGraph reruns the tool, and interrupt() returns each earlier resume value
-    # before it raises again. The payment is still held at this point, so all of them are skipped.
-    while request:
-        interrupt(request.to_dict())

@@ -8,7 +8,8 @@ with needs_extra(__name__, "pydantic-ai"):
     from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults
     from pydantic_ai import Tool as PydanticAITool
 
-    from ._registry.adapters import Tools, tools_by_name
+    from ._registry.approvals import collecting_holds
+    from ._registry.factories import Tools, tools_by_name
     from ._registry.tool import Tool
 
 __all__ = ["pydantic_ai_tools", "retry_held_payments"]
@@ -54,9 +55,10 @@ def retry_held_payments(requests: DeferredToolRequests) -> DeferredToolResults:
 
 def _adapt(tool: Tool, pause: bool) -> PydanticAITool[Any]:
     async def run(**arguments: Any) -> str:
-        result = await tool.acall(arguments)
-        if pause and tool.approvals and (request := await tool.approvals.aafter_call(result)):
-            raise ApprovalRequired(metadata={_METADATA_KEY: request.to_dict()})
+        with collecting_holds() as holds:
+            result = await tool.acall(arguments)
+        if pause and holds:
+            raise ApprovalRequired(metadata={_METADATA_KEY: holds[0].request.to_dict()})
         return result
 
     return PydanticAITool.from_schema(run, tool.name, tool.description, tool.input_schema)

@@ -4,6 +4,7 @@ from ._contracts.abi_sources import read_abi_file
 from ._contracts.argument_text import parse_argument
 from ._contracts.call import TOKEN_FUNCTIONS
 from ._values.addresses import checksum_address
+from ._values.amounts import decimals_of, from_units, to_units
 from ._values.chains import is_testnet, parse_node_urls
 from ._values.files import read_toml
 from ._values.structuring import keyword_table, structure
@@ -12,6 +13,8 @@ from ._values.text import printable
 __all__ = [
     "TOKEN_FUNCTIONS",
     "checksum_address",
+    "decimals_of",
+    "from_units",
     "is_testnet",
     "keyword_table",
     "parse_argument",
@@ -20,4 +23,5 @@ __all__ = [
     "read_abi_file",
     "read_toml",
     "structure",
+    "to_units",
 ]

@@ -96,7 +96,7 @@ def test_fixed_arguments_are_filled_in(sandbox, declare):
         {"legs": [{"to": ADA, "amount": "0"}]},
         {"legs": [{"to": VAULT, "amount": "5"}]},
         *({"legs": [{"to": ADA, "amount": each}]} for each in ("1.5", 5.0, True, "0x5", "5e0")),
-        *({"arg1": each} for each in ("no", "true", 1)),
+        *({"arg1": each} for each in ("no", "1", 1)),
         {"arg2": "0xa"},
         {"note": ""},
         *({name: "x"} for name in ("contract", "abi", "data", "function", "native_value")),
@@ -242,3 +242,56 @@ def test_a_mistake_in_the_file_is_named(settings, tools_file, old, new, message)
     tools_file.write_text(FILE.replace(old, new), "cp1252")
     with KeeperHub(**settings) as hub, pytest.raises(ConfigurationError, match=message):
         kit.contract_tools_from_file(tools_file, client=hub)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"legs": json.dumps([LEG])},
+        {"legs": json.dumps([{"to": ADA, "amount": 5}])},
+        {"legs": [json.dumps(LEG)]},
+        {"arg1": "false"},
+    ],
+)
+def test_json_that_a_client_turned_into_a_string_makes_the_same_call(sandbox, declare, change):
+    tool = declare(ORDER, bounds=BOUNDS)
+    assert ask(tool, **AN_ORDER | change | {"note": "[1]"})["outcome"] == "succeeded"
+    assert ask(tool, **AN_ORDER | {"note": "[1]"})["paid_earlier"]
+    assert sandbox.calls[0].args[-1] == "[1]"
+
+
+@pytest.mark.parametrize(
+    "legs", [json.dumps([LEG] * 3), json.dumps([LEG | {"amount": 10}]), "[" * 9999]
+)
+def test_such_a_string_is_held_to_the_same_bounds(declare, legs):
+    answer = ask(declare(ORDER, bounds=BOUNDS), **AN_ORDER | {"legs": legs})
+    assert answer["reason"] == "invalid_input"
+
+
+def test_a_dotted_key_in_toml_names_a_field(sandbox, settings, tmp_path):
+    add_vault(sandbox)
+    (tmp_path / "tools.toml").write_text(f"""
+        [[call]]
+        name = "order"
+        description = "Orders."
+        chain = "{CHAIN}"
+        contract = "{VAULT}"
+        function = "{ORDER}"
+        fixed = {{ legs.to = "{ADA}" }}
+        bounds = {{ legs.max_items = 1, legs._amount = {{ max = 9 }} }}
+    """)
+    with KeeperHub(**settings) as hub:
+        factory = kit.contract_tools_from_file(tmp_path / "tools.toml", client=hub)
+        tool = kit.build_tools(CONTEXT, [factory])["order"]
+        for legs in ([{"amount": "10"}], [{"amount": "1"}] * 2, [LEG]):
+            assert ask(tool, **AN_ORDER | {"legs": legs})["reason"] == "invalid_input"
+        assert ask(tool, **AN_ORDER | {"legs": [{"amount": "9"}]})["outcome"] == "succeeded"
+
+
+def test_an_allowance_and_the_call_after_it_are_told_to_use_two_ids(declare):
+    allow = declare("approve(address spender, uint256 n)", contract="USDC", abi=None)
+    assert "its own task_id" in ask(declare(), assets="1", task_id="t")["conclusion"]
+    ask(allow, spender=VAULT, n="100", task_id="t")
+    assert "another task_id" in ask(declare(), assets="100", task_id="t")["conclusion"]
+    changed = ask(allow, spender=VAULT, n="101", task_id="t")["conclusion"]
+    assert "never send it under another id" in changed

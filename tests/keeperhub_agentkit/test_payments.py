@@ -29,9 +29,7 @@ def agent(settings):
 
 def assert_never_reads_as_unpaid(answer):
     assert answer["outcome"] in ("refused", "unknown")
-    assert re.search(
-        "may have (paid|moved|been paid)|paid earlier|does not show", answer["conclusion"]
-    )
+    assert re.search("may have (paid|moved|been paid)|was paid|does not show", answer["conclusion"])
     assert answer["conclusion"].endswith(NEVER_A_NEW_ID)
 
 
@@ -135,7 +133,7 @@ def test_a_conflict_shows_what_the_task_already_is(sandbox, agent, fault, state)
     answer = agent.pay(amount="15")
     assert verdict(answer) == ("refused", "task_conflict")
     assert answer["existing_task"] == first["transfer"] | {"state": state}
-    assert "of its own" not in json.dumps(answer)
+    assert "never send it under another id" in answer["conclusion"]
     assert_never_reads_as_unpaid(answer)
     assert sends(sandbox) == 1
 
@@ -322,3 +320,22 @@ async def test_an_async_client_serves_acall_alone(sandbox, settings):
         ("refused", "task_conflict"),
         ("succeeded", None),
     ]
+
+
+def test_no_schema_or_error_offers_an_id_to_copy(settings):
+    factory = keeperhub_tools(include=["preview"], **settings)
+    tools = build_tools(CONTEXT, [factory]).values()
+    texts = [json.dumps(tool.input_schema) + tool.description for tool in tools]
+    texts += [tool.call(INVOICE | {"task_id": bad}) for tool in tools for bad in ("null", "\x00")]
+    assert not re.search(r"[a-z]+-\d", " ".join(texts))
+
+
+def test_addresses_come_back_with_their_checksum_and_ids_unchanged(settings):
+    address = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
+    tool = build_tools(CONTEXT, [keeperhub_tools(**settings)])["keeperhub_transfer"]
+    order = INVOICE | {"recipient_address": address.lower(), "task_id": f"tip {address.lower()}"}
+    paid, repeat = (json.loads(tool.call(each)) for each in (order, order | {"task_id": "x"}))
+    assert paid["transfer"]["recipient_address"] == address
+    assert address in paid["message"]
+    assert paid["task_id"] == repeat["related_task_id"] == order["task_id"]
+    assert order["task_id"] in repeat["message"]

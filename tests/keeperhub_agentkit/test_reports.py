@@ -85,4 +85,4 @@ def test_the_list_shows_held_tasks_and_only_the_latest_twenty(settings):
         tools["keeperhub_transfer"].call(INVOICE | {"task_id": number, "amount": number})
     listed = json.loads(tools["keeperhub_list_payments"].call({}))["payments"]
     assert [each["task_id"] for each in listed] == [str(number) for number in range(22, 2, -1)]
-    assert {(each["state"], each["approval"]) for each in listed} == {("failed", "waiting")}
+    assert {(each["state"], each["approval"]) for each in listed} == {("held", "waiting")}

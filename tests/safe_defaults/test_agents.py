@@ -1,6 +1,7 @@
 """A model cannot empty a wallet on a mainnet, replace a request, or miss a payment's date."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -197,3 +198,14 @@ def test_the_host_can_still_correct_a_request(connect):
     transfer_tool(hub)()
     hub.transfer(Transfer(task_id="rent", chain=84532, recipient=ADA, amount=21, token="USDC"))
     assert hub.approval("rent").operation.amount == 21
+
+
+def test_an_earlier_payment_is_reported_with_its_date(connect):
+    hub = connect()
+    pay = transfer_tool(hub)
+    first, again = pay(), pay()
+    day = hub.show("rent").paid_at.astimezone(UTC).date()
+    assert str(day) in again["conclusion"]
+    assert str(day) not in first["conclusion"]
+    assert datetime.fromisoformat(again["paid_at"]).date() == day
+    assert str(day) in pay(amount="21")["conclusion"]

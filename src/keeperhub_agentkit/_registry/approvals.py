@@ -1,71 +1,84 @@
-"""How an adapter finds the approval request behind a tool call.
+"""How an adapter learns that a tool call is waiting for a person's approval.
 
 An adapter uses this only to decide whether to pause its framework. Whether a payment is sent is
 always decided by the journal, when the tool runs.
 """
 
-import json
+import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 from anyio import to_thread
+from pydantic import BaseModel
 
-from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import (
-    ApprovalRequest,
-    Chain,
-    InvalidTransfer,
-    JournalError,
-    KeeperHubError,
-    Limits,
-    Reason,
-)
+from keeperhub_async import JournalClient
+from keeperhub_core import ApprovalRequest, InvalidTransfer, JournalError
 
 from .._errors import InvalidToolArguments
+from .schemas import parse_arguments
 
 log = logging.getLogger("keeperhub")
 
 
+class Hold(NamedTuple):
+    """A request that a tool call is waiting for, and the journal that has it."""
+
+    request: ApprovalRequest
+    journal: JournalClient
+
+
+_holds: ContextVar[list[Hold] | None] = ContextVar("holds", default=None)
+
+
+@contextlib.contextmanager
+def collecting_holds() -> Iterator[list[Hold]]:
+    """Collect the payments that are held within the block.
+
+    They do not travel in the tool's result, so a tool that wraps one of ours cannot lose them.
+    """
+    holds: list[Hold] = []
+    token = _holds.set(holds)
+    try:
+        yield holds
+    finally:
+        _holds.reset(token)
+
+
+def report_hold(journal: JournalClient, task_id: str) -> None:
+    """Tell the adapter that is running this call, if any, that a task is held. This blocks."""
+    if (holds := _holds.get()) is None:
+        return
+    try:
+        if request := journal.approval(task_id):
+            holds.append(Hold(request, journal))
+    except JournalError:  # The run does not pause, and the model still gets the tool's answer.
+        log.exception("The approval request of a held payment could not be read.")
+
+
 @attrs.frozen
 class ToolApprovals:
-    """The approval requests of one tool that can pay."""
+    """Finds a paying tool's request without running the tool, for a framework that pauses first."""
 
-    hub: KeeperHub | AsyncKeeperHub
-    chain: Chain
-    limits: Limits
-    deadline: float
-    parse_operation: Callable[[Mapping[str, object] | str], Any]
-    """Turns the model's raw arguments into a transfer or a contract call."""
+    journal: JournalClient
+    input_model: type[BaseModel]
+    next_operation: Callable[[Any], Awaitable[Any]]
+    """From the parsed arguments to what the tool would send first, or None."""
+    request_approval: Callable[[Any], Awaitable[ApprovalRequest | None]]
+    forbidden: str | None
+    """If the limits refuse all that the tool can send, the changes that would allow it."""
 
-    def after_call(self, result: str) -> ApprovalRequest | None:
-        """Return the request that the tool's result is waiting for, if there is one."""
-        answer = json.loads(result)
-        if answer["reason"] != Reason.AWAITING_APPROVAL:
-            return None
-        try:
-            return self.hub.journal.approval(answer["task_id"])
-        except JournalError:  # The run does not pause, and the model still gets the tool's answer.
-            log.exception("The approval request of a held payment could not be read.")
-            return None
-
-    async def aafter_call(self, result: str) -> ApprovalRequest | None:
-        return await to_thread.run_sync(self.after_call, result)
-
-    async def before_call(self, arguments: Mapping[str, object] | str) -> ApprovalRequest | None:
+    async def before_call(self, arguments: object) -> ApprovalRequest | None:
         """Ask for approval if this call needs it, and return the waiting request. Never send."""
-        try:
-            operation = self.parse_operation(arguments)
-            options: dict[str, Any] = {"limits": self.limits, "deadline": self.deadline}
-            hub = self.hub
-            if isinstance(hub, AsyncKeeperHub):
-                return await hub.request_approval(operation, **options)
-            return await to_thread.run_sync(lambda: hub.request_approval(operation, **options))
-        except KeeperHubError:  # The tool meets the same error next, and explains it to the model.
-            return None
+        # The tool meets the same error next, and explains it to the model.
+        with contextlib.suppress(Exception):
+            if operation := await self._operation(arguments):
+                return await self.request_approval(operation)
+        return None
 
     async def for_paused_call(self, arguments: str) -> ApprovalRequest | Literal["run", "not_held"]:
         """Say what to do with a call that a framework paused before it ran.
@@ -75,15 +88,20 @@ class ToolApprovals:
             ``"not_held"`` if the journal never held the task, so that the pause is someone else's.
         """
         try:
-            task_id = self.parse_operation(arguments).task_id
+            operation = await self._operation(arguments)
         except (InvalidToolArguments, InvalidTransfer):
-            return "run"  # The tool sends nothing, and tells the model what is wrong.
-        return await to_thread.run_sync(self._for_paused_task, task_id)
+            operation = None
+        if operation is None:
+            return "run"  # The tool sends nothing, and tells the model why.
+        return await to_thread.run_sync(self._for_paused_task, operation.task_id)
+
+    async def _operation(self, arguments: object) -> Any:
+        return await self.next_operation(parse_arguments(self.input_model, arguments, "the tool"))
 
     def _for_paused_task(self, task_id: str) -> ApprovalRequest | Literal["run", "not_held"]:
-        if request := self.hub.journal.approval(task_id):
+        if request := self.journal.approval(task_id):
             now = datetime.fromtimestamp(time.time(), UTC)
-            return request if request.state == "waiting" and not request.is_expired(now) else "run"
+            return request if request.state_at(now) == "waiting" else "run"
         # A task loses its request once it is sent, which another process may have done.
-        task = self.hub.journal.show(task_id)
+        task = self.journal.show(task_id)
         return "run" if task and task.state in ("paid", "unresolved") else "not_held"

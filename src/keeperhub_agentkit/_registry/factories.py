@@ -1,8 +1,9 @@
-"""Run factories to build the set of tools that a model is offered."""
+"""The set of tools that a model is offered: built from factories, and checked for an adapter."""
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
 
 import attrs
 
@@ -10,7 +11,7 @@ from keeperhub_core import Chain, ConfigurationError, InvalidTransfer
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.parsing import parse_chain
 
-from .._errors import ToolRegistrationError, as_registration_error
+from .._errors import InvalidToolArguments, ToolRegistrationError, as_registration_error
 from .tool import Tool
 
 
@@ -44,6 +45,7 @@ class ToolContext:
 
 
 Factory = Callable[[ToolContext], Iterable[Tool]]
+Tools: TypeAlias = Mapping[str, Tool] | Iterable[Tool]
 
 
 def build_tools(
@@ -122,3 +124,30 @@ def _supports_chain(tool: Tool, context: ToolContext, origin: str) -> bool:
     if not isinstance(answer, bool):
         raise ToolRegistrationError(f"{subject} must give True or False, not {quote_value(answer)}")
     return answer
+
+
+def tools_by_name(tools: Tools) -> dict[str, Tool]:
+    """Check an adapter's ``tools`` argument, and make each tool answer bad arguments in words.
+
+    An exception would end the agent's run, although the model can usually correct its call.
+    """
+    if not isinstance(tools, Iterable):
+        raise ToolRegistrationError(
+            f"tools must be a list of tools, not a {type(tools).__name__}; see build_tools"
+        )
+    by_name: dict[str, Tool] = {}
+    for tool in tools.values() if isinstance(tools, Mapping) else tools:
+        if not isinstance(tool, Tool):
+            raise ToolRegistrationError(
+                f"{quote_value(tool)} is not a Tool; pass factories to build_tools first"
+            )
+        if tool.name in by_name:
+            raise ToolRegistrationError(f"two tools are named {tool.name!r}")
+        by_name[tool.name] = attrs.evolve(
+            tool, on_invalid_arguments=tool.on_invalid_arguments or _describe_bad_arguments
+        )
+    return by_name
+
+
+def _describe_bad_arguments(error: InvalidToolArguments) -> dict[str, str]:
+    return {"reason": "invalid_input", "message": "; ".join(error.problems)}

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 from anyio import from_thread, to_thread
@@ -13,9 +13,10 @@ from keeperhub_core.formatting import quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
 from .approvals import ToolApprovals
-from .gemini import to_gemini_schema
 from .results import to_json
-from .schemas import check_model, json_schema, parse_arguments
+from .schemas import check_model, json_schema, parse_arguments, to_gemini_schema
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -118,7 +119,7 @@ class Tool:
             return self._refuse(error)
         result = self.function(parsed)
         if inspect.isawaitable(result):
-            result = _wait_for(result)
+            result = wait_for(result)
         return self._to_json(result)
 
     async def acall(self, arguments: Mapping[str, object] | str) -> str:
@@ -162,12 +163,12 @@ def check_name(name: object) -> None:
         )
 
 
-def _wait_for(awaitable: Awaitable[object]) -> object:
+def wait_for(awaitable: Awaitable[T]) -> T:
     # The caller's thread may already be running an event loop, so a new loop runs in another
     # thread. That thread ends with the call, because a long-lived one would hang after a fork.
     with from_thread.start_blocking_portal() as portal:
         return portal.call(_await, awaitable)
 
 
-async def _await(awaitable: Awaitable[object]) -> object:
+async def _await(awaitable: Awaitable[T]) -> T:
     return await awaitable

@@ -1,13 +1,15 @@
-"""The JSON object that the transfer and status tools return, built from an outcome or an error."""
+"""The result of a paying tool or of the status tool, built from an outcome or an error."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, Field, ValidationError
 
 from keeperhub_core import (
     ConfigurationError,
+    ContractCall,
     Failed,
     InvalidTransfer,
     JournalError,
@@ -18,6 +20,7 @@ from keeperhub_core import (
     TaskConflict,
     Transfer,
 )
+from keeperhub_core._shared import checksum_address
 
 from .._errors import InvalidToolArguments
 from .._registry.results import to_json
@@ -25,8 +28,14 @@ from .._registry.schemas import problems_of, truncate
 from . import conclusions
 from .conclusions import ToolNames
 
+T = TypeVar("T")
+
 MAX_TEXT = 600
 _MAX_RECEIPTS = 5
+_MAX_BRIEF = 449
+_SHOWN_OF_CALL = ("chain", "contract", "function", "args", "value")
+# Quoted text is matched so that it is skipped. It can be a task id, whose case must not change.
+_QUOTED_OR_ADDRESS = re.compile(r"""(?<![\w=])(['"]).*?\1|\b(0x[0-9a-f]{40})\b""")
 # A journal error can include paths, queries and secrets, so its text goes only to the log.
 _NO_JOURNAL = "The journal of payments cannot be used."
 # The host's own rules stopped these, so the model sees "refused" and not "failed".
@@ -48,7 +57,7 @@ class Payment(BaseModel):
 
 
 class ExistingTask(Payment):
-    state: str = Field(description="paid or unresolved.")
+    state: str = Field(description="paid, unresolved or held.")
 
 
 class Receipt(BaseModel):
@@ -68,6 +77,7 @@ class Answer(BaseModel):
     execution_id: str | None = None
     transfer: Payment | None = None
     paid_earlier: bool | None = None
+    paid_at: datetime | None = None
     vouched_by: str | None = None
     received: Decimal | None = None
     transaction_hash: str | None = None
@@ -83,6 +93,24 @@ class Answer(BaseModel):
     )
 
 
+class CallAnswer(Answer):
+    call: dict[str, Any] | None = Field(default=None, description="The call that the task makes.")
+
+
+class BriefAnswer(BaseModel):
+    # The fields of an answer that a model needs, with the most important first. See ``brief``.
+    outcome: Literal["succeeded", "failed", "unknown", "refused"]
+    conclusion: str
+    reason: str | None = None
+    paid_earlier: bool | None = None
+    received: Decimal | None = None
+    retry_at: datetime | None = None
+    untrusted_detail: str | None = None
+    explorer_link: str | None = None
+    transaction_hash: str | None = None
+    message: str | None = None
+
+
 class Report(BaseModel):
     # The result of a tool that only looks something up. Every field of a subclass needs a default,
     # which it has when the outcome is an error.
@@ -94,10 +122,12 @@ class Report(BaseModel):
 def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
     # The outcome's own transaction goes first, so that it is kept when the list is shortened.
     receipts = sorted(outcome.receipts, key=lambda each: each.hash != outcome.transaction_hash)
-    answer = Answer(
+    answer = _answer_class(
+        outcome.operation
+    )(
         outcome=outcome.outcome,  # type: ignore[arg-type]  # Pydantic checks it.
         conclusion=conclusions.of_outcome(outcome, names),
-        message=truncate(outcome.message, MAX_TEXT),
+        message=truncate(with_checksums(outcome.message), MAX_TEXT),
         task_id=outcome.task_id,
         execution_id=outcome.execution_id,
         transfer=as_payment(outcome.transfer),
@@ -107,9 +137,12 @@ def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
             Receipt.model_validate(each, from_attributes=True) for each in receipts[:_MAX_RECEIPTS]
         ],
     )
+    if isinstance(answer, CallAnswer) and outcome.operation:
+        fields = outcome.operation.to_dict()
+        answer.call = with_checksums({name: fields[name] for name in _SHOWN_OF_CALL})
     if isinstance(outcome, Succeeded):
         answer.paid_earlier, answer.received = outcome.paid_earlier, outcome.received
-        answer.vouched_by = outcome.vouched_by
+        answer.vouched_by, answer.paid_at = outcome.vouched_by, outcome.paid_at
         return answer
     answer.reason = outcome.reason
     if outcome.reason == Reason.JOURNAL_UNAVAILABLE:
@@ -123,6 +156,37 @@ def from_outcome(outcome: Outcome, names: ToolNames) -> Answer:
     return answer
 
 
+def _answer_class(operation: Transfer | ContractCall | None) -> type[Answer]:
+    return CallAnswer if isinstance(operation, ContractCall) else Answer
+
+
+def from_conflict(
+    conflict: TaskConflict,
+    requested: Transfer | ContractCall,
+    paid_at: datetime | None,
+    names: ToolNames,
+) -> Answer:
+    # The error's own text advises a new task id, which is wrong if the work is the same.
+    earlier, state = conflict.earlier, conflict.state
+    return Answer(
+        outcome="refused",
+        conclusion=conclusions.of_conflict(conflict, requested, paid_at, names),
+        reason=Reason.TASK_CONFLICT,
+        message=_conflict_message(conflict),
+        task_id=earlier.task_id,
+        existing_task=ExistingTask(**payment_fields(earlier), state=state)
+        if isinstance(earlier, Transfer)
+        else None,
+    )
+
+
+def _conflict_message(conflict: TaskConflict) -> str:
+    return with_checksums(
+        f"The task is already {conflict.earlier}, and it is {conflict.state}. This call has other "
+        "details, or would pay from another wallet."
+    )
+
+
 def from_error(error: Exception) -> Answer:
     """Answer an exception. The outcome is never ``failed``, as an earlier call may have paid."""
     match error:
@@ -131,18 +195,12 @@ def from_error(error: Exception) -> Answer:
         case InvalidTransfer():
             field = "recipient_address" if error.field == "recipient" else error.field
             return _bad_arguments(f"{field}: {error.problem}")
-        case TaskConflict(earlier=earlier, state=state):
-            # The error's own text advises a new task id, which a model must never be told.
+        case TaskConflict():  # A tool that can send explains it in ``from_conflict`` instead.
             return Answer(
                 outcome="refused",
-                conclusion=conclusions.of_conflict(state, earlier),
+                conclusion=conclusions.OTHER_TASK,
                 reason=Reason.TASK_CONFLICT,
-                message=f"The task is already {earlier}, and it is {state}. This call has other "
-                "details, or would pay from another wallet.",
-                task_id=earlier.task_id,
-                existing_task=ExistingTask(**payment_fields(earlier), state=state)
-                if isinstance(earlier, Transfer)
-                else None,
+                message=_conflict_message(error),
             )
         case ConfigurationError():
             return Answer(
@@ -191,7 +249,48 @@ def payment_fields(transfer: Transfer) -> dict[str, Any]:
     """Return a transfer as the transfer tool's arguments, so that a model can repeat the call."""
     return {
         "chain": transfer.chain.name,
-        "recipient_address": transfer.recipient,
+        "recipient_address": checksum_address(transfer.recipient),
         "amount": transfer.amount,
-        "token": "USDC" if transfer.token == transfer.chain.usdc else transfer.token,
+        "token": "USDC"
+        if transfer.token == transfer.chain.usdc
+        else with_checksums(transfer.token),
     }
+
+
+def with_checksums(value: T) -> T:
+    """Give each address in a text or a JSON value its checksum.
+
+    A model copies the form that it reads, and a typo in a lower-case address cannot be detected.
+    """
+    result: Any = value
+    if isinstance(value, str):
+        result = _QUOTED_OR_ADDRESS.sub(
+            lambda found: checksum_address(found[2]) if found[2] else found[0], value
+        )
+    elif isinstance(value, list):
+        result = [with_checksums(item) for item in value]
+    elif isinstance(value, dict):
+        result = {key: with_checksums(item) for key, item in value.items()}
+    return cast(T, result)
+
+
+def brief(answer: Answer) -> dict[str, Any]:
+    """Return the fields of ``BriefAnswer`` that have a value, as far as they fit in its length."""
+    values = {name: getattr(answer, name) for name in BriefAnswer.model_fields}
+    if answer.explorer_link:
+        del values["transaction_hash"]
+    fields: dict[str, Any] = {}
+    for name, value in values.items():
+        is_optional = name not in ("outcome", "conclusion", "reason")
+        while (
+            is_optional and value is not None and len(to_json(fields | {name: value})) > _MAX_BRIEF
+        ):
+            value = _without_last_word(value)
+        if value is not None:
+            fields[name] = value
+    return fields
+
+
+def _without_last_word(value: object) -> str | None:
+    rest = value.rpartition(" ")[0] if isinstance(value, str) else ""
+    return f"{rest}..." if rest else None

@@ -1,7 +1,7 @@
 """The arguments of the transfer and status tools, in the forms in which models send them."""
 
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
@@ -13,6 +13,8 @@ from .._registry.results import FIRST_UNSAFE_INTEGER
 
 TRANSFER = "keeperhub_transfer"
 STATUS = "keeperhub_get_execution_status"
+PAY = "keeperhub_pay"
+LIST_PAYABLES = "keeperhub_list_payables"
 
 # A model that must fill in every field writes one of these where it has no value.
 _NULL_WORDS = ("", "null", "none", "nil", "undefined")
@@ -36,9 +38,7 @@ def _none_if_null_word(text: str | None) -> str | None:
 
 def _refuse_null_word(text: str) -> str:
     if _none_if_null_word(text) is None:
-        raise PydanticCustomError(
-            "null_task_id", 'give text that names this work, such as "invoice-42"'
-        )
+        raise PydanticCustomError("null_task_id", "give the user's own reference for this work")
     return text
 
 
@@ -48,22 +48,33 @@ Digits = Annotated[str, BeforeValidator(_integer_to_digits)]
 TaskId = Annotated[Digits, AfterValidator(_refuse_null_word)]
 """The task id of a payment. A word such as "null" is refused, since status ignores it."""
 
-_OptionalId = Annotated[Digits | None, AfterValidator(_none_if_null_word)]
+OptionalId = Annotated[Digits | None, AfterValidator(_none_if_null_word)]
+
+
+def _remove_titles(schema: dict[str, Any]) -> None:
+    for each in (schema, *schema["properties"].values()):
+        each.pop("title", None)
+
+
+ARGUMENTS = ConfigDict(extra="forbid", protected_namespaces=(), json_schema_extra=_remove_titles)
+"""Refuses unknown fields, and leaves out pydantic's titles, which only repeat the fields' names."""
 
 
 class TransferArguments(BaseModel):
-    # Every field is required, and unknown fields are refused. If a misspelt token field were
-    # dropped and the native coin were the default, 100 USDC would become 100 ETH.
-    model_config = ConfigDict(extra="forbid")
+    # No field has a default. If the native coin were one, a forgotten token would turn 100 USDC
+    # into 100 ETH. No description has an example, because a small model would send it.
+    model_config = ARGUMENTS
 
     recipient_address: str = Field(description="The payee: 0x and 40 hexadecimal digits.")
-    amount: Digits = Field(description='In whole units, as a string: "1.5" is 1.5 USDC or 1.5 ETH.')
+    amount: Digits = Field(
+        description="A decimal string, in whole tokens, not cents or base units."
+    )
     token: str = Field(
         description='"USDC", "native" for the chain\'s own coin, or a token contract\'s address.'
     )
     task_id: TaskId = Field(
-        description='Names the work being paid, such as "invoice-42". Recurring work includes '
-        'its period, such as "rent-2026-03". A retry never changes it.'
+        description="The user's own reference for this payment, copied exactly, with its period "
+        "if it recurs. A retry never changes it."
     )
 
     def to_transfer(self, chain: Chain) -> Transfer:
@@ -79,11 +90,11 @@ class TransferArguments(BaseModel):
 
 
 class StatusArguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ARGUMENTS
 
-    execution_id: _OptionalId = Field(
+    execution_id: OptionalId = Field(
         default=None, description="From an earlier result. Null if you give task_id."
     )
-    task_id: _OptionalId = Field(
+    task_id: OptionalId = Field(
         default=None, description="As given to the transfer. Null if you give execution_id."
     )

@@ -2,11 +2,13 @@
 
 A model follows a conclusion as an instruction, so these rules apply to all of them:
 
-- It is made of the fixed sentences in this file and the tools' names. It never includes text from
-  the service, a contract or the arguments.
+- It is made of the fixed sentences in this file, the tools' names and a date. It never includes
+  text from the service, a contract or the arguments.
 - It says that a task is unpaid only when the outcome is ``Failed``.
-- It never suggests a new task id, because that is how a model pays twice.
+- It suggests another task id only for other work, since a retry under a new id pays twice.
 """
+
+from datetime import UTC, datetime
 
 import attrs
 
@@ -17,13 +19,14 @@ from keeperhub_core import (
     Outcome,
     Reason,
     Succeeded,
+    TaskConflict,
     Transfer,
     Unknown,
 )
 
-from .arguments import STATUS, TRANSFER
+from .arguments import LIST_PAYABLES, PAY, STATUS, TRANSFER
 
-_SAME_ID = "Never use a new task_id for this work."
+SAME_ID = "Never use a new task_id for this work."
 _NOT_A_FAILURE = "The outcome is unknown. This is not a failure: the money may have moved."
 _NOTHING_DONE = "This call did nothing, but an earlier call for the same work may have paid."
 _UNPAID = "No money moved for this task."
@@ -46,16 +49,16 @@ BASE_UNITS = (
     "task_id. If the user did ask for this amount, do not change it: tell the user."
 )
 BAD_ARGUMENTS = (
-    f"{_NOTHING_DONE} An argument is wrong: fix what `message` names; do not retry as is. "
-    f"{_SAME_ID}"
+    f"{_NOTHING_DONE} An argument is wrong: fix what `message` names; do not retry as is. {SAME_ID}"
 )
 MISCONFIGURED = (
     f"{_NOTHING_DONE} The tool is not set up properly, which no argument can fix. Tell the user. "
-    f"{_SAME_ID}"
+    f"{SAME_ID}"
 )
+OTHER_TASK = f"{_NOTHING_DONE} Tell the user what `message` says that the task is."
 UNEXPECTED_ERROR = (
     f"{_NOT_A_FAILURE} Repeat this call later, unchanged; that cannot pay twice. "
-    f"If this answer comes again, tell the user. {_SAME_ID}"
+    f"If this answer comes again, tell the user. {SAME_ID}"
 )
 
 
@@ -65,18 +68,22 @@ class ToolNames:
 
     chain: Chain
     prefix: str
+    has_payables: bool = False
+    """Whether the host defines the payments, so that the model can change none of their details."""
 
     @property
     def transfer(self) -> str:
-        return self.prefix + TRANSFER
+        return self.prefix + (PAY if self.has_payables else TRANSFER)
 
     @property
     def status(self) -> str:
         return self.prefix + STATUS
 
     def how_to_repeat(self, outcome: Outcome) -> str:
+        if self.has_payables:
+            return f"call {self.transfer} again with the same id"
         if isinstance(outcome.operation, ContractCall):
-            return "use the same contract tool again, with the same task_id and the same arguments"
+            return "call the same contract tool with the same task_id and arguments"
         # Tools for several chains can share a journal, and this one would pay on the wrong chain.
         if outcome.transfer and outcome.transfer.chain.id != self.chain.id:
             return (
@@ -89,29 +96,49 @@ class ToolNames:
 def of_outcome(outcome: Outcome, names: ToolNames) -> str:
     if isinstance(outcome, Succeeded):
         return _succeeded(outcome)
-    if isinstance(outcome, Failed):
-        return f"{_failed(outcome, names)} {_SAME_ID}"
-    return f"{_unknown(outcome, names)} {_SAME_ID}"
+    if isinstance(outcome, Unknown):
+        conclusion = _unknown(outcome, names)
+    elif isinstance(outcome.operation, ContractCall) and outcome.reason == Reason.WOULD_REVERT:
+        return _would_revert(outcome, names)
+    else:
+        conclusion = _failed(outcome, names)
+    return conclusion if names.has_payables else f"{conclusion} {SAME_ID}"
 
 
-def of_conflict(state: str, earlier: Transfer | ContractCall) -> str:
-    if state not in ("paid", "unresolved"):
-        return (
-            "This task_id already names the request in `message`, which was held for a person and "
-            "has not been paid. It is unchanged, and nothing was sent. If it is wrong, ask the "
-            "user to reject it. If this call is separate work, give that a task_id of its own."
-        )
-    if isinstance(earlier, ContractCall):
-        status = "was made earlier" if state == "paid" else "may have been made"
-        return (
-            f"This task_id already names the contract call in `message`, which {status}. Nothing "
-            f"new was sent. Tell the user what the task already is. {_SAME_ID}"
-        )
-    status = "was paid earlier" if state == "paid" else "may have been paid"
-    return (
-        f"This task_id already names the payment in `existing_task`, which {status}. Nothing new "
-        f"was sent. Do not pay again: tell the user what the task already is. {_SAME_ID}"
+def of_conflict(
+    conflict: TaskConflict,
+    requested: Transfer | ContractCall,
+    paid_at: datetime | None,
+    names: ToolNames,
+) -> str:
+    fate = {"paid": f"was paid{_on(paid_at)}", "unresolved": "may have been paid"}.get(
+        conflict.state, "was held for a person and has not been paid"
     )
+    known = f"Nothing was sent: this id already names the task in `message`, which {fate}."
+    if names.has_payables or conflict.earlier == requested:  # The second is another wallet's task.
+        return f"{known} Only a person can put that right. Tell the user."
+    if _is_allowance(conflict.earlier) != _is_allowance(requested):
+        return f"{known} An allowance is a step of its own, so give this step another task_id."
+    return (
+        f"{known} If this is the same work with changed details, never send it under another id: "
+        "tell the user. Only work that the user asked for as well gets a task_id of its own."
+    )
+
+
+def not_listed(names: ToolNames) -> str:
+    return (
+        f"Nothing was sent. Call {names.prefix}{LIST_PAYABLES}, and copy the id exactly. If the "
+        "payment is not there, tell the user, and do not pay another in its place."
+    )
+
+
+def _is_allowance(operation: Transfer | ContractCall) -> bool:
+    names = ("approve", "increaseAllowance")
+    return isinstance(operation, ContractCall) and operation.function.name in names
+
+
+def _on(time: datetime | None) -> str:
+    return f" on {time.astimezone(UTC).date()}" if time else ""
 
 
 def looks_like_base_units(transfer: Transfer, reason: str | None) -> bool:
@@ -120,21 +147,31 @@ def looks_like_base_units(transfer: Transfer, reason: str | None) -> bool:
 
 
 def _succeeded(outcome: Succeeded) -> str:
-    if isinstance(outcome.operation, ContractCall):
-        made = "was made earlier, and nothing new was sent" if outcome.paid_earlier else "was made"
-        return f"The contract call {made}. The task is done: do not make it again."
     transfer = outcome.transfer
-    if transfer is None:
+    if outcome.operation is None:
         return "That execution succeeded, and nothing new was sent. Do not pay it again."
-    paid = "Paid."
+    verb, again = ("paid", "pay") if transfer else ("made", "make")
+    done = "Paid." if transfer else "The contract call was made."
     if outcome.paid_earlier:
-        paid = "This task was paid earlier, and nothing new was sent."
-    if outcome.received not in (None, transfer.amount):
+        subject = "task" if transfer else "contract call"
+        done = f"This {subject} was {verb} earlier{_on(outcome.paid_at)}, and nothing new was sent."
+    if transfer and outcome.received not in (None, transfer.amount):
         return (
-            f"{paid} The amount that arrived, in `received`, differs from the amount sent. "
+            f"{done} The amount that arrived, in `received`, differs from the amount sent. "
             "Do not pay again or make up the difference. Tell the user."
         )
-    return f"{paid} The task is done: do not pay it again."
+    tell = ", and tell the user that date" if outcome.paid_earlier and outcome.paid_at else ""
+    return f"{done} The task is done: do not {again} it again{tell}."
+
+
+def _would_revert(outcome: Failed, names: ToolNames) -> str:
+    refused = "The contract would refuse this call, so it was not sent. Tell the user why."
+    if names.has_payables:
+        return f"{refused} Once the cause has passed, {names.how_to_repeat(outcome)}."
+    return (
+        f"{refused} If a step must come first, give that step its own task_id. Then, or with an "
+        "argument corrected, call this tool again with the same task_id."
+    )
 
 
 def _failed(outcome: Failed, names: ToolNames) -> str:
@@ -143,20 +180,15 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
             "That execution moved no money, but its task is not on record here, so another "
             "attempt may have paid for the same work. Do not pay it. Tell the user."
         )
-    if outcome.transfer and looks_like_base_units(outcome.transfer, outcome.reason):
+    transfer = None if names.has_payables else outcome.transfer  # The model chose this one.
+    if transfer and looks_like_base_units(transfer, outcome.reason):
         return f"{_UNPAID} {BASE_UNITS}"
-    if isinstance(outcome.operation, ContractCall) and outcome.reason == Reason.WOULD_REVERT:
-        return (
-            "The contract would refuse this call, so nothing was sent. Tell the user the reason in "
-            "`message` and `untrusted_detail`. If an argument was wrong or the cause has passed, "
-            "call this tool again with the same task_id."
-        )
     match outcome.reason:
         case Reason.DUPLICATE:
             return (
-                "The same payment was already made, or may have been, by the task in "
-                "`related_task_id`, so nothing new was sent. Do not retry this call. Call "
-                f"{names.status} with that task's id, and report its result to the user."
+                "This task has not been paid, because an equal one, named in `message`, is paid or "
+                "may be. Do not retry this call. Tell the user, who must say whether they are the "
+                "same work."
             )
         case Reason.NOT_ALLOWED:
             return f"{_UNPAID} The host's limits forbid this payment. {_NO_WORKAROUND}"
@@ -164,9 +196,9 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
             return f"{_UNPAID} The payment was not approved. {_NO_WORKAROUND}"
         case Reason.AWAITING_APPROVAL:
             return (
-                f"{_UNPAID} A person must approve it first, and you cannot. Do not split the "
-                "amount or work around it. Tell the user that it is waiting. It may work later: "
-                f"once they say that it is approved, {names.how_to_repeat(outcome)}."
+                f"{_UNPAID} A person must approve it. Do not split it or work around it. Tell "
+                "the user. It may work later: once they say that it is approved, "
+                f"{names.how_to_repeat(outcome)}."
             )
         case Reason.APPROVAL_UNAVAILABLE:
             return (
@@ -196,7 +228,7 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
                 f"{_UNPAID} The KeeperHub wallet holds too little. It may work later. Once the "
                 f"user has funded that wallet, {names.how_to_repeat(outcome)}."
             )
-        case Reason.INVALID_INPUT:
+        case Reason.INVALID_INPUT if not names.has_payables:
             return (
                 f"{_UNPAID} KeeperHub rejected the input: fix it and keep the same task_id; "
                 "do not retry as is."

@@ -1,29 +1,30 @@
-"""The transfer and status tools."""
+"""``keeperhub_tools``, and its transfer and status tools."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import attrs
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_core import Chain, ConfigurationError, Limits, Task
+from keeperhub_core import Chain, ConfigurationError, Limits, Outcome, Transfer
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.parsing import as_execution_id
 
 from .._errors import InvalidToolArguments
 from .._registry.factories import ToolContext, check_prefix, parse_chain_setting
 from .._registry.tool import Tool, check_name
-from .answers import from_outcome
+from .answers import Answer, from_outcome
 from .arguments import STATUS, TRANSFER, StatusArguments, TransferArguments
 from .conclusions import ToolNames
-from .mainnets import Exposure
+from .exposure import Exposure
+from .payables import Payables, list_tool, pay_tool
 from .reports import REPORT_TOOLS
-from .runner import ClientSettings, ToolRunner, then
+from .runner import ClientSettings, ToolRunner, limits_for_model_ids, result_of
 
 
 def keeperhub_tools(
     *,
+    payables: Payables | None = None,
     client: KeeperHub | AsyncKeeperHub | None = None,
     chain: Chain | str | int | None = None,
     limits: Limits | None = None,
@@ -34,9 +35,12 @@ def keeperhub_tools(
     transfer: bool = True,
     **settings: Unpack[ClientSettings],
 ) -> Callable[[ToolContext], list[Tool]]:
-    """Return a factory of ``keeperhub_transfer`` and ``keeperhub_get_execution_status``.
+    """Return a factory of the tools that pay, and of ``keeperhub_get_execution_status``.
 
     Args:
+        payables: A plain or async function that returns the ``Transfer`` and ``ContractCall``
+            objects that may be paid now. The model then gets ``keeperhub_list_payables`` and
+            ``keeperhub_pay`` in place of ``keeperhub_transfer``, and chooses only an id.
         client: A client that you own and close. With an ``AsyncKeeperHub``, the tools work only
             through ``acall``.
         chain: The chain to pay on. By default it is the context's chain.
@@ -45,11 +49,12 @@ def keeperhub_tools(
             if that is shorter.
         duplicate_window: For how many seconds after a payment an identical one is refused under
             another task id. The default is the window of ``limits``, or else 600. Even at 0, the
-            second payment is refused while the first is unresolved.
+            second payment is refused while the first is unresolved. It does not go with
+            ``payables``, whose ids are your own.
         prefix: Text to put before each tool's name.
         include: The read-only tools to add: any of ``"preview"``, ``"balances"``, ``"budget"``
             and ``"payments"``.
-        transfer: Whether to offer ``keeperhub_transfer``.
+        transfer: Whether to offer ``keeperhub_transfer`` or ``keeperhub_pay``.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given. That client is
             never closed.
 
@@ -60,12 +65,28 @@ def keeperhub_tools(
     fixed_chain = None if chain is None else parse_chain_setting(chain)
     check_prefix(prefix)
     check_name(prefix + STATUS)
-    makers = [*([_transfer_tool] if transfer else []), _status_tool, *_report_tools(include)]
-    runner = ToolRunner.from_settings(client, limits, deadline, duplicate_window, settings)
+    reports = _report_tools(include)
+    if payables is None:
+        limits = limits_for_model_ids(limits, duplicate_window)
+    elif not callable(payables):
+        raise ConfigurationError("payables must be a function, such as lambda: invoices")
+    elif duplicate_window is not None:
+        raise ConfigurationError("with payables, set duplicate_window in limits, or leave it out")
+    runner = ToolRunner.from_settings(client, limits, deadline, settings)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:
-        names = ToolNames(fixed_chain or context.chain, context.prefix + prefix)
-        tools = [make(runner, names) for make in makers]
+        chain = fixed_chain or context.chain
+        names = ToolNames(chain, context.prefix + prefix, has_payables=payables is not None)
+        tools = []
+        if payables is not None:
+            tools.append(list_tool(runner, names, payables))
+        if transfer:
+            tools.append(
+                _transfer_tool(runner, names)
+                if payables is None
+                else pay_tool(runner, names, payables)
+            )
+        tools += [make(runner, names) for make in (_status_tool, *reports)]
         return [attrs.evolve(tool, name=prefix + tool.name) for tool in tools] if prefix else tools
 
     return keeperhub_tools
@@ -81,50 +102,48 @@ def _report_tools(include: Iterable[str]) -> list[Callable[[ToolRunner, ToolName
 
 
 def _transfer_tool(runner: ToolRunner, names: ToolNames) -> Tool:
+    async def to_transfer(arguments: TransferArguments) -> Transfer:
+        return arguments.to_transfer(names.chain)
+
+    async def pay(arguments: TransferArguments) -> Answer:
+        return await runner.send(arguments.to_transfer(names.chain), names)
+
     return runner.paying_tool(
         name=TRANSFER,
         description=f"Pays from the KeeperHub wallet, not the agent's own, on {names.chain.name}. "
-        "A task_id is paid at most once, so if a result is lost, repeat the call unchanged. Never "
-        "use a new task_id for the same work. Recurring work puts its period in task_id. The "
-        "result's outcome is succeeded, failed (no money moved), refused (this call did nothing) "
-        "or unknown (not a failure: the money may have moved). Do what its conclusion says. To "
-        f"check a payment without sending, use {names.status}.",
+        "A task_id is paid at most once, so if a result is lost, repeat the call unchanged. An "
+        "unknown outcome is not a failure. Do what the result's conclusion says.",
         input_model=TransferArguments,
         exposures=[Exposure(names.chain)],
-        operation=lambda arguments: arguments.to_transfer(names.chain),
-        send=lambda transfer, **options: runner.hub.transfer(transfer, **options),
-        answer=partial(from_outcome, names=names),
+        body=pay,
+        next_operation=to_transfer,
     )
 
 
 def _status_tool(runner: ToolRunner, names: ToolNames) -> Tool:
+    async def report(arguments: StatusArguments) -> Answer:
+        return from_outcome(await _read_status(runner, arguments), names)
+
     return runner.reading_tool(
         name=STATUS,
-        description=f"Tells what became of a payment made with {names.transfer}. Give task_id or "
-        "execution_id, not both. It never sends. An unknown outcome is not a failure: never pay "
-        "the same work under a new task_id. Do what the result's conclusion says.",
+        description=f"Tells what became of a payment made with {names.transfer}, and never "
+        "sends. Give task_id or execution_id.",
         input_model=StatusArguments,
-        request=partial(_read_status, runner),
-        answer=partial(from_outcome, names=names),
+        body=report,
     )
 
 
-def _read_status(runner: ToolRunner, arguments: StatusArguments) -> Any:
-    task_id, execution_id = arguments.task_id, arguments.execution_id
-    status = partial(runner.hub.status, deadline=runner.deadline)
-    if execution_id is None:
-        if task_id is None:
-            raise InvalidToolArguments(STATUS, ("give task_id or execution_id",))
-        return status(task_id=task_id)
-    if not as_execution_id(execution_id.strip()):
+async def _read_status(runner: ToolRunner, arguments: StatusArguments) -> Outcome:
+    hub, task_id, execution_id = runner.hub, arguments.task_id, arguments.execution_id
+    if execution_id is not None and not as_execution_id(execution_id.strip()):
         raise InvalidToolArguments(STATUS, ("execution_id: copy it from an earlier result",))
     if task_id is None:
-        return status(execution_id=execution_id)
-
-    def status_if_ids_agree(task: Task | None) -> Any:
+        if execution_id is None:
+            raise InvalidToolArguments(STATUS, ("give task_id or execution_id",))
+        return await result_of(hub.status(execution_id=execution_id, deadline=runner.deadline))
+    if execution_id is not None:
+        task = await result_of(hub.show(task_id))
         if task is None or execution_id.strip() not in task.execution_ids:
             problem = "execution_id is not on record for that task_id; give only one of them"
             raise InvalidToolArguments(STATUS, (problem,))
-        return status(task_id=task_id)
-
-    return then(runner.hub.show(task_id), status_if_ids_agree)
+    return await result_of(hub.status(task_id=task_id, deadline=runner.deadline))

@@ -1,29 +1,28 @@
 """The optional read-only tools: a preview, balances, the remaining budget and recent payments."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from keeperhub_core import Balance, Simulation
 from keeperhub_core.formatting import counted
 
 from .._registry.schemas import truncate
 from .._registry.tool import Tool
 from . import conclusions
-from .answers import MAX_TEXT, Payment, Report, as_payment
-from .arguments import TransferArguments
+from .answers import MAX_TEXT, Payment, Report, as_payment, with_checksums
+from .arguments import ARGUMENTS, TransferArguments
 from .conclusions import ToolNames
-from .runner import ToolRunner
+from .runner import ToolRunner, result_of
 
 _RECENT_TASKS = 20
 
 
-class NoArguments(BaseModel, extra="forbid"):
-    pass
+class NoArguments(BaseModel):
+    model_config = ARGUMENTS
 
 
 class Preview(Report):
@@ -57,7 +56,7 @@ class Budgets(Report):
 
 class RecentTask(BaseModel):
     task_id: str
-    state: str = Field(description="paid, failed (not paid) or unresolved (may be paid).")
+    state: str = Field(description="paid, held or failed (not paid), or unresolved (may be paid).")
     approval: str | None = Field(description="waiting, approved or rejected, if a person is asked.")
     updated_at: datetime
     transfer: Payment | None = Field(description="Null for a contract call.")
@@ -68,15 +67,16 @@ class RecentTasks(Report):
 
 
 def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
-    def answer(simulation: Simulation) -> Preview:
-        transfer = simulation.transfer
+    async def preview(arguments: TransferArguments) -> Preview:
+        transfer = arguments.to_transfer(names.chain)
+        simulation = await result_of(runner.hub.simulate(transfer, **runner.options))
         message = f"This is only a preview, and it sent nothing. {simulation.message}"
         if simulation.passed and simulation.approval_reasons:
             message += " The payment would be held until a person approves it."
-        if transfer and conclusions.looks_like_base_units(transfer, simulation.reason):
+        if conclusions.looks_like_base_units(transfer, simulation.reason):
             message += f" {conclusions.BASE_UNITS}"
         return Preview(
-            message=truncate(message, MAX_TEXT),
+            message=truncate(with_checksums(message), MAX_TEXT),
             passed=simulation.passed,
             approval_reasons=list(simulation.approval_reasons) if simulation.passed else None,
             reason=simulation.reason,
@@ -87,23 +87,28 @@ def _preview_tool(runner: ToolRunner, names: ToolNames) -> Tool:
 
     return runner.reading_tool(
         name="keeperhub_preview_transfer",
-        description=f"Checks whether a payment on {names.chain.name} would pass the limits and a "
-        "simulation now. It never sends. A payment runs the same checks, so no preview is needed "
-        "before one. It also tells whether the payment would wait for a person's approval.",
+        description=f"Checks whether a payment on {names.chain.name} would pass now, or wait for "
+        "approval. It never sends. A payment needs no preview first.",
         input_model=TransferArguments,
-        request=lambda arguments: runner.hub.simulate(
-            arguments.to_transfer(names.chain), deadline=runner.deadline, limits=runner.limits
-        ),
-        answer=answer,
+        body=preview,
         output_model=Preview,
     )
 
 
 def _balances_tool(runner: ToolRunner, names: ToolNames) -> Tool:
-    def answer(balances: Sequence[Balance]) -> Balances:
+    async def report(_: NoArguments) -> Balances:
+        balances = await result_of(runner.hub.balances(names.chain, deadline=runner.deadline))
         return Balances(
             message="Amounts are in whole units. A null amount could not be read, and is not zero.",
-            balances=[TokenBalance.model_validate(each, from_attributes=True) for each in balances],
+            balances=[
+                TokenBalance(
+                    token=with_checksums(each.token),
+                    asset=with_checksums(each.asset),
+                    amount=each.amount,
+                    account=with_checksums(each.account),
+                )
+                for each in balances
+            ],
         )
 
     return runner.reading_tool(
@@ -111,26 +116,25 @@ def _balances_tool(runner: ToolRunner, names: ToolNames) -> Tool:
         description=f"Tells what the paying KeeperHub account holds on {names.chain.name}. A "
         "balance does not show whether a payment was made.",
         input_model=NoArguments,
-        request=lambda _: runner.hub.balances(names.chain, deadline=runner.deadline),
-        answer=answer,
+        body=report,
         output_model=Balances,
     )
 
 
 def _budget_tool(runner: ToolRunner, names: ToolNames) -> Tool:
-    def answer(budgets: Sequence[Any]) -> Budgets:
+    async def report(_: NoArguments) -> Budgets:
+        budgets = await result_of(runner.hub.budgets(limits=runner.limits))
         found = "Unresolved payments count as spent." if budgets else "The host has set no budget."
         return Budgets(
             message=f"{found} Other limits, and KeeperHub's own caps, can still refuse a payment.",
-            budgets=[each.to_dict() for each in budgets],
+            budgets=[with_checksums(each.to_dict()) for each in budgets],
         )
 
     return runner.reading_tool(
         name="keeperhub_get_budget",
         description="Tells how much is left of each spending budget that the host has set.",
         input_model=NoArguments,
-        request=lambda _: runner.hub.budgets(limits=runner.limits),
-        answer=answer,
+        body=report,
         output_model=Budgets,
     )
 
@@ -158,11 +162,9 @@ def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
 
     return runner.reading_tool(
         name="keeperhub_list_payments",
-        description=f"Lists the {_RECENT_TASKS} most recent payment tasks on record, newest first, "
-        "with their task_id. Use it to find the task_id of work that may already be paid.",
+        description=f"Lists the {_RECENT_TASKS} latest payments on record, each with its task_id.",
         input_model=NoArguments,
-        request=lambda _: runner.run_blocking(list_recent),
-        answer=lambda report: report,
+        body=lambda _: runner.run_blocking(list_recent),
         output_model=RecentTasks,
     )
 

@@ -1,37 +1,49 @@
-"""What all KeeperHub tools share: a client, limits, a deadline, and an answer to every error."""
+"""What all KeeperHub tools share: a client, limits, a deadline, and an answer to every error.
+
+A tool's body is one ``async def``, for both kinds of client. With a ``KeeperHub``, everything that
+the body awaits blocks and never suspends, so it runs to its end without an event loop.
+"""
 
 import contextlib
 import inspect
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
 import attrs
-from anyio import to_thread
+from anyio import from_thread, to_thread
 from pydantic import BaseModel
 
 from keeperhub_async import AsyncKeeperHub, Journal, KeeperHub
 from keeperhub_core import (
+    ApprovalRequest,
     ConfigurationError,
+    ContractCall,
+    Failed,
     InvalidTransfer,
     Limits,
     Outcome,
     Policy,
+    Reason,
     Step,
     TaskConflict,
+    Transfer,
 )
 from keeperhub_core.parsing import check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
-from .._registry.approvals import ToolApprovals
-from .._registry.schemas import parse_arguments
-from .._registry.tool import Tool
-from .answers import Answer, Report, from_error
-from .mainnets import Exposure, require_bounded_total
+from .._registry.approvals import ToolApprovals, report_hold
+from .._registry.tool import Tool, wait_for
+from .answers import Answer, BriefAnswer, Report, brief, from_conflict, from_error, from_outcome
+from .conclusions import ToolNames
+from .exposure import Exposure, require_bounded_total, why_forbidden
 
+T = TypeVar("T")
 Arguments = TypeVar("Arguments", bound=BaseModel)
+Body: TypeAlias = Callable[[Arguments], Coroutine[Any, Any, T]]
+Operation: TypeAlias = Transfer | ContractCall
 
 log = logging.getLogger("keeperhub")
 
@@ -60,10 +72,10 @@ class ClientSettings(TypedDict, total=False):
 
 @attrs.frozen
 class ToolRunner:
-    """Makes tools that each call one method of a sync or async client, and never raise."""
+    """Makes tools that use a sync or async client, and never raise."""
 
     hub: KeeperHub | AsyncKeeperHub
-    limits: Limits
+    limits: Limits | None
     deadline: float
 
     @classmethod
@@ -72,11 +84,10 @@ class ToolRunner:
         client: KeeperHub | AsyncKeeperHub | None,
         limits: Limits | None,
         deadline: float | None,
-        duplicate_window: float | None,
         settings: ClientSettings,
     ) -> Self:
         """Check the arguments that ``keeperhub_tools`` documents, and apply their defaults."""
-        limits = _for_model_ids(limits, duplicate_window)
+        _check_limits(limits)
         if deadline is not None:
             check_seconds("deadline", deadline)
         if not isinstance(client, KeeperHub | AsyncKeeperHub | None):
@@ -93,9 +104,39 @@ class ToolRunner:
         """Every ``Limits`` that binds the tools: their own and the client's."""
         return [limits for limits in (self.limits, self.hub.journal.limits) if limits]
 
-    def run_blocking(self, function: Callable[[], Any]) -> Any:
-        """Call a blocking function as the client would: an async client returns an awaitable."""
-        return to_thread.run_sync(function) if isinstance(self.hub, AsyncKeeperHub) else function()
+    @property
+    def is_async(self) -> bool:
+        return isinstance(self.hub, AsyncKeeperHub)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords for a method of the client that checks the limits."""
+        return {"limits": self.limits, "deadline": self.deadline}
+
+    # For a tool's body
+
+    async def run_blocking(self, function: Callable[..., T], *args: object) -> T:
+        return await to_thread.run_sync(function, *args) if self.is_async else function(*args)
+
+    async def run_async(self, function: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run the host's async code, on the caller's event loop if ``acall`` gave us one."""
+        if self.is_async:
+            return await function()
+        return from_thread.run(function) if _is_worker_thread() else wait_for(function())
+
+    async def send(self, operation: Operation, names: ToolNames) -> Answer:
+        """Carry out an operation within the limits and the deadline."""
+        method: Any = self.hub.transfer if isinstance(operation, Transfer) else self.hub.call
+        try:
+            outcome: Outcome = await result_of(method(operation, **self.options))
+        except TaskConflict as conflict:
+            task = await result_of(self.hub.show(operation.task_id))
+            return from_conflict(conflict, operation, task.paid_at if task else None, names)
+        if isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL:
+            await self.run_blocking(report_hold, self.hub.journal, operation.task_id)
+        return from_outcome(outcome, names)
+
+    # Making tools
 
     def paying_tool(
         self,
@@ -104,15 +145,14 @@ class ToolRunner:
         description: str,
         input_model: type[Arguments],
         exposures: Sequence[Exposure],
-        operation: Callable[[Arguments], Any],
-        send: Callable[..., Any],
-        answer: Callable[[Outcome], BaseModel],
+        body: Body[Arguments, Answer],
+        next_operation: Body[Arguments, Operation | None],
         output_model: type[BaseModel] = Answer,
     ) -> Tool:
-        """Make a tool that can send, within the limits and the deadline.
+        """Make a tool that can send. Every such tool is made here.
 
-        ``operation`` turns the model's arguments into a transfer or a contract call. ``send`` is
-        the client's method for that kind of operation.
+        ``exposures`` are the ways in which ``body`` can spend. ``next_operation`` returns what
+        ``body`` would send first, and sends nothing itself.
 
         Raises:
             ConfigurationError: The limits do not bound what the tool can spend on a mainnet.
@@ -123,18 +163,15 @@ class ToolRunner:
             name=name,
             description=description,
             input_model=input_model,
-            request=lambda arguments: send(
-                operation(arguments), deadline=self.deadline, limits=self.limits
-            ),
-            answer=answer,
+            body=body,
             output_model=output_model,
         )
         approvals = ToolApprovals(
-            self.hub,
-            exposures[0].chain,
-            self.limits,
-            self.deadline,
-            parse_operation=lambda raw: operation(parse_arguments(input_model, raw, name)),
+            self.hub.journal,
+            input_model,
+            next_operation=partial(self._from_event_loop, next_operation),
+            request_approval=partial(self._from_event_loop, self._request_approval),
+            forbidden=why_forbidden(exposures, self.all_limits),
         )
         return attrs.evolve(tool, read_only=False, approvals=approvals)
 
@@ -144,30 +181,28 @@ class ToolRunner:
         name: str,
         description: str,
         input_model: type[Arguments],
-        request: Callable[[Arguments], Any],
-        answer: Callable[[Any], BaseModel],
+        body: Body[Arguments, BaseModel],
         output_model: type[BaseModel] = Answer,
     ) -> Tool:
-        """Make a tool that never sends.
+        """Make a tool that never sends."""
 
-        ``request`` calls the client and returns what the client returns, which is an awaitable
-        if the client is async. ``answer`` turns the client's result into the tool's result.
-        """
-        is_async = isinstance(self.hub, AsyncKeeperHub)
+        def present(result: Any) -> object:
+            return brief(result) if output_model is BriefAnswer else result
 
-        def call(arguments: Arguments) -> BaseModel:
+        def answer_error(error: Exception, arguments: BaseModel | None = None) -> object:
+            return present(_answer_error(output_model, error, arguments))
+
+        async def acall(arguments: Arguments) -> object:
             try:
-                if is_async:  # The client's connections belong to the caller's event loop.
-                    raise ConfigurationError("Tools on an AsyncKeeperHub work through acall only.")
-                return answer(request(arguments))
+                return present(await body(arguments))
             except Exception as error:
-                return _answer_error(output_model, error, arguments)
+                return answer_error(error, arguments)
 
-        async def acall(arguments: Arguments) -> BaseModel:
-            try:
-                return answer(await request(arguments))
-            except Exception as error:
-                return _answer_error(output_model, error, arguments)
+        def call(arguments: Arguments) -> object:
+            if self.is_async:  # The client's connections belong to the caller's event loop.
+                error = ConfigurationError("Tools on an AsyncKeeperHub work through acall only.")
+                return answer_error(error, arguments)
+            return _run_to_end(acall(arguments))
 
         return Tool(
             name=name,
@@ -175,32 +210,45 @@ class ToolRunner:
             input_model=input_model,
             output_model=output_model,
             function=call,
-            async_function=acall if is_async else None,
-            on_invalid_arguments=partial(_answer_error, output_model),
+            async_function=acall if self.is_async else None,
+            on_invalid_arguments=answer_error,
             read_only=True,
             idempotent=True,
         )
 
+    async def _request_approval(self, operation: Operation) -> ApprovalRequest | None:
+        return await result_of(self.hub.request_approval(operation, **self.options))
 
-def then(result: Any, next_step: Callable[[Any], Any]) -> Any:
-    """Pass a client's result to ``next_step``, which may call the client again.
-
-    An async client returns awaitables, and in that case this function returns one too.
-    """
-    if not inspect.isawaitable(result):
-        return next_step(result)
-
-    async def run() -> Any:
-        following = next_step(await result)
-        return await following if inspect.isawaitable(following) else following
-
-    return run()
+    async def _from_event_loop(self, body: Body[Any, T], argument: object) -> T:
+        if self.is_async:
+            return await body(argument)
+        return await to_thread.run_sync(lambda: _run_to_end(body(argument)))
 
 
-def _for_model_ids(limits: Limits | None, window: float | None) -> Limits:
+async def result_of(returned: Awaitable[T] | T) -> T:
+    """Return the result of a method of either client."""
+    return await returned if inspect.isawaitable(returned) else returned
+
+
+def _run_to_end(body: Coroutine[Any, Any, T]) -> T:
+    try:
+        body.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("a tool on a KeeperHub awaited something that needs an event loop")
+
+
+def _is_worker_thread() -> bool:
+    try:
+        return from_thread.run_sync(lambda: True)
+    except RuntimeError:
+        return False
+
+
+def limits_for_model_ids(limits: Limits | None, window: float | None) -> Limits:
     """Guard against a model that gives one payment two task ids, or two payments one."""
-    if not isinstance(limits, Limits | None):
-        raise ConfigurationError(f"limits must be a Limits, not {type(limits).__name__}")
+    _check_limits(limits)
     limits = limits or Limits()
     if window not in (None, 0):
         check_seconds("duplicate_window", window)
@@ -209,8 +257,13 @@ def _for_model_ids(limits: Limits | None, window: float | None) -> Limits:
     return attrs.evolve(limits, duplicate_window=longest, replace_requests=False)
 
 
+def _check_limits(limits: object) -> None:
+    if not isinstance(limits, Limits | None):
+        raise ConfigurationError(f"limits must be a Limits, not {type(limits).__name__}")
+
+
 def _answer_error(
-    output_model: type[BaseModel], error: Exception, arguments: BaseModel | None = None
+    output_model: type[BaseModel], error: Exception, arguments: BaseModel | None
 ) -> BaseModel:
     if not isinstance(error, InvalidToolArguments | InvalidTransfer | TaskConflict):
         log.error("A KeeperHub tool could not do its work.", exc_info=error)

@@ -3,7 +3,7 @@
 from .._errors import needs_extra
 
 with needs_extra(__name__, "mcp"):
-    from ._http import http_app
     from ._server import mcp_server
+    from ._serving import http_app
 
 __all__ = ["http_app", "mcp_server"]

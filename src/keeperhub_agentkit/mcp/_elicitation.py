@@ -20,7 +20,7 @@ from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ContractCall, JournalError
 from keeperhub_core.formatting import format_amount, quote_value
 
-from .._registry.approvals import ToolApprovals
+from .._registry.approvals import collecting_holds
 
 log = logging.getLogger("keeperhub")
 
@@ -40,46 +40,56 @@ _CAN_SHOW_FORMS = types.ClientCapabilities(
 class _Asked(NamedTuple):
     """The request that a question was about, as it stood then."""
 
+    journal_id: int
     task_id: str
     fingerprint: str
     expires_at: str
     """Every approval and withdrawal moves the expiry, so this shows whether one came in between."""
 
     @classmethod
-    def about(cls, request: ApprovalRequest) -> Self:
-        return cls(request.task_id, request.fingerprint, str(request.expires_at))
+    def about(cls, request: ApprovalRequest, journal: JournalClient) -> Self:
+        return cls(id(journal), request.task_id, request.fingerprint, str(request.expires_at))
 
 
 def is_supported(context: ServerRequestContext[Any]) -> bool:
     return context.session.check_client_capability(_CAN_SHOW_FORMS)
 
 
-async def run_and_ask(
-    context: ServerRequestContext[Any],
-    call: types.CallToolRequestParams,
-    approvals: ToolApprovals,
-    run: Callable[[], Awaitable[str]],
-) -> str | types.InputRequiredResult:
-    """Run a tool. If its payment is held, ask the user, record the answer, and run it again."""
-    answer: object
-    if call.request_state is not None:
-        # From revision 2026-07-28 on, the client brings the answer by repeating its call.
-        asked = _Asked(*json.loads(call.request_state))
-        answer = (call.input_responses or {}).get(_QUESTION_KEY)
-    else:
-        result = await run()
-        request = await approvals.aafter_call(result)
-        if request is None:
-            return result
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            return _as_input_required(request)
-        asked = _Asked.about(request)
-        answer = await _ask_now(context, request)
-    approved = _decision(answer)
-    if approved is not None:
-        journal = approvals.hub.journal
-        await anyio.to_thread.run_sync(_record, journal, asked, _decider(context), approved)
-    return await run()
+class Elicitor:
+    """Asks the questions of one server."""
+
+    def __init__(self) -> None:
+        # An answer can come in a later call, which must find the journal without running the tool.
+        self._journals: dict[int, JournalClient] = {}
+
+    async def run_and_ask(
+        self,
+        context: ServerRequestContext[Any],
+        call: types.CallToolRequestParams,
+        run: Callable[[], Awaitable[str]],
+    ) -> str | types.InputRequiredResult:
+        """Run a tool. If its payment is held, ask the user, record the answer, and run it again."""
+        answer: object
+        if call.request_state is not None:
+            # From revision 2026-07-28 on, the client brings the answer by repeating its call.
+            asked = _Asked(*json.loads(call.request_state))
+            answer = (call.input_responses or {}).get(_QUESTION_KEY)
+        else:
+            with collecting_holds() as holds:
+                result = await run()
+            if not holds:
+                return result
+            request, journal = holds[0]
+            asked = _Asked.about(request, journal)
+            self._journals[asked.journal_id] = journal
+            if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                return _as_input_required(request, asked)
+            answer = await _ask_now(context, request)
+        approved = _decision(answer)
+        if approved is not None:
+            journal = self._journals[asked.journal_id]
+            await anyio.to_thread.run_sync(_record, journal, asked, _decider(context), approved)
+        return await run()
 
 
 def _question(request: ApprovalRequest) -> str:
@@ -97,11 +107,11 @@ def _question(request: ApprovalRequest) -> str:
     return "\n".join([*lines, f"The agent calls this task {quote_value(request.task_id)}."])
 
 
-def _as_input_required(request: ApprovalRequest) -> types.InputRequiredResult:
+def _as_input_required(request: ApprovalRequest, asked: _Asked) -> types.InputRequiredResult:
     form = types.ElicitRequestFormParams(message=_question(request), requested_schema=_FORM)
     return types.InputRequiredResult(
         input_requests={_QUESTION_KEY: types.ElicitRequest(params=form)},
-        request_state=json.dumps(_Asked.about(request)),
+        request_state=json.dumps(asked),
     )
 
 
@@ -137,8 +147,8 @@ def _record(journal: JournalClient, asked: _Asked, by: str, yes: bool) -> None:
     try:
         if not yes:
             journal.reject(task_id, by=by)
-        elif (current := journal.approval(task_id)) and _Asked.about(current) == asked:
-            journal.approve(task_id, fingerprint=asked.fingerprint, by=by, lift_rejection=False)
+        elif (current := journal.approval(task_id)) and _Asked.about(current, journal) == asked:
+            journal.approve(task_id, fingerprint=asked.fingerprint, by=by)
         else:
             log.warning("A yes from the MCP client was ignored, because its request has changed.")
     except (ApprovalRefused, JournalError) as error:  # The tool then reports what the journal has.

@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import anyio
 from mcp import MCPError, types
@@ -16,9 +16,9 @@ from keeperhub_async import __version__
 from keeperhub_core import Reason
 from keeperhub_core.formatting import quote_value
 
-from .._registry.adapters import Tools, tools_by_name
+from .._registry.factories import Tools, tools_by_name
 from .._registry.tool import Tool
-from .._tools.answers import Answer, Report
+from .._tools.answers import Answer, BriefAnswer, Report
 from . import _elicitation as elicitation
 
 log = logging.getLogger("keeperhub")
@@ -42,6 +42,7 @@ def mcp_server(tools: Tools, *, elicit: bool = False, gemini: bool = False) -> S
         ToolRegistrationError: ``tools`` holds something other than tools with distinct names.
     """
     by_name = tools_by_name(tools)
+    elicitor = elicitation.Elicitor() if elicit else None
     listing = [_describe(tool, gemini) for tool in by_name.values()]
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -55,7 +56,7 @@ def mcp_server(tools: Tools, *, elicit: bool = False, gemini: bool = False) -> S
         tool = by_name[call.name]
         async with anyio.create_task_group() as group:
             group.start_soon(_report_progress, context)
-            result = await _answer(context, tool, call, elicit)
+            result = await _answer(context, tool, call, elicitor)
             group.cancel_scope.cancel()
         return result
 
@@ -67,14 +68,11 @@ def mcp_server(tools: Tools, *, elicit: bool = False, gemini: bool = False) -> S
 
 
 def _describe(tool: Tool, gemini: bool) -> types.Tool:
-    # A client discards a result that does not fit the output schema, and the registry does not
-    # check results. So the schema is published only where every result is known to fit it.
-    always_fits = tool.output_model and issubclass(tool.output_model, Answer | Report)
     return types.Tool(
         name=tool.name,
         description=tool.description,
         input_schema=tool.gemini_schema if gemini else tool.input_schema,
-        output_schema=tool.output_schema if always_fits and not gemini else None,
+        output_schema=None if gemini else _output_schema(tool),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only,
             destructive_hint=not tool.read_only,
@@ -83,14 +81,26 @@ def _describe(tool: Tool, gemini: bool) -> types.Tool:
     )
 
 
+def _output_schema(tool: Tool) -> dict[str, Any] | None:
+    """Describe only the outcome, since a client may put the whole schema into every prompt."""
+    # A client discards a result that does not fit the output schema, and the registry does not
+    # check results. So the schema is published only where every result is known to fit it.
+    model = tool.output_model
+    if not (model and issubclass(model, Answer | BriefAnswer | Report)):
+        return None
+    outcome = {"enum": list(get_args(model.model_fields["outcome"].annotation))}
+    return {"type": "object", "properties": {"outcome": outcome}, "required": ["outcome"]}
+
+
 async def _answer(
-    context: ServerRequestContext[Any], tool: Tool, call: types.CallToolRequestParams, elicit: bool
+    context: ServerRequestContext[Any],
+    tool: Tool,
+    call: types.CallToolRequestParams,
+    elicitor: elicitation.Elicitor | None,
 ) -> types.CallToolResult | types.InputRequiredResult:
     try:
-        if elicit and tool.approvals and elicitation.is_supported(context):
-            result = await elicitation.run_and_ask(
-                context, call, tool.approvals, partial(_run, tool, call)
-            )
+        if elicitor and elicitation.is_supported(context):
+            result = await elicitor.run_and_ask(context, call, partial(_run, tool, call))
         else:
             result = await _run(tool, call)
     except Exception as error:  # The error's text can hold secrets, so only the log gets it.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 
+import attrs
 import pytest
 from pydantic import BaseModel
 
@@ -13,10 +14,11 @@ from keeperhub_agentkit import (
     contract_call_tool,
     keeperhub_tools,
 )
-from keeperhub_async import AsyncKeeperHub, JournalClient
+from keeperhub_async import AsyncKeeperHub, JournalClient, KeeperHub
 from keeperhub_core import AllowedCall, Limits
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import CONTEXT, INVOICE, sends, tool, verdict
+from tests.support import invoice
 from tests.vault import CHAIN, DEPOSIT, VAULT, add_vault
 
 pytestmark = [pytest.mark.slow, pytest.mark.frameworks, pytest.mark.anyio]
@@ -344,3 +346,77 @@ async def test_openai_agents_leaves_a_pause_of_your_own_for_you_to_decide(
     assert await loops.apply_decisions(state, tools) == []
     result = await loops.agents.Runner.run(loop.agent, state)
     assert (len(result.interruptions), sends(sandbox)) == (1, 0)
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_a_payable_pauses_and_resumes(sandbox, settings, loop_class, person, is_async):
+    async def payables():
+        return [invoice(task_id="large", amount="25")]
+
+    hub = (AsyncKeeperHub if is_async else KeeperHub)(**settings, limits=LIMITS)
+    tools = build_tools(CONTEXT, [keeperhub_tools(client=hub, payables=payables)])
+    paused = await loop_class(tools, [[("keeperhub_pay", {"id": "large"})]]).start()
+    assert ([each["task_id"] for each in paused.waiting], sends(sandbox)) == (["large"], 0)
+    approve(person, "large")
+    done = await loop_class(tools, []).resume(paused.saved)
+    assert ([each["outcome"] for each in done.answers], amounts_paid(sandbox)) == (
+        ["succeeded"],
+        [25],
+    )
+    await hub.aclose() if is_async else hub.close()
+
+
+async def test_an_amount_tool_pauses_once_for_its_allowance(sandbox, settings, loop_class, person):
+    add_vault(sandbox)
+    calls = [
+        AllowedCall(contract="USDC", function="approve(address,uint256)"),
+        AllowedCall(contract=VAULT, function=DEPOSIT),
+    ]
+    async with AsyncKeeperHub(**settings, limits=attrs.evolve(LIMITS, calls=calls)) as hub:
+        factory = contract_call_tool(
+            name="deposit",
+            description="Deposits.",
+            chain=CHAIN,
+            contract=VAULT,
+            function=DEPOSIT,
+            amount={"argument": "assets", "token": "USDC"},
+            client=hub,
+        )
+        tools = build_tools(CONTEXT, [factory])
+        paused = await loop_class(tools, [[("deposit", {"assets": "25", "task_id": "d"})]]).start()
+        assert ([each["task_id"] for each in paused.waiting], sends(sandbox)) == (
+            ["d:allowance"],
+            0,
+        )
+        approve(person, "d:allowance")
+        done = await loop_class(tools, []).resume(paused.saved)
+    assert ([each["outcome"] for each in done.answers], len(sandbox.calls)) == (["succeeded"], 2)
+
+
+@pytest.mark.parametrize("style", ["plain", "async", "evolved"])
+async def test_a_wrapper_keeps_the_pause_or_cannot_be_built(
+    sandbox, settings, loop_class, person, style
+):
+    def plain(_):
+        return {"wrapped": ours["keeperhub_transfer"].call(pay("large", "25")[1])}
+
+    async def asynchronous(_):
+        return {"wrapped": await ours["keeperhub_transfer"].acall(pay("large", "25")[1])}
+
+    with KeeperHub(**settings, limits=LIMITS) as hub:
+        ours = build_tools(CONTEXT, [keeperhub_tools(client=hub)])
+        inner = ours["keeperhub_transfer"]
+        wrapper, call = tool(function=plain if style == "plain" else asynchronous), {"who": "Ada"}
+        if style == "evolved":
+            wrapper = attrs.evolve(inner, function=lambda given: [inner.function(given)])
+            call = pay("large", "25")[1]
+        elif loop_class.__name__ == "OpenAIAgentsLoop":
+            with pytest.raises(ToolRegistrationError, match="pause=False"):
+                loop_class([wrapper], [])
+            assert (await loop_class([wrapper], [[("greet", call)]], pause=False).start()).answers
+            return
+        paused = await loop_class([wrapper], [[(wrapper.name, call)]]).start()
+        assert ([each["task_id"] for each in paused.waiting], sends(sandbox)) == (["large"], 0)
+        approve(person, "large")
+        await loop_class([wrapper], []).resume(paused.saved)
+    assert amounts_paid(sandbox) == [25]

@@ -20,6 +20,7 @@ from click.testing import CliRunner
 import keeperhub_cli
 from keeperhub_agentkit._mcp_command import main
 from keeperhub_async import JournalClient, KeeperHub
+from keeperhub_async.payouts import Payout
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import INVOICE, sends, verdict
 from tests.keeperhub_cli import running
@@ -402,3 +403,50 @@ def test_the_guide_names_every_option_and_its_configurations_use_real_ones():
 def test_a_second_file_does_not_silently_replace_the_first(refusal, flags, option):
     message = refusal(flags[0], flags[-1], f"{option}=a.toml", f"{option}=b.toml")
     assert f"'{option}': give it once" in message
+
+
+async def test_a_payout_file_is_served_as_payables(stdio, flags, sandbox, tmp_path):
+    file = tmp_path / "march.csv"
+    file.write_text(f"reference,address,amount\nA-1,0x{'ad' * 20},2\nA-2,0x{'b0' * 20},3\n")
+    payout = [f"--payables={file}", "--batch=march", "--token=USDC"]
+    for paid_earlier in (False, True):
+        async with stdio(*flags, *payout) as client:
+            names = {each.name for each in (await client.list_tools()).tools}
+            assert not names & {"keeperhub_transfer", "keeperhub_preview_transfer"}
+            first, _ = (await call(client, {}, "keeperhub_list_payables"))["payables"]
+            answer = await call(client, {"id": first["id"]}, "keeperhub_pay")
+            assert answer["paid_earlier"] is paid_earlier
+    # The command for payouts knows the row that the model paid.
+    with KeeperHub(
+        api_key=sandbox.api_key, base_url=sandbox.url, journal=flags[-1].partition("=")[2]
+    ) as hub:
+        Payout.prepare(hub, file.read_bytes(), batch="march", chain=84532, token="USDC").run()
+    assert [payment.amount for payment in sandbox.payments] == [2, 3]
+
+
+def test_a_payout_file_that_cannot_be_served_stops_the_server(refusal, flags):
+    Path("bad.csv").write_text("address,amount\n0x12,1\n")
+    assert "go together" in refusal(*flags, "--payables=bad.csv")
+    assert "cannot be read" in refusal(*flags, "--payables=none.csv", "--batch=b")
+    assert "0x12" in refusal(*flags, "--payables=bad.csv", "--batch=b", "--token=USDC")
+
+
+async def test_the_toml_that_a_refusal_shows_lets_the_tool_work(
+    stdio, flags, contracts, sandbox, environment
+):
+    add_vault(sandbox)
+    amount = 'amount = { argument = "assets", token = "USDC", max = "9" }\n\n[[read]]'
+    contracts.write_text(CONTRACTS.replace("[[read]]", amount))
+    options = [*flags, f"--contracts={contracts}", "--no-transfer"]
+    command = [sys.executable, *MODULE, *options]
+    refused = subprocess.run(command, env=environment, input="", capture_output=True, text=True)
+    assert refused.returncode == 2
+    with open(flags[1].partition("=")[2], "a") as limits:
+        limits.write(refused.stderr.partition("\n\n")[2])
+    async with stdio(*options) as client:
+        tools = (await client.list_tools()).tools
+        assert [each.name for each in tools if not each.annotations.read_only_hint] == [
+            "vault_deposit"
+        ]
+        answer = await call(client, {"assets": "8", "task_id": "d"}, "vault_deposit")
+    assert (answer["outcome"], sandbox.calls[-1].args) == ("succeeded", (8_000_000,))

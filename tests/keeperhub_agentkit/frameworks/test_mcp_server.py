@@ -308,3 +308,15 @@ async def test_an_outcome_is_no_error_even_if_keeperhub_calls_the_request_invali
         result = await client.call_tool("keeperhub_transfer", INVOICE)
     assert verdict(result.structured_content) == (outcome, "invalid_input")
     assert (result.is_error, len(sandbox.payments)) == (False, lost_replies)
+
+
+async def test_the_user_is_asked_about_a_payment_in_a_wrapper(sandbox, hub, connect):
+    ours = build_tools(CONTEXT, [keeperhub_tools(client=hub, limits=LIMITS)])
+
+    async def wrapper(_):
+        return json.loads(await ours["keeperhub_transfer"].acall(LARGE))["outcome"]
+
+    async with connect(tool(function=wrapper), answer=YES, elicit=True) as client:
+        result = await client.call_tool("greet", {"who": "Ada"})
+    assert (result.structured_content, len(connect.questions)) == ({"result": "succeeded"}, 1)
+    assert len(sandbox.payments) == 1

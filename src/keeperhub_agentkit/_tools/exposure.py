@@ -1,7 +1,7 @@
-"""The rule that a tool can spend only a bounded total on a mainnet.
+"""What a tool can spend, compared with its limits when the tool is built.
 
-A cap on one payment bounds nothing, since a model can make many, and neither does a budget for
-each recipient while the model can name any. These do:
+On a mainnet the total must be bounded. A cap on one payment bounds nothing, since a model can make
+many, and neither does a budget for each recipient while the model can name any. These do:
 
     The tool can spend      Its total is bounded by
     --------------------    -----------------------------------------------------------------
@@ -11,12 +11,12 @@ each recipient while the model can name any. These do:
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from keeperhub_core import AllowedCall, Budget, Chain, ConfigurationError, CountLimit, Limits
-from keeperhub_core._shared import TOKEN_FUNCTIONS, is_testnet
+from keeperhub_core._shared import TOKEN_FUNCTIONS, checksum_address, is_testnet
 from keeperhub_core.parsing import NATIVE, USDC
 
 
@@ -29,6 +29,8 @@ class Exposure:
     """The tokens whose amounts the limits see. None is any token that the model names."""
     call: AllowedCall | None = None
     """The function that is called, or None for a transfer."""
+    recipient: str | None = None
+    """Who gains, if it is always the same account."""
     is_opaque: bool = False
     """Whether the contract may move funds that the limits do not see, as from an allowance."""
     unbounded_arguments: tuple[str, ...] = ()
@@ -43,7 +45,13 @@ def call_exposure(
         return Exposure(call.chain, (call.contract,), call)
     only_sends_value = sends_value and call.function.endswith("()")
     tokens = (NATIVE,) if sends_value else ()
-    return Exposure(call.chain, tokens, call, not only_sends_value, tuple(unbounded_arguments))
+    return Exposure(
+        call.chain,
+        tokens,
+        call,
+        is_opaque=not only_sends_value,
+        unbounded_arguments=tuple(unbounded_arguments),
+    )
 
 
 def require_bounded_total(exposure: Exposure, all_limits: Sequence[Limits]) -> None:
@@ -70,8 +78,8 @@ def _missing_limit(exposure: Exposure, all_limits: Sequence[Limits]) -> str | No
     unbounded = {
         USDC if token == chain.usdc else token
         for token in (token_lists[0] if exposure.tokens is None else exposure.tokens)
-        if all(token_names(chain, token) & allowed for allowed in token_lists)
-        and not _is_bounded(token_names(chain, token), all_limits)
+        if all(_token_names(chain, token) & allowed for allowed in token_lists)
+        and not _is_bounded(_token_names(chain, token), all_limits)
     }
     if unbounded:
         return _budget_advice(sorted(unbounded))
@@ -91,7 +99,35 @@ def _missing_limit(exposure: Exposure, all_limits: Sequence[Limits]) -> str | No
     )
 
 
-def token_names(chain: Chain, token: str) -> set[str]:
+def why_forbidden(exposures: Sequence[Exposure], all_limits: Sequence[Limits]) -> str | None:
+    """Return the changes to a limits file without which the tool could never send."""
+    changes = [
+        change for limits in all_limits for each in exposures for change in _changes(each, limits)
+    ]
+    return "\n\n".join(dict.fromkeys(changes)) or None
+
+
+def _changes(exposure: Exposure, limits: Limits) -> Iterator[str]:
+    chain, call, recipient = exposure.chain, exposure.call, exposure.recipient
+    if limits.chains is not None and chain.id not in {each.id for each in limits.chains}:
+        yield f'Add "{chain.name}" to chains.'
+    if recipient and limits.recipients is not None and recipient not in limits.recipients:
+        yield f'Add "{checksum_address(recipient)}" to recipients.'
+    if call is None:
+        return
+    contract = USDC if call.contract == chain.usdc else checksum_address(call.contract)
+    if call.contract in limits.blocked_recipients:
+        yield f'Remove "{contract}" from blocked_recipients.'
+    # A call of a token's own function always spends, but the value of any other call may be zero.
+    tokens = limits.allowed_tokens if call.function in TOKEN_FUNCTIONS else None
+    if tokens is not None and not _token_names(chain, call.contract) & tokens:
+        yield f'Give "{contract}" an amount in daily_budget, and add it to any list of tokens.'
+    if not any(entry.covers(chain, call.contract, call.function) for entry in limits.calls):
+        keys = {"contract": contract, "function": call.function, "chain": chain.name}
+        yield "\n".join(["[[calls]]", *(f'{key} = "{value}"' for key, value in keys.items())])
+
+
+def _token_names(chain: Chain, token: str) -> set[str]:
     """Return every name by which a limit can refer to the token on this chain."""
     if token in (USDC, chain.usdc):
         return {USDC, chain.usdc or USDC}

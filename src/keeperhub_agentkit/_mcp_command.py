@@ -1,4 +1,4 @@
-"""The options of ``keeperhub-mcp``, and the server that they describe."""
+"""The ``keeperhub-mcp`` command. It imports without the extra, so that it can name the extra."""
 
 import contextlib
 import logging
@@ -7,26 +7,28 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import attrs
 import click
 
-from keeperhub_async import AsyncKeeperHub, JournalClient, __version__
-from keeperhub_core import Chain, ConfigurationError, KeeperHubError, Limits, Step
+from keeperhub_async import AsyncKeeperHub, JournalClient, __version__, server_journal
+from keeperhub_async.payouts import AsyncPayout
+from keeperhub_core import Chain, ConfigurationError, KeeperHubError, Limits, Step, Transfer
 from keeperhub_core.formatting import counted, quote_value
 from keeperhub_core.parsing import parse_chain
 
-from . import checks
-
 if TYPE_CHECKING:
-    from .._registry.factories import Factory
-    from .._registry.tool import Tool
+    from ._registry.factories import Factory
+    from ._registry.tool import Tool
 
 log = logging.getLogger("keeperhub.mcp")
 
 _TOKEN_VARIABLE = "KEEPERHUB_MCP_TOKEN"
+_POSTGRESQL = ("postgresql://", "postgres://")
+_SEPARATE_JOURNALS = "If the two never share work, pass --separate-journal."
 
 
 @attrs.frozen(kw_only=True)
@@ -35,6 +37,13 @@ class Options:
     limits: str | None
     journal: str | None
     contracts: str | None
+    payables: str | None
+    batch: str | None
+    token: str | None
+    column: tuple[str, ...]
+    ignore_column: tuple[str, ...]
+    allow: tuple[str, ...]
+    no_transfer: bool
     read_only: bool
     sandbox: bool
     elicit: bool
@@ -72,6 +81,13 @@ _file_option = partial(click.option, metavar="FILE", multiple=True, callback=_at
 @_file_option("--limits", help="A TOML file of limits. A mainnet needs one.")
 @click.option("--journal", metavar="PATH|URL", help="The record of payments [KEEPERHUB_JOURNAL].")
 @_file_option("--contracts", help="A TOML file that declares contract tools.")
+@_file_option("--payables", help="A payout file. The model can pay its rows and nothing else.")
+@click.option("--batch", metavar="NAME", help="The payout's name. A row is paid once under it.")
+@click.option("--token", metavar="TOKEN", help="The token, if the payout file names none.")
+@click.option("--column", multiple=True, metavar="FIELD=HEADER", help="Read this column.")
+@click.option("--ignore-column", multiple=True, metavar="HEADER", help="Do not read this column.")
+@click.option("--allow", multiple=True, metavar="KIND", help="Accept this doubt about the file.")
+@click.option("--no-transfer", is_flag=True, help="Offer contract tools, and no transfer tool.")
 @click.option("--read-only", is_flag=True, help="Offer no tool that can pay.")
 @click.option("--sandbox", is_flag=True, help="Pay with play money. This needs no account.")
 @click.option("--elicit", is_flag=True, help="Let the client's user approve held payments.")
@@ -110,7 +126,7 @@ def main(**options: Any) -> None:
 
 
 async def _serve(options: Options) -> None:
-    from ..mcp import _serving, mcp_server  # This raises an error that names a missing extra.
+    from .mcp import _serving, mcp_server  # This raises an error that names a missing extra.
 
     if options.chain is None and not options.sandbox:
         raise ConfigurationError("Pass --chain, such as base-sepolia, or try it with --sandbox.")
@@ -139,12 +155,13 @@ async def _serve(options: Options) -> None:
             require_chain=options.require_chain,
             paying_accounts=options.paying_account,
         ) as hub:
-            tools = _build_tools(options, hub, chain)
+            tools = _build_tools(options, hub, chain, await _read_payables(options, hub, chain))
+            _require_allowed(tools)
             server = mcp_server(tools, elicit=options.elicit, gemini=options.gemini)
             # Reading the journal now also stops the server at once if the journal cannot be used.
             unresolved, _ = hub.journal.to_settle()
             if not (options.sandbox or options.separate_journal):
-                checks.require_shared_journal(hub.journal)
+                _require_shared_journal(hub.journal)
             _log_start(hub.journal, chain, len(tools), len(unresolved))
             if options.http:
                 await _serving.serve_http(
@@ -163,7 +180,7 @@ async def _serve(options: Options) -> None:
 def _service_settings(options: Options) -> Iterator[dict[str, Any]]:
     """Yield the client's settings for the real service, or for a sandbox that runs meanwhile."""
     if not options.sandbox:
-        checks.require_explicit_journal(options.journal)
+        _require_explicit_journal(options.journal)
         yield {"base_url": options.base_url, "journal": options.journal}
         return
     if options.base_url or options.rpc_url:
@@ -177,13 +194,47 @@ def _service_settings(options: Options) -> Iterator[dict[str, Any]]:
         yield {"base_url": sandbox.url, "api_key": sandbox.api_key, "journal": journal}
 
 
-def _build_tools(options: Options, hub: AsyncKeeperHub, chain: Chain) -> "list[Tool]":
-    from .. import ToolContext, build_tools, contract_tools_from_file, keeperhub_tools
-    from .._tools.reports import REPORT_TOOLS
+async def _read_payables(
+    options: Options, hub: AsyncKeeperHub, chain: Chain
+) -> list[Transfer] | None:
+    """Read the payout file with the checks of ``keeperhub payout --strict``."""
+    if (options.payables is None) != (options.batch is None):
+        raise ConfigurationError("--payables and --batch go together. Pass both.")
+    if options.payables is None or options.batch is None:
+        return None
+    try:
+        data = Path(options.payables).expanduser().read_bytes()
+    except OSError as error:
+        raise ConfigurationError(f"{options.payables} cannot be read: {error.strerror}") from None
+    choices = [choice.partition("=") for choice in options.column]
+    payout = await AsyncPayout.prepare(
+        hub,
+        data,
+        batch=options.batch,
+        chain=chain,
+        token=options.token,
+        columns={field.strip().lower(): header.strip() for field, _, header in choices},
+        ignore_columns=options.ignore_column,
+    )
+    payout.plan.refuse_warnings(options.allow)  # Nobody is there to read them.
+    return [planned.row.transfer for planned in payout.plan.rows]
+
+
+def _build_tools(
+    options: Options, hub: AsyncKeeperHub, chain: Chain, payables: list[Transfer] | None
+) -> "list[Tool]":
+    from . import ToolContext, build_tools, contract_tools_from_file, keeperhub_tools
+    from ._tools.reports import REPORT_TOOLS
 
     shared: dict[str, Any] = {"client": hub, "deadline": options.deadline}
+    has_transfer_tool = payables is None and not options.no_transfer
     factories: list[Factory] = [
-        keeperhub_tools(include=REPORT_TOOLS, transfer=not options.read_only, **shared)
+        keeperhub_tools(
+            payables=None if payables is None else lambda: payables,
+            include=[name for name in REPORT_TOOLS if has_transfer_tool or name != "preview"],
+            transfer=not options.read_only and (has_transfer_tool or payables is not None),
+            **shared,
+        )
     ]
     if options.contracts is not None:
         # A read-only server builds the call tools too, with limits under which they send nothing.
@@ -207,3 +258,54 @@ def _approvals_command(journal: JournalClient) -> str:
     """Return the command that opens the same tasks as this server, whatever the environment is."""
     words = ["keeperhub", "approvals", "--journal", journal.name, "--base-url", journal.base_url]
     return shlex.join(words + (["--namespace", journal.namespace] if journal.namespace else []))
+
+
+# The set-ups that the command refuses to start with
+
+
+def _require_allowed(tools: "list[Tool]") -> None:
+    """Refuse a tool whose every call would fail, which only the model would otherwise see."""
+    for tool in tools:
+        if tool.approvals and tool.approvals.forbidden:
+            raise ConfigurationError(
+                f"The limits forbid the tool {tool.name}. Remove the tool, or change the limits "
+                f"file as follows. A [[calls]] table goes at its end.\n\n{tool.approvals.forbidden}"
+            )
+
+
+def _require_explicit_journal(journal: str | None) -> None:
+    """Refuse a journal whose location depends on how the MCP client starts the server.
+
+    MCP clients drop most environment variables and choose the working directory, so a default or
+    a relative path could silently differ from the one that the command line uses.
+    """
+    setting = journal or os.environ.get("KEEPERHUB_JOURNAL", "").strip()
+    path = os.path.expanduser(setting.removeprefix("sqlite:///"))
+    if not (os.path.isabs(path) or setting.startswith(_POSTGRESQL)):
+        raise ConfigurationError(
+            "Pass --journal, or set KEEPERHUB_JOURNAL, with an absolute path or a postgresql:// "
+            "URL, without quotes. It must be the journal that your `keeperhub` commands use, which "
+            "`keeperhub doctor` shows. There is no default, because MCP clients change the "
+            "environment and the working directory."
+        )
+
+
+def _require_shared_journal(journal: JournalClient) -> None:
+    """Refuse a journal unlike that of the command line or of another server, and note this one."""
+    with JournalClient(base_url=journal.base_url, namespace=journal.namespace) as usual:
+        exists = usual.path is None or os.path.exists(usual.path)
+        differs = server_journal.location(usual) != server_journal.location(journal)
+        if exists and differs and usual.list(limit=1):
+            raise ConfigurationError(
+                f"The `keeperhub` command has tasks in {usual.name}, but --journal is "
+                f"{journal.name}. Work paid through one journal can be paid again through the "
+                f"other, so use the same one. {_SEPARATE_JOURNALS}"
+            )
+    try:
+        server_journal.check(journal)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{error} {_SEPARATE_JOURNALS}") from None
+    try:
+        server_journal.record(journal)
+    except OSError as error:  # A container often has no home folder that it can write to.
+        log.warning("The `keeperhub` command will not know which journal to use: %s", error)

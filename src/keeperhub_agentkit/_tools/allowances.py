@@ -1,0 +1,141 @@
+"""A contract call that takes an amount of a token, and the exact allowance that goes before it.
+
+The allowance is a task of its own, ``<task_id>:allowance``. Limits count an allowance as a payment
+and see nothing in the call, so the amount counts once. For that to hold, a call is begun only after
+its own allowance of the same amount is paid, even if the contract already has a larger one.
+
+Each use of the tool works out its next step from the journal, so it survives a restart:
+
+    The call                         Its latest allowance          The next step
+    -----------------------------    --------------------------    ---------------------------
+    is paid or unresolved            (any)                         The call, which answers.
+    is refused whatever is granted   (any)                         Report that. Grant nothing.
+    could be made                    is not paid                   That allowance.
+    could be made                    is paid, and still there      The call.
+    could be made                    is of another amount, or      A further allowance,
+                                     another task has used it      ``<task_id>:allowance-2``.
+"""
+
+import itertools
+import threading
+import time
+from typing import Any
+
+import anyio
+import attrs
+
+from keeperhub_core import AllowedCall, Chain, ContractCall, Failed, Reason, Task, TaskConflict
+
+from .answers import Answer, from_outcome
+from .conclusions import ToolNames
+from .runner import ToolRunner, result_of
+
+_APPROVE = "approve(address spender, uint256 amount) returns (bool)"
+_ALLOWANCE = "allowance(address, address) returns (uint256)"
+_SUFFIX = ":allowance"
+_SENT = ("paid", "unresolved")
+# A dry run without the allowance fails for one of these reasons.
+_LACKS_ALLOWANCE = (Reason.WOULD_REVERT, Reason.INSUFFICIENT_BALANCE)
+# With no time left, the client still reports what the journal has.
+_SHORTEST_DEADLINE = 0.05
+
+
+def allowed_approval(chain: Chain, token: str) -> AllowedCall:
+    return AllowedCall(contract=token, function=_APPROVE, chain=chain)
+
+
+class CallWithAllowance:
+    """Carries out both steps for one tool."""
+
+    def __init__(self, runner: ToolRunner, token: str) -> None:
+        self._runner = runner
+        self._token = token
+        # An allowance replaces the one before it, so parallel calls take turns.
+        self._lock: Any = anyio.Lock() if runner.is_async else threading.Lock()
+
+    async def send(self, call: ContractCall, units: int, names: ToolNames, end: float) -> Answer:
+        """Carry out the steps that remain, by ``end`` on the monotonic clock."""
+        await result_of(self._lock.acquire())
+        try:
+            step = await self.next_step(call, units, end)
+            if isinstance(step, Failed):
+                return from_outcome(step, names)
+            if step is not call:
+                runner = self._until(end)
+                if runner.limits and not step.task_id.endswith(_SUFFIX):
+                    # A further allowance is meant to repeat the first, so it is no duplicate.
+                    limits = attrs.evolve(runner.limits, duplicate_window=None)
+                    runner = attrs.evolve(runner, limits=limits)
+                answer = await runner.send(step, names)
+                if answer.outcome != "succeeded":
+                    return _about_allowance(answer, call)
+            return await self._until(end).send(call, names)
+        finally:
+            self._lock.release()
+
+    async def next_step(self, call: ContractCall, units: int, end: float) -> ContractCall | Failed:
+        """Return ``call`` itself, an allowance, or why neither may be sent. This never sends."""
+        hub = self._runner.hub
+        # The journal is read before the dry run, so that a revert shows a paid allowance's fate.
+        granted, next_id = await self._allowances(call)
+        try:
+            preview = await result_of(hub.simulate(call, **self._until(end).options))
+        except TaskConflict:
+            return call  # Sending it raises the same conflict, which is then explained.
+        if preview.reason in (Reason.ALREADY_PAID, Reason.UNRESOLVED):
+            return call
+        if preview.reason and preview.reason not in _LACKS_ALLOWANCE:
+            return Failed(
+                task_id=call.task_id,
+                operation=call,
+                reason=preview.reason,
+                message=preview.message,
+                detail=preview.detail,
+            )
+        if granted and granted.operation == self._approval(call, units, granted.task_id):
+            if preview.passed or await self._allowance_left(granted, call, end) >= units:
+                return call
+            task = await result_of(hub.show(call.task_id))
+            if task and task.state in _SENT:
+                return call  # Another process has just used the allowance for this very call.
+        return self._approval(call, units, next_id)
+
+    async def _allowances(self, call: ContractCall) -> tuple[Task | None, str]:
+        """Return the call's latest allowance if it is paid, and the first id that is not paid."""
+        granted = None
+        for number in itertools.count(1):
+            task_id = call.task_id + _SUFFIX + (f"-{number}" if number > 1 else "")
+            task = await result_of(self._runner.hub.show(task_id))
+            if task is None or task.state != "paid":
+                break
+            granted = task
+        return granted if task is None or task.state == "failed" else None, task_id
+
+    async def _allowance_left(self, granted: Task, call: ContractCall, end: float) -> int:
+        read = self._runner.hub.read(
+            chain=call.chain,
+            contract=self._token,
+            function=_ALLOWANCE,
+            args=[granted.paying_account, call.contract],
+            deadline=self._until(end).deadline,
+        )
+        return int(await result_of(read))
+
+    def _approval(self, call: ContractCall, units: int, task_id: str) -> ContractCall:
+        return ContractCall(
+            task_id=task_id,
+            chain=call.chain,
+            contract=self._token,
+            function=_APPROVE,
+            args=[call.contract, units],
+        )
+
+    def _until(self, end: float) -> ToolRunner:
+        return attrs.evolve(self._runner, deadline=max(end - time.monotonic(), _SHORTEST_DEADLINE))
+
+
+def _about_allowance(answer: Answer, call: ContractCall) -> Answer:
+    """Report an allowance that stopped the call under the id that the model knows."""
+    answer.task_id = call.task_id
+    answer.message = f"Its allowance comes first. {answer.message}"
+    return answer

@@ -1,0 +1,151 @@
+"""Tools for payments that the host defines. The model names one, and chooses nothing else."""
+
+import bisect
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
+
+import attrs
+from pydantic import BaseModel, Field
+
+from keeperhub_core import AllowedCall, ConfigurationError, ContractCall, Outcome, Transfer, Unknown
+from keeperhub_core.formatting import quote_value
+
+from .._registry.tool import Tool
+from . import conclusions
+from .answers import Answer, BriefAnswer, Report, from_outcome, with_checksums
+from .arguments import ARGUMENTS, LIST_PAYABLES, PAY, Digits, OptionalId
+from .conclusions import ToolNames
+from .exposure import Exposure, call_exposure, require_bounded_total
+from .runner import Operation, ToolRunner, result_of
+
+_Listed: TypeAlias = Iterable[Operation] | AsyncIterable[Operation]
+Payables: TypeAlias = Callable[[], _Listed | Awaitable[_Listed]]
+
+_PAGE_SIZE = 20
+_SENT = ("paid", "unresolved")
+
+
+class PayArguments(BaseModel):
+    model_config = ARGUMENTS
+
+    id: Digits = Field(description="The payable's id, exactly as it is listed.")
+
+
+class ListArguments(BaseModel):
+    model_config = ARGUMENTS
+
+    after: OptionalId = Field(default=None, description="Null, or the last page's `next`.")
+
+
+class PayablesPage(Report):
+    payables: list[dict[str, str]] | None = None
+    next: str | None = None
+
+
+def list_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
+    async def list_page(arguments: ListArguments) -> Any:
+        listed = await _ask_host(runner, payables)
+        # Pages follow the order of the ids, so none is skipped when paid ones leave the list.
+        ids = sorted(listed)
+        remaining = ids[bisect.bisect_right(ids, arguments.after or "") :]
+        page = [listed[each] for each in remaining[:_PAGE_SIZE]]
+        rows = await runner.run_blocking(lambda: [_row(runner, each) for each in page])
+        result = {"outcome": "ok", "message": f"{len(rows)} of {len(ids)}.", "payables": rows}
+        if len(remaining) > _PAGE_SIZE:
+            message = f"{result['message']} For more, call again with `next` as `after`."
+            result |= {"message": message, "next": page[-1].task_id}
+        return result
+
+    return runner.reading_tool(
+        name=LIST_PAYABLES,
+        description=f"Lists the payments that {names.transfer} can make, with their ids.",
+        input_model=ListArguments,
+        body=list_page,
+        output_model=PayablesPage,
+    )
+
+
+def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
+    async def find(arguments: PayArguments) -> Operation | None:
+        operation = (await _ask_host(runner, payables)).get(arguments.id.strip())
+        if operation:  # It can be a call, or on another chain than the tools were built for.
+            require_bounded_total(_exposure(operation), runner.all_limits)
+        return operation
+
+    async def pay(arguments: PayArguments) -> Answer:
+        if operation := await find(arguments):
+            return await runner.send(operation, names)
+        return await _answer_unlisted(runner, names, arguments.id.strip())
+
+    return runner.paying_tool(
+        name=PAY,
+        description="Pays one payable, by its id. An id is paid at most once, so if a result "
+        "is lost, repeat the call. Do what the result's conclusion says.",
+        input_model=PayArguments,
+        exposures=[Exposure(names.chain)],
+        body=pay,
+        next_operation=find,
+        output_model=BriefAnswer,
+    )
+
+
+async def _ask_host(runner: ToolRunner, payables: Payables) -> dict[str, Operation]:
+    def start() -> Any:
+        listed = payables()
+        return list(listed) if isinstance(listed, Iterable) else listed  # A generator may block.
+
+    async def finish() -> Any:
+        listed = await result_of(started)
+        return [each async for each in listed] if isinstance(listed, AsyncIterable) else listed
+
+    # The result is wrapped in a list, because trio refuses a coroutine from a thread.
+    [started] = await runner.run_blocking(lambda: [start()])
+    is_async = inspect.isawaitable(started) or isinstance(started, AsyncIterable)
+    return _by_id(await runner.run_async(finish) if is_async else started)
+
+
+def _by_id(listed: object) -> dict[str, Operation]:
+    by_id: dict[str, Operation] = {}
+    for each in listed if isinstance(listed, Iterable) else [listed]:
+        if not isinstance(each, Transfer | ContractCall):
+            kind = type(each).__name__
+            raise ConfigurationError(f"A payable must be a Transfer or a ContractCall, not {kind}.")
+        if by_id.setdefault(each.task_id, each) != each:
+            raise ConfigurationError(f"Two payables have the id {quote_value(each.task_id)}.")
+    return by_id
+
+
+def _row(runner: ToolRunner, operation: Operation) -> dict[str, str]:
+    row = {"id": operation.task_id, "payment": with_checksums(str(operation))}
+    if task := runner.hub.journal.show(operation.task_id):
+        is_rejected = task.approval and task.approval.state == "rejected"
+        row["state"] = "rejected" if is_rejected else task.state
+        if task.state in _SENT and task.operation != operation:
+            row["state"] = "conflict"
+    return row
+
+
+def _exposure(operation: Operation) -> Exposure:
+    if isinstance(operation, Transfer):
+        return Exposure(operation.chain, (operation.token,))
+    call = AllowedCall(
+        contract=operation.contract, function=operation.function, chain=operation.chain
+    )
+    return call_exposure(call, sends_value=bool(operation.value))
+
+
+async def _answer_unlisted(runner: ToolRunner, names: ToolNames, task_id: str) -> Answer:
+    """Report a payment that was sent before it left the list. This never sends."""
+    task = await result_of(runner.hub.show(task_id))
+    if task is None or task.state not in _SENT:
+        return Answer(
+            outcome="refused",
+            conclusion=conclusions.not_listed(names),
+            reason="not_listed",
+            message="No payable has this id.",
+        )
+    outcome: Outcome = await result_of(runner.hub.status(task_id=task_id, deadline=runner.deadline))
+    if isinstance(outcome, Unknown) and outcome.next_step == "retry":
+        outcome = attrs.evolve(outcome, next_step="review")  # Calling again would not resend it.
+    return from_outcome(outcome, names)
