@@ -8,7 +8,8 @@ from typing import TypeVar
 import attrs
 
 from .._runtime.commands import CallNode, Flow
-from .._runtime.context import CallContext, OutOfTime
+from .._runtime.context import CallContext
+from .._runtime.deadline import GaveUp
 from .._runtime.replies import NoReply, Reply
 from .._values.chains import Chain
 from .._values.reasons import Problem, Reason
@@ -39,7 +40,7 @@ def _get(
             if not result.retryable or attempt == _ATTEMPTS:
                 break
             yield from call.back_off(result.retry_after)
-    except OutOfTime:
+    except GaveUp:
         pass
     raise LookupFailed(problem.message, subject=subject, reason=problem.reason)
 
@@ -114,6 +115,6 @@ def node_chain_id(call: CallContext, chain: Chain) -> Flow[int]:
         timeout = call.timeout(call.client.policy.request_timeout)
         request = CallNode(chain_id=chain.id, body=node.request("eth_chainId"), timeout=timeout)
         return node.read_number((yield request))
-    except (node.Unreadable, OutOfTime):
+    except (node.Unreadable, GaveUp):
         message = f"The node for {chain.name} gives no usable answer."
         raise LookupFailed(message, subject="node", reason=Reason.UNAVAILABLE) from None

@@ -7,7 +7,8 @@ from typing import Any
 import attrs
 
 from .._runtime.commands import Flow
-from .._runtime.context import CallContext, OutOfTime
+from .._runtime.context import CallContext
+from .._runtime.deadline import GaveUp
 from .._runtime.pacing import Priority
 from .._runtime.replies import NoReply, Reply
 from .._values.chains import Chain, parse_chain
@@ -75,7 +76,7 @@ def read_contract(context: CallContext, read: ContractRead) -> Flow[Any]:
             if not result.retryable or attempt == _ATTEMPTS:
                 break
             yield from context.back_off(result.retry_after)
-    except OutOfTime:
+    except GaveUp:
         pass
     error = ReadFailed
     if problem.reason == Reason.WOULD_REVERT:

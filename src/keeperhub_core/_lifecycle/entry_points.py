@@ -7,7 +7,8 @@ from attrs import evolve
 
 from .._operations.base import Operation
 from .._runtime.commands import Flow, Phase
-from .._runtime.context import CallContext, OutOfTime
+from .._runtime.context import CallContext
+from .._runtime.deadline import GaveUp
 from .._runtime.journal import ExtraReads
 from .._runtime.task_view import TaskView, reason_for
 from .._task.approvals import public_request
@@ -70,7 +71,7 @@ def request_approval(
     )
     attempt.limit_violation = check.violation(task.stored)
     if is_new and (task.record.approval or check.may_need_approval(task.stored)):
-        with contextlib.suppress(OutOfTime):
+        with contextlib.suppress(GaveUp):
             while task.record.is_new_or_failed and not (attempt.refusal or attempt.limit_violation):
                 if attempt.dry_run:
                     yield from hold_if_required(state)
@@ -109,7 +110,7 @@ def preview(
         reasons = missing_approval(task.record, requested, check, task.stored, context.stamp())
         result = yield from dry_run(context, task, requested)
         return evolve(outcomes.simulation(operation, result), approval_reasons=reasons)
-    except OutOfTime:
+    except GaveUp:
         return outcomes.simulation(operation, context.last_problem or _TOO_LATE)
 
 
@@ -143,7 +144,7 @@ def resolve(
     deciding = CallState(context, task, Mode.READ_ONCE)
     try:
         yield from decide(deciding)
-    except OutOfTime:
+    except GaveUp:
         raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None
     reporting = CallState(context, task, Mode.READ_ONCE)
     reporting.rechecked_at = deciding.rechecked_at
@@ -174,7 +175,7 @@ def _follow_unowned_execution(context: CallContext, execution_id: str, mode: Mod
             undecided = verdict
             if not (yield from retries.wait_before_retry(undecided)):
                 break
-    except OutOfTime:
+    except GaveUp:
         pass
     return evolve(outcomes.unknown(None, None, undecided), execution_id=execution_id)
 

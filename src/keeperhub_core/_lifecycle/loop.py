@@ -26,7 +26,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._runtime.commands import Flow
-from .._runtime.context import OutOfTime
+from .._runtime.deadline import GaveUp
 from .._runtime.task_view import reason_for
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
@@ -56,6 +56,7 @@ _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before the send.")
 def run_task(state: CallState) -> Flow[Outcome]:
     """Go round the loop until the call has an outcome."""
     while callable(action := _choose_action(state)):
+        # While an open send may hold the wallet's nonce, the client's other sends wait behind it.
         may_hold_nonce = state.record.sends and not state.record.unsettled
         if not (action is execute or may_hold_nonce):
             state.context.turns.release_send_turn()
@@ -66,7 +67,7 @@ def run_task(state: CallState) -> Flow[Outcome]:
                     return _unknown(state, result)
             elif result is not None:
                 return result
-        except OutOfTime:
+        except GaveUp:
             yield from _give_up(state)
     return action
 

@@ -15,13 +15,11 @@ from .._wire import decoding
 from .._wire.execute import Accepted, read_send
 from .._wire.request_errors import RequestError
 from .commands import CallService, Flow, Notify, Phase, Step
-from .deadline import CallDeadline, OutOfTime
+from .deadline import CallDeadline, GaveUp
 from .pacing import Priority
 from .queues import ClientQueues
 from .replies import NoReply, Reply
 from .turns import Turns
-
-__all__ = ["CallContext", "ClientState", "OutOfTime"]
 
 # These two are in seconds.
 _MAX_CLOCK_DRIFT = 5.0
@@ -124,7 +122,7 @@ class CallContext(CallDeadline):
     def back_off(self, retry_after: float | None = None) -> Flow[None]:
         """Wait before a retry: as long as the server asked, or else with exponential backoff.
 
-        If no time would be left for the retry, this raises ``OutOfTime`` without waiting.
+        If no time would be left for the retry, this raises ``GaveUp`` without waiting.
         """
         policy = self.client.policy
         jitter = zlib.crc32(f"{self._name}/{self.io_count}".encode()) / 2**32
@@ -135,7 +133,7 @@ class CallContext(CallDeadline):
             self._backoffs += 1
         self.check_not_draining()
         if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
-            raise OutOfTime
+            raise GaveUp
         yield from self.turns.wait_to_retry(seconds, is_status_poll=self.phase is Phase.VERIFY)
 
     # Requests

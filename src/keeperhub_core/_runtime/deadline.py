@@ -11,19 +11,19 @@ _RESERVE = 0.15
 _CLOSING = Problem(Reason.CLIENT_CLOSED, "The client was closed before this call could send.")
 
 
-class OutOfTime(Exception):
-    """Nothing more can be tried before the deadline."""
+class GaveUp(Exception):
+    """The call tries nothing more, because of its deadline or of its ``last_problem``."""
 
 
 class CallDeadline:
-    """Methods that need time raise ``OutOfTime`` when none is left."""
+    """Methods that need time raise ``GaveUp`` when none is left."""
 
     now: Instant
     """The driver's clocks, updated each time that it advances the machine."""
 
     def __init__(self, seconds: float, excludes_queueing: bool) -> None:
         self.last_problem: Problem | None = None
-        """The latest thing that went wrong. It explains a call that runs out of time."""
+        """The latest thing that went wrong. It explains a call that gives up."""
         self.started_at = 0.0
         self.ends_at = 0.0
         """The deadline, on the monotonic clock."""
@@ -50,7 +50,7 @@ class CallDeadline:
 
     def check_deadline(self) -> None:
         if self.time_left <= MIN_WAIT:
-            raise OutOfTime
+            raise GaveUp
 
     def check_not_draining(self) -> None:
         if self.is_draining:
@@ -59,7 +59,7 @@ class CallDeadline:
     def give_up(self, problem: Problem) -> NoReturn:
         """End the call now. The journal then decides whether it is ``Failed`` or ``Unknown``."""
         self.last_problem = problem
-        raise OutOfTime
+        raise GaveUp
 
     def timeout(self, longest: float) -> float:
         """Return ``longest``, or the time that is left if that is shorter."""

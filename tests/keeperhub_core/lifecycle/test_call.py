@@ -3,7 +3,7 @@
 import pytest
 
 from keeperhub_core._lifecycle.node_verifier import NodeVerifier
-from keeperhub_core._runtime.context import OutOfTime
+from keeperhub_core._runtime.deadline import GaveUp
 from keeperhub_core._runtime.pacing import Priority
 from keeperhub_core._values.time import as_datetime
 from keeperhub_core.machine import CallService, Instant, NoReply, Reply, Wait
@@ -52,7 +52,7 @@ def test_a_little_of_the_deadline_is_kept_back(deadline, left):
     call = new_call(deadline)
     assert (call.timeout(0.01), call.timeout(1000)) == (0.01, pytest.approx(left))
     tick(call, left - 0.0005)
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         call.timeout(1)
 
 
@@ -88,14 +88,14 @@ def test_a_pause_in_vain_ends_the_call_at_once(left, backoff, at_least, pauses):
     if pauses:
         assert waits(call, call.back_off(at_least))
     else:
-        with pytest.raises(OutOfTime):
+        with pytest.raises(GaveUp):
             next(call.back_off(at_least))
 
 
 def test_no_pause_is_begun_with_only_the_reserve_left():
     call = new_call(0.625)
     tick(call, 0.375)
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         next(call.back_off())
 
 
@@ -132,7 +132,7 @@ def test_a_call_that_runs_out_in_line_says_why(queued):
     assert next(flow).seconds == pytest.approx(5 if queued else 0.85)
     tick(call, 0.85)
     call.expire()
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         next(flow)
     assert (call.last_problem.reason, "Other sends" in call.last_problem.message) == (
         "deadline",
@@ -156,7 +156,7 @@ def test_a_long_wait_for_the_rate_limit_is_told_once(closed, told):
 def test_a_call_out_of_time_takes_no_slot():
     call = new_call(1)
     tick(call, 1)
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         next(call.turns.wait_for_rate_slot(Priority.SEND))
 
 
@@ -237,7 +237,7 @@ def test_only_a_prompt_reply_tells_the_time(takes, trusted):
 def test_a_call_that_the_rate_limit_keeps_out_says_why():
     call = new_call(1)
     call.client.queues.pacer.hold_off(3, START)
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         waits(call, call.turns.wait_for_rate_slot(Priority.SEND))
     assert (call.last_problem.reason, "rate limit" in call.last_problem.message) == (
         "rate_limited",
@@ -249,5 +249,5 @@ def test_a_millisecond_is_no_time():
     call = new_call(0.00125)
     call.begin(Instant(wall=START, monotonic=0))
     assert call.time_left == 0.001
-    with pytest.raises(OutOfTime):
+    with pytest.raises(GaveUp):
         call.timeout(1)
