@@ -1,6 +1,5 @@
 """Nothing is paid to an address that could never spend it, unless a burn is asked for."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -99,10 +98,15 @@ def test_a_model_cannot_burn(hub, sandbox):  # noqa: F811
     ]
     tools = kit.build_tools(kit.ToolContext(chain=CHAIN), factories)
     asked = {
-        "keeperhub_transfer": {"recipient": DEAD, "amount": "1", "token": "USDC", "task_id": "a"},
+        "keeperhub_transfer": {
+            "recipient_address": DEAD,
+            "amount": "1",
+            "token": "USDC",
+            "task_id": "a",
+        },
         "send": {"to": DEAD, "units": "5", "task_id": "b"},
     }
     for name, arguments in asked.items():
-        assert "burn address" in json.dumps(tools[name].call(arguments))
+        assert "burn address" in tools[name].call(arguments)
         assert "succeeded" not in tools[name].call(arguments | {"allow_burn": True})
     assert sandbox.payments == []
