@@ -105,7 +105,6 @@ def run_operation(
     with invocation.hub(None if dry_run else on_step) as hub:
         if dry_run:
             return _report_simulation(invocation, hub.simulate(operation))
-        transfer = operation if isinstance(operation, Transfer) else None
         try:
             if isinstance(operation, Transfer):
                 outcome = hub.transfer(operation, wait_for_approval=wait)
@@ -120,7 +119,6 @@ def run_operation(
             else:
                 outcome = Unknown(
                     task_id=operation.task_id,
-                    transfer=transfer,
                     operation=operation,
                     message=message,
                     reason=reason,

@@ -29,7 +29,7 @@ def answer_to():
         tool = build_tools(CONTEXT, [keeperhub_tools(client=hub)])["keeperhub_transfer"]
 
         def answer_to(kind, **fields):
-            outcome = kind(task_id="invoice-42", transfer=TRANSFER, message=SHOUT, **fields)
+            outcome = kind(task_id="invoice-42", operation=TRANSFER, message=SHOUT, **fields)
             hub.transfer = lambda *_, **__: outcome
             text = tool.call(INVOICE)
             answer = json.loads(text)

@@ -65,7 +65,7 @@ PAID = Succeeded(
     receipts=(Receipt(hash="0x01", status="success", block_number=7),),
     events=(swapped(5, "5"),),
 )
-FAILED = Failed(message="Held.", transfer=TRANSFER, reason="key_held", retry_at=NOON)
+FAILED = Failed(message="Held.", operation=TRANSFER, reason="key_held", retry_at=NOON)
 UNKNOWN = Unknown(
     message="Lost.",
     reason="key_expired",
@@ -116,7 +116,6 @@ def outcomes(draw):
     operation = draw(st.none() | transfers | calls)
     shared = {
         "operation": st.just(operation),
-        "transfer": st.just(operation if isinstance(operation, Transfer) else None),
         "message": text,
         "receipts": tuples(st.builds(Receipt, hash=text, status=text, gas_used=st.integers(0))),
         **dict.fromkeys(["task_id", "execution_id", "transaction_hash"], maybe_text),
@@ -177,10 +176,8 @@ def test_a_dictionary_written_by_hand_needs_only_the_constructors_arguments():
     )
 
 
-def test_an_outcome_from_the_first_release_or_a_later_one_is_read():
-    data = {**through_json(FAILED), "added_later": 1}
-    del data["operation"]
-    assert outcome_from_dict(data) == FAILED
+def test_an_outcome_from_a_later_release_is_read():
+    assert outcome_from_dict(FAILED.to_dict() | {"added_later": 1}) == FAILED
 
 
 MISSING = object()

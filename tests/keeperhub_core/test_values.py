@@ -127,7 +127,7 @@ def test_an_outcome_is_neither_true_nor_false():
     paid = Succeeded(message="", vouched_by="keeperhub", paid_earlier=False)
     failed = Failed(message="", reason="a reason from a later release")
     unknown = Unknown(message="", reason="pending", next_step="wait")
-    for value in (paid, failed, unknown, Simulation(transfer=invoice(), passed=False, message="")):
+    for value in (paid, failed, unknown, Simulation(operation=invoice(), passed=False, message="")):
         with pytest.raises(TypeError, match="not true or false"):
             bool(value)
         assert json.loads(json.dumps(value.to_dict())) == value.to_dict()

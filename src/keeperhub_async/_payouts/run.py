@@ -217,7 +217,7 @@ def _stored_outcome(planned: PlannedRow) -> Outcome | None:
 def _unknown(row: PayoutRow, message: str, reason: str, next_step: NextStep = "retry") -> Unknown:
     return Unknown(
         task_id=row.transfer.task_id,
-        transfer=row.transfer,
+        operation=row.transfer,
         message=message,
         reason=reason,
         next_step=next_step,

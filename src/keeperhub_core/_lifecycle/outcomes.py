@@ -49,14 +49,14 @@ def unknown(task_id: str | None, operation: Operation | None, undecided: Undecid
 def simulation(operation: Operation, result: DryRunPassed | Problem) -> Simulation:
     if isinstance(result, Problem):
         return Simulation(
-            **operation.public_fields,
+            operation=operation.value,
             passed=False,
             message=result.message,
             reason=result.reason,
             detail=result.detail,
         )
     return Simulation(
-        **operation.public_fields,
+        operation=operation.value,
         passed=True,
         message=f"The simulation of {operation.value} passed.",
         wallet=result.wallet,
@@ -67,7 +67,9 @@ def simulation(operation: Operation, result: DryRunPassed | Problem) -> Simulati
 def _common_fields(
     operation: Operation | None, snapshot: ExecutionSnapshot | None
 ) -> dict[str, Any]:
-    fields = {"task_id": operation.value.task_id, **operation.public_fields} if operation else {}
+    fields: dict[str, Any] = (
+        {"task_id": operation.value.task_id, "operation": operation.value} if operation else {}
+    )
     if snapshot:
         fields |= {
             "execution_id": snapshot.id or None,

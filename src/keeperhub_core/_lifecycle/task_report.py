@@ -30,7 +30,7 @@ def read_task(document: str) -> Task:
     snapshot = payment.snapshot if payment else open_snapshot
     resolutions = [entry for entry in history if entry.kind == "resolved"]
     return Task(
-        **operation.public_fields,
+        operation=operation.value,
         task_id=record.task_id,
         state=record.state,
         wallet=record.wallet,

@@ -1,9 +1,9 @@
 """The protocol through which the lifecycle runs any kind of operation."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, ClassVar, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import attrs
 
@@ -85,10 +85,6 @@ class Operation(Protocol):
     @property
     def value(self) -> AnyOperation:
         """The object that the user passed."""
-
-    @property
-    def public_fields(self) -> Mapping[str, Any]:
-        """The ``transfer`` and ``operation`` fields of an outcome, a task or a simulation."""
 
     @property
     def idempotency_key(self) -> str: ...

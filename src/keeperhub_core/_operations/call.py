@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import attrs
 
@@ -40,10 +40,6 @@ class CallOperation:
     value: ContractCall
     token_decimals: int | None = None
     """For an ERC-20 function of a token other than USDC, the decimals that ``prepare`` read."""
-
-    @property
-    def public_fields(self) -> Mapping[str, Any]:
-        return {"transfer": None, "operation": self.value}
 
     @property
     def idempotency_key(self) -> str:

@@ -1,8 +1,8 @@
 """Transfers, as an operation of the lifecycle."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import attrs
 
@@ -35,10 +35,6 @@ class TransferOperation:
     past_tense: ClassVar[str] = "Paid"
 
     value: Transfer
-
-    @property
-    def public_fields(self) -> Mapping[str, Any]:
-        return {"transfer": self.value, "operation": self.value}
 
     @property
     def idempotency_key(self) -> str:

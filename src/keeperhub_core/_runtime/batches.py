@@ -5,7 +5,6 @@ from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
 from .._values.reasons import STOPS_A_BATCH, Reason
 from .._values.tasks import TaskConflict
-from .._values.transfer import Transfer
 
 CONCURRENCY = 4
 """The default number of calls that a batch runs at once. It keeps one chain's sends busy."""
@@ -58,7 +57,6 @@ class Batch:
             operation = item if isinstance(item, AnyOperation) else result.earlier
             return Unknown(
                 task_id=result.earlier.task_id,
-                transfer=operation if isinstance(operation, Transfer) else None,
                 operation=operation,
                 message=f"Task {result.earlier.task_id!r} was left alone: it is already "
                 f"{result.earlier}, and {result.state}, under other details or another wallet.",

@@ -39,8 +39,9 @@ _ADVICE: Mapping[str, str] = {
     "review": "Put right what the message names and ask again; do not pay it under a new task id.",
 }
 
-same_as_transfer: Any = attrs.Factory(lambda self: self.transfer, takes_self=True)
-"""The default of an ``operation`` field, so that a value can be built from a transfer alone."""
+operation_if_transfer: Any = attrs.Factory(
+    lambda self: self.operation if isinstance(self.operation, Transfer) else None, takes_self=True
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -62,16 +63,16 @@ class _Outcome(JsonValue):
     """``succeeded``, ``failed`` or ``unknown``."""
 
     task_id: str | None = None
-    transfer: Transfer | None = attrs.field(default=None, repr=False)
-    """The same as ``operation`` if that is a transfer, and otherwise None."""
     message: str
     """The SDK's own description. It never holds text from the server or a contract."""
     execution_id: str | None = None
     transaction_hash: str | None = None
     explorer_link: str | None = None
     receipts: tuple[Receipt, ...] = ()
-    operation: AnyOperation | None = attrs.field(default=same_as_transfer)
+    operation: AnyOperation | None = None
     """What the task does. It is None if the journal has no record of the task."""
+    transfer: Transfer | None = attrs.field(init=False, repr=False, default=operation_if_transfer)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -223,18 +224,17 @@ def _check_kind(data: object, allowed: list[str]) -> None:
 
 # An operation is read before its outcome, because it depends on the caller's chains.
 converter.register_structure_hook_func(
-    lambda kind: kind in (Transfer | None, AnyOperation | None), lambda operation, _: operation
+    lambda kind: kind == AnyOperation | None, lambda operation, _: operation
 )
 
 
 def _read_outcome(cls: type[T], data: Mapping[str, Any], chains: Iterable[Chain]) -> T:
-    written = data.get("operation", data.get("transfer"))
+    written = data.get("operation")
     try:
         operation = None if written is None else operation_from_dict(written, chains=chains)
     except RefusedRecipient as error:  # What has become of such a task must still be readable.
         operation = error.operation
-    transfer = operation if isinstance(operation, Transfer) else None
-    outcome = structure({**data, "operation": operation, "transfer": transfer}, cls, "outcome")
+    outcome = structure({**data, "operation": operation}, cls, "outcome")
     if isinstance(outcome, Unknown) and outcome.next_step not in _ADVICE:
         raise ValueError(f"outcome.next_step must be one of {', '.join(_ADVICE)}")
     if not isinstance(outcome, Succeeded) or not outcome.events:
@@ -252,8 +252,6 @@ def _read_outcome(cls: type[T], data: Mapping[str, Any], chains: Iterable[Chain]
 class Simulation(JsonValue):
     """The result of a dry run. It moves nothing, and checks neither gas money nor the daily cap."""
 
-    transfer: Transfer | None = attrs.field(repr=False)
-    """The same as ``operation`` if that is a transfer, and otherwise None."""
     passed: bool
     message: str
     wallet: str | None = None
@@ -262,7 +260,9 @@ class Simulation(JsonValue):
     reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
     """Why it did not pass."""
     detail: str | None = None
-    operation: AnyOperation = attrs.field(default=same_as_transfer)
+    operation: AnyOperation
+    transfer: Transfer | None = attrs.field(init=False, repr=False, default=operation_if_transfer)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
     approval_reasons: tuple[str, ...] = ()
     """Why the operation would be held for a person's approval, if it would be."""
 

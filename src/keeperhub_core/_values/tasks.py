@@ -10,7 +10,7 @@ from .approvals import ApprovalRequest
 from .errors import KeeperHubError
 from .json_values import JsonValue
 from .operations import AnyOperation, Spending
-from .outcomes import Succeeded, same_as_transfer
+from .outcomes import Succeeded, operation_if_transfer
 from .reason_names import ReasonName, as_optional_reason
 from .transfer import Transfer
 
@@ -37,15 +37,15 @@ class Task(JsonValue):
     """What the journal holds about one task. ``list`` and ``show`` return these."""
 
     task_id: str
-    transfer: Transfer | None = attrs.field(repr=False)
-    """The same as ``operation`` if that is a transfer, and otherwise None."""
     state: TaskState
     wallet: str | None
     """The wallet that signs for the task, once a dry run has named it."""
     execution_ids: tuple[str, ...]
     updated_at: datetime
     history: tuple[HistoryEntry, ...]
-    operation: AnyOperation = attrs.field(default=same_as_transfer)
+    operation: AnyOperation
+    transfer: Transfer | None = attrs.field(init=False, repr=False, default=operation_if_transfer)
+    """The same as ``operation`` if that is a transfer, and otherwise None."""
     reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
     """Why the last attempt of a held or failed task ended."""
     transaction_hash: str | None = None

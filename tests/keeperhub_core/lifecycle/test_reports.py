@@ -40,7 +40,7 @@ LINK = "https://sepolia.basescan.org/tx/0x1"
 PAYMENT = Payment("chain", SNAPSHOT, Decimal("1.4"), "A fee was kept.", 1005, Decimal("0.01"))
 PROBLEM = Problem(Reason.REVERTED, "Reverted.", "detail", "request", "chain", "y", 2000, "other")
 
-TASK_FIELDS = {"task_id": "invoice-42", "transfer": invoice()}
+TASK_FIELDS = {"task_id": "invoice-42", "operation": invoice()}
 EXECUTION_FIELDS = {
     "execution_id": "x",
     "transaction_hash": "0x1",
@@ -112,10 +112,10 @@ def test_an_unknown_names_a_task_that_the_journal_does_not_have():
 def test_a_simulation_has_the_wallet_and_the_gas_or_else_the_problem():
     message = f"The simulation of {invoice()} passed."
     assert outcomes.simulation(OPERATION, DryRunPassed(wallet=OTHER, gas_estimate=9)) == Simulation(
-        transfer=invoice(), passed=True, message=message, wallet=OTHER, gas_estimate=9
+        operation=invoice(), passed=True, message=message, wallet=OTHER, gas_estimate=9
     )
     assert outcomes.simulation(OPERATION, PROBLEM) == Simulation(
-        transfer=invoice(), passed=False, message="Reverted.", reason="reverted", detail="detail"
+        operation=invoice(), passed=False, message="Reverted.", reason="reverted", detail="detail"
     )
 
 
