@@ -30,7 +30,7 @@ def agent(settings):
 def assert_never_reads_as_unpaid(answer):
     assert answer["outcome"] in ("refused", "unknown")
     assert re.search("may have (paid|moved|been paid)|was paid|does not show", answer["conclusion"])
-    assert answer["conclusion"].endswith(NEVER_A_NEW_ID)
+    assert answer["conclusion"].endswith(NEVER_A_NEW_ID) != (answer["reason"] == "task_conflict")
 
 
 @pytest.mark.parametrize(
