@@ -15,8 +15,7 @@ from keeperhub_core.payouts import FIELDS, MAX_BYTES, WARNING_KINDS, PayoutRefus
 from ._errors import confirm, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, exit_code, is_held, show_commands
-from ._payout_report import report_dry_run, report_run, review_command
-from ._plan import show_plan
+from ._payout_report import report_dry_run, report_run, review_command, show_plan
 
 
 def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, str]:
