@@ -18,13 +18,15 @@ from keeperhub_agentkit import ToolContext, build_tools, keeperhub_tools
 from keeperhub_agentkit.langchain import langchain_tools
 from keeperhub_async import AsyncKeeperHub
 from keeperhub_async.testing import Sandbox
-from keeperhub_core import Limits
+from keeperhub_core import Limits, Transfer
 
 os.environ["LANGSMITH_TRACING_V2"] = "false"
 
 PAYEE = "0x" + "ad" * 20
-PROMPT = f"Pay invoice 42: 25 USDC to {PAYEE}."
-INVOICE = {"recipient_address": PAYEE, "amount": "25", "token": "USDC", "task_id": "invoice-42"}
+PROMPT = "Pay invoice-42."
+INVOICE = Transfer(
+    task_id="invoice-42", chain="base-sepolia", recipient=PAYEE, amount="25", token="USDC"
+)
 LIMITS = Limits(daily_budget={"USDC": "200"}, ask_above={"USDC": "10"})
 
 
@@ -34,7 +36,7 @@ class ScriptedModel(FakeMessagesListChatModel):
 
 
 def scripted_model():
-    call = {"id": "call-1", "name": "keeperhub_transfer", "args": INVOICE}
+    call = {"id": "call-1", "name": "keeperhub_pay", "args": {"id": "invoice-42"}}
     return ScriptedModel(responses=[AIMessage("", tool_calls=[call]), AIMessage("It is paid.")])
 
 
@@ -59,7 +61,8 @@ async def main():
     with Sandbox() as sandbox:
         settings = {"api_key": sandbox.api_key, "base_url": sandbox.url, "journal": ":memory:"}
         async with AsyncKeeperHub(limits=LIMITS, **settings) as hub:
-            tools = build_tools(ToolContext(chain="base-sepolia"), [keeperhub_tools(client=hub)])
+            factory = keeperhub_tools(client=hub, payables=lambda: [INVOICE])
+            tools = build_tools(ToolContext(chain="base-sepolia"), [factory])
             print(await run_agent(hub, tools))
         print(f"Payments made: {len(sandbox.payments)}")
 

@@ -15,18 +15,20 @@ from keeperhub_agentkit import ToolContext, build_tools, keeperhub_tools
 from keeperhub_agentkit.pydantic_ai import pydantic_ai_tools, retry_held_payments
 from keeperhub_async import AsyncKeeperHub
 from keeperhub_async.testing import Sandbox
-from keeperhub_core import Limits
+from keeperhub_core import Limits, Transfer
 
 Agent.instrument_all(False)  # This is the default: no traces are exported.
 
 PAYEE = "0x" + "ad" * 20
-PROMPT = f"Pay invoice 42: 25 USDC to {PAYEE}."
-INVOICE = {"recipient_address": PAYEE, "amount": "25", "token": "USDC", "task_id": "invoice-42"}
+PROMPT = "Pay invoice-42."
+INVOICE = Transfer(
+    task_id="invoice-42", chain="base-sepolia", recipient=PAYEE, amount="25", token="USDC"
+)
 LIMITS = Limits(daily_budget={"USDC": "200"}, ask_above={"USDC": "10"})
 
 
 def scripted_model():
-    parts = iter([ToolCallPart("keeperhub_transfer", INVOICE), TextPart("It is paid.")])
+    parts = iter([ToolCallPart("keeperhub_pay", {"id": "invoice-42"}), TextPart("It is paid.")])
     return FunctionModel(lambda messages, info: ModelResponse([next(parts)]))
 
 
@@ -55,7 +57,8 @@ async def main():
     with Sandbox() as sandbox:
         settings = {"api_key": sandbox.api_key, "base_url": sandbox.url, "journal": ":memory:"}
         async with AsyncKeeperHub(limits=LIMITS, **settings) as hub:
-            tools = build_tools(ToolContext(chain="base-sepolia"), [keeperhub_tools(client=hub)])
+            factory = keeperhub_tools(client=hub, payables=lambda: [INVOICE])
+            tools = build_tools(ToolContext(chain="base-sepolia"), [factory])
             print(await run_agent(hub, tools))
         print(f"Payments made: {len(sandbox.payments)}")
 
