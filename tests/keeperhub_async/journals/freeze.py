@@ -1,9 +1,8 @@
-"""Makes a frozen journal, with the real client against the sandbox.
+"""Makes a frozen journal in SQLite and in PostgreSQL, with the real client against the sandbox.
 
-    python -m tests.keeperhub_async.journals.freeze tests/keeperhub_async/journals/format_2
+    python -m tests.keeperhub_async.journals.freeze tests/keeperhub_async/journals/release_0_2_0
 
-Run it once for each new format. Until that format is released, its folder may be removed and made
-again, as when a field is added; after that, never.
+Run it once for each release that changes what is stored, and never change the result.
 """
 
 import contextlib
@@ -18,10 +17,10 @@ from pathlib import Path
 
 import httpx
 
-from keeperhub_async import KeeperHub, PostgresJournal, SQLiteJournal
+from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import AllowedCall, Budget, Chain, Limits, Transfer
-from keeperhub_core.machine import SpendingQuery
+from keeperhub_core.machine import Lease
 from tests.keeperhub_async.journals.postgres import Postgres, find_programs
 from tests.keeperhub_async.journals.support import RECIPIENT, invoice, settings, use
 from tests.vault import CHAIN, DEPOSIT, TIP, VAULT, add_vault, call
@@ -29,10 +28,12 @@ from tests.vault import CHAIN, DEPOSIT, TIP, VAULT, add_vault, call
 SERVICE = "https://app.keeperhub.com"
 """Stands in the frozen rows for the sandbox's URL, whose port differs from run to run."""
 
+OTHER_SERVICE = "https://keeperhub.example"
+
 _NODE = "https://node.example"
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 _HEADER = "-- Made by freeze.py. Never edit it: users hold journals like it.\n"
-_SHARED_ROWS = re.compile(r'INSERT INTO "keeperhub_(tasks|executions|pins)"')
+_PSQL_ONLY = re.compile(r"--|SET |SELECT pg_catalog|\\|$")
 _TOKEN = "0x" + "a1" * 20
 _ORDER = "order((address to, uint256 amount)[] legs, bool urgent, bytes data, string note)"
 
@@ -101,7 +102,7 @@ def _resolve(sandbox, path, task_id, **decision):
         hub.resolve(task_id, note="Checked in the explorer; it's certain.", **decision)
 
 
-def _add_format_2_tasks(sandbox, path):
+def _add_calls_and_approvals(sandbox, path):
     pay = partial(_pay, sandbox, path)
     add_vault(sandbox)
     sandbox.add_token(CHAIN, _TOKEN)
@@ -134,16 +135,15 @@ def _add_format_2_tasks(sandbox, path):
         hub.reject("failed-rejected", by="finance", note="Not our supplier")
     pay("paid-approved", limits=asking)
     pay(invoice("failed-with-earlier-details", amount="7"), limits=asking)
-    with _client(sandbox, path, namespace="paused") as hub:
-        hub.pause(note="Incident 12", by="operations")
     pay(LOST_CALL, Fault.REPLY_LOST)
 
 
-def _add_format_1_tasks(sandbox, path):
+def _add_transfers(sandbox, path):
     pay, resolve = partial(_pay, sandbox, path), partial(_resolve, sandbox, path)
     pay("paid")
     pay("paid", api_key=sandbox.add_key())
     pay(invoice("paid", amount="2"), namespace="team")
+    pay("paid", namespace="twin")
     pay("paid-\u00e9 'quoted' \\ \U0001f4b8")
     pay("paid-at-second-attempt", Fault.REVERT)
     pay("paid-at-second-attempt")
@@ -177,45 +177,55 @@ def _add_format_1_tasks(sandbox, path):
     pay("unresolved-interrupted", on_step=_interrupt_at("sending"))
     pay("unresolved-reply-lost", Fault.REPLY_LOST)
 
-    with contextlib.closing(SQLiteJournal(path)) as journal:
-        journal.pin(sandbox.url, "payout:january:84532", "reference", timeout=30)
-        journal.pin(f"{sandbox.url} team", "payout:january:84532", "recipient", timeout=30)
+
+def _add_controls(sandbox, path):
+    """Add pins, pauses, one pause that was lifted, and a lease that is still held."""
+    for namespace, value in {None: "reference", "team": "recipient"}.items():
+        with JournalClient(path, sandbox.url, namespace) as journal:
+            journal.pin("payout:january:84532", value)
+    for service, namespace in [(sandbox.url, "paused"), (OTHER_SERVICE, None), (sandbox.url, None)]:
+        with KeeperHub(**settings(sandbox, path, base_url=service, namespace=namespace)) as hub:
+            hub.pause(note="Incident 12", by="operations")
+    with JournalClient(path, sandbox.url) as journal:
+        journal.unpause()
+        lease = Lease(name="wallet", holder="worker", seconds=1e10)
+        use(journal.journal, scope=sandbox.url, lease=lease)
 
 
-def _sqlite_and_rows():
-    """The statements that make the file's tables, and those that fill either database's."""
-    with tempfile.TemporaryDirectory() as folder, Sandbox(rate_limit=None) as sandbox:
-        path = Path(folder, "journal.db")
-        _add_format_1_tasks(sandbox, path)
-        _add_format_2_tasks(sandbox, path)
+def _fill(path):
+    """Write the journal, and return the URL that it was written for."""
+    with Sandbox(rate_limit=None) as sandbox:
+        _add_transfers(sandbox, path)
+        _add_controls(sandbox, path)
+        _add_calls_and_approvals(sandbox, path)
+        return sandbox.url
+
+
+def _dump_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+        url = _fill(path := Path(folder, "journal.db"))
         with contextlib.closing(sqlite3.connect(path)) as file:
             pragmas = [
                 f"PRAGMA {name} = {file.execute(f'PRAGMA {name}').fetchone()[0]};"
                 for name in ("journal_mode", "application_id", "user_version")
             ]
-            dump = [line.replace(sandbox.url, SERVICE) for line in file.iterdump()]
-    tables = [line for line in dump if line.startswith("CREATE")]
-    # Each database's own triggers work out its running totals as these rows are inserted.
-    return pragmas + tables, list(filter(_SHARED_ROWS.match, dump))
+            return "\n".join([*pragmas, *file.iterdump()]).replace(url, SERVICE)
 
 
-def _postgres():
-    with Postgres() as server, contextlib.closing(PostgresJournal(server.url)) as journal:
-        use(journal, spending_queries=(SpendingQuery(since=0),))  # This creates the totals too.
+def _dump_postgres():
+    with Postgres() as server:
+        url = _fill(server.url)
         command = [find_programs() / "pg_dump", "--inserts", "--no-owner", server.url]
         dump = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    # A function's body, between dollar quotes, has semicolons of its own.
-    statements = re.findall(
-        r"^(?:CREATE|ALTER|INSERT) (?:\$_?\$.*?\$_?\$|[^;])*;", dump, re.M | re.S
-    )
-    return [statement.replace("public.", "") for statement in statements]
+    lines = (line for line in dump.split("\n") if not _PSQL_ONLY.match(line))
+    return "\n".join(lines).replace("public.", "").replace(url, SERVICE)
 
 
 def main(folder):
-    parts = dict(zip(("sqlite", "rows"), _sqlite_and_rows(), strict=True), postgres=_postgres())
+    dumps = {"sqlite": _dump_sqlite(), "postgres": _dump_postgres()}
     folder.mkdir()
-    for name, statements in parts.items():
-        (folder / f"{name}.sql").write_text(_HEADER + "\n".join(statements) + "\n", "utf-8")
+    for name, dump in dumps.items():
+        (folder / f"{name}.sql").write_text(f"{_HEADER}{dump}\n", "utf-8")
 
 
 if __name__ == "__main__":

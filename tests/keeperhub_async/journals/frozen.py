@@ -21,8 +21,9 @@ class FrozenJournal:
         self.documents = [each for (each,) in self.query("SELECT document FROM keeperhub_tasks")]
 
     def _script(self, dialect):
+        # Some folders keep the rows of both databases in one file of their own.
         paths = (self._folder / f"{name}.sql" for name in (dialect, "rows"))
-        return "".join(path.read_text("utf-8") for path in paths)
+        return "".join(path.read_text("utf-8") for path in paths if path.exists())
 
     def query(self, sql):
         with contextlib.closing(sqlite3.connect(":memory:")) as database:
