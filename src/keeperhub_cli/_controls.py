@@ -1,16 +1,21 @@
-"""The ``pause``, ``unpause`` and ``budget`` commands, which use only the journal."""
+"""The ``pause``, ``unpause``, ``budget`` and ``migrate`` commands, which use only the journal."""
 
 import contextlib
+import os
 
 import click
 
 from keeperhub_async import JournalClient, UnreadableTask
-from keeperhub_core import JournalError, Pause
+from keeperhub_core import ConfigurationError, JournalError, Pause
 from keeperhub_core.parsing import parse_address
 
+from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options, limits_option
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
+
+_MIGRATION_WAIT = 60.0
+"""How many seconds ``migrate`` waits for the transactions of other programs to end."""
 
 
 def describe_pause(pause: Pause) -> str:
@@ -35,30 +40,28 @@ def _warn_if_empty(invocation: Invocation, journal: JournalClient) -> bool:
 @click.command()
 @click.option("--note", help="The reason, which doctor and unpause show.")
 @by_option
+@click.option("--allow-empty", is_flag=True, help="Pause a journal that has no tasks yet.")
 @journal_options
 @click.pass_obj
-def pause(invocation: Invocation, note: str | None, by: str | None) -> Exit:
+def pause(invocation: Invocation, note: str | None, by: str | None, allow_empty: bool) -> Exit:
     """Stop new sends from every user of the journal.
 
-    Status reads go on, and a send whose reply was lost is still repeated. It covers one service
-    and one namespace, and needs no API key.
+    It covers one service: the namespace that you name, or else all of them. Status reads go on.
+    It fails if the journal has no tasks there, and needs no API key.
     """
     page = invocation.terminal.out
     with invocation.journal_client() as journal:
-        journal.pause(note=note or None, by=by or None)
+        try:
+            journal.pause(note=note or None, by=by or None, allow_empty=allow_empty)
+        except ConfigurationError as error:
+            error.args = (str(error).replace("allow_empty=True", "--allow-empty"),)
+            raise
         current = journal.paused()
-        page.prose(
-            f"No new send can begin {describe_journal(invocation)}.",
-            "warning",
-            label="Paused. ",
-            hang=False,
-        )
-        is_empty = _warn_if_empty(invocation, journal)
-    page.prose("A send that is already open is still finished. To allow new sends again:")
+    where = describe_journal(invocation) + ("" if journal.namespace else ", in any namespace")
+    page.prose(f"No new send can begin {where}.", "warning", label="Paused. ", hang=False)
+    page.prose("A send that is already on its way is still finished. To allow new sends again:")
     show_commands(invocation, page, [invocation.command("unpause", online=False)])
-    invocation.terminal.document(
-        {"pause": current and current.to_dict(), "empty_journal": is_empty}
-    )
+    invocation.terminal.document({"pause": current and current.to_dict()})
     return Exit.SUCCEEDED
 
 
@@ -116,4 +119,22 @@ def budget(invocation: Invocation, recipient: str | None) -> Exit:
             "empty_journal": is_empty,
         }
     )
+    return Exit.SUCCEEDED
+
+
+@click.command()
+@journal_options
+@click.pass_obj
+def migrate(invocation: Invocation) -> Exit:
+    """Bring the journal's tables up to date.
+
+    Any other command does that too. Use this one to migrate a large journal before its workers
+    start, or as the role that owns a PostgreSQL journal's tables. It needs no API key.
+    """
+    with invocation.journal_client() as journal:
+        if journal.path and not os.path.exists(journal.path):
+            raise Refusal("not_found", f"There is no journal at {journal.path}.")
+        journal.journal.scopes(timeout=_MIGRATION_WAIT)  # A journal is migrated on its first use.
+    invocation.terminal.out.prose(f"The journal {journal.name} is up to date.", "good")
+    invocation.terminal.document({"journal": journal.name})
     return Exit.SUCCEEDED

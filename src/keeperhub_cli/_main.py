@@ -17,7 +17,7 @@ from keeperhub_async import __version__
 from ._approvals import approvals, approve, reject, withdraw
 from ._balances import balances
 from ._call import call, read
-from ._controls import budget, pause, unpause
+from ._controls import budget, migrate, pause, unpause
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
@@ -34,7 +34,7 @@ from ._transfer import status, transfer
 _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read),
     *(status, list_tasks, show, export, reconcile, resume, resolve),
-    *(approvals, approve, reject, withdraw, pause, unpause, budget),
+    *(approvals, approve, reject, withdraw, pause, unpause, budget, migrate),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _REPEATED_SIGNAL_SECONDS = 3.0

@@ -11,7 +11,7 @@ from keeperhub_core.machine import Batch, Core, Machine, Verification
 
 from .._journals.location import JournalSetting
 from .driver import CloseWatch, Driver
-from .endpoints import Endpoints
+from .endpoints import DEFAULT_BASE_URL, Endpoints
 from .journal_client import JournalClient
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
         endpoints = Endpoints(api_key, base_url, rpc_urls)
         self.journal = JournalClient(journal, endpoints.base_url, namespace, limits=limits)
         """The client's journal. Its methods block, even in the async client."""
+        self.journal._is_paid_through = True
         self._policy = policy or Policy()
         verification = Verification(
             chain_ids=frozenset(endpoints.nodes),
@@ -88,6 +89,7 @@ class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
 
         def new_core() -> Core:
             return Core(
+                hosted=endpoints.base_url == DEFAULT_BASE_URL,
                 api_key=endpoints.api_key,
                 seed=os.urandom(8).hex(),
                 policy=policy,

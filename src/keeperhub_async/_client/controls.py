@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain
-from typing import Literal, Protocol, get_args
+from typing import Literal, get_args
 
 from keeperhub_core import (
     ApprovalRequest,
@@ -35,26 +35,26 @@ TIMEOUT = 30.0
 """The seconds that a method waits for a journal that is locked or out of reach."""
 
 
-class JournalAccess(Protocol):
-    """The part of ``JournalClient`` that these methods are built on."""
+class ControlMethods(abc.ABC):
+    """The part of ``JournalClient`` that people use to decide what may be sent."""
 
     limits: Limits | None
+    namespace: str | None
 
+    @abc.abstractmethod
     def tasks(self, state: TaskState | None = None) -> Iterator[Task]: ...
 
+    @abc.abstractmethod
     def show(self, task_id: str) -> Task | None: ...
 
+    @abc.abstractmethod
     def _transact(self, command: UseJournal) -> Stored: ...
 
+    @abc.abstractmethod
     def _set_pause(self, document: str | None) -> None: ...
 
-
-class ControlMethods(abc.ABC):
-    """Every method blocks, and raises ``JournalError`` if the journal cannot be used."""
-
-    @property
     @abc.abstractmethod
-    def _journal_client(self) -> JournalAccess: ...
+    def _require_tasks_to_pause(self) -> None: ...
 
     def approvals(
         self, state: ApprovalState | Literal["expired"] | None = "waiting"
@@ -88,7 +88,7 @@ class ControlMethods(abc.ABC):
         Raises:
             JournalError: The journal cannot be used.
         """
-        task = self._journal_client.show(task_id)
+        task = self.show(task_id)
         if not task or not task.approval or task.state == "unresolved":
             return None
         # It may repeat a rejected task, and those are among the failed ones.
@@ -161,28 +161,43 @@ class ControlMethods(abc.ABC):
         command = withdraw_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
         return self._decide(command)
 
-    def pause(self, *, note: str | None = None, by: str | None = None) -> None:
-        """Stop every process that shares the journal and namespace from beginning a new send.
+    def pause(
+        self, *, note: str | None = None, by: str | None = None, allow_empty: bool = False
+    ) -> None:
+        """Stop every process that shares the journal from beginning a new send.
 
-        A send that is already open is still recovered.
+        A client with a namespace pauses that namespace, and a client with none pauses them all.
 
         Args:
             note: The reason, for whoever looks at ``paused()``.
             by: Your name.
+            allow_empty: Whether to pause although the journal has no tasks there yet, which usually
+                means that it is the wrong journal. A paying client that was given its journal,
+                by an argument or by ``KEEPERHUB_JOURNAL``, does not need this.
 
         Raises:
-            ConfigurationError: ``by`` or ``note`` is empty or too long.
-            JournalError: The journal cannot be used, or is a custom one that cannot store a pause.
-        """
-        self._journal_client._set_pause(encode_pause(note, by, time.time()))
-
-    def unpause(self) -> None:
-        """Allow new sends again. It does nothing if sending is not paused.
-
-        Raises:
+            ConfigurationError: The journal has no tasks that the pause would cover, or ``by`` or
+                ``note`` is empty or too long.
             JournalError: The journal cannot be used.
         """
-        self._journal_client._set_pause(None)
+        document = encode_pause(note, by, time.time())
+        if not allow_empty:
+            self._require_tasks_to_pause()
+        self._set_pause(document)
+
+    def unpause(self) -> None:
+        """Lift the pause that was set with this client's namespace, if there is one.
+
+        Raises:
+            ConfigurationError: The namespace stays paused by a pause of all namespaces.
+            JournalError: The journal cannot be used.
+        """
+        self._set_pause(None)
+        if self.namespace and self.paused():
+            raise ConfigurationError(
+                "Sending is still paused, by a pause that covers every namespace. To lift that "
+                "one, unpause with no namespace."
+            )
 
     def paused(self) -> Pause | None:
         """Return the pause that is in force, or None.
@@ -190,9 +205,7 @@ class ControlMethods(abc.ABC):
         Raises:
             JournalError: The journal cannot be used.
         """
-        document = self._journal_client._transact(
-            UseJournal(task_id=None, timeout=TIMEOUT, read_pause=True)
-        ).pause
+        document = self._transact(UseJournal(task_id=None, timeout=TIMEOUT, read_pause=True)).pause
         return None if document is None else read_pause(document)
 
     def budgets(
@@ -208,14 +221,14 @@ class ControlMethods(abc.ABC):
         Raises:
             JournalError: The journal cannot be used.
         """
-        all_limits = [each for each in (self._journal_client.limits, limits) if each]
+        all_limits = [each for each in (self.limits, limits) if each]
         report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)
-        return report.read(self._journal_client._transact(report.command))
+        return report.read(self._transact(report.command))
 
     def _requests(self, state: TaskState) -> Iterator[ApprovalRequest]:
-        return (task.approval for task in self._journal_client.tasks(state) if task.approval)
+        return (task.approval for task in self.tasks(state) if task.approval)
 
     def _decide(self, command: UseJournal) -> ApprovalRequest | None:
-        document = self._journal_client._transact(command).document
+        document = self._transact(command).document
         assert document is not None
         return read_task(document).approval

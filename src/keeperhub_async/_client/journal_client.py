@@ -2,7 +2,6 @@
 
 import builtins
 import contextlib
-import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -12,11 +11,12 @@ from typing import Any, Self, get_args
 import attrs
 
 from keeperhub_core import ConfigurationError, JournalError, Limits, Task, TaskState, Unknown
+from keeperhub_core._shared import pause_scopes
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.machine import Stored, UseJournal, read_task
 from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 
-from .._journals.base import Entry, Journal
+from .._journals.base import Journal
 from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal
 from .._journals.sqlite import SQLiteJournal
 from .controls import TIMEOUT, ControlMethods
@@ -35,18 +35,18 @@ class UnreadableTask:
     Nothing is sent for it until it can be read again, and it still counts against budgets.
 
     Attributes:
-        task_id: It is None only if a custom journal's document is too damaged to show the id.
-        state: The state in the journal's index, if the journal reports one.
+        task_id: The id in the journal's index.
+        state: The state in the journal's index, if the task was found by listing.
         problem: Why the document cannot be read.
     """
 
-    task_id: str | None
+    task_id: str
     state: str | None
     problem: str
 
     def __str__(self) -> str:
-        name = "A task" if self.task_id is None else f"Task {quote_value(self.task_id)}"
-        return f"{name} cannot be read, so nothing is sent for it. {self.problem}"
+        name = quote_value(self.task_id)
+        return f"Task {name} cannot be read, so nothing is sent for it. {self.problem}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as JSON types."""
@@ -84,6 +84,9 @@ class JournalClient(ControlMethods):
         ConfigurationError: If a setting cannot be used.
     """
 
+    _is_paid_through = False
+    """Whether this is the journal of a client that can pay."""
+
     def __init__(
         self,
         journal: JournalSetting = None,
@@ -96,26 +99,21 @@ class JournalClient(ControlMethods):
             raise ConfigurationError(
                 f"namespace must be printable text, not {quote_value(namespace)}"
             )
-        check_unquoted(
-            "namespace",
-            namespace,
-            "Tasks paid so far are stored under the quoted name. Move them as "
-            "docs/reference/journal.md describes, and only then remove the quotes.",
-        )
+        check_unquoted("namespace", namespace)
         self.limits = limits
         self.base_url = parse_base_url(base_url)
         self.namespace = (namespace or "").strip() or None
         # The API key is not part of the scope, so that rotating a key forgets nothing.
         self.scope = f"{self.base_url} {self.namespace or ''}".strip()
 
-        from_environment = os.environ.get(VARIABLE, "").strip() if journal is None else ""
-        self._is_from_environment = bool(from_environment)
+        self._is_from_environment = journal is None and VARIABLE in os.environ
+        self._is_default = journal is None and VARIABLE not in os.environ
         self._owns_journal = not isinstance(journal, Journal)
+        if journal is None:
+            journal = default_path() if self._is_default else os.environ[VARIABLE].strip()
         if not isinstance(journal, Journal):
             with self._naming_variable():
-                journal = open_journal(
-                    (from_environment or default_path()) if journal is None else journal
-                )
+                journal = open_journal(journal)
         self.journal = journal
 
     def __repr__(self) -> str:
@@ -158,7 +156,15 @@ class JournalClient(ControlMethods):
         batch: str | None = None,
         on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
     ) -> builtins.list[Task]:
-        """Return at most ``limit`` tasks. The other arguments are those of ``tasks``.
+        """Return tasks in the order of their ids.
+
+        Args:
+            state: Return only the tasks in this state.
+            after: Start after this task id.
+            limit: Return at most this many.
+            batch: Return only the rows of this payout, whose ids start with its name and a colon.
+            on_unreadable: Called for each task that cannot be read, in place of returning it. The
+                default logs a warning.
 
         Raises:
             ConfigurationError: An argument is invalid.
@@ -177,35 +183,25 @@ class JournalClient(ControlMethods):
         batch: str | None = None,
         on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
     ) -> Iterator[Task]:
-        """Yield tasks in the order of their ids, reading one page at a time.
-
-        Args:
-            state: Yield only the tasks in this state.
-            after: Start after this task id.
-            batch: Yield only the rows of this payout, whose ids start with its name and a colon.
-            on_unreadable: Called for each task that cannot be read, in place of yielding it. The
-                default logs a warning.
-
-        Raises:
-            ConfigurationError: An argument is invalid.
-            JournalError: The journal cannot be used.
-        """
+        """Yield the tasks that ``list`` would return, reading one page at a time."""
         if state not in (None, *get_args(TaskState)):
             raise ConfigurationError(
                 f"state is one of {get_args(TaskState)}, not {quote_value(state)}"
             )
         prefix = "" if batch is None else parse_task_id(f"{batch}:")
         after = max(after, prefix)
-        # A journal that gives only documents has no id for an unreadable one. The next page then
-        # starts at the last known id, and leaves out the entries that were already reported.
-        reported = 0
-        while entries := self._entries(state, after, _PAGE_SIZE + reported)[reported:]:
+        while True:
+            with self._naming_variable():
+                entries = self.journal.entries(
+                    self.scope, state=state, after=after, limit=_PAGE_SIZE, timeout=TIMEOUT
+                )
+            if not entries:
+                return
+            after = entries[-1].task_id
             for entry in entries:
-                task = _read(entry)
-                known_id = entry.task_id or (task.task_id if isinstance(task, Task) else None)
-                if known_id and not known_id.startswith(prefix):
+                if not entry.task_id.startswith(prefix):
                     return
-                after, reported = (known_id, 0) if known_id else (after, reported + 1)
+                task = _read(entry.task_id, entry.state, entry.document)
                 if isinstance(task, Task):
                     yield task
                 else:
@@ -229,7 +225,7 @@ class JournalClient(ControlMethods):
         readable = []
         for task_id in [task_ids] if isinstance(task_ids, str) else task_ids:
             document = self._document(task_id)
-            task = None if document is None else _read(Entry(task_id=task_id, document=document))
+            task = None if document is None else _read(task_id, None, document)
             if isinstance(task, UnreadableTask):
                 unreadable.append(task)
             else:
@@ -251,23 +247,17 @@ class JournalClient(ControlMethods):
         """Look for damage, and return a sentence for each of the first problems found.
 
         It runs SQLite's integrity check, and compares every row, in all namespaces, with its
-        document, its executions and the running totals. A custom journal is checked for unreadable
-        tasks. It stores nothing, but raises ``JournalError`` if the journal cannot be written to.
+        document, its executions and the running totals. It stores nothing, but raises
+        ``JournalError`` if the journal cannot be written to.
         """
         with self._naming_variable():
             self.journal.use(self.scope, UseJournal(task_id=None, timeout=5, change=lambda _: None))
-            problems = self.journal.check(timeout=_MAINTENANCE_TIMEOUT)
-        if problems is None:
-            unreadable: builtins.list[UnreadableTask] = []
-            for _ in self.tasks(on_unreadable=unreadable.append):
-                pass
-            problems = [str(task) for task in unreadable]
-        return problems
+            return self.journal.check(timeout=_MAINTENANCE_TIMEOUT)
 
     def rebuild_totals(self) -> None:
-        """Build the running totals that keep budgets fast, or count them again from the tasks.
+        """Count the running totals that budgets use again, from the tasks.
 
-        Other users of the journal wait meanwhile. In PostgreSQL, the role must own the tables.
+        Other writers wait meanwhile. In PostgreSQL, the role needs ``DELETE`` on their table.
 
         Raises:
             JournalError: The journal cannot be used, or the role lacks that privilege.
@@ -291,10 +281,6 @@ class JournalClient(ControlMethods):
         if self._owns_journal:
             self.journal.close()
 
-    @property
-    def _journal_client(self) -> Self:
-        return self
-
     def _transact(self, command: UseJournal) -> Stored:
         with self._naming_variable():
             return self.journal.use(self.scope, command)
@@ -303,14 +289,22 @@ class JournalClient(ControlMethods):
         with self._naming_variable():
             self.journal.set_pause(self.scope, document, timeout=TIMEOUT)
 
+    def _require_tasks_to_pause(self) -> None:
+        if self._is_paid_through and not self._is_default:
+            return
+        with self._naming_variable():
+            scopes = self.journal.scopes(timeout=TIMEOUT)
+        if not any(self.scope in pause_scopes(scope) for scope in scopes):
+            others = f", only for {', '.join(map(quote_value, scopes[:5]))}" if scopes else ""
+            raise ConfigurationError(
+                f"Nothing was paused: the journal {self.name} has no tasks for "
+                f"{quote_value(self.scope)}{others}. Use the login, journal, base URL and "
+                "namespace of the programs that pay. To pause before their first payment, pass "
+                "allow_empty=True."
+            )
+
     def _document(self, task_id: str) -> str | None:
         return self._transact(UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)).document
-
-    def _entries(self, state: TaskState | None, after: str, limit: int) -> builtins.list[Entry]:
-        with self._naming_variable():
-            return self.journal.entries(
-                self.scope, state=state, after=after, limit=limit, timeout=TIMEOUT
-            )
 
     @contextlib.contextmanager
     def _naming_variable(self) -> Iterator[None]:
@@ -323,11 +317,8 @@ class JournalClient(ControlMethods):
             raise
 
 
-def _read(entry: Entry) -> Task | UnreadableTask:
+def _read(task_id: str, state: str | None, document: str) -> Task | UnreadableTask:
     try:
-        return read_task(entry.document)
+        return read_task(document)
     except JournalError as error:
-        task_id = entry.task_id
-        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            task_id = task_id or str(json.loads(entry.document)["transfer"]["task_id"])
-        return UnreadableTask(task_id=task_id, state=entry.state, problem=str(error))
+        return UnreadableTask(task_id=task_id, state=state, problem=str(error))

@@ -9,7 +9,8 @@ from keeperhub_core.parsing import check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal
-from .sqlite import SQLiteJournal, advice_for_quoted_path
+from .paths import resolve_path
+from .sqlite import SQLiteJournal
 
 JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
 
@@ -24,16 +25,17 @@ def default_path() -> str:
     if sys.platform == "darwin":
         return os.path.join("~/Library/Application Support", _DEFAULT_FILE)
     folder = os.environ.get("XDG_STATE_HOME", "")
-    path, fallback = (os.path.join(each, _DEFAULT_FILE) for each in (folder, "~/.local/state"))
-    check_unquoted("XDG_STATE_HOME", folder, advice_for_quoted_path(fallback))
-    return path if os.path.isabs(folder) else fallback
+    if folder.strip():
+        resolve_path("XDG_STATE_HOME", folder)
+    # The XDG specification says to ignore a value that is empty or relative.
+    return os.path.join(folder if os.path.isabs(folder) else "~/.local/state", _DEFAULT_FILE)
 
 
 def open_journal(setting: str | os.PathLike[str]) -> Journal:
     """Return the journal for a path, a URL or ``":memory:"``, without connecting to it."""
     if isinstance(setting, os.PathLike):
         return SQLiteJournal(setting)
-    if not isinstance(setting, str) or not setting.strip() or "\0" in setting:
+    if not isinstance(setting, str):
         raise ConfigurationError("journal must be a path, a postgresql:// URL or a Journal.")
     if setting == ":memory:":
         return MemoryJournal()
@@ -42,7 +44,7 @@ def open_journal(setting: str | os.PathLike[str]) -> Journal:
 
         return PostgresJournal(setting)
     path = setting.removeprefix("sqlite:///")
-    if "://" in path or not path:  # The errors do not show the URL, which may hold a password.
+    if "://" in path:  # The errors do not show the URL, which may hold a password.
         check_unquoted("journal", path)
         raise ConfigurationError("A journal's URL must start with postgresql:// or sqlite:///.")
     return SQLiteJournal(path)

@@ -1,7 +1,6 @@
 """A journal in memory, for tests."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from itertools import islice
 from typing import TypeVar
@@ -9,13 +8,13 @@ from typing import TypeVar
 from keeperhub_core import JournalTimeout
 from keeperhub_core.machine import MemoryStore, Stored, UseJournal
 
-from .base import Entry, IndexedJournal
+from .base import Entry, Journal
 from .locks import ForkSafe, LockTimeout, call_locked
 
 T = TypeVar("T")
 
 
-class MemoryJournal(IndexedJournal, ForkSafe):
+class MemoryJournal(Journal, ForkSafe):
     """A journal for tests, which threads can share.
 
     It forgets everything when the process ends. After that, only KeeperHub's 24-hour idempotency
@@ -25,7 +24,7 @@ class MemoryJournal(IndexedJournal, ForkSafe):
     blocks = False
 
     def __init__(self) -> None:
-        self._stores: defaultdict[str, MemoryStore] = defaultdict(MemoryStore)
+        self._store = MemoryStore()
         self._pins: dict[tuple[str, str], str] = {}
         super().__init__()
 
@@ -35,7 +34,7 @@ class MemoryJournal(IndexedJournal, ForkSafe):
 
     def use(self, scope: str, command: UseJournal) -> Stored:
         return self._locked(
-            lambda: self._stores[scope].use(command, time.monotonic()), command.timeout
+            lambda: self._store.in_scope(scope).use(command, time.monotonic()), command.timeout
         )
 
     def entries(
@@ -44,12 +43,15 @@ class MemoryJournal(IndexedJournal, ForkSafe):
         def read() -> list[Entry]:
             entries = (
                 Entry(task_id=row.summary.task_id, state=row.summary.state, document=row.document)
-                for row in self._stores[scope]
+                for row in self._store.in_scope(scope)
                 if row.summary.task_id > after and state in (None, row.summary.state)
             )
             return list(islice(entries, limit))
 
         return self._locked(read, timeout)
+
+    def scopes(self, *, timeout: float) -> list[str]:
+        return self._locked(self._store.scopes, timeout)
 
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
         if value is None:
@@ -57,7 +59,16 @@ class MemoryJournal(IndexedJournal, ForkSafe):
         return self._locked(lambda: self._pins.setdefault((scope, name), value), timeout)
 
     def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
-        self._locked(lambda: setattr(self._stores[scope], "pause", document), timeout)
+        self._locked(lambda: setattr(self._store.in_scope(scope), "pause", document), timeout)
+
+    def check(self, *, timeout: float) -> list[str]:
+        return []  # There is no storage to be damaged.
+
+    def rebuild_totals(self, *, timeout: float) -> None:
+        """The totals in memory cannot differ from the tasks."""
+
+    def close(self) -> None:
+        """It holds no file or connection."""
 
     def _locked(self, work: Callable[[], T], timeout: float) -> T:
         try:

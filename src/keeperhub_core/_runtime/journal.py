@@ -97,7 +97,11 @@ class Stored:
     spending: tuple[Summary, ...] = ()
     """The answer to ``spending_since``. A journal that answers ``totals`` leaves it empty."""
     owners: Mapping[str, str] = attrs.field(factory=dict)
-    """The id of the task that each of the requested executions belongs to, if any."""
+    """The id of the task that each of the requested executions belongs to, in any scope."""
+    owner_scopes: Mapping[str, str] = attrs.field(factory=dict)
+    """The owner's scope, for each of those executions that belongs to another scope."""
+    namesakes: Mapping[str, str] = attrs.field(factory=dict)
+    """The document of each task that has the same id in another scope, by that scope."""
     totals: tuple[SpendingTotal, ...] | None = None
     """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
     pause: str | None = None
@@ -133,12 +137,33 @@ class UseJournal:
     """
     read_pause: bool = False
     """Also read whether sending is paused."""
+    read_namesakes: bool = False
+    """Also read the tasks that have the same id in other scopes."""
     read_facts: tuple[str, ...] = ()
     """Also read these facts. A fact is a named text that belongs to the scope, not to a task."""
     write_facts: Mapping[str, str] = attrs.field(factory=dict)
     """Also replace these facts, before any is read, whatever ``change`` returns."""
     lease: Lease | None = None
     """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
+
+
+def pause_scopes(scope: str) -> tuple[str, ...]:
+    """Return the scopes whose pause stops this one: itself, and its service with no namespace.
+
+    A scope is a service's URL, followed by a space and the namespace if there is one.
+    """
+    return tuple(dict.fromkeys([scope, scope.partition(" ")[0]]))
+
+
+def with_owners(stored: Stored, scope: str, owners: Mapping[str, tuple[str, str]]) -> Stored:
+    """Add the scope and task id that own each execution to the answer for ``scope``."""
+    if not owners:
+        return stored
+    return attrs.evolve(
+        stored,
+        owners={id: task_id for id, (_, task_id) in owners.items()},
+        owner_scopes={id: other for id, (other, _) in owners.items() if other != scope},
+    )
 
 
 def totals_of(command: UseJournal, stored: Stored) -> tuple[SpendingTotal, ...]:
@@ -167,6 +192,7 @@ class ExtraReads:
     spending_queries: tuple[SpendingQuery, ...] = ()
     pause: bool = False
     facts: tuple[str, ...] = ()
+    namesakes: bool = False
 
 
 NO_READS = ExtraReads()

@@ -4,12 +4,20 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._runtime.journal import Row, SpendingQuery, SpendingTotal, Stored, UseJournal
+from .._runtime.journal import (
+    Row,
+    SpendingQuery,
+    SpendingTotal,
+    Stored,
+    UseJournal,
+    pause_scopes,
+    with_owners,
+)
 from .spending_index import SpendingIndex
 
 
 class MemoryStore:
-    """Answers ``UseJournal`` from memory. It is not thread-safe.
+    """Answers ``UseJournal`` from memory, for one scope. It is not thread-safe.
 
     Iterating over it yields the stored rows in the order of their task ids.
     """
@@ -18,13 +26,28 @@ class MemoryStore:
         self.pause: str | None = None
         """The pause's document, or None while sending is not paused."""
         self._rows: dict[str, Row] = {}
-        self._owners: dict[str, str] = {}
         self._facts: dict[str, str] = {}
         self._lease_queues: dict[str, str] = {}
         self._indexes: dict[tuple[bool, bool], SpendingIndex] = {}
+        self._scope = ""
+        # The stores of all the journal's scopes share these two.
+        self._stores = {self._scope: self}
+        self._owners: dict[str, tuple[str, str]] = {}
 
     def __iter__(self) -> Iterator[Row]:
         return (self._rows[task_id] for task_id in sorted(self._rows))
+
+    def in_scope(self, scope: str) -> "MemoryStore":
+        """Return the store for a scope of the same journal. A new store's own scope is ``""``."""
+        if scope not in self._stores:
+            store = MemoryStore()
+            store._scope, store._stores, store._owners = scope, self._stores, self._owners
+            self._stores[scope] = store
+        return self._stores[scope]
+
+    def scopes(self) -> list[str]:
+        """Return the journal's scopes that have tasks, in order."""
+        return sorted(scope for scope, store in self._stores.items() if store._rows)
 
     def use(self, command: UseJournal, now: float | None = None) -> Stored:
         """Read what ``command`` requests, and store the row that its ``change`` returns.
@@ -46,12 +69,15 @@ class MemoryStore:
 
     def _read(self, command: UseJournal, facts: dict[str, str]) -> Stored:
         row = self._rows.get(command.task_id or "")
+        pauses = (self.in_scope(scope).pause for scope in pause_scopes(self._scope))
         stored = Stored(
             document=row.document if row else None,
-            owners={id: self._owners[id] for id in command.execution_ids if id in self._owners},
-            pause=self.pause if command.read_pause else None,
+            namesakes=self._namesakes(command.task_id) if command.read_namesakes else {},
+            pause=next(filter(None, pauses), None) if command.read_pause else None,
             facts={name: facts[name] for name in command.read_facts if name in facts},
         )
+        owners = {id: self._owners[id] for id in command.execution_ids if id in self._owners}
+        stored = with_owners(stored, self._scope, owners)
         if command.spending_queries:
             totals = tuple(self._total(query, row) for query in command.spending_queries)
             return attrs.evolve(stored, totals=totals)
@@ -60,6 +86,13 @@ class MemoryStore:
             tasks = (row.summary for row in self._rows.values())
             return attrs.evolve(stored, spending=tuple(filter(query.matches, tasks)))
         return stored
+
+    def _namesakes(self, task_id: str | None) -> dict[str, str]:
+        return {
+            scope: store._rows[task_id].document
+            for scope, store in self._stores.items()
+            if store is not self and task_id in store._rows
+        }
 
     def _total(self, query: SpendingQuery, own: Row | None) -> SpendingTotal:
         filters = by_recipient, by_amount = query.recipient is not None, query.amount is not None
@@ -79,6 +112,6 @@ class MemoryStore:
                 index.update(before.summary, present=False)
             index.update(row.summary, present=True)
         for execution_id in row.execution_ids:
-            self._owners.setdefault(execution_id, row.summary.task_id)
+            self._owners.setdefault(execution_id, (self._scope, row.summary.task_id))
         self._rows[row.summary.task_id] = row
         self._indexes = indexes

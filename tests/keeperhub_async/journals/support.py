@@ -58,7 +58,8 @@ def put(journal, task_id, document="{}", *, scope=SCOPE, timeout=PATIENCE, **fie
 
 
 def page(journal, *, scope=SCOPE, state=None, after="", limit=100):
-    return journal.page(scope, state=state, after=after, limit=limit, timeout=PATIENCE)
+    entries = journal.entries(scope, state=state, after=after, limit=limit, timeout=PATIENCE)
+    return [entry.document for entry in entries]
 
 
 def count_up(journal, times=1, timeout=PATIENCE):

@@ -171,12 +171,35 @@ def test_a_fact_keeps_its_latest_value(journal, connect):
     assert use(journal, scope=f"{SCOPE} team", read_facts=("a",)).facts == {}
 
 
-def test_scopes_share_nothing(journal):
-    put(journal, "a", "mine", state="unresolved", execution_ids=("x",))
+def test_an_execution_has_one_owner_in_the_whole_journal(journal):
+    other = f"{SCOPE} team"
+    put(journal, "a", execution_ids=("x",))
+    put(journal, "b", scope=other, execution_ids=("x", "y"))
+    for scope, elsewhere in {SCOPE: {"y": other}, other: {"x": SCOPE}}.items():
+        stored = use(journal, scope=scope, execution_ids=("x", "y"))
+        assert (stored.owners, stored.owner_scopes) == ({"x": "a", "y": "b"}, elsewhere)
+
+
+def test_namesakes_are_the_tasks_of_other_scopes_with_the_same_id(journal):
+    for scope, task_id in [(SCOPE, "a"), ("one", "a"), ("two", "a"), ("three", "b")]:
+        put(journal, task_id, f"in {scope}", scope=scope)
+    assert use(journal, "a", read_namesakes=True).namesakes == {"one": "in one", "two": "in two"}
+    assert use(journal, "a").namesakes == {}
+    assert journal.scopes(timeout=PATIENCE) == [SCOPE, "one", "three", "two"]
+
+
+@pytest.mark.parametrize(("task_id", "asked"), [("a", {}), ("b", {"execution_ids": ("x",)})])
+def test_a_change_waits_for_another_scopes_claim_to_an_id(journal, connect, task_id, asked):
+    with inside_change(connect(), "a", scope="other"), pytest.raises(JournalTimeout):
+        use(journal, task_id, lambda _: row(task_id), timeout=0.05, **asked)
+
+
+def test_scopes_share_no_task_spending_or_pin(journal):
+    put(journal, "a", "mine", state="unresolved")
     pin(journal, "batch", "mine")
     other = f"{SCOPE} team"
-    stored = use(journal, "a", scope=other, spending_since=0, execution_ids=("x",))
-    assert (stored.document, stored.spending, stored.owners) == (None, (), {})
+    stored = use(journal, "a", scope=other, spending_since=0)
+    assert (stored.document, stored.spending) == (None, ())
     assert (page(journal, scope=other), pin(journal, "batch", scope=other)) == ([], None)
     put(journal, "a", "theirs", scope=other)
     assert page(journal) == ["mine"]
@@ -266,9 +289,10 @@ def test_processes_that_race_keep_a_budget_exactly(connect, sandbox):
 def test_a_paid_task_is_answered_from_the_journal_after_its_key_has_lapsed(connect, sandbox, pay):
     first = pay(sandbox, connect())
     sandbox.advance(2 * 86_400)
+    requests = len(sandbox.requests)
     again = pay(sandbox, connect())
     assert (again.paid_earlier, again.execution_id) == (True, first.execution_id)
-    assert (len(sandbox.requests), len(sandbox.payments)) == (3, 1)
+    assert (len(sandbox.requests), len(sandbox.payments)) == (requests, 1)
 
 
 @durable

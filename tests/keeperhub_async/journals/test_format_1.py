@@ -10,16 +10,13 @@ from decimal import Decimal
 import attrs
 import pytest
 
-from keeperhub_async import KeeperHub, MemoryJournal, PostgresJournal
-from keeperhub_core import JournalTimeout, Limits, Succeeded, TaskConflict, Transfer
-from keeperhub_core._task.codec import decode, encode
+from keeperhub_async import KeeperHub, MemoryJournal
+from keeperhub_core import Limits, Succeeded, TaskConflict, Transfer
 from tests.keeperhub_async.journals.frozen import DIALECTS, FrozenJournal
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
     invoice,
-    page,
     pay_sync,
-    put,
     sends,
     settings,
     use,
@@ -103,24 +100,3 @@ def test_a_failed_task_is_paid_within_what_the_others_left_of_the_budget(hub, sa
     assert refused.reason == "over_budget"
     hub.transfer(transfer, limits=Limits(daily_budget={"USDC": spent + 1})).raise_for_outcome()
     assert len(sandbox.payments) == 1
-
-
-def test_decoding_and_encoding_lose_nothing():
-    rows = FROZEN.query("SELECT * FROM keeperhub_tasks")
-    assert len(rows) == 21
-    for _, *summary, amount, document in rows:
-        row = encode(decode(document))
-        assert row.document == document
-        assert attrs.astuple(row.summary) == (*summary, Decimal(amount))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("lock", [5736712755121533801, 5768755250114180668], ids=["scope", "task"])
-def test_it_waits_for_the_locks_that_an_older_release_takes(postgres, lock):
-    with contextlib.closing(PostgresJournal(postgres.new_url())) as journal:
-        page(journal)
-        with postgres.connect() as older, older.transaction():
-            older.execute(f"SELECT pg_advisory_xact_lock({lock})")
-            with pytest.raises(JournalTimeout):
-                put(journal, "a", timeout=0.05)
-        put(journal, "a")

@@ -8,14 +8,11 @@ import json
 import os
 import subprocess
 import sys
-from decimal import Decimal
 
-import attrs
 import pytest
 
 from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_core import Limits, Succeeded
-from keeperhub_core._task.codec import decode, encode
 from tests.keeperhub_async.journals.freeze import CALL_WITH_EVENTS, LOST_CALL, PAID_CALLS
 from tests.keeperhub_async.journals.frozen import DIALECTS, FrozenJournal
 from tests.keeperhub_async.journals.support import RECIPIENT, invoice, pay_sync, sends, settings
@@ -43,26 +40,8 @@ def hub(sandbox, journal):
         yield hub
 
 
-def test_decoding_and_encoding_lose_nothing():
-    rows = FROZEN.query("SELECT * FROM keeperhub_tasks")
-    assert len(rows) == 36
-    for _, *summary, amount, document in rows:
-        row = encode(decode(document))
-        assert row.document == document
-        assert attrs.astuple(row.summary) == (*summary, Decimal(amount))
-
-
-def test_only_the_tasks_that_need_it_are_in_format_2():
-    rows = FROZEN.query("SELECT task_id, document FROM keeperhub_tasks")
-    in_format_2 = {task_id for task_id, document in rows if json.loads(document)["format"] == 2}
-    calls = {task_id for task_id, _ in rows if "-call" in task_id}
-    others = {f"failed-{name}" for name in ("held", "approved", "rejected", "dismissed")}
-    others.add("failed-with-earlier-details")
-    assert (in_format_2, len(calls)) == (calls | others, 8)
-
-
 def test_calls_that_were_made_answer_with_no_request(hub, sandbox):
-    assert all(task.task_id.startswith(task.state) for task in hub.list())
+    assert all(task.task_id.startswith(task.state.replace("held", "failed")) for task in hub.list())
     for work in PAID_CALLS:
         assert (hub.call(work).paid_earlier, hub.show(work.task_id).operation) == (True, work)
     (event,) = hub.call(CALL_WITH_EVENTS).events

@@ -90,17 +90,6 @@ def test_a_lease_outlives_its_process(journal):
     assert ask(journal, "parent") == 1
 
 
-@pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
-def test_a_send_waits_for_the_disk_even_after_a_lease_did_not(journal):
-    def synchronous():
-        return journal._connection.execute("PRAGMA synchronous").fetchone()[0]
-
-    ask(journal, "a")
-    assert synchronous() == 1
-    ask(journal, "a", task_id="task", change=lambda _: row("task"))
-    assert synchronous() == 2
-
-
 def test_a_pause_reaches_every_user_of_its_scope(journal, connect):
     def pause(scope=SCOPE):
         return use(connect(), scope=scope, read_pause=True).pause
@@ -108,12 +97,20 @@ def test_a_pause_reaches_every_user_of_its_scope(journal, connect):
     assert pause() is None
     for document in ("first", "second", None):
         journal.set_pause(SCOPE, document, timeout=PATIENCE)
-        assert (pause(), pause("other")) == (document, None)
+        assert (pause(), pause(f"{SCOPE} team"), pause("other")) == (document, document, None)
         assert journal.pin(SCOPE, "pause", None, timeout=PATIENCE) is None
 
 
-def test_a_pause_waits_for_a_change_that_saw_none(journal, connect):
-    with inside_change(connect(), "a", read_pause=True) as release:
+def test_a_namespaces_pause_reaches_no_other(journal):
+    journal.set_pause(f"{SCOPE} team", "paused", timeout=PATIENCE)
+    scopes = [f"{SCOPE} team", f"{SCOPE} team two", SCOPE]
+    pauses = [use(journal, scope=scope, read_pause=True).pause for scope in scopes]
+    assert pauses == ["paused", None, None]
+
+
+@pytest.mark.parametrize("scope", [SCOPE, f"{SCOPE} team"])
+def test_a_pause_waits_for_a_change_that_saw_none(journal, connect, scope):
+    with inside_change(connect(), "a", scope=scope, read_pause=True) as release:
         with pytest.raises(JournalTimeout):
             journal.set_pause(SCOPE, "paused", timeout=0.05)
         threading.Timer(0.01, release.set).start()

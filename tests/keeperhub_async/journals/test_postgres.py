@@ -175,7 +175,7 @@ def test_a_role_needs_no_right_to_create_tables_that_exist(postgres, journal, ur
 @pytest.mark.parametrize(
     ("sql", "words"),
     [
-        ("UPDATE keeperhub_version SET version = 2", "format 2, from a newer keeperhub-sdk"),
+        ("UPDATE keeperhub_version SET version = 3", "format 3, from a newer keeperhub-sdk"),
         ("DELETE FROM keeperhub_version", "lost its version"),
         ("DROP TABLE keeperhub_tasks", "restore it from a backup"),
         ("DROP TABLE keeperhub_version", "keeperhub_"),

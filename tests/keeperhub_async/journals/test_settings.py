@@ -20,13 +20,10 @@ def environment(monkeypatch, tmp_path):
     "value",
     ["'/data/j.db'", '"/data/j.db"', "\u201c/data/j.db\u201d", "'/data'/j.db", "':memory:'"],
 )
-def test_a_quoted_path_is_refused_with_the_file_that_it_has_meant(monkeypatch, tmp_path, value):
+def test_a_quoted_path_is_refused(monkeypatch, tmp_path, value):
     monkeypatch.setenv("KEEPERHUB_JOURNAL", value)
-    with pytest.raises(
-        ConfigurationError, match=r"move it, with its -wal.*KEEPERHUB_JOURNAL"
-    ) as caught:
+    with pytest.raises(ConfigurationError, match=r"starts with a quote.*KEEPERHUB_JOURNAL"):
         KeeperHub()
-    assert str(tmp_path / value) in str(caught.value)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -2,17 +2,21 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import stat
 import sys
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from keeperhub_async import KeeperHub, SQLiteJournal
+from keeperhub_async import JournalClient, KeeperHub, SQLiteJournal
 from keeperhub_core import ConfigurationError, JournalError, Succeeded
 from tests.keeperhub_async.journals.support import (
+    PATIENCE,
     finish,
     forked,
     invoice,
@@ -60,7 +64,7 @@ def test_only_its_owner_can_read_it(path, sandbox, touched):
             modes = {each.name: mode(each) for each in path.parent.iterdir()}
     finally:
         os.umask(umask)
-    assert modes == {"journal.db": 0o600, "journal.db-wal": 0o600, "journal.db-shm": 0o600}
+    assert modes == {"journal.db": 0o600}
     assert mode(path.parent) == 0o700
 
 
@@ -133,7 +137,7 @@ def replace_with_anothers(path):
 
 
 def migrate(path):
-    run(path, "PRAGMA user_version = 2")
+    run(path, "PRAGMA user_version = 3")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +148,7 @@ def migrate(path):
         (truncate, "corrupt"),
         (cut_to_one_byte, "too short"),
         (replace_with_anothers, "another program's database"),
-        (migrate, "format 2, from a newer keeperhub-sdk"),
+        (migrate, "format 3, from a newer keeperhub-sdk"),
     ],
 )
 def test_an_unusable_file_is_named_and_left_as_it_is(used, sandbox, pay, spoil, words):
@@ -235,4 +239,55 @@ def test_a_disk_that_fills_after_the_send_still_gives_the_outcome(used, sandbox,
 def test_commits_wait_for_the_disk(used):
     with contextlib.closing(SQLiteJournal(used)) as journal:
         put(journal, "a")
-        assert journal._connection.execute("PRAGMA synchronous").fetchone() == (2,)
+        assert journal._connection.execute("PRAGMA synchronous").fetchone() == (3,)  # EXTRA
+
+
+def test_a_plain_copy_of_the_file_holds_every_commit(path, sandbox):
+    with KeeperHub(**settings(sandbox, path)) as hub:
+        hub.transfer(invoice()).raise_for_outcome()
+        # Another process copies it, since closing the file here would drop this one's locks.
+        finish(forked(shutil.copy, path, path.with_name("copy.db")))
+    assert pay_sync(sandbox, path.with_name("copy.db")).paid_earlier
+
+
+def test_readers_that_always_overlap_do_not_starve_a_send(used, sandbox):
+    """Each reader stays until the next has begun, or has been kept out by the waiting commit."""
+    is_done, is_reading = threading.Event(), threading.Event()
+
+    def read_in_relays():
+        one, other = (sqlite3.connect(used, timeout=0, isolation_level=None) for _ in range(2))
+        with contextlib.closing(one), contextlib.closing(other):
+            while not is_done.wait(0.005):
+                with contextlib.suppress(sqlite3.OperationalError):
+                    one.execute("BEGIN")
+                    one.execute("SELECT count(*) FROM keeperhub_tasks").fetchall()
+                    is_reading.set()
+                other.rollback()
+                one, other = other, one
+
+    with ThreadPoolExecutor(1) as pool:
+        readers = pool.submit(read_in_relays)
+        try:
+            assert is_reading.wait(PATIENCE)
+            assert isinstance(pay_sync(sandbox, used), Succeeded)
+        finally:
+            is_done.set()
+        readers.result()
+
+
+def test_a_send_is_recorded_while_the_journal_is_being_checked(used, sandbox, monkeypatch):
+    def pay_meanwhile(execute):
+        execute("SELECT count(*) FROM keeperhub_tasks", ())
+        yield pay_sync(sandbox, used, deadline=5).outcome
+
+    monkeypatch.setattr("keeperhub_async._journals.sql.checks.find_problems", pay_meanwhile)
+    with JournalClient(used) as journal:
+        assert journal.check() == ["succeeded"]
+
+
+def test_a_reader_that_never_ends_stops_a_send_and_loses_nothing(used, sandbox):
+    with contextlib.closing(sqlite3.connect(used, isolation_level=None)) as reader:
+        reader.executescript("BEGIN; SELECT count(*) FROM keeperhub_tasks")
+        assert pay_sync(sandbox, used, deadline=0.3).reason == "journal_unavailable"
+    assert len(sends(sandbox)) == 1
+    assert not pay_sync(sandbox, used).paid_earlier

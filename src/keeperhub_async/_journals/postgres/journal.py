@@ -3,9 +3,10 @@
 A transaction that only reads sees one snapshot. A transaction that writes takes advisory locks
 first and reads afterwards, so that it decides on the latest data:
 
-    a change to one task               the scope's lock (shared), then the task's lock
-    a change that reads other tasks    the scope's lock (exclusive)
-    a request for a lease              the lease's lock, after any others
+    the journal's lock    exclusive for a change that involves other scopes, and otherwise shared
+    the scope's lock      exclusive for a change that reads other tasks, and otherwise shared
+    the task id's lock    for a change to a task
+    the lease's lock      for a request for a lease, which needs none of the others
 
 Every lock and setting lasts for one transaction. So none outlives a worker's connection, and the
 journal works through a connection pooler in transaction mode.
@@ -15,16 +16,18 @@ import hashlib
 import json
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from keeperhub_core import ConfigurationError, JournalError, JournalTimeout
 
 from ..base import NeverReached
+from ..sql import totals
 from ..sql.journal import SQLJournal, WriteLocks
-from ..sql.tables import TABLES, VERSION, Execute, check_version
-from . import totals
+from ..sql.schema import VERSION, check_version
+from ..sql.tables import Execute
+from . import migration
 from .errors import NO_SUCH_TABLE, PostgresError
 
 if TYPE_CHECKING:
@@ -36,6 +39,7 @@ _IDLE_TIMEOUT = 5.0
 """The server ends the transaction of a worker that is silent for this long, and frees its locks."""
 _COMMIT_TIME = 0.1
 """The part of a time-out that is reserved for receiving the answer to a commit."""
+_MIGRATION_TIMEOUT = 3600.0
 
 _BEGIN = """BEGIN ISOLATION LEVEL {isolation};
     SET LOCAL statement_timeout = {wait};
@@ -45,18 +49,18 @@ _BEGIN = """BEGIN ISOLATION LEVEL {isolation};
     SELECT current_setting('transaction_read_only'), set_config('synchronous_commit',
         CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply'
         ELSE 'on' END, true)"""
+# Work on the whole journal can keep the server waiting while this process counts.
+_ALLOW_LONG_WORK = """SELECT set_config('statement_timeout', '0', true),
+    set_config('idle_in_transaction_session_timeout', '5min', true)"""
 # The server checks the time itself, since this may reach it long after the caller has given up.
 _COMMIT = """DO $$ BEGIN
     IF clock_timestamp() > transaction_timestamp() + interval '{within:.3f} seconds' THEN
         RAISE query_canceled USING MESSAGE = 'it was too late to commit';
     END IF; END $$; COMMIT"""
-_VERSION = "SELECT coalesce(max(version), 0) FROM keeperhub_version"
-_HAS_TABLES = """SELECT 1 FROM pg_tables
-    WHERE tablename = 'keeperhub_version' AND schemaname = ANY (current_schemas(false))"""
 
 
 class PostgresJournal(SQLJournal):
-    """A journal in a PostgreSQL database. It connects, and creates its tables, on first use.
+    """A journal in a PostgreSQL database. It connects on first use, and prepares its tables then.
 
     Args:
         url: A ``postgresql://`` URL. It takes libpq's parameters, and ``schema=NAME``.
@@ -65,9 +69,7 @@ class PostgresJournal(SQLJournal):
         ConfigurationError: If the URL is malformed, or psycopg is not installed.
     """
 
-    _totals = totals.TOTALS
-    _has_totals = staticmethod(totals.has_totals)
-    _build_totals = staticmethod(totals.build_totals)
+    _dialect = migration.DIALECT
 
     def __init__(self, url: str) -> None:
         try:
@@ -79,7 +81,7 @@ class PostgresJournal(SQLJournal):
             ) from error
         self._url = DatabaseURL(url)
         self._pool = Pool(self._url)
-        self._has_tables = False
+        self._is_prepared = False
         self._was_reached = False
 
     def __repr__(self) -> str:
@@ -94,6 +96,13 @@ class PostgresJournal(SQLJournal):
 
     def _now(self, execute: Execute) -> float:
         return float(execute("SELECT extract(epoch FROM clock_timestamp())", ())[0][0])
+
+    def rebuild_totals(self, *, timeout: float) -> None:
+        work = partial(totals.rebuild, dialect=self._dialect)
+        self._transact(partial(_at_length, work), WriteLocks(whole_journal=True), timeout)
+
+    def _inspect(self, find_problems: Callable[[Execute], list[str]], timeout: float) -> list[str]:
+        return self._transact(partial(_at_length, find_problems), None, timeout)
 
     def _transact(
         self, work: Callable[[Execute], T], locks: WriteLocks | None, timeout: float
@@ -141,12 +150,13 @@ class PostgresJournal(SQLJournal):
         connection: "Connection",
     ) -> T:
         self._was_reached = True
-        if not self._has_tables:
-            self._create_tables(connection, end)
+        if not self._is_prepared:
+            self._prepare(connection, end)
         began = self._begin(connection, "READ COMMITTED" if locks else "REPEATABLE READ", end)
         # A newer release may migrate the tables while this process runs. Reading the version also
         # holds off a migration that starts by locking that table.
-        rows = connection.script(";".join([*(_take(locks) if locks else []), _VERSION]), end)
+        statements = [*(_take(locks) if locks else []), migration.READ_VERSION]
+        rows = connection.script(";".join(statements), end)
         check_version(self.location, rows[-1][0])
         result = work(lambda sql, values: connection.execute(sql, values, end))
         connection.script(_commit(began, end) if locks else "COMMIT", end)
@@ -166,27 +176,39 @@ class PostgresJournal(SQLJournal):
             raise self._unusable("it is read-only or a standby; give the writable primary's URL")
         return time.monotonic()
 
-    def _create_tables(self, connection: "Connection", end: float) -> None:
+    def _prepare(self, connection: "Connection", end: float) -> None:
+        """Create or migrate the tables, if they need it, in one transaction."""
+
+        def execute(sql: str, values: Sequence[object]) -> list[Any]:
+            return connection.execute(sql, values, end)
+
         self._begin(connection, "READ COMMITTED", end)
-        if not connection.script(_HAS_TABLES, end):
+        if migration.find_version(execute, self.location) < VERSION:
+            # Two transactions that had both read the version would deadlock on locking its table.
+            connection.script("COMMIT", end)
+            self._begin(connection, "READ COMMITTED", end)
             connection.script(_lock("tables"), end)
-            if not connection.script(_HAS_TABLES, end):
-                # "C" orders ids by code point, as SQLite and Python do, in any database's locale.
-                statements = [
-                    *(table.format(text='TEXT COLLATE "C"', compact="") for table in TABLES),
-                    "CREATE TABLE keeperhub_version (version INTEGER PRIMARY KEY)",
-                    f"INSERT INTO keeperhub_version VALUES ({VERSION})",
-                ]
-                connection.script(";".join(statements), end)
+            if (version := migration.find_version(execute, self.location)) < VERSION:
+                if version:
+                    migration.lock_tables(execute, self.location)
+                    # A large journal would never be migrated within the time-out of one call.
+                    end = time.monotonic() + _MIGRATION_TIMEOUT
+                connection.script(_ALLOW_LONG_WORK, end)
+                migration.migrate(execute, version)
         connection.script("COMMIT", end)
-        self._has_tables = True
+        self._is_prepared = True
 
     def _unusable(self, why: str) -> JournalError:
         return JournalError(f"The journal {self.location} cannot be used: {why}.")
 
 
+def _at_length(work: Callable[[Execute], T], execute: Execute) -> T:
+    execute(_ALLOW_LONG_WORK, ())
+    return work(execute)
+
+
 def _lock(*name: str, shared: bool = False) -> str:
-    # This is part of the format: releases that share a database must derive the same numbers.
+    # This is part of the format: all releases that use it must derive the same numbers.
     digest = hashlib.sha256(json.dumps(["keeperhub", *name]).encode()).digest()
     number = int.from_bytes(digest[:8]) >> 1
     return f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}({number})"
@@ -196,10 +218,12 @@ def _take(locks: WriteLocks) -> list[str]:
     lease = [] if locks.lease is None else [_lock("lease", locks.scope, locks.lease)]
     if locks.lease_only:
         return [*lease, "SET LOCAL synchronous_commit = off"]
-    scope = _lock("scope", locks.scope, shared=not locks.whole_scope)
-    if locks.whole_scope or locks.task_id is None:
-        return [scope, *lease]
-    return [scope, _lock("task", locks.scope, locks.task_id), *lease]
+    return [
+        _lock("journal", shared=not locks.whole_journal),
+        _lock("scope", locks.scope, shared=not locks.whole_scope),
+        *([] if locks.task_id is None else [_lock("task", locks.task_id)]),
+        *lease,
+    ]
 
 
 def _commit(began: float, end: float) -> str:

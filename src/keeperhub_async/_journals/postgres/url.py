@@ -14,6 +14,9 @@ from keeperhub_core.parsing import check_unquoted
 # If a password has a bare @, / or ?, libpq takes the rest of it for a host, a port or a database,
 # and quotes those in its errors.
 _SHAPE = re.compile(r"postgres(ql)?://([^@/?\0]*@)?[^@\0]*")
+# A password may hold a $, so $NAME is taken for a variable only as a user, host or database, or as
+# the value of a parameter.
+_VARIABLE = re.compile(r"\$[{(]|[/@=]\$[A-Za-z_]")
 _DEFAULTS = {
     "fallback_application_name": "keeperhub-sdk",
     # These let libpq give up a host that has vanished, and try another, within a call's deadline.
@@ -32,6 +35,11 @@ class DatabaseURL:
     def __init__(self, url: str) -> None:
         check_unquoted("journal", url)
         given = None
+        if isinstance(url, str) and _VARIABLE.search(url):
+            raise ConfigurationError(
+                "The journal's URL holds a variable that nothing has expanded. Write its value "
+                "instead, or %24 for a $ that is meant."
+            )
         if isinstance(url, str) and _SHAPE.fullmatch(url):
             with contextlib.suppress(psycopg.Error, UnicodeError):  # Their texts quote the URL.
                 libpq_url, self.schema = _take_schema(url)

@@ -1,50 +1,41 @@
 """Finds damage by comparing what is stored beside each document with the document itself."""
 
+from collections.abc import Iterator
+
 from keeperhub_core import JournalError
 from keeperhub_core.formatting import quote_value
 from keeperhub_core.machine import read_row
 
-from .tables import SUMMARY, Execute, read_owners, summary_columns
-
-_PAGE_SIZE = 500
-
-Position = tuple[str, str]
-"""A scope and a task id."""
+from . import totals
+from .tables import Columns, Execute, all_tasks, columns_of, read_owners
 
 
-def check_tasks(execute: Execute, after: Position) -> tuple[list[str], Position | None]:
-    """Check one page of tasks. Return its problems, and its last position unless it is empty."""
-    sql = f"""SELECT scope, document, {SUMMARY} FROM keeperhub_tasks
-        WHERE (scope, task_id) > (?, ?) ORDER BY scope, task_id LIMIT {_PAGE_SIZE}"""
-    problems, last = [], None
-    for scope, document, *columns in execute(sql, after):
-        last = (scope, columns[0])
-        if problem := _check_task(execute, scope, document, tuple(columns)):
-            problems.append(f"Task {quote_value(columns[0])} of {quote_value(scope)}: {problem}")
-    return problems, last
+def find_problems(execute: Execute) -> Iterator[str]:
+    """Yield a sentence for each problem in the tasks, their executions and the running totals."""
+    for scope, document, columns in all_tasks(execute):
+        if problem := _check_task(execute, scope, document, columns):
+            yield f"Task {quote_value(columns['task_id'])} of {quote_value(scope)}: {problem}"
+    sql = """SELECT execution_id, task_id FROM keeperhub_executions AS execution WHERE NOT EXISTS (
+        SELECT 1 FROM keeperhub_tasks
+        WHERE scope = execution.scope AND task_id = execution.task_id)"""
+    for execution_id, task_id in execute(sql, ()):
+        yield (
+            f"Execution {quote_value(execution_id)} belongs to task {quote_value(task_id)}, which "
+            "is missing. Do not pay that task; restore the journal from a backup."
+        )
+    if not totals.are_correct(execute):
+        yield (
+            "The running totals that budgets use differ from the tasks. "
+            "JournalClient.rebuild_totals() counts them again."
+        )
 
 
-def check_executions(execute: Execute) -> list[str]:
-    """Return a problem for each execution whose task is missing."""
-    sql = f"""SELECT execution_id, task_id FROM keeperhub_executions AS execution WHERE NOT EXISTS (
-        SELECT 1 FROM keeperhub_tasks WHERE scope = execution.scope AND task_id = execution.task_id)
-        LIMIT {_PAGE_SIZE}"""
-    return [
-        f"Execution {quote_value(execution_id)} belongs to task {quote_value(task_id)}, which is "
-        "missing. Do not pay that task; restore the journal from a backup."
-        for execution_id, task_id in execute(sql, ())
-    ]
-
-
-def _check_task(
-    execute: Execute, scope: str, document: str, columns: tuple[object, ...]
-) -> str | None:
+def _check_task(execute: Execute, scope: str, document: str, columns: Columns) -> str | None:
     try:
         row = read_row(document)
     except JournalError as error:
         return str(error)
-    triples = zip(SUMMARY.split(", "), columns, summary_columns(row.summary), strict=True)
-    wrong = [name for name, stored, expected in triples if stored != expected]
+    wrong = [name for name, value in columns_of(row.summary).items() if columns[name] != value]
     if set(row.execution_ids) - read_owners(execute, scope, row.execution_ids).keys():
         wrong.append("executions")
     if wrong:

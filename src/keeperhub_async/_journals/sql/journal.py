@@ -1,60 +1,53 @@
 """The journal's methods, written once for any database that can run a transaction."""
 
 import abc
-import logging
-import math
 import re
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import ClassVar, TypeVar
 
 import attrs
 
 from keeperhub_core import JournalError
+from keeperhub_core._shared import pause_scopes, with_owners
 from keeperhub_core.formatting import quote_value
-from keeperhub_core.machine import Lease, SpendingTotal, Stored, UseJournal
+from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
-from ..base import Entry, IndexedJournal
-from . import checks, tables
-from .tables import Execute
-from .totals import Totals
+from ..base import Entry, Journal
+from . import checks, tables, totals
+from .tables import Dialect, Execute
 
 T = TypeVar("T")
 
-log = logging.getLogger("keeperhub")
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_REBUILD_INTERVAL = 60.0
-"""How long to wait before trying again to build the running totals, after a failure."""
 _ENOUGH_PROBLEMS = 100
+_OWN_ROW = "scope = ? AND task_id = ?"
 
 
 @attrs.frozen(kw_only=True)
 class WriteLocks:
     """What a transaction that writes needs exclusive use of. SQLite always locks everything."""
 
-    scope: str
+    scope: str = ""
     task_id: str | None = None
+    """The id is locked in every scope, so that two scopes cannot both be the first to use it."""
     whole_scope: bool = False
     """Whether the write depends on other tasks, as under a budget, so that none may change."""
+    whole_journal: bool = False
+    """Whether the write depends on, or affects, the tasks of other scopes."""
     lease: str | None = None
     lease_only: bool = False
     """Whether only a lease is written. The commit then need not wait for the disk."""
 
 
-_BUILD_LOCKS = WriteLocks(scope="running totals", whole_scope=True)
+_EVERYTHING = WriteLocks(whole_journal=True)
 
 
-class _TotalsMissing(Exception):
-    """The running totals must be built before the transaction is run again."""
-
-
-class SQLJournal(IndexedJournal):
+class SQLJournal(Journal):
     """The base class of the SQLite and PostgreSQL journals."""
 
-    _totals: ClassVar[Totals]
-    _next_rebuild = -math.inf
+    _dialect: ClassVar[Dialect]
 
     @abc.abstractmethod
     def _transact(
@@ -63,29 +56,16 @@ class SQLJournal(IndexedJournal):
         """Run ``work``, perhaps more than once, in a transaction. With no locks, it only reads."""
 
     @abc.abstractmethod
+    def _inspect(self, find_problems: Callable[[Execute], list[str]], timeout: float) -> list[str]:
+        """Look for damage in one snapshot of the journal, without holding up its writers."""
+
+    @abc.abstractmethod
     def _now(self, execute: Execute) -> float:
         """Read a clock that all users of the journal share."""
 
-    @abc.abstractmethod
-    def _has_totals(self, execute: Execute) -> bool:
-        """Return whether the running totals can be read, and triggers keep them up to date."""
-
-    @abc.abstractmethod
-    def _build_totals(self, execute: Execute) -> None:
-        """Create the running totals and their triggers, or replace them."""
-
-    def _check_storage(self, execute: Execute) -> list[str]:
-        """Return the problems that the database's own integrity check finds."""
-        return []
-
     def use(self, scope: str, command: UseJournal) -> Stored:
-        end = time.monotonic() + command.timeout
-        work, locks = partial(self._use, scope, command), _locks_for(scope, command)
-        try:
-            return self._run(work, locks, command.timeout)
-        except _TotalsMissing:
-            self._try_to_build_totals((end - time.monotonic()) / 2)
-        return self._run(partial(work, may_build=False), locks, end - time.monotonic())
+        work = partial(self._use, scope, command)
+        return self._run(work, _locks_for(scope, command), command.timeout)
 
     def entries(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
@@ -102,43 +82,28 @@ class SQLJournal(IndexedJournal):
             raise JournalError(f"The journal {self.location} is corrupt; restore it from a backup.")
         return [Entry(task_id=id, state=state, document=document) for id, state, document in rows]
 
+    def scopes(self, *, timeout: float) -> list[str]:
+        sql = "SELECT DISTINCT scope FROM keeperhub_tasks ORDER BY scope"
+        return [scope for (scope,) in self._run(lambda execute: execute(sql, ()), None, timeout)]
+
     def pin(self, scope: str, name: str, value: str | None, *, timeout: float) -> str | None:
         def work(execute: Execute) -> str | None:
             if value is not None:
-                tables.write_pin(execute, scope, name, value, replace=False)
-            return tables.read_pin(execute, scope, name)
+                tables.write_value(execute, "keeperhub_pins", scope, name, value, replace=False)
+            return tables.read_value(execute, "keeperhub_pins", scope, name)
 
         return self._run(work, None if value is None else WriteLocks(scope=scope), timeout)
 
     def set_pause(self, scope: str, document: str | None, *, timeout: float) -> None:
-        def work(execute: Execute) -> None:
-            tables.write_pin(execute, _reserved(scope), "pause", document or "", replace=True)
-
-        self._run(work, WriteLocks(scope=scope, whole_scope=True), timeout)
+        self._run(partial(tables.write_pause, scope=scope, document=document), _EVERYTHING, timeout)
 
     def rebuild_totals(self, *, timeout: float) -> None:
-        self._run(self._build_totals, _BUILD_LOCKS, timeout)
+        self._run(partial(totals.rebuild, dialect=self._dialect), _EVERYTHING, timeout)
 
     def check(self, *, timeout: float) -> list[str]:
-        if problems := self._run(self._check_storage, None, timeout):
-            return problems  # The queries below would read through the damaged pages.
-        after: checks.Position = ("", "")
-        while len(problems) < _ENOUGH_PROBLEMS:
-            found, last = self._run(partial(checks.check_tasks, after=after), None, timeout)
-            if last is None:
-                break
-            problems, after = problems + found, last
-        problems += self._run(checks.check_executions, None, timeout)
-        problems += self._run(self._check_totals, None, timeout)
-        return problems[:_ENOUGH_PROBLEMS]
-
-    def _check_totals(self, execute: Execute) -> list[str]:
-        if not self._has_totals(execute) or self._totals.are_correct(execute):
-            return []
-        return [
-            "The running totals that budgets use differ from the tasks. "
-            "JournalClient.rebuild_totals() counts them again."
-        ]
+        return self._inspect(
+            lambda execute: list(islice(checks.find_problems(execute), _ENOUGH_PROBLEMS)), timeout
+        )
 
     def _run(self, work: Callable[[Execute], T], locks: WriteLocks | None, timeout: float) -> T:
         def checked(execute: Execute) -> T:
@@ -146,96 +111,74 @@ class SQLJournal(IndexedJournal):
 
         return self._transact(checked, locks, timeout)
 
-    def _use(
-        self, scope: str, command: UseJournal, execute: Execute, may_build: bool = True
-    ) -> Stored:
-        totals, spending, pause = None, [], None
-        if command.spending_queries:
-            totals = self._read_totals(execute, scope, command, may_build)
-        elif (since := command.spending_since) is not None:
-            paid = "scope = ? AND state = 'paid' AND at > ?"
-            spending = tables.read_summaries(execute, "scope = ? AND state = 'unresolved'", [scope])
-            spending += tables.read_summaries(execute, paid, [scope, since])
-        if command.read_pause:
-            pause = tables.read_pin(execute, _reserved(scope), "pause") or None
+    def _use(self, scope: str, command: UseJournal, execute: Execute) -> Stored:
         for name, value in command.write_facts.items():
-            tables.write_pin(execute, _reserved(scope), f"fact {name}", value, replace=True)
-        facts = {
-            name: fact
-            for name in command.read_facts
-            if (fact := tables.read_pin(execute, _reserved(scope), f"fact {name}")) is not None
-        }
-        task_id = command.task_id
-        stored = Stored(
-            document=tables.read_document(execute, scope, task_id) if task_id else None,
-            spending=tuple(spending),
-            owners=tables.read_owners(execute, scope, command.execution_ids),
-            totals=totals,
-            pause=pause,
-            facts=facts,
-            ahead=self._apply_lease(execute, scope, command.lease) if command.lease else None,
-        )
+            tables.write_value(execute, "keeperhub_facts", scope, name, value)
+        stored = _read(execute, scope, command)
+        if command.lease:
+            stored = attrs.evolve(stored, ahead=self._apply_lease(execute, scope, command.lease))
         row = command.change(stored) if command.change else None
         if row is None:
             return stored
-        tables.write_row(execute, scope, row)
+        self._write(execute, scope, row)
         return attrs.evolve(stored, document=row.document)
 
-    def _read_totals(
-        self, execute: Execute, scope: str, command: UseJournal, may_build: bool
-    ) -> tuple[SpendingTotal, ...]:
-        has_totals = self._has_totals(execute)
-        if not has_totals and may_build and time.monotonic() >= self._next_rebuild:
-            raise _TotalsMissing
-        where = "scope = ? AND task_id = ?"
-        own = tables.read_summaries(execute, where, [scope, command.task_id or ""])
-        return tuple(
-            self._totals.answer(
-                execute, scope, query, own[0] if own else None, use_buckets=has_totals
-            )
-            for query in command.spending_queries
-        )
-
-    def _try_to_build_totals(self, timeout: float) -> None:
-        """Without the totals, budgets are as exact but slower, so a failure is only logged."""
-
-        def work(execute: Execute) -> None:
-            if not self._has_totals(execute):  # Another process may have built them meanwhile.
-                self._build_totals(execute)
-
-        try:
-            self._run(work, _BUILD_LOCKS, timeout)
-        except JournalError as error:
-            self._next_rebuild = time.monotonic() + _REBUILD_INTERVAL
-            log.warning(
-                "Budgets read every task in their window, since the running totals could not be "
-                'built (see "Running totals" in docs/reference/journal.md): %s',
-                error,
-            )
+    def _write(self, execute: Execute, scope: str, row: Row) -> None:
+        """Store a task, and everything that is derived from it."""
+        task_id, after = row.summary.task_id, tables.columns_of(row.summary)
+        before = next(iter(tables.read_columns(execute, _OWN_ROW, [scope, task_id])), None)
+        tables.write_task(execute, scope, after, row.document)
+        for execution_id in row.execution_ids:
+            tables.write_owner(execute, scope, task_id, execution_id)
+        totals.update(execute, self._dialect, scope, before, after)
 
     def _apply_lease(self, execute: Execute, scope: str, lease: Lease) -> int:
-        key = (_reserved(scope), f"lease {lease.name}")
-        queue, ahead = lease.apply(tables.read_pin(execute, *key), self._now(execute))
-        tables.write_pin(execute, *key, queue, replace=True)
+        before = tables.read_value(execute, "keeperhub_leases", scope, lease.name)
+        queue, ahead = lease.apply(before, self._now(execute))
+        tables.write_value(execute, "keeperhub_leases", scope, lease.name, queue)
         return ahead
 
 
-def _reserved(scope: str) -> str:
-    """Return the scope under which the table of pins holds this scope's pause and leases.
+def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
+    task_id, spending = command.task_id or "", []
+    if not command.spending_queries and (since := command.spending_since) is not None:
+        paid = "scope = ? AND state = 'paid' AND at > ?"
+        spending = tables.read_summaries(execute, "scope = ? AND state = 'unresolved'", [scope])
+        spending += tables.read_summaries(execute, paid, [scope, since])
+    pauses = (tables.read_pause(execute, each) for each in pause_scopes(scope))
+    facts = {
+        name: tables.read_value(execute, "keeperhub_facts", scope, name)
+        for name in command.read_facts
+    }
+    stored = Stored(
+        document=tables.read_document(execute, scope, task_id) if task_id else None,
+        spending=tuple(spending),
+        totals=_read_totals(execute, scope, command) if command.spending_queries else None,
+        pause=next(filter(None, pauses), None) if command.read_pause else None,
+        facts={name: value for name, value in facts.items() if value is not None},
+        namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},
+    )
+    return with_owners(stored, scope, tables.read_owners(execute, scope, command.execution_ids))
 
-    They need no table of their own, and so no migration and no new privilege. A client's scope
-    starts with a URL, so it cannot be the same as a reserved one.
-    """
-    return f"reserved {scope}"
+
+def _read_totals(execute: Execute, scope: str, command: UseJournal) -> tuple[SpendingTotal, ...]:
+    rows = tables.read_summaries(execute, _OWN_ROW, [scope, command.task_id or ""])
+    own = next(iter(rows), None)
+    return tuple(totals.answer(execute, scope, query, own) for query in command.spending_queries)
 
 
 def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
     lease = command.lease.name if command.lease else None
     if command.change is None and not command.write_facts:
         return None if lease is None else WriteLocks(scope=scope, lease=lease, lease_only=True)
-    reads_others = command.spending_queries or command.execution_ids or command.write_facts
-    whole_scope = bool(reads_others) or command.spending_since is not None
-    return WriteLocks(scope=scope, task_id=command.task_id, whole_scope=whole_scope, lease=lease)
+    reads_spending = bool(command.spending_queries) or command.spending_since is not None
+    return WriteLocks(
+        scope=scope,
+        task_id=command.task_id,
+        whole_scope=reads_spending or bool(command.write_facts),
+        whole_journal=bool(command.execution_ids),
+        lease=lease,
+    )
 
 
 def _storable(values: Sequence[object]) -> Sequence[object]:

@@ -1,77 +1,80 @@
-"""The tables of format 1, and how tasks are read from and written to them."""
+"""How tasks, executions, pauses and named values are read from and written to their tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
+
+import attrs
 
 from keeperhub_core import JournalError
 from keeperhub_core.formatting import format_amount
-from keeperhub_core.machine import Row, Summary
+from keeperhub_core.machine import Summary
 
 Execute = Callable[[str, Sequence[object]], list[Any]]
 """Runs one statement, whose parameters are written ``?``, and returns its rows."""
+Columns = Mapping[str, Any]
+"""The stored form of a task's ``Summary``."""
+ValueTable = Literal["keeperhub_pins", "keeperhub_facts", "keeperhub_leases"]
 
-VERSION = 1
-"""The version of the tables. Each document has a version of its own."""
-
-TABLES = (
-    """CREATE TABLE keeperhub_tasks (
-        scope {text} NOT NULL, task_id {text} NOT NULL, state TEXT NOT NULL,
-        at DOUBLE PRECISION NOT NULL, chain_id BIGINT NOT NULL, recipient TEXT NOT NULL,
-        token TEXT NOT NULL, asset TEXT NOT NULL, amount TEXT NOT NULL, document TEXT NOT NULL,
-        PRIMARY KEY (scope, task_id))""",
-    "CREATE INDEX keeperhub_tasks_by_state ON keeperhub_tasks (scope, state, at)",
-    """CREATE TABLE keeperhub_executions (
-        scope {text} NOT NULL, execution_id {text} NOT NULL, task_id TEXT NOT NULL,
-        PRIMARY KEY (scope, execution_id)) {compact}""",
-    """CREATE TABLE keeperhub_pins (
-        scope {text} NOT NULL, name {text} NOT NULL, value TEXT NOT NULL,
-        PRIMARY KEY (scope, name)) {compact}""",
-)
-
-SUMMARY = "task_id, state, at, chain_id, recipient, token, asset, amount"
 CORRUPT_AMOUNT = "An amount in the journal is corrupt; restore it from a backup."
-_IDS_PER_QUERY = 500
+_NAMES = tuple(field.name for field in attrs.fields(Summary))
+_SUMMARY = ", ".join(_NAMES)
+_PAGE_SIZE = 500
+_WRITE_TASK = f"""INSERT INTO keeperhub_tasks (scope, document, {_SUMMARY})
+    VALUES (?, ?{", ?" * len(_NAMES)})
+    ON CONFLICT (scope, task_id) DO UPDATE SET document = excluded.document,
+    {", ".join(f"{name} = excluded.{name}" for name in _NAMES if name != "task_id")}"""
 
 
-def check_version(location: str, version: int) -> None:
-    """Raise ``JournalError`` unless this release can use tables of this version."""
-    if version > VERSION:
-        raise JournalError(
-            f"The journal {location} is in format {version}, from a newer keeperhub-sdk; "
-            "upgrade to use it."
-        )
-    if version < 1:
-        raise JournalError(
-            f"The journal {location} has lost its version; restore it from a backup."
-        )
+@attrs.frozen(kw_only=True)
+class Dialect:
+    """The SQL that differs between databases."""
+
+    key_type: str
+    """The type of text that sorts by code point, as Python's does."""
+    compact_table: str
+    """What follows the definition of a table that has small rows."""
+    add_integers: str
+    """A template for the exact sum of two integers of any size, all written as text."""
+    drop_triggers: tuple[str, ...]
+    """The statements that remove the triggers of format 1, if it has them."""
 
 
-def summary_columns(task: Summary) -> tuple[object, ...]:
-    """Return the values that the ``SUMMARY`` columns hold for a task."""
-    token = (task.token, task.asset, format_amount(task.amount))
-    return (task.task_id, task.state, task.at, task.chain_id, task.recipient, *token)
+def columns_of(task: Summary) -> Columns:
+    """Return the values that the table of tasks holds beside a task's document."""
+    return attrs.asdict(task, recurse=False) | {"amount": format_amount(task.amount)}
+
+
+def read_columns(execute: Execute, where: str, values: Sequence[object]) -> list[Columns]:
+    """Return the columns of the tasks that match an SQL condition."""
+    rows = execute(f"SELECT {_SUMMARY} FROM keeperhub_tasks WHERE {where}", values)
+    return [dict(zip(_NAMES, row, strict=True)) for row in rows]
 
 
 def read_summaries(execute: Execute, where: str, values: Sequence[object]) -> list[Summary]:
     """Return the summaries of the tasks that match an SQL condition."""
-    rows = execute(f"SELECT {SUMMARY} FROM keeperhub_tasks WHERE {where}", values)
     try:
         return [
-            Summary(
-                task_id=task_id,
-                state=state,
-                at=at,
-                chain_id=chain_id,
-                recipient=recipient,
-                token=token,
-                asset=asset,
-                amount=Decimal(amount),
-            )
-            for task_id, state, at, chain_id, recipient, token, asset, amount in rows
+            Summary(**{**columns, "amount": Decimal(columns["amount"])})
+            for columns in read_columns(execute, where, values)
         ]
     except (ArithmeticError, TypeError):
         raise JournalError(CORRUPT_AMOUNT) from None
+
+
+def all_tasks(execute: Execute) -> Iterator[tuple[str, str, Columns]]:
+    """Yield the scope, document and columns of every task, reading one page at a time."""
+    sql = f"""SELECT scope, document, {_SUMMARY} FROM keeperhub_tasks
+        WHERE (scope, task_id) > (?, ?) ORDER BY scope, task_id LIMIT {_PAGE_SIZE}"""
+    after = ("", "")
+    while rows := execute(sql, after):
+        for scope, document, *values in rows:
+            columns = dict(zip(_NAMES, values, strict=True))
+            yield scope, document, columns
+        # A damaged id can sort before the page's start, and paging would then never end.
+        if not (last := (str(scope), str(columns["task_id"]))) > after:
+            raise JournalError("The journal's index of tasks is corrupt; restore it from a backup.")
+        after = last
 
 
 def read_document(execute: Execute, scope: str, task_id: str) -> str | None:
@@ -81,37 +84,64 @@ def read_document(execute: Execute, scope: str, task_id: str) -> str | None:
     return next((document or "" for (document,) in execute(sql, (scope, task_id))), None)
 
 
-def read_owners(execute: Execute, scope: str, execution_ids: Sequence[str]) -> dict[str, str]:
-    """Return the id of the task that each of these executions belongs to, if any."""
-    owners: dict[str, str] = {}
-    for start in range(0, len(execution_ids), _IDS_PER_QUERY):
-        ids = execution_ids[start : start + _IDS_PER_QUERY]
-        sql = f"""SELECT execution_id, task_id FROM keeperhub_executions
-            WHERE scope = ? AND execution_id IN ({", ".join("?" * len(ids))})"""
-        owners.update(execute(sql, (scope, *ids)))
+def read_namesakes(execute: Execute, scope: str, task_id: str) -> dict[str, str]:
+    """Return the document of each task that has this id in another scope, by its scope."""
+    sql = "SELECT scope, document FROM keeperhub_tasks WHERE task_id = ? AND scope <> ?"
+    return dict(execute(sql, (task_id, scope)))
+
+
+def write_task(execute: Execute, scope: str, columns: Columns, document: str) -> None:
+    """Insert or replace a task's row, and nothing else."""
+    execute(_WRITE_TASK, (scope, document, *(columns[name] for name in _NAMES)))
+
+
+def read_owners(
+    execute: Execute, scope: str, execution_ids: Sequence[str]
+) -> dict[str, tuple[str, str]]:
+    """Return the scope and id of the task that each of these executions belongs to, if any."""
+    owners: dict[str, tuple[str, str]] = {}
+    for start in range(0, len(execution_ids), _PAGE_SIZE):
+        ids = execution_ids[start : start + _PAGE_SIZE]
+        sql = f"""SELECT execution_id, scope, task_id FROM keeperhub_executions
+            WHERE execution_id IN ({", ".join("?" * len(ids))})"""
+        for execution_id, owner_scope, task_id in execute(sql, ids):
+            # An execution that format 1 let several scopes own still belongs to each of them.
+            if owner_scope == scope or execution_id not in owners:
+                owners[execution_id] = (owner_scope, task_id)
     return owners
 
 
-def write_row(execute: Execute, scope: str, row: Row) -> None:
-    """Insert or replace a task, and record each of its executions that has no owner yet."""
-    sql = """INSERT INTO keeperhub_tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (scope, task_id) DO UPDATE SET state = excluded.state, at = excluded.at,
-        chain_id = excluded.chain_id, recipient = excluded.recipient, token = excluded.token,
-        asset = excluded.asset, amount = excluded.amount, document = excluded.document"""
-    execute(sql, (scope, *summary_columns(row.summary), row.document))
-    for execution_id in row.execution_ids:
-        sql = "INSERT INTO keeperhub_executions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        execute(sql, (scope, execution_id, row.summary.task_id))
+def write_owner(execute: Execute, scope: str, task_id: str, execution_id: str) -> None:
+    """Give an execution to a task, unless it belongs to a task of any scope already."""
+    sql = """INSERT INTO keeperhub_executions SELECT ?, ?, ?
+        WHERE NOT EXISTS (SELECT 1 FROM keeperhub_executions WHERE execution_id = ?)
+        ON CONFLICT DO NOTHING"""
+    execute(sql, (scope, execution_id, task_id, execution_id))
 
 
-def read_pin(execute: Execute, scope: str, name: str) -> str | None:
+def read_pause(execute: Execute, scope: str) -> str | None:
+    """Return the document of the pause that was set for exactly this scope, if any."""
+    sql = "SELECT document FROM keeperhub_pauses WHERE scope = ? AND document <> ''"
+    return next((document for (document,) in execute(sql, (scope,))), None)
+
+
+def write_pause(execute: Execute, scope: str, document: str | None) -> None:
+    """Store a pause. One that has ended is left empty, so that no role needs to delete rows."""
+    sql = """INSERT INTO keeperhub_pauses VALUES (?, ?)
+        ON CONFLICT (scope) DO UPDATE SET document = excluded.document"""
+    execute(sql, (scope, document or ""))
+
+
+def read_value(execute: Execute, table: ValueTable, scope: str, name: str) -> str | None:
     """Return the value that is stored under a name, if any."""
-    sql = "SELECT value FROM keeperhub_pins WHERE scope = ? AND name = ?"
+    sql = f"SELECT value FROM {table} WHERE scope = ? AND name = ?"
     return next((value for (value,) in execute(sql, (scope, name))), None)
 
 
-def write_pin(execute: Execute, scope: str, name: str, value: str, *, replace: bool) -> None:
+def write_value(
+    execute: Execute, table: ValueTable, scope: str, name: str, value: str, *, replace: bool = True
+) -> None:
     """Store a value under a name. Without ``replace``, an earlier value stays."""
     action = "UPDATE SET value = excluded.value" if replace else "NOTHING"
-    sql = f"INSERT INTO keeperhub_pins VALUES (?, ?, ?) ON CONFLICT (scope, name) DO {action}"
+    sql = f"INSERT INTO {table} VALUES (?, ?, ?) ON CONFLICT (scope, name) DO {action}"
     execute(sql, (scope, name, value))

@@ -1,9 +1,8 @@
 """Running totals of spending, so that a budget's check does not read every task in its window.
 
 The table ``keeperhub_totals`` holds the count and the sum of the paid tasks in each *bucket* of
-time, for each token. Every paid task is in one bucket of each of the ``WIDTHS``, and every
-unresolved task is in the one bucket of width 0. Triggers keep the table up to date, so it also
-counts what an older release, which knows nothing of it, writes.
+time, for each token. Every paid task is in one bucket of each of the ``WIDTHS``. The transaction
+that writes a task also updates its buckets.
 
 A window starts at any moment and has no end. Its total is the sum of:
 
@@ -11,169 +10,158 @@ A window starts at any moment and has no end. Its total is the sum of:
 - for each width, the buckets after the start's own, to the end of the next wider bucket;
 - all the later buckets of the greatest width.
 
-A query about one recipient or one amount reads the matching tasks through an index instead.
+Unresolved tasks, and queries about one recipient or one amount, are read through indexes instead.
+Sums are whole numbers of the smallest amount that a task can have. They are stored as text,
+because they do not fit in 64 bits.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import pairwise
 
-import attrs
-
 from keeperhub_core import JournalError
+from keeperhub_core._shared import MAX_DECIMALS, from_units, to_units
 from keeperhub_core.formatting import format_amount
 from keeperhub_core.machine import SpendingQuery, SpendingTotal, Summary
 
-from .tables import CORRUPT_AMOUNT, Execute, read_summaries
+from .tables import CORRUPT_AMOUNT, Columns, Dialect, Execute, read_summaries
 
 WIDTHS = (8, 256, 8192, 262144)
 """In seconds. They are powers of two, so dividing a time by one is exact in floating point."""
 
-DECIMALS = 36
-"""Sums are whole numbers of 10**-DECIMALS, the smallest amount that a task can have."""
-
-COUNTED_COLUMNS = ("scope", "state", "at", "chain_id", "token", "asset", "amount")
-"""The columns of a task that its totals depend on."""
+_Buckets = dict[tuple[object, ...], tuple[int, int]]
+"""A count of tasks and a sum of units, for each value of ``_KEY``."""
 
 _TOKEN = "chain_id, token, asset"
 _KEY = f"scope, width, bucket, {_TOKEN}"
 _LAST_BUCKET = 2**62
+_BUCKETS_PER_STATEMENT = 100
+_AMOUNT = re.compile(r"[0-9]{1,80}(\.[0-9]+)?")
+_CORRUPT_UNITS = 10**200
+"""What a corrupt amount counts as. No real sum comes near it, so a total that has one shows it."""
 
 
-@attrs.frozen(kw_only=True)
-class Totals:
-    """The SQL for the running totals, given how one database does exact arithmetic."""
-
-    integer_type: str
-    amount_parts: Sequence[tuple[str, int]]
-    """Integer expressions of the text ``amount``, each with its weight in the amount."""
-    amount_is_valid: str
-    floor: str
-    """A template for the integer at or below a positive number."""
-
-    def create(self) -> list[str]:
-        """Return the statements that create the table and indexes, and count every task anew."""
-        sums = ", ".join(f"{name} {self.integer_type} NOT NULL" for name in self._sums)
-        return [
-            f"""CREATE TABLE IF NOT EXISTS keeperhub_totals (
-                scope TEXT NOT NULL, width INTEGER NOT NULL, bucket BIGINT NOT NULL,
-                chain_id BIGINT NOT NULL, token TEXT NOT NULL, asset TEXT NOT NULL, {sums},
-                PRIMARY KEY ({_KEY}))""",
-            """CREATE INDEX IF NOT EXISTS keeperhub_tasks_by_recipient
-                ON keeperhub_tasks (scope, recipient, state, at)""",
-            """CREATE INDEX IF NOT EXISTS keeperhub_tasks_by_payment
-                ON keeperhub_tasks (scope, recipient, amount, state, at)""",
-            "DELETE FROM keeperhub_totals",
-            self.add(signed_rows(1, "keeperhub_tasks")),
-        ]
-
-    def add(self, *changes: str) -> str:
-        """Return the statement that applies changes, each from ``signed_rows``, to the table."""
-        increments = (f"{name} = keeperhub_totals.{name} + excluded.{name}" for name in self._sums)
-        # The fixed order of the rows keeps concurrent writers from deadlocking.
-        return f"""INSERT INTO keeperhub_totals {self._buckets(changes)} ORDER BY {_KEY}
-            ON CONFLICT ({_KEY}) DO UPDATE SET {", ".join(increments)}"""
-
-    def are_correct(self, execute: Execute) -> bool:
-        """Return whether the table equals a fresh count of the tasks."""
-        sums = [f"sum({name}) <> 0" for name in self._sums]
-        sql = f"""SELECT 1 FROM (
-                SELECT * FROM keeperhub_totals
-                UNION ALL {self._buckets([signed_rows(-1, "keeperhub_tasks")])}
-            ) AS differences GROUP BY {_KEY} HAVING {" OR ".join(sums)} LIMIT 1"""
-        return not execute(sql, ())
-
-    def answer(
-        self,
-        execute: Execute,
-        scope: str,
-        query: SpendingQuery,
-        excluded: Summary | None,
-        *,
-        use_buckets: bool,
-    ) -> SpendingTotal:
-        """Total the tasks that the query selects, apart from ``excluded``."""
-        use_buckets = use_buckets and query.recipient is None and query.amount is None
-        sums = ", ".join(f"sum({name})" for name in self._sums)
-        selects, values = [], []
-        for table, where, parameters in _sources(scope, query, use_buckets):
-            columns = self._sums if table == "keeperhub_totals" else self._task_values
-            named = ", ".join(map("{} AS {}".format, columns, self._sums))
-            selects.append(f"SELECT {_TOKEN}, {named} FROM {table} WHERE {where}")
-            values += parameters
-        sql = f"SELECT {_TOKEN}, {sums} FROM ({' UNION ALL '.join(selects)}) AS spending"
-        units, count = 0, 0
-        for chain_id, token, asset, *row in execute(f"{sql} GROUP BY {_TOKEN}", values):
-            if query.matches_token(chain_id, token, asset):
-                tasks, corrupt, *parts = map(int, row)
-                if corrupt:
-                    raise JournalError(CORRUPT_AMOUNT)
-                count += tasks
-                for part, (_, weight) in zip(parts, self.amount_parts, strict=True):
-                    units += part * weight
-        if excluded and query.matches(excluded):
-            numerator, denominator = excluded.amount.as_integer_ratio()
-            units, count = units - numerator * 10**DECIMALS // denominator, count - 1
-        has_example = count and query.amount is not None
-        return SpendingTotal(
-            amount=Decimal(format_amount(Decimal(f"{units}E-{DECIMALS}"))),
-            count=count,
-            example=_example(execute, scope, query, excluded) if has_example else None,
-        )
-
-    @property
-    def _sums(self) -> list[str]:
-        return ["tasks", "corrupt", *(f"part_{n}" for n in range(len(self.amount_parts)))]
-
-    @property
-    def _task_values(self) -> list[str]:
-        """What one task adds to each of the sums."""
-        corrupt = f"CASE WHEN {self.amount_is_valid} THEN 0 ELSE 1 END"
-        return ["1", corrupt, *(part for part, _ in self.amount_parts)]
-
-    def _buckets(self, changes: Sequence[str]) -> str:
-        """Return a query of what the changes add to each bucket."""
-        # Summing by the narrowest bucket first parses each amount once, and not once per width.
-        start = f"{self.floor.format(f'at / {WIDTHS[0]}')} * {WIDTHS[0]}"
-        signed = ", ".join(map("sum(sign * {}) AS {}".format, self._task_values, self._sums))
-        narrowest = f"""SELECT scope, state, {start} AS start, {_TOKEN}, {signed}
-            FROM ({" UNION ALL ".join(changes)}) AS changes
-            GROUP BY scope, state, start, {_TOKEN}"""
-        widths = " UNION ALL ".join(f"SELECT {width} AS width" for width in (0, *WIDTHS))
-        sums = [f"sum({name})" for name in self._sums]
-        return f"""SELECT scope, width, CASE width WHEN 0 THEN 0 ELSE start / width END AS bucket,
-                {_TOKEN}, {", ".join(sums)}
-            FROM ({narrowest}) AS narrowest, ({widths}) AS widths
-            WHERE state = CASE width WHEN 0 THEN 'unresolved' ELSE 'paid' END
-            GROUP BY {_KEY} HAVING {" OR ".join(f"{each} <> 0" for each in sums)}"""
+def update(
+    execute: Execute, dialect: Dialect, scope: str, before: Columns | None, after: Columns
+) -> None:
+    """Apply the change of one task's row to the totals."""
+    changes = [(1, scope, after), *([(-1, scope, before)] if before else [])]
+    _add(execute, dialect, _count(changes))
 
 
-def signed_rows(sign: int, source: str) -> str:
-    """Return a query of the tasks in ``source``, to add to (1) or subtract from (-1) the totals."""
-    return f"SELECT {sign} AS sign, {', '.join(COUNTED_COLUMNS)} FROM {source}"
+def rebuild(execute: Execute, dialect: Dialect) -> None:
+    """Count every task anew."""
+    execute("DELETE FROM keeperhub_totals", ())
+    for scope in _scopes(execute):
+        _add(execute, dialect, _count_scope(execute, scope))
 
 
-def _sources(
-    scope: str, query: SpendingQuery, use_buckets: bool
-) -> Iterator[tuple[str, str, list[object]]]:
-    """Yield tables, conditions and parameters whose rows count each selected task once."""
-    if not use_buckets:
-        for where, values in _task_conditions(scope, query):
-            yield "keeperhub_tasks", where, values
+def are_correct(execute: Execute) -> bool:
+    """Return whether the totals equal a fresh count of the tasks."""
+    sql = f"""SELECT {_KEY}, tasks, units FROM keeperhub_totals
+        WHERE scope = ? AND (tasks <> 0 OR units <> '0')"""
+    return all(
+        {tuple(key): (tasks, _integer(units)) for *key, tasks, units in execute(sql, (scope,))}
+        == _count_scope(execute, scope)
+        for scope in _scopes(execute)
+    )
+
+
+def answer(
+    execute: Execute, scope: str, query: SpendingQuery, excluded: Summary | None
+) -> SpendingTotal:
+    """Total the tasks that the query selects, apart from ``excluded``."""
+    selects, values = zip(*_sources(scope, query), strict=True)
+    count = units = 0
+    for chain_id, token, asset, tasks, is_bucket, text in execute(
+        " UNION ALL ".join(selects), [value for each in values for value in each]
+    ):
+        if query.matches_token(chain_id, token, asset):
+            count += tasks
+            units += _integer(text) if is_bucket else tasks * _units(text)
+    if units >= _CORRUPT_UNITS:
+        raise JournalError(CORRUPT_AMOUNT)
+    if excluded and query.matches(excluded):
+        units, count = units - to_units(excluded.amount, MAX_DECIMALS), count - 1
+    has_example = count and query.amount is not None
+    return SpendingTotal(
+        amount=from_units(units, MAX_DECIMALS),
+        count=count,
+        example=_example(execute, scope, query, excluded) if has_example else None,
+    )
+
+
+def _units(amount: object) -> int:
+    if isinstance(amount, str) and _AMOUNT.fullmatch(amount):
+        return to_units(Decimal(amount), MAX_DECIMALS)
+    return _CORRUPT_UNITS
+
+
+def _integer(units: object) -> int:
+    return int(units) if isinstance(units, str) and units.isdecimal() else _CORRUPT_UNITS
+
+
+def _count(changes: Iterable[tuple[int, str, Columns]]) -> _Buckets:
+    """Return what adding (1) or removing (-1) each task, in its scope, does to the buckets."""
+    buckets: _Buckets = defaultdict(lambda: (0, 0))
+    for sign, scope, task in changes:
+        if task["state"] == "paid":
+            token, change = (task["chain_id"], task["token"], task["asset"]), _units(task["amount"])
+            for width in WIDTHS:
+                key = (scope, width, math.floor(task["at"] / width), *token)
+                tasks, units = buckets[key]
+                buckets[key] = (tasks + sign, units + sign * change)
+    return {key: sums for key, sums in buckets.items() if any(sums)}
+
+
+def _scopes(execute: Execute) -> list[str]:
+    sql = "SELECT scope FROM keeperhub_tasks UNION SELECT scope FROM keeperhub_totals"
+    return [scope for (scope,) in execute(sql, ())]
+
+
+def _count_scope(execute: Execute, scope: str) -> _Buckets:
+    names = ("state", "at", "chain_id", "token", "asset", "amount")
+    sql = f"SELECT {', '.join(names)} FROM keeperhub_tasks WHERE scope = ? AND state = 'paid'"
+    return _count((1, scope, dict(zip(names, row, strict=True))) for row in execute(sql, (scope,)))
+
+
+def _add(execute: Execute, dialect: Dialect, buckets: _Buckets) -> None:
+    # The fixed order of the rows keeps concurrent writers from deadlocking.
+    rows = [(*key, tasks, str(units)) for key, (tasks, units) in sorted(buckets.items())]
+    for start in range(0, len(rows), _BUCKETS_PER_STATEMENT):
+        some = rows[start : start + _BUCKETS_PER_STATEMENT]
+        sql = f"""INSERT INTO keeperhub_totals ({_KEY}, tasks, units)
+            VALUES {", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * len(some))}
+            ON CONFLICT ({_KEY}) DO UPDATE SET tasks = keeperhub_totals.tasks + excluded.tasks,
+            units = {dialect.add_integers.format("keeperhub_totals.units", "excluded.units")}"""
+        execute(sql, [value for row in some for value in row])
+
+
+def _sources(scope: str, query: SpendingQuery) -> Iterator[tuple[str, list[object]]]:
+    """Yield statements and their parameters, whose rows count each selected task once."""
+    tasks = f"""SELECT {_TOKEN}, count(*), 0, amount FROM keeperhub_tasks
+        WHERE {{}} GROUP BY {_TOKEN}, amount"""
+    (paid, values), *unresolved = _conditions(scope, query)
+    for where, others in unresolved:
+        yield tasks.format(where), others
+    if query.recipient is not None or query.amount is not None:
+        yield tasks.format(paid), values
         return
     since = min(max(query.since, -1), 2.0**53)
     starts = {width: math.floor(since / width) + 1 for width in WIDTHS}
-    edge = "scope = ? AND state = 'paid' AND at > ? AND at < ?"
-    yield "keeperhub_tasks", edge, [scope, since, starts[WIDTHS[0]] * WIDTHS[0]]
-    ranges = [(w, starts[w], starts[wider] * wider // w) for w, wider in pairwise(WIDTHS)]
-    ranges.append((WIDTHS[-1], starts[WIDTHS[-1]], _LAST_BUCKET))
-    for bounds in ranges if query.paid_only else [*ranges, (0, 0, 1)]:
-        buckets = "scope = ? AND width = ? AND bucket >= ? AND bucket < ?"
-        yield "keeperhub_totals", buckets, [scope, *bounds]
+    yield tasks.format(f"{paid} AND at < ?"), [*values, starts[WIDTHS[0]] * WIDTHS[0]]
+    buckets = f"""SELECT {_TOKEN}, tasks, 1, units FROM keeperhub_totals
+        WHERE scope = ? AND width = ? AND bucket >= ? AND bucket < ?"""
+    for width, wider in pairwise(WIDTHS):
+        yield buckets, [scope, width, starts[width], starts[wider] * wider // width]
+    yield buckets, [scope, WIDTHS[-1], starts[WIDTHS[-1]], _LAST_BUCKET]
 
 
-def _task_conditions(scope: str, query: SpendingQuery) -> Iterator[tuple[str, list[object]]]:
+def _conditions(scope: str, query: SpendingQuery) -> Iterator[tuple[str, list[object]]]:
+    """Yield the condition for the query's paid tasks, and then any for its unresolved ones."""
     amount = None if query.amount is None else format_amount(query.amount)
     filters = {"scope": scope, "recipient": query.recipient, "amount": amount}
     given = {name: value for name, value in filters.items() if value is not None}
@@ -186,7 +174,7 @@ def _task_conditions(scope: str, query: SpendingQuery) -> Iterator[tuple[str, li
 def _example(
     execute: Execute, scope: str, query: SpendingQuery, excluded: Summary | None
 ) -> Summary | None:
-    for where, values in _task_conditions(scope, query):
+    for where, values in _conditions(scope, query):
         one_per_token = f"""scope = ? AND task_id IN (SELECT min(task_id) FROM keeperhub_tasks
             WHERE {where} AND task_id <> ? GROUP BY {_TOKEN})"""
         values = [scope, *values, excluded.task_id if excluded else ""]
