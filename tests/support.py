@@ -20,7 +20,8 @@ def invoice(task_id="invoice-42", **changes):
 
 
 def kinds(service, start=0):
-    return [request.kind for request in service.requests[start:]]
+    """Returns the kind of each request, leaving out the look-ups that a client makes only once."""
+    return [request.kind for request in service.requests[start:] if request.kind != "other"]
 
 
 def sends(service):

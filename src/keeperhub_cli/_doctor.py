@@ -141,6 +141,8 @@ class _Report:
         try:
             self.cap = cap = hub.daily_cap()
         except LookupFailed as error:
+            if error.reason == "wrong_endpoint":  # The cap's reply shows a server's age.
+                return self.add("server", "problem", str(error))
             return self.add("caps", "warning", f"They cannot be read. {error}")
         stable = f"One stablecoin transfer can move up to {DEFAULT_TRANSFER_CAP} USD by default."
         self.add("caps", "warning" if cap.left == 0 else "ok", f"{cap_in_words(cap)} {stable}")

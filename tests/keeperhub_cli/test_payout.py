@@ -174,7 +174,7 @@ def test_the_plan_warns_of_the_balance_and_needs_no_answer_about_it(cli, sandbox
     assert list(warnings(cli(PLAN, "--json"))) == ["insufficient_balance"]
     sandbox.set_balance("base-sepolia", "USDC", "55.5")
     assert warnings(cli(PLAN, "--json")) == {}
-    sandbox.inject(Fault.SERVER_ERROR, on="other", times=None)
+    sandbox.fail_balance_reads("base-sepolia", "native")
     result = cli(PAYOUT, "--json")
     assert (result.code, list(warnings(result))) == (0, ["unchecked"])
 

@@ -77,14 +77,6 @@ _CHECKS = (
         protects_money=True,
     ),
     _Check(
-        "key_question",
-        _executions.check_key_question,
-        "A request that cannot pay tells which execution completed under a key.",
-        _FOUND_OUT,
-        "A reply that is lost for over nine minutes may need a person to settle it. Update the "
-        "server.",
-    ),
-    _Check(
         "cut_connection",
         _executions.check_cut_connection,
         "A send whose connection is cut can be recovered, with exactly one execution.",
@@ -129,6 +121,14 @@ _CHECKS = (
         "A contract call can be simulated, sent and replayed.",
         f"{_PAID_ONCE} {_FOUND_OUT}",
         "Make no contract calls through this server until it is fixed.",
+    ),
+    _Check(
+        "key_question",
+        _executions.check_key_question,
+        "A request that cannot pay tells which execution completed under a key.",
+        _FOUND_OUT,
+        "A reply that is lost for over nine minutes may need a person to settle it. Update the "
+        "server.",
     ),
     _Check(
         "lookups",

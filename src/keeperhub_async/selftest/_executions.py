@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from ._connection import objects_in
 from ._probe import (
+    CALL,
     TRANSFER,
     CheckFailed,
     CouldNotRun,
@@ -103,6 +104,10 @@ def check_key_question(probe: Probe) -> str:
     reply = probe.send_until_answered(probe.send_request("first", TRANSFER, body))
     if (reply.status, reply.field("originalExecutionId")) != (409, first.execution_id):
         raise CheckFailed(f"Asking about a used key gave {reply}, and not its execution.")
+    if call := probe.completed.get("call"):
+        question = probe.send_request("call", CALL, {**(call.reply.request or {}), "value": "none"})
+        if probe.send_until_answered(question).field("originalExecutionId") != call.execution_id:
+            raise CheckFailed("Asking about a contract call's key did not name its execution.")
     # If the first question kept the key, the second would be answered with a conflict or a replay.
     for amount in ("none", "nothing"):
         request = probe.send_request("unused", TRANSFER, body | {"amount": amount})

@@ -66,10 +66,7 @@ def check_call(probe: Probe) -> str:
         raise CheckFailed("A completed call's status lacks its type or its successful receipt.")
     if probe.send_until_answered(request).field("executionId") != sent.execution_id:
         raise CheckFailed("The same key and body did not replay the call. It may have run twice.")
-    question = probe.send_request("call", CALL, body | {"value": "none"})
-    if probe.send_until_answered(question).field("originalExecutionId") != sent.execution_id:
-        raise CheckFailed("Asking about the call's key did not name its execution.")
-    return "A harmless call was simulated, sent, replayed and found by its key."
+    return "A harmless call was simulated, sent and replayed under its key."
 
 
 def check_lookups(probe: Probe) -> str:

@@ -211,11 +211,20 @@ class _SpendCap:
     daily_used_wei: str
 
 
+_ABSENT = object()
+
+
+@attrs.frozen
+class _OldSpendCap:
+    daily_used_wei: Any
+    effective_daily_cap_wei: Any = _ABSENT
+
+
 def read_daily_cap(answer: Reply | NoReply) -> DailyCap | RequestError:
     """Read the cap. Its reply is also the sign that the server has dry runs and keys."""
     if not (body := _decode_success(answer, _SpendCap)):
-        fields = _decode_success(answer, dict[str, Any])
-        lacks_field = fields is not None and "effectiveDailyCapWei" not in fields
+        old = _decode_success(answer, _OldSpendCap)
+        lacks_field = old is not None and old.effective_daily_cap_wei is _ABSENT
         lacks_route = isinstance(answer, Reply) and answer.status == 404
         return RequestError(_TOO_OLD) if lacks_field or lacks_route else read_request_error(answer)
     text = body.effective_daily_cap_wei

@@ -117,7 +117,7 @@ def test_a_gas_shortfall_can_be_declared_unpaid_after_the_wait(service, hub):
     service.advance(30 * MINUTE)
     with pytest.raises(ResolutionRefused):
         hub.resolve(TASK, declare="unpaid", note="The wallet had no gas")
-    service.advance(31 * MINUTE)
+    service.advance(91 * MINUTE)
     assert type(hub.resolve(TASK, declare="unpaid", note="The wallet had no gas")) is Failed
     assert (type(hub.transfer(invoice())), len(service.payments)) == (Succeeded, 1)
 

@@ -33,7 +33,7 @@ def test_a_clean_transfer_takes_three_requests_and_a_repeat_none(connect, sandbo
 def test_the_dry_run_and_the_send_differ_only_in_the_flag_and_the_key(hub, sandbox):
     transfer = invoice(token="native", amount="0.0100")
     hub.transfer(transfer).raise_for_outcome()
-    dry_run, send, _ = sandbox.requests
+    dry_run, send, _ = sandbox.requests[-3:]
     body = {"chainId": 84532, "recipientAddress": PAYEE, "amount": "0.01"}
     assert json.loads(send.body) == body
     assert json.loads(dry_run.body) == body | {"simulate": True}

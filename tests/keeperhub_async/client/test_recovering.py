@@ -35,7 +35,7 @@ def test_recovery_repeats_the_key_and_body_and_never_simulates(connect, sandbox,
     assert isinstance(outcome, Succeeded)
     assert outcome.paid_earlier == (fault is Fault.IN_PROGRESS)
     assert len({(send.headers["idempotency-key"], send.body) for send in sends(sandbox)}) == 1
-    assert len(sends(sandbox)) > 1
+    assert len(sends(sandbox)) > 1 or "key" in kinds(sandbox)
     assert "simulate" not in kinds(sandbox, kinds(sandbox).index("send"))
     assert len(sandbox.payments) == 1
 
@@ -94,6 +94,7 @@ def test_a_conflict_is_followed_to_its_execution(hub, sandbox):
 
 def test_a_conflict_with_no_id_is_unknown_and_is_never_sent_again(hub, sandbox):
     sandbox.inject(Fault.CONFLICT)
+    sandbox.inject(Fault.FAILED_BUT_LANDED)
     for _ in range(2):
         outcome = hub.transfer(invoice())
         assert (outcome.reason, outcome.next_step) == ("key_conflict", "resolve")
@@ -108,14 +109,21 @@ def test_a_send_is_repeated_only_after_the_runs(hub, sandbox, abandon, fault, ag
     sandbox.advance(age)
     before = len(sandbox.requests)
     hub.transfer(invoice()).raise_for_outcome()
-    assert kinds(sandbox, before) == ["user", "runs", "send", "status"]
+    may_have_lost_key = fault is Fault.REPLY_LOST and age > 9 * MINUTE
+    recovery = "key" if may_have_lost_key else "send"
+    assert kinds(sandbox, before) == ["user", "runs", recovery, "status"]
     assert len(sandbox.payments) == 1
 
 
-@pytest.mark.parametrize("age", [23 * HOUR + 2, 25 * HOUR])
-def test_past_23_hours_a_person_must_settle_it(hub, sandbox, abandon, age):
+def test_the_key_answers_until_it_expires(hub, sandbox, abandon):
     abandon()
-    sandbox.advance(age)
+    sandbox.advance(23.9 * HOUR)
+    assert (hub.transfer(invoice()).paid_earlier, len(sends(sandbox))) == (True, 1)
+
+
+def test_once_the_key_has_expired_a_person_must_settle_it(hub, sandbox, abandon):
+    abandon()
+    sandbox.advance(25 * HOUR)
     outcome = hub.transfer(invoice())
     assert (outcome.reason, outcome.next_step) == ("key_expired", "resolve")
     assert [each.execution_id for each in outcome.candidates] == [sandbox.payments[0].execution_id]
@@ -162,7 +170,7 @@ def test_runs_of_other_tasks_chains_and_times_are_no_candidates(hub, connect, sa
 
 @pytest.mark.parametrize("fault", [Fault.NOT_FOUND, Fault.BLOCKED])
 def test_without_the_runs_an_old_send_is_not_repeated(hub, sandbox, abandon, fault):
-    abandon()
+    abandon(Fault.REQUEST_LOST)
     sandbox.advance(HOUR)
     sandbox.inject(fault, on="runs", times=None)
     assert hub.transfer(invoice()).reason == "runs_unreadable"

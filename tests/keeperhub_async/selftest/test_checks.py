@@ -153,7 +153,11 @@ def test_a_server_that_pays_dry_runs_is_never_asked_for_more_than_dust(
 ):
     broken.install(monkeypatch, server)
     run(sandbox, to=PAYEE)
-    amounts = [json.loads(each.body or "{}").get("amount", 0) for each in sandbox.requests]
+    amounts = [
+        json.loads(each.body or "{}").get("amount", 0)
+        for each in sandbox.requests
+        if each.kind != "key"
+    ]
     assert 0 < max(map(Decimal, amounts)) < Decimal("0.000001")
 
 
@@ -174,7 +178,7 @@ def test_a_safe_pays_itself_and_an_old_key_works(sandbox):
     safe = sandbox.add_safe("base-sepolia")
     sandbox.set_balance("base-sepolia", "native", 1, wallet=safe)
     report = run(sandbox, api_key=sandbox.add_key(has_creator=False))
-    assert len(with_status(report, "passed")) == 10
+    assert len(with_status(report, "passed")) == 11
     assert {(payment.sender, payment.recipient) for payment in sandbox.payments} == {(safe, safe)}
 
 

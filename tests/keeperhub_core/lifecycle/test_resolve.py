@@ -172,7 +172,7 @@ def test_a_crashed_run_is_not_waited_for_for_ever(scenario):
     scenario.abandon(Fault.CRASH_BEFORE_BROADCAST)
     scenario.advance(20 * MINUTE)
     assert scenario.resolve(execution_id=candidates(scenario)["running"]).next_step == "wait"
-    scenario.advance(40 * MINUTE)
+    scenario.advance(100 * MINUTE)
     assert why(scenario.pay()) == ("unknown", "pending", "resolve")
 
 

@@ -58,7 +58,17 @@ def test_a_lost_reply_step_by_step(scenario):
         (None, ["execute answered", *END], ["answered", "paid"]),
         (Fault.REVERT, ["execute answered", *END], ["answered", "failed"]),
         (Fault.DAILY_CAP, ["execute refused", "done finished"], ["refused"]),
-        (Fault.CONFLICT, ["recover candidates", "done finished"], ["blocked"]),
+        (
+            Fault.CONFLICT,
+            [
+                "recover candidates",
+                "recover asking",
+                "recover answered",
+                "verify verifying",
+                "done finished",
+            ],
+            ["blocked", "answered", "paid"],
+        ),
         (
             Fault.NO_RECEIPTS,
             ["execute answered", "verify verifying", "verify unsettled", "done finished"],
