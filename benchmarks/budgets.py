@@ -23,7 +23,8 @@ import attrs
 from benchmarks.cost import service
 from keeperhub_async import AsyncKeeperHub
 from keeperhub_core import Limits, Transfer
-from keeperhub_core.machine import UseJournal, read_row
+from keeperhub_core._shared import read_row
+from keeperhub_core.machine import UseJournal
 from tests.keeperhub_async.journals.postgres import Postgres
 
 BASELINE = 100

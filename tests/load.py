@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 
 from keeperhub_core import Policy
-from keeperhub_core.machine import CONCURRENCY
+from keeperhub_core._shared import CONCURRENCY
 from tests.harness.driver import Driver
 from tests.support import invoice
 

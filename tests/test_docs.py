@@ -29,8 +29,7 @@ import pytest
 import keeperhub_cli
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import Reason
-from keeperhub_core.formatting import format_amount
-from keeperhub_core.parsing import find_chain
+from keeperhub_core._shared import find_chain, format_amount
 from tests.keeperhub_cli import running
 from tests.needs import need
 from tests.paths import ROOT

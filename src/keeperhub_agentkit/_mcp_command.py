@@ -17,8 +17,7 @@ import click
 from keeperhub_async import AsyncKeeperHub, JournalClient, __version__, server_journal
 from keeperhub_async.payouts import AsyncPayout
 from keeperhub_core import Chain, ConfigurationError, KeeperHubError, Limits, Step, Transfer
-from keeperhub_core.formatting import counted, quote_value
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import counted, parse_chain, quote_value
 
 if TYPE_CHECKING:
     from ._registry.factories import Factory

@@ -13,8 +13,7 @@ from coinbase_agentkit.network import Network
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Limits
-from keeperhub_core.formatting import quote_value
-from keeperhub_core.parsing import find_chain
+from keeperhub_core._shared import find_chain, quote_value
 
 from ._errors import ToolRegistrationError
 from ._registry.factories import Factory, ToolContext, build_tools, parse_chain_setting

@@ -22,9 +22,15 @@ from keeperhub_core import (
     Task,
     TaskState,
 )
-from keeperhub_core._shared import is_testnet
-from keeperhub_core.formatting import format_amount, quote_value, spreadsheet_cell
-from keeperhub_core.parsing import CHAINS, parse_chain, parse_token_name
+from keeperhub_core._shared import (
+    CHAINS,
+    format_amount,
+    is_testnet,
+    parse_chain,
+    parse_token_name,
+    quote_value,
+    spreadsheet_cell,
+)
 from keeperhub_core.payouts import batch_of
 
 from ._client.journal_client import JournalClient, UnreadableTask

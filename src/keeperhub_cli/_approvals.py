@@ -7,8 +7,7 @@ import click
 
 from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ApprovalState
-from keeperhub_core.formatting import counted, quote_value
-from keeperhub_core.parsing import parse_task_id
+from keeperhub_core._shared import counted, parse_task_id, quote_value
 
 from ._controls import describe_pause
 from ._errors import Refusal

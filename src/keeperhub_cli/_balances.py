@@ -6,8 +6,7 @@ from itertools import groupby
 import click
 
 from keeperhub_core import Balance, DailyCap
-from keeperhub_core.formatting import format_amount
-from keeperhub_core.parsing import NATIVE, USDC
+from keeperhub_core._shared import NATIVE, USDC, format_amount
 
 from ._invocation import Invocation, connection_options
 from ._outcomes import Exit

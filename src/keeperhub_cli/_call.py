@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from keeperhub_core import ContractCall, ContractFunction, InvalidCall, ReadFailed
-from keeperhub_core._shared import parse_argument, read_abi_file
-from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core._shared import counted, format_amount, parse_argument, read_abi_file
 
 from ._invocation import (
     Invocation,

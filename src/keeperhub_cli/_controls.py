@@ -7,7 +7,7 @@ import click
 
 from keeperhub_async import JournalClient, UnreadableTask
 from keeperhub_core import ConfigurationError, JournalError, Pause
-from keeperhub_core.parsing import parse_address
+from keeperhub_core._shared import parse_address
 
 from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options, limits_option

@@ -4,7 +4,7 @@ import click
 
 from keeperhub_async import KeeperHub, MemoryJournal
 from keeperhub_core import Step, Transfer
-from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core._shared import counted, format_amount
 
 from ._invocation import Invocation, json_option
 from ._outcomes import TONES, Exit, exit_code, show_step

@@ -16,8 +16,7 @@ from keeperhub_core import (
     LookupFailed,
     Pause,
 )
-from keeperhub_core.formatting import counted
-from keeperhub_core.parsing import find_chain
+from keeperhub_core._shared import counted, find_chain
 
 from ._balances import cap_in_words, show_balances
 from ._controls import describe_pause

@@ -18,7 +18,7 @@ from keeperhub_core import (
     ResolutionRefused,
     TaskConflict,
 )
-from keeperhub_core.formatting import counted, hide_secrets
+from keeperhub_core._shared import counted, hide_secrets
 from keeperhub_core.payouts import InvalidPayouts, PayoutRefused
 
 from ._invocation import Invocation

@@ -11,7 +11,7 @@ import click
 from keeperhub_async import JournalClient, UnreadableTask
 from keeperhub_async.export import export_rows, write_csv, write_file, write_json
 from keeperhub_core import TaskState
-from keeperhub_core.formatting import counted
+from keeperhub_core._shared import counted
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options

@@ -12,9 +12,7 @@ import click
 
 from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub, server_journal
 from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
-from keeperhub_core._shared import parse_node_urls
-from keeperhub_core.formatting import redact_url
-from keeperhub_core.parsing import check_unquoted
+from keeperhub_core._shared import check_unquoted, parse_node_urls, redact_url
 
 from ._terminal import Terminal, escape_padding
 

@@ -17,7 +17,7 @@ from keeperhub_core import (
     Transfer,
     Unknown,
 )
-from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core._shared import counted, format_amount
 
 from ._invocation import Invocation
 from ._terminal import Page, Tone

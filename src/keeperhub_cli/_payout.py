@@ -8,8 +8,7 @@ import click
 
 from keeperhub_async.payouts import Payout, ResultsNotWritten, check_results_path
 from keeperhub_core import BatchStopped, ConfigurationError, TaskConflict
-from keeperhub_core.formatting import counted
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import counted, parse_chain
 from keeperhub_core.payouts import FIELDS, MAX_BYTES, WARNING_KINDS, PayoutRefused, Plan
 
 from ._errors import confirm, explain

@@ -8,7 +8,7 @@ from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
 
 from keeperhub_core import ApprovalRequest, GivenApproval, Transfer
-from keeperhub_core.formatting import counted, format_amount
+from keeperhub_core._shared import counted, format_amount
 
 from ._outcomes import describe_spending, format_duration, format_time, operation_fields, summarise
 from ._terminal import Page

@@ -8,8 +8,7 @@ import click
 
 from keeperhub_async.selftest import NOT_CHECKED, CheckResult, Report, SelfTest
 from keeperhub_core import Chain, ConfigurationError, Transfer
-from keeperhub_core.formatting import counted
-from keeperhub_core.parsing import NATIVE, parse_chain
+from keeperhub_core._shared import NATIVE, counted, parse_chain
 
 from ._errors import Refusal, confirm
 from ._invocation import Invocation, journal_options, limits_option

@@ -9,7 +9,7 @@ import click
 
 from keeperhub_async import KeeperHub
 from keeperhub_core import Failed, Outcome, ResolutionRefused, Step, Succeeded, Task, Unknown
-from keeperhub_core.formatting import counted
+from keeperhub_core._shared import counted
 
 from ._errors import Refusal, confirm
 from ._invocation import Invocation, by_option, client_options, limits_option

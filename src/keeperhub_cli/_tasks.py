@@ -10,8 +10,7 @@ import click
 
 from keeperhub_async import UnreadableTask
 from keeperhub_core import Task, TaskState
-from keeperhub_core._shared import printable
-from keeperhub_core.formatting import counted, format_amount, quote_value
+from keeperhub_core._shared import counted, format_amount, printable, quote_value
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options

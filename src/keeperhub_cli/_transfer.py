@@ -16,8 +16,7 @@ from keeperhub_core import (
     Transfer,
     Unknown,
 )
-from keeperhub_core.formatting import format_amount, quote_value
-from keeperhub_core.parsing import parse_token_name
+from keeperhub_core._shared import format_amount, parse_token_name, quote_value
 
 from ._errors import Refusal, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option

@@ -2,30 +2,76 @@
 
 from ._contracts.abi_sources import read_abi_file
 from ._contracts.argument_text import parse_argument
-from ._contracts.call import TOKEN_FUNCTIONS
+from ._contracts.call import TOKEN_FUNCTIONS, parse_contract
+from ._limits.pause import encode_pause, read_pause
+from ._limits.usage import BudgetReport
+from ._runtime.batches import CONCURRENCY
 from ._runtime.journal import pause_scopes, with_owners
-from ._values.addresses import checksum_address
-from ._values.amounts import MAX_DECIMALS, decimals_of, from_units, to_units
-from ._values.chains import is_testnet, parse_node_urls
+from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
+from ._task.rows import read_row
+from ._values.addresses import checksum_address, parse_address
+from ._values.amounts import (
+    MAX_DECIMALS,
+    decimals_of,
+    format_amount,
+    from_units,
+    parse_amount,
+    to_units,
+)
+from ._values.chains import CHAINS, find_chain, is_testnet, parse_chain, parse_node_urls
 from ._values.files import read_toml
+from ._values.policy import check_count, check_seconds
+from ._values.quotes import check_unquoted
+from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
-from ._values.text import printable
+from ._values.text import counted, printable, quote_value, spreadsheet_cell
+from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
+from ._wire.decoding import as_id as as_execution_id
 
 __all__ = [
+    "CHAINS",
+    "CONCURRENCY",
     "MAX_DECIMALS",
+    "NATIVE",
     "TOKEN_FUNCTIONS",
+    "USDC",
+    "BudgetReport",
+    "approve_command",
+    "as_execution_id",
+    "check_count",
+    "check_seconds",
+    "check_unquoted",
     "checksum_address",
+    "counted",
     "decimals_of",
+    "encode_pause",
+    "find_chain",
+    "format_amount",
     "from_units",
+    "hide_secrets",
     "is_testnet",
     "keyword_table",
+    "mark_repeats",
+    "parse_address",
+    "parse_amount",
     "parse_argument",
+    "parse_chain",
+    "parse_contract",
     "parse_node_urls",
+    "parse_task_id",
+    "parse_token_name",
     "pause_scopes",
     "printable",
+    "quote_value",
     "read_abi_file",
+    "read_pause",
+    "read_row",
     "read_toml",
+    "redact_url",
+    "reject_command",
+    "spreadsheet_cell",
     "structure",
     "to_units",
     "with_owners",
+    "withdraw_command",
 ]

@@ -17,16 +17,8 @@ from collections import defaultdict, deque
 import attrs
 
 from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
-from keeperhub_core.machine import (
-    Approve,
-    Reply,
-    Verification,
-    approve_command,
-    encode_pause,
-    read_task,
-    reject_command,
-    withdraw_command,
-)
+from keeperhub_core._shared import approve_command, encode_pause, reject_command, withdraw_command
+from keeperhub_core.machine import Approve, Reply, Verification, read_task
 from tests.harness.approval_judge import STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault

@@ -7,8 +7,8 @@ import pytest
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import ConfigurationError, DailyCap, LookupFailed
+from keeperhub_core._shared import parse_chain
 from keeperhub_core.machine import CallService, Core, Finish, Instant, Reply
-from keeperhub_core.parsing import parse_chain
 from tests.support import OTHER, PAYEE, QUICK, client, invoice
 
 CHAIN = parse_chain("base-sepolia")

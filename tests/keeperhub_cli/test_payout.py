@@ -7,7 +7,7 @@ import pytest
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
-from keeperhub_core.formatting import spreadsheet_cell
+from keeperhub_core._shared import spreadsheet_cell
 from keeperhub_core.payouts import MAX_BYTES
 from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import sends

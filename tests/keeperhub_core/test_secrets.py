@@ -1,6 +1,6 @@
 import pytest
 
-from keeperhub_core.formatting import hide_secrets, redact_url
+from keeperhub_core._shared import hide_secrets, redact_url
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from keeperhub_core import Chain, ConfigurationError, InvalidTransfer
-from keeperhub_core.formatting import quote_value
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import parse_chain, quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, as_registration_error
 from .tool import Tool

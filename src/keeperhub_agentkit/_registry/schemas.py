@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, RootModel, ValidationError
 
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, as_registration_error
 

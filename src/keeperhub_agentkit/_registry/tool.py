@@ -9,7 +9,7 @@ import attrs
 from anyio import from_thread, to_thread
 from pydantic import BaseModel
 
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import quote_value
 
 from .._errors import InvalidToolArguments, ToolRegistrationError, ToolResultError
 from .approvals import ToolApprovals

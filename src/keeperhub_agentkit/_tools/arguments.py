@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import PydanticCustomError
 
 from keeperhub_core import Chain, Transfer
-from keeperhub_core.parsing import NATIVE, USDC
+from keeperhub_core._shared import NATIVE, USDC
 
 from .._registry.results import FIRST_UNSAFE_INTEGER
 

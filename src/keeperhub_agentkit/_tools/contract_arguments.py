@@ -17,9 +17,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictBo
 from pydantic_core import PydanticCustomError
 
 from keeperhub_core import ConfigurationError, InvalidCall, InvalidTransfer, Parameter
-from keeperhub_core._shared import decimals_of, to_units
-from keeperhub_core.formatting import format_amount, quote_value
-from keeperhub_core.parsing import check_count, parse_amount
+from keeperhub_core._shared import (
+    check_count,
+    decimals_of,
+    format_amount,
+    parse_amount,
+    quote_value,
+    to_units,
+)
 
 from .answers import with_checksums
 from .arguments import ARGUMENTS, Digits

@@ -25,9 +25,15 @@ from keeperhub_core import (
     Limits,
     ReadFailed,
 )
-from keeperhub_core._shared import TOKEN_FUNCTIONS, from_units, structure
-from keeperhub_core.formatting import format_amount
-from keeperhub_core.parsing import parse_amount, parse_chain, parse_contract
+from keeperhub_core._shared import (
+    TOKEN_FUNCTIONS,
+    format_amount,
+    from_units,
+    parse_amount,
+    parse_chain,
+    parse_contract,
+    structure,
+)
 
 from .._registry.factories import Factory, ToolContext
 from .._registry.tool import Tool, check_name

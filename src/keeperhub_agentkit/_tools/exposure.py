@@ -16,8 +16,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from keeperhub_core import AllowedCall, Budget, Chain, ConfigurationError, CountLimit, Limits
-from keeperhub_core._shared import TOKEN_FUNCTIONS, checksum_address, is_testnet
-from keeperhub_core.parsing import NATIVE, USDC
+from keeperhub_core._shared import NATIVE, TOKEN_FUNCTIONS, USDC, checksum_address, is_testnet
 
 
 @attrs.frozen

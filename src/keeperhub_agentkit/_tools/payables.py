@@ -9,7 +9,7 @@ import attrs
 from pydantic import BaseModel, Field
 
 from keeperhub_core import AllowedCall, ConfigurationError, ContractCall, Outcome, Transfer, Unknown
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import quote_value
 
 from .._registry.tool import Tool
 from . import conclusions

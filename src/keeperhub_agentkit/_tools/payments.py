@@ -7,8 +7,7 @@ import attrs
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Limits, Outcome, Transfer
-from keeperhub_core.formatting import quote_value
-from keeperhub_core.parsing import as_execution_id
+from keeperhub_core._shared import as_execution_id, quote_value
 
 from .._errors import InvalidToolArguments
 from .._registry.factories import ToolContext, check_prefix, parse_chain_setting

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from keeperhub_core.formatting import counted
+from keeperhub_core._shared import counted
 
 from .._registry.schemas import truncate
 from .._registry.tool import Tool

@@ -31,7 +31,7 @@ from keeperhub_core import (
     TaskConflict,
     Transfer,
 )
-from keeperhub_core.parsing import check_seconds, parse_task_id
+from keeperhub_core._shared import check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
 from .._registry.approvals import ToolApprovals, report_hold

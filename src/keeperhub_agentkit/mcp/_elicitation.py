@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ContractCall, JournalError
-from keeperhub_core.formatting import format_amount, quote_value
+from keeperhub_core._shared import format_amount, quote_value
 
 from .._registry.approvals import collecting_holds
 

@@ -14,7 +14,7 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 
 from keeperhub_async import __version__
 from keeperhub_core import Reason
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import quote_value
 
 from .._registry.factories import Tools, tools_by_name
 from .._registry.tool import Tool

@@ -17,19 +17,17 @@ from keeperhub_core import (
     Task,
     TaskState,
 )
-from keeperhub_core.formatting import quote_value
-from keeperhub_core.machine import (
+from keeperhub_core._shared import (
     BudgetReport,
-    Stored,
-    UseJournal,
     approve_command,
     encode_pause,
     mark_repeats,
+    quote_value,
     read_pause,
-    read_task,
     reject_command,
     withdraw_command,
 )
+from keeperhub_core.machine import Stored, UseJournal, read_task
 
 TIMEOUT = 30.0
 """The seconds that a method waits for a journal that is locked or out of reach."""

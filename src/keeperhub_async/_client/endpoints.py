@@ -8,10 +8,8 @@ from urllib.parse import SplitResult, urlsplit
 import attrs
 
 from keeperhub_core import ConfigurationError, InvalidTransfer
-from keeperhub_core._shared import parse_node_urls
-from keeperhub_core.formatting import hide_secrets
+from keeperhub_core._shared import check_unquoted, hide_secrets, parse_chain, parse_node_urls
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
-from keeperhub_core.parsing import check_unquoted, parse_chain
 
 from .._transports import HttpRequest, is_loopback
 from .._version import __version__

@@ -11,10 +11,14 @@ from typing import Any, Self, get_args
 import attrs
 
 from keeperhub_core import ConfigurationError, JournalError, Limits, Task, TaskState, Unknown
-from keeperhub_core._shared import pause_scopes
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import (
+    check_count,
+    check_unquoted,
+    parse_task_id,
+    pause_scopes,
+    quote_value,
+)
 from keeperhub_core.machine import Stored, UseJournal, read_task
-from keeperhub_core.parsing import check_count, check_unquoted, parse_task_id
 
 from .._journals.base import Journal
 from .._journals.location import VARIABLE, JournalSetting, default_path, open_journal

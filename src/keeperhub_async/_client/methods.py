@@ -27,7 +27,8 @@ from keeperhub_core import (
     SupportedToken,
     Transfer,
 )
-from keeperhub_core.machine import CONCURRENCY, Batch, Core, Machine
+from keeperhub_core._shared import CONCURRENCY
+from keeperhub_core.machine import Batch, Core, Machine
 
 from .base import BaseClient, D, HttpClient, Outcomes
 from .journal_client import JournalClient

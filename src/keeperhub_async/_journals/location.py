@@ -5,7 +5,7 @@ import sys
 from typing import TypeAlias
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core.parsing import check_unquoted
+from keeperhub_core._shared import check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal

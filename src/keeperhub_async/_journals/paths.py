@@ -4,7 +4,7 @@ import os
 import re
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core.parsing import check_unquoted
+from keeperhub_core._shared import check_unquoted
 
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]|%[A-Za-z_]\w*%|\{\{")
 _DATABASE = re.compile(

@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from keeperhub_core import ConfigurationError, KeeperHubError, Reason
-from keeperhub_core.formatting import spreadsheet_cell
+from keeperhub_core._shared import spreadsheet_cell
 from keeperhub_core.payouts import RowResult
 
 from .._output_files import OutputKind, is_stream

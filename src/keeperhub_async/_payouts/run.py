@@ -16,7 +16,7 @@ from keeperhub_core import (
     Transfer,
     Unknown,
 )
-from keeperhub_core.parsing import NATIVE
+from keeperhub_core._shared import NATIVE
 from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowState, make_plan
 
 from .._client.sync_client import KeeperHub

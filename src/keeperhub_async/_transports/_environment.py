@@ -5,7 +5,7 @@ import ipaddress
 import os
 import ssl
 
-from keeperhub_core.parsing import check_unquoted
+from keeperhub_core._shared import check_unquoted
 
 from ._exchange import Origin, is_loopback
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import attrs
 
-from keeperhub_core.formatting import hide_secrets
+from keeperhub_core._shared import hide_secrets
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 
 from .._client.endpoints import Endpoints

@@ -8,8 +8,7 @@ from decimal import Decimal
 import attrs
 
 from keeperhub_core import Chain, ConfigurationError
-from keeperhub_core.formatting import format_amount
-from keeperhub_core.parsing import NATIVE, USDC, find_chain
+from keeperhub_core._shared import NATIVE, USDC, find_chain, format_amount
 
 from ._connection import Connection, Exchange
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import attrs
 
-from keeperhub_core.formatting import hide_secrets
+from keeperhub_core._shared import hide_secrets
 
 from ._connection import NODE, Connection, Exchange
 from ._plan import Plan

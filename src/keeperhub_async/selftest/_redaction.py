@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from keeperhub_core.formatting import hide_secrets
+from keeperhub_core._shared import hide_secrets
 
 from ._connection import Exchange
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import attrs
 
 from keeperhub_core import Chain, ConfigurationError
-from keeperhub_core.parsing import (
+from keeperhub_core._shared import (
     NATIVE,
     check_seconds,
     parse_address,

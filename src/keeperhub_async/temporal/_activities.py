@@ -24,7 +24,7 @@ from keeperhub_core import (
     TransferUnknown,
     Unknown,
 )
-from keeperhub_core.parsing import check_count
+from keeperhub_core._shared import check_count
 
 from .._client.async_client import AsyncKeeperHub
 from .._journals.memory import MemoryJournal

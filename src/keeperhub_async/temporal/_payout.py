@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from keeperhub_core import ConfigurationError, ContractCall, InvalidTransfer, Transfer
-from keeperhub_core.parsing import parse_task_id
+from keeperhub_core._shared import parse_task_id
 
 MAX_OPERATIONS = 1000
 """The most operations in one payout."""

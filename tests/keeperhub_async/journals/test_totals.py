@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from keeperhub_async import JournalClient, MemoryJournal, PostgresJournal, SQLiteJournal
 from keeperhub_core import JournalError
+from keeperhub_core._shared import find_chain
 from keeperhub_core.machine import SpendingQuery, Stored, Summary, UseJournal, totals_of
-from keeperhub_core.parsing import find_chain
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
     RECIPIENT,

@@ -13,7 +13,7 @@ from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async.payouts import AsyncPayout, ResultsNotWritten
 from keeperhub_async.testing import Fault
 from keeperhub_core import BatchStopped, Policy
-from keeperhub_core.formatting import spreadsheet_cell
+from keeperhub_core._shared import spreadsheet_cell
 from tests.keeperhub_async.payouts.support import (
     OPTIONS,
     ROWS,

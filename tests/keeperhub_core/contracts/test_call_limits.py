@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 from keeperhub_core import AllowedCall, Budget, CountLimit, Limits, Succeeded, Transfer
-from keeperhub_core.machine import approve_command
+from keeperhub_core._shared import approve_command
 from keeperhub_core.testing import Fault
 from tests.harness.client import VirtualClient
 from tests.harness.driver import Driver

@@ -3,7 +3,8 @@
 import pytest
 
 from keeperhub_core import ClientBusy, Limits, TaskConflict
-from keeperhub_core.machine import MemoryStore, UseJournal, approve_command
+from keeperhub_core._shared import approve_command
+from keeperhub_core.machine import MemoryStore, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import ConnectFault
 from tests.keeperhub_core.lifecycle.node import give_node

@@ -12,8 +12,9 @@ from keeperhub_core import (
     Succeeded,
     TaskConflict,
 )
+from keeperhub_core._shared import approve_command, reject_command
 from keeperhub_core._values.errors import ClientBusy
-from keeperhub_core.machine import Wait, approve_command, reject_command
+from keeperhub_core.machine import Wait
 from keeperhub_core.testing import Fault
 from tests.keeperhub_core.lifecycle.scenario import HOUR, MINUTE, TASK, why
 from tests.support import OTHER, PAYEE, at, invoice

@@ -3,10 +3,11 @@
 import pytest
 
 from keeperhub_core import Limits, Reason, ResolutionRefused, TaskConflict
+from keeperhub_core._shared import approve_command, reject_command
 from keeperhub_core._task import events
 from keeperhub_core._task.codec import encode
 from keeperhub_core._values.reasons import Problem
-from keeperhub_core.machine import UseJournal, approve_command, reject_command
+from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import ConnectFault
 from tests.keeperhub_core.lifecycle.node import give_node

@@ -8,8 +8,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core.formatting import redact_url
-from keeperhub_core.parsing import check_unquoted
+from keeperhub_core._shared import check_unquoted, redact_url
 
 # If a password has a bare @, / or ?, libpq takes the rest of it for a host, a port or a database,
 # and quotes those in its errors.

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from keeperhub_core import JournalError
-from keeperhub_core.formatting import quote_value
-from keeperhub_core.machine import read_row
+from keeperhub_core._shared import quote_value, read_row
 
 from . import totals
 from .tables import Columns, Execute, all_tasks, columns_of, read_owners

@@ -10,8 +10,7 @@ from typing import ClassVar, TypeVar
 import attrs
 
 from keeperhub_core import JournalError
-from keeperhub_core._shared import pause_scopes, with_owners
-from keeperhub_core.formatting import quote_value
+from keeperhub_core._shared import pause_scopes, quote_value, with_owners
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal

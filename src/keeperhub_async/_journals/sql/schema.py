@@ -11,7 +11,7 @@ format, and start the next format after that. A new column of the tasks is also 
 import logging
 
 from keeperhub_core import JournalError
-from keeperhub_core.machine import read_row
+from keeperhub_core._shared import read_row
 
 from . import tables, totals
 from .tables import Dialect, Execute

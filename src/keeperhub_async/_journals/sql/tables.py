@@ -7,7 +7,7 @@ from typing import Any, Literal
 import attrs
 
 from keeperhub_core import JournalError
-from keeperhub_core.formatting import format_amount
+from keeperhub_core._shared import format_amount
 from keeperhub_core.machine import Summary
 
 Execute = Callable[[str, Sequence[object]], list[Any]]

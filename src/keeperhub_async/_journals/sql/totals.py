@@ -23,8 +23,7 @@ from decimal import Decimal
 from itertools import pairwise
 
 from keeperhub_core import JournalError
-from keeperhub_core._shared import MAX_DECIMALS, from_units, to_units
-from keeperhub_core.formatting import format_amount
+from keeperhub_core._shared import MAX_DECIMALS, format_amount, from_units, to_units
 from keeperhub_core.machine import SpendingQuery, SpendingTotal, Summary
 
 from .tables import CORRUPT_AMOUNT, Columns, Dialect, Execute, read_summaries
