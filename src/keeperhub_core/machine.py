@@ -7,6 +7,7 @@ from ._machine import Core, Machine
 from ._runtime.batches import CONCURRENCY, Batch
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
 from ._runtime.journal import (
+    Lease,
     Row,
     SpendingQuery,
     SpendingTotal,
@@ -15,7 +16,6 @@ from ._runtime.journal import (
     UseJournal,
     totals_of,
 )
-from ._runtime.leases import Lease
 from ._runtime.replies import NoReply, Reply
 from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
 from ._task.memory_store import MemoryStore

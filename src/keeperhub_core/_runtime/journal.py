@@ -1,5 +1,6 @@
 """The command that reads and writes a journal, and the answer to it."""
 
+import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
@@ -9,7 +10,6 @@ from .._values.amounts import total
 from .._values.chains import find_chain
 from .._values.tasks import TaskState
 from .._values.transfer import USDC
-from .leases import Lease
 
 
 @attrs.frozen(kw_only=True)
@@ -86,6 +86,47 @@ class SpendingTotal:
     count: int = 0
     example: Summary | None = None
     """Any one of the selected tasks. It is set only if the query has an ``amount``."""
+
+
+@attrs.frozen(kw_only=True)
+class Lease:
+    """A request to join a first-come, first-served queue, to stay in it, or to leave it.
+
+    The first ``slots`` members of the queue hold the lease. A member that does not repeat its
+    request within ``seconds`` is dropped, so a process that dies frees its place.
+
+    The processes that share a journal take turns this way. No rule about money depends on it.
+    """
+
+    name: str
+    """The queue's name, such as a wallet and a chain."""
+    holder: str
+    """An id that no other member of the queue uses."""
+    seconds: float
+    """How long the place is kept, by the journal's clock. Zero leaves the queue."""
+    slots: int = 1
+
+    def apply(self, queue: str | None, now: float) -> tuple[str, int]:
+        """Return the queue after this request, and the value for ``Stored.ahead``.
+
+        Args:
+            queue: What this method last returned for the lease's name, or None.
+            now: The journal's clock, in seconds.
+        """
+        try:
+            # abs() drops a member even if the clock has been set far back since its request.
+            members = {
+                holder: (renewed_at, seconds)
+                for holder, (renewed_at, seconds) in json.loads(queue or "{}").items()
+                if abs(now - renewed_at) < seconds
+            }
+        except (ValueError, TypeError, AttributeError):
+            members = {}  # A damaged queue starts again, so that it cannot block every send.
+        if self.seconds <= 0:
+            members.pop(self.holder, None)
+            return json.dumps(members), 0
+        members[self.holder] = (now, self.seconds)
+        return json.dumps(members), max(list(members).index(self.holder) + 1 - self.slots, 0)
 
 
 @attrs.frozen(kw_only=True)

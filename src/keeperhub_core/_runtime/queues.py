@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from .leases import Lease
+from .journal import Lease
 from .pacing import Pacer, Priority
 
 

@@ -28,8 +28,7 @@ from .._wire import decoding
 from .._wire.request_errors import is_rate_limit
 from .commands import Flow, Notify, Wait
 from .deadline import MIN_WAIT, CallDeadline
-from .journal import Stored, UseJournal
-from .leases import Lease
+from .journal import Lease, Stored, UseJournal
 from .pacing import Priority, Slot
 from .queues import ChainQueues, ClientQueues
 from .replies import NoReply, Reply
