@@ -9,7 +9,7 @@ import json
 import eth_abi
 
 from keeperhub_core import ContractFunction, InvalidCall
-from keeperhub_core._contracts.abi import restore_function
+from keeperhub_core._values.contracts.abi import restore_function
 
 DEEP = {"refused", "no inputs", "array", "nested tuple", "outputs", "payable"}
 

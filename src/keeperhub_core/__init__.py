@@ -1,6 +1,7 @@
 """The values of keeperhub-sdk. Its lifecycle, free of I/O, is ``keeperhub_core.machine``."""
 
-from ._account.values import (
+from ._runtime.commands import Phase, Step
+from ._values.account import (
     DEFAULT_TRANSFER_CAP,
     Account,
     Balance,
@@ -8,17 +9,16 @@ from ._account.values import (
     LookupFailed,
     SupportedToken,
 )
-from ._contracts.abi import ContractFunction
-from ._contracts.abi_sources import Abi
-from ._contracts.allowed import AllowedCall
-from ._contracts.call import Arguments, ContractCall
-from ._contracts.errors import InvalidCall, ReadFailed, ReadReverted
-from ._contracts.events import ContractEvent
-from ._contracts.parameters import Parameter
-from ._runtime.commands import Phase, Step
 from ._values.approvals import ApprovalRefused, ApprovalRequest, ApprovalState, GivenApproval, Pause
 from ._values.budgets import Budget, BudgetStatus, CountLimit
 from ._values.chains import Chain
+from ._values.contracts.abi import ContractFunction
+from ._values.contracts.abi_sources import Abi
+from ._values.contracts.allowed import AllowedCall
+from ._values.contracts.call import Arguments, ContractCall
+from ._values.contracts.errors import InvalidCall, ReadFailed, ReadReverted
+from ._values.contracts.events import ContractEvent
+from ._values.contracts.parameters import Parameter
 from ._values.errors import (
     ClientBusy,
     ClientClosed,

@@ -5,15 +5,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
-from ._account import flows as account
-from ._account.values import Account, Balance, DailyCap, SupportedToken
-from ._contracts.abi import ContractFunction
-from ._contracts.abi_sources import Abi
-from ._contracts.call import Arguments, ContractCall
-from ._contracts.read import parse_read, read_contract
+from . import _lookups as lookups
 from ._lifecycle import entry_points, resolve
 from ._lifecycle.declare_unpaid import declare_unpaid
 from ._lifecycle.state import Mode
+from ._lookups import read_contract
 from ._operations.base import Operation
 from ._operations.call import CallOperation
 from ._operations.transfer import TransferOperation
@@ -21,8 +17,12 @@ from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
 from ._runtime.journal import UseJournal
 from ._task.decisions import Decider
+from ._values.account import Account, Balance, DailyCap, SupportedToken
 from ._values.approvals import ApprovalRequest
 from ._values.chains import Chain, parse_chain
+from ._values.contracts.abi import ContractFunction
+from ._values.contracts.abi_sources import Abi
+from ._values.contracts.call import Arguments, ContractCall, parse_read
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.outcomes import Outcome, Simulation
@@ -276,7 +276,7 @@ class Core:
     def account(self, *, deadline: float | None = None) -> Machine[Account]:
         """Start ``KeeperHub.account``."""
         return self._machine(
-            "account", partial(account.account, key_prefix=self._key_prefix), deadline
+            "account", partial(lookups.account, key_prefix=self._key_prefix), deadline
         )
 
     def balances(
@@ -284,11 +284,11 @@ class Core:
     ) -> Machine[tuple[Balance, ...]]:
         """Start ``KeeperHub.balances``."""
         only = None if chain is None else parse_chain(chain)
-        return self._machine("balances", partial(account.balances, only=only), deadline)
+        return self._machine("balances", partial(lookups.balances, only=only), deadline)
 
     def daily_cap(self, *, deadline: float | None = None) -> Machine[DailyCap]:
         """Start ``KeeperHub.daily_cap``."""
-        return self._machine("daily_cap", account.daily_cap, deadline)
+        return self._machine("daily_cap", lookups.daily_cap, deadline)
 
     def supported_tokens(
         self, chain: Chain | str | int, *, deadline: float | None = None
@@ -296,13 +296,13 @@ class Core:
         """Start ``KeeperHub.supported_tokens``."""
         return self._machine(
             "supported_tokens",
-            partial(account.supported_tokens, chain=parse_chain(chain)),
+            partial(lookups.supported_tokens, chain=parse_chain(chain)),
             deadline,
         )
 
     def has_direct_runs(self, *, deadline: float | None = None) -> Machine[bool]:
         """Start ``KeeperHub.has_direct_runs``."""
-        return self._machine("has_direct_runs", account.has_direct_runs, deadline)
+        return self._machine("has_direct_runs", lookups.has_direct_runs, deadline)
 
     def node_chain_id(
         self, chain: Chain | str | int, *, deadline: float | None = None
@@ -311,7 +311,7 @@ class Core:
         chain = parse_chain(chain)
         if chain.id not in self._client.verification.chain_ids:
             raise ConfigurationError(f"rpc_urls lacks {chain.name}")
-        return self._machine("node_chain_id", partial(account.node_chain_id, chain=chain), deadline)
+        return self._machine("node_chain_id", partial(lookups.node_chain_id, chain=chain), deadline)
 
     def take_woken(self) -> list[Machine[Any]]:
         """Return the machines whose turn may have come. End their ``Wait`` early."""

@@ -1,9 +1,9 @@
 """Check one piece of user input at a time, by the rules that ``Transfer`` and ``Policy`` use."""
 
-from ._contracts.call import parse_contract
 from ._values.addresses import parse_address
 from ._values.amounts import parse_amount
 from ._values.chains import CHAINS, find_chain, parse_chain
+from ._values.contracts.call import parse_contract
 from ._values.policy import check_count, check_seconds
 from ._values.quotes import check_unquoted
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name

@@ -25,7 +25,7 @@ from keeperhub_core import (
     operation_from_dict,
     outcome_from_dict,
 )
-from keeperhub_core._contracts.events import decode_event
+from keeperhub_core._values.contracts.events import decode_event
 
 PAYEE = "0x" + "c4" * 20
 VAULT = "0x" + "7a" * 20

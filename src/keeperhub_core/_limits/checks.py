@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._contracts.call import ContractCall
 from .._operations.base import Operation
 from .._runtime.journal import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
+from .._values.contracts.call import ContractCall
 from .._values.durations import format_duration
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason

@@ -7,10 +7,10 @@ from typing import ClassVar, Protocol, Self
 
 import attrs
 
-from .._contracts.events import ContractEvent
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.replies import NoReply, Reply
+from .._values.contracts.events import ContractEvent
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.limits import Limits
 from .._values.operations import AnyOperation, Spending

@@ -7,19 +7,19 @@ from typing import ClassVar, Self
 
 import attrs
 
-from .._contracts import requests
-from .._contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall, token_recipient
-from .._contracts.errors import InvalidCall
-from .._contracts.events import ContractEvent, decode_event
-from .._contracts.parameters import Parameter
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._values.amounts import from_units, to_units
+from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall, token_recipient
+from .._values.contracts.errors import InvalidCall
+from .._values.contracts.events import ContractEvent, decode_event
+from .._values.contracts.parameters import Parameter
 from .._values.executions import Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
 from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC
+from .._wire import calls
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
 from .base import Finding, Node
@@ -33,7 +33,7 @@ from .run_details import CANNOT_TELL, SAME, Comparison, RunDetails, different
 class CallOperation:
     """See ``Operation`` for what each member means."""
 
-    kind: ClassVar[str] = requests.ROUTE
+    kind: ClassVar[str] = calls.ROUTE
     verb: ClassVar[str] = "call"
     past_tense: ClassVar[str] = "Called"
 
@@ -91,10 +91,10 @@ class CallOperation:
         return (yield from check_code_through_keeperhub(context, call)) or self
 
     def request_body(self, *, simulate: bool) -> str:
-        return requests.dry_run_body(self.value) if simulate else requests.send_body(self.value)
+        return calls.dry_run_body(self.value) if simulate else calls.send_body(self.value)
 
     def key_question_body(self) -> str:
-        return requests.key_question_body(self.value)
+        return calls.key_question_body(self.value)
 
     def check_return_value(self, returned: object) -> Problem | None:
         function = self.value.function

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from .._contracts.abi import ContractFunction
-from .._contracts.call import ContractCall
-from .._contracts.errors import NoReturnData, ReadFailed, ReadReverted
-from .._contracts.read import ContractRead, read_contract
+from .._lookups import read_contract
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._values.amounts import MAX_DECIMALS
+from .._values.contracts.abi import ContractFunction
+from .._values.contracts.call import ContractCall, ContractRead
+from .._values.contracts.errors import NoReturnData, ReadFailed, ReadReverted
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._wire import node as rpc

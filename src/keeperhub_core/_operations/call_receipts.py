@@ -1,9 +1,9 @@
 """Whether a transaction that succeeded on the chain made a given contract call."""
 
-from .._contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall
-from .._contracts.encoding import keccak
 from .._runtime.commands import Flow
 from .._values.amounts import to_units
+from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall
+from .._values.contracts.parameters import keccak
 from .._values.executions import Log
 from .._wire import node as rpc
 from .base import Finding, Node, NodeResult

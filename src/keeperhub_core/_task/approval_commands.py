@@ -9,9 +9,9 @@ from functools import partial
 
 from attrs import evolve
 
-from .._contracts.call import ContractCall
 from .._runtime.journal import Row, Stored, UseJournal
 from .._values.approvals import ApprovalRefused, ApprovalRequest
+from .._values.contracts.call import ContractCall
 from .._values.policy import check_note
 from .._values.time import Stamp
 from .._values.transfer import parse_task_id

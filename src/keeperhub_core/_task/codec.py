@@ -18,8 +18,6 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from .._contracts.call import restore_call
-from .._contracts.parameters import as_tuple
 from .._operations.base import Operation
 from .._operations.call import CallOperation
 from .._operations.transfer import TransferOperation
@@ -27,6 +25,8 @@ from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
 from .._values.budgets import BudgetStatus
 from .._values.chains import Chain
+from .._values.contracts.call import restore_call
+from .._values.contracts.parameters import as_tuple
 from .._values.errors import JournalError
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem

@@ -6,11 +6,11 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
-from .._contracts.allowed import AllowedCall
 from .addresses import parse_address
 from .amounts import parse_amount
 from .budgets import Budget, CountLimit
 from .chains import Chain, parse_chain
+from .contracts.allowed import AllowedCall
 from .durations import Duration, parse_duration
 from .errors import ConfigurationError, InvalidTransfer
 from .files import FilePath

@@ -6,9 +6,9 @@ A mistake in the file must never loosen a limit, so anything that is not underst
 from collections.abc import Callable
 from typing import Any, NewType, TypeVar
 
-from .._contracts.allowed import AllowedCall
 from .budgets import Budget, CountLimit
 from .chains import CHAINS
+from .contracts.allowed import AllowedCall
 from .errors import ConfigurationError
 from .files import FilePath, read_toml
 from .structuring import converter, keyword_table, structure

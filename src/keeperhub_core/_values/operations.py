@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from .._contracts.call import ContractCall
 from .chains import Chain
+from .contracts.call import ContractCall
 from .transfer import Transfer
 
 AnyOperation: TypeAlias = Transfer | ContractCall

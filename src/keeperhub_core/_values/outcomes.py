@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, NoReturn, Self, TypeAlias, TypeVar, g
 
 import attrs
 
-from .._contracts.call import ContractCall
-from .._contracts.events import ContractEvent, decode_again
 from .chains import Chain
+from .contracts.call import ContractCall
+from .contracts.events import ContractEvent, decode_again
 from .errors import (
     ConfigurationError,
     InvalidOutcome,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keeperhub_core._contracts.encoding import keccak
+from keeperhub_core._values.contracts.parameters import keccak
 from keeperhub_core.testing import Fault
 from tests.keeperhub_core.lifecycle.node import give_node, log
 from tests.keeperhub_core.lifecycle.scenario import Scenario

@@ -16,8 +16,8 @@ from keeperhub_core import (
     InvalidCall,
     KeeperHubError,
 )
-from keeperhub_core._contracts.events import decode_event
-from keeperhub_core._contracts.requests import dry_run_body, send_body
+from keeperhub_core._values.contracts.events import decode_event
+from keeperhub_core._wire.calls import dry_run_body, send_body
 
 VAULT = "0x" + "a1" * 20
 OWNER = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"

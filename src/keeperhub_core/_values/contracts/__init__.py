@@ -1,0 +1,1 @@
+"""Contract calls and reads, and the ABIs that describe them."""
