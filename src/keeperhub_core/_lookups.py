@@ -12,17 +12,17 @@ from ._runtime.commands import CallNode, Flow
 from ._runtime.context import CallContext
 from ._runtime.deadline import GaveUp
 from ._runtime.pacing import Priority
-from ._runtime.replies import NoReply, Reply
 from ._values.account import Account, Balance, DailyCap, LookupFailed, SupportedToken
 from ._values.chains import Chain
 from ._values.contracts.call import ContractRead
 from ._values.contracts.errors import NoReturnData, ReadFailed, ReadReverted
 from ._values.reasons import Problem, Reason
-from ._values.time import DAY
+from ._values.time import DAY, HOUR, elapsed
 from ._wire import account as wire
 from ._wire import lookups, node
 from ._wire.calls import ROUTE, read_body, read_result
 from ._wire.execute import execute_path
+from ._wire.replies import NoReply, Reply
 from ._wire.request_errors import RequestError
 
 T = TypeVar("T")
@@ -153,3 +153,32 @@ def read_contract(call: CallContext, read: ContractRead) -> Flow[Any]:
     elif _NO_DATA.match(result.detail or ""):
         error = NoReturnData
     raise error(result.message, reason=result.reason, detail=result.detail)
+
+
+class ServiceLookups:
+    """What an operation can ask KeeperHub before its dry run. See ``Service``."""
+
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
+
+    def read(self, read: ContractRead) -> Flow[Any]:
+        return read_contract(self._context, read)
+
+    def listed_tokens(self) -> Flow[frozenset[str] | Problem]:
+        """The client keeps the list for an hour. An outage is waited out, as in a dry run."""
+        context, client = self._context, self._context.client
+        while not (read_at := client.tokens_read_at) or elapsed(read_at, context.now) > HOUR:
+            result = wire.read_token_addresses((yield from context.request(wire.TOKENS_PATH)))
+            if not isinstance(result, RequestError):
+                client.listed_tokens, client.tokens_read_at = result, context.now
+                break
+            cause = result.problem
+            # "No answer" is the reason for a lost send. A lost read moved nothing.
+            reason = Reason.UNAVAILABLE if cause.reason == Reason.NO_ANSWER else cause.reason
+            message = f"{cause.message} Its list of tokens is needed to check the recipient."
+            context.last_problem = Problem(reason, message, cause.detail, cause.request_id)
+            if not result.retryable:
+                return context.last_problem
+            yield context.notify("setback", message)
+            yield from context.back_off(result.retry_after)
+        return client.listed_tokens

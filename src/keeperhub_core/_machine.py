@@ -15,8 +15,8 @@ from ._operations.call import CallOperation
 from ._operations.transfer import TransferOperation
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
-from ._runtime.journal import UseJournal
 from ._task.decisions import Decider
+from ._task.storage import UseJournal
 from ._values.account import Account, Balance, DailyCap, SupportedToken
 from ._values.approvals import ApprovalRequest
 from ._values.chains import Chain, parse_chain

@@ -1,14 +1,10 @@
 """The helpers that this project's packages share. They are not for users, and change freely."""
 
-from ._contracts.abi_sources import read_abi_file
-from ._contracts.argument_text import parse_argument
-from ._contracts.call import TOKEN_FUNCTIONS, parse_contract
-from ._limits.pause import encode_pause, read_pause
 from ._limits.usage import BudgetReport
 from ._runtime.batches import CONCURRENCY
-from ._runtime.journal import pause_scopes, with_owners
 from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
 from ._task.rows import read_row
+from ._task.storage import encode_pause, pause_scopes, read_pause, with_owners
 from ._values.addresses import checksum_address, parse_address
 from ._values.amounts import (
     MAX_DECIMALS,
@@ -19,6 +15,9 @@ from ._values.amounts import (
     to_units,
 )
 from ._values.chains import CHAINS, find_chain, is_testnet, parse_chain, parse_node_urls
+from ._values.contracts.abi_sources import read_abi_file
+from ._values.contracts.argument_text import parse_argument
+from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
 from ._values.files import read_toml
 from ._values.policy import check_count, check_seconds
 from ._values.quotes import check_unquoted

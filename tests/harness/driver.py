@@ -18,6 +18,7 @@ or start them in several processes, and choose each step and what goes wrong wit
 import heapq
 import itertools
 import math
+from email.utils import formatdate
 
 import attrs
 
@@ -402,7 +403,7 @@ class Driver:
         try:
             command = call.machine.advance(event, now)
             if not self.lists_tokens and getattr(command, "path", "") == "/api/supported-tokens":
-                command = call.machine.advance(Reply(status=200, body=b'{"tokens": []}'), now)
+                command = call.machine.advance(self._no_tokens(), now)
             call.command = command
         except Exception as error:
             self._returned(call, error)
@@ -424,6 +425,10 @@ class Driver:
             self.intercept(command)
             call.waits_until = now.monotonic + command.seconds
         self._wake_calls(process)
+
+    def _no_tokens(self):
+        headers = {"date": formatdate(self.service.now, usegmt=True)} if self.dates else {}
+        return Reply(status=200, headers=headers, body=b'{"tokens": []}')
 
     def _returned(self, call, outcome):
         call.outcome = outcome

@@ -2,7 +2,8 @@
 
 import pytest
 
-from keeperhub_core._runtime.pacing import Allowance, Pacer
+from keeperhub_core._runtime.pacing import Pacer
+from keeperhub_core._wire.replies import Allowance
 
 
 def test_a_late_header_about_an_expired_request_frees_no_other():

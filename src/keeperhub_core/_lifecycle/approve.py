@@ -8,10 +8,10 @@ Once a task has been held, no client sends it without an approval, whatever its 
 
 from .._limits.checks import LimitCheck
 from .._runtime.commands import Approve, Flow
-from .._runtime.journal import Stored
 from .._runtime.task_view import reason_for
 from .._task import approvals
 from .._task.record import Approval, Record
+from .._task.storage import Stored
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from . import outcomes

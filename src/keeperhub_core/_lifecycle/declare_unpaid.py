@@ -5,9 +5,9 @@ task's own executions, the age of its open sends, and the candidates for any los
 """
 
 from .._runtime.commands import Flow
-from .._runtime.journal import Stored
 from .._task import decisions
 from .._task.record import Record
+from .._task.storage import Stored
 from .._values.reasons import Reason
 from .._values.time import least_age
 from .._wire.request_errors import RequestError

@@ -9,10 +9,10 @@ from .._operations.base import Operation
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
 from .._runtime.deadline import GaveUp
-from .._runtime.journal import ExtraReads
 from .._runtime.task_view import TaskView, reason_for
 from .._task.approvals import public_request
 from .._task.record import new_record
+from .._task.storage import ExtraReads
 from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits

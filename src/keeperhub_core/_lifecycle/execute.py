@@ -3,9 +3,9 @@
 import math
 
 from .._runtime.commands import Flow, Phase
-from .._runtime.journal import Stored
 from .._task import events
 from .._task.record import Record
+from .._task.storage import Stored
 from .._values.reasons import Problem
 from .approve import missing_approval
 from .recheck import recheck_time_left

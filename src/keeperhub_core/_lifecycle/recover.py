@@ -23,10 +23,10 @@ from attrs import evolve
 
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
-from .._runtime.journal import ExtraReads, Stored
 from .._runtime.pacing import Priority
 from .._task import events
 from .._task.record import Record
+from .._task.storage import ExtraReads, Stored
 from .._values.executions import ExecutionSnapshot
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, HOUR, least_age

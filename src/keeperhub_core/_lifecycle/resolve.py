@@ -11,10 +11,10 @@ from attrs import evolve
 from .._lookups import signing_wallet
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._runtime.journal import ExtraReads, Stored
 from .._runtime.task_view import TaskView
 from .._task import decisions
 from .._task.record import Record
+from .._task.storage import ExtraReads, Stored
 from .._values.account import LookupFailed
 from .._values.errors import ResolutionRefused
 from .._values.time import Stamp, least_age

@@ -11,10 +11,10 @@ import attrs
 from attrs import evolve
 
 from .._runtime.commands import CallService, Flow
-from .._runtime.journal import NO_READS, ExtraReads, Stored
 from .._runtime.task_view import reason_for
 from .._task import events
 from .._task.record import Record, Send
+from .._task.storage import NO_READS, ExtraReads, Stored
 from .._values.errors import JournalError
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, Instant, Stamp, as_datetime, elapsed

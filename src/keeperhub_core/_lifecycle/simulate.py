@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from .._lookups import ServiceLookups
 from .._operations.base import Operation
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
@@ -62,7 +63,8 @@ def prepare(
     """Let the operation make the look-ups that it needs before a dry run."""
     chain_id = operation.value.chain.id
     has_node = chain_id in context.client.verification.chain_ids
-    return operation.prepare(context, NodeVerifier(context, chain_id) if has_node else None, limits)
+    node = NodeVerifier(context, chain_id) if has_node else None
+    return operation.prepare(ServiceLookups(context), node, limits)
 
 
 def dry_run_time_left(state: CallState) -> float:

@@ -9,10 +9,10 @@ from .._limits.checks import LimitCheck
 from .._operations.base import Operation
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._runtime.journal import ExtraReads
 from .._runtime.task_view import TaskView
 from .._task import events
 from .._task.record import Record
+from .._task.storage import ExtraReads
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict

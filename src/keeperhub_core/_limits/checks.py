@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from .._operations.base import Operation
-from .._runtime.journal import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
+from .._task.storage import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
 from .._values.contracts.call import ContractCall

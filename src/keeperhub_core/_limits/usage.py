@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from .._runtime.journal import SpendingQuery, SpendingTotal, Stored, UseJournal, totals_of
+from .._task.storage import SpendingQuery, SpendingTotal, Stored, UseJournal, totals_of
 from .._values.addresses import parse_address
 from .._values.amounts import total
 from .._values.budgets import Budget, BudgetStatus, CountLimit

@@ -1,23 +1,27 @@
 """The protocol through which the lifecycle runs any kind of operation."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from decimal import Decimal
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import attrs
 
-from .._runtime.commands import Flow
-from .._runtime.context import CallContext
-from .._runtime.replies import NoReply, Reply
+from .._values.contracts.call import ContractRead
 from .._values.contracts.events import ContractEvent
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.limits import Limits
 from .._values.operations import AnyOperation, Spending
 from .._values.reasons import Problem
 from .._wire.node import MinedTransaction
+from .._wire.replies import NoReply, Reply
 from .._wire.status import StatusReport
 from .run_details import Comparison, RunDetails, different
+
+T = TypeVar("T")
+
+Lookup: TypeAlias = Generator[Any, Any, T]
+"""A step that asks the ``Service`` or the ``Node``. It passes their commands on without looking."""
 
 
 class NodeResult(enum.IntEnum):
@@ -62,15 +66,25 @@ class Finding:
         )
 
 
+class Service(Protocol):
+    """KeeperHub, for the questions that come before a dry run."""
+
+    def read(self, read: ContractRead) -> Lookup[Any]:
+        """Return what the contract's function returns, or raise ``ReadFailed``."""
+
+    def listed_tokens(self) -> Lookup[frozenset[str] | Problem]:
+        """Return the addresses of KeeperHub's supported tokens, on every chain."""
+
+
 class Node(Protocol):
     """The user's RPC node. The ``node.read_*`` functions raise ``Unreadable`` on a bad answer."""
 
     paying_accounts: tuple[str, ...]
 
-    def list_safes(self) -> Flow[set[str] | None]:
+    def list_safes(self) -> Lookup[set[str] | None]:
         """Return the Safes that KeeperHub lists on this chain, or None if it cannot be read."""
 
-    def request(self, method: str, *params: object) -> Flow[Reply | NoReply]: ...
+    def request(self, method: str, *params: object) -> Lookup[Reply | NoReply]: ...
 
 
 class Operation(Protocol):
@@ -94,8 +108,8 @@ class Operation(Protocol):
         """What the operation spends, for the limits."""
 
     def prepare(
-        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
-    ) -> Flow[Self | Problem]:
+        self, service: Service, node: Node | None, limits: Sequence[Limits]
+    ) -> Lookup[Self | Problem]:
         """Make any look-ups that must come before a dry run. Return the operation, or a refusal.
 
         If a look-up changes ``spending``, this returns a new operation, and the limits run again.
@@ -117,7 +131,7 @@ class Operation(Protocol):
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
-    ) -> Flow[Finding]:
+    ) -> Lookup[Finding]:
         """Return whether a transaction that succeeded on the chain carried out this operation."""
 
     def events(self, payment: Payment) -> tuple[ContractEvent, ...]:

@@ -7,8 +7,6 @@ from typing import ClassVar, Self
 
 import attrs
 
-from .._runtime.commands import Flow
-from .._runtime.context import CallContext
 from .._values.amounts import from_units, to_units
 from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall, token_recipient
 from .._values.contracts.errors import InvalidCall
@@ -22,7 +20,7 @@ from .._values.transfer import NATIVE, USDC
 from .._wire import calls
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
-from .base import Finding, Node
+from .base import Finding, Lookup, Node, Service
 from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
 from .call_receipts import check_call
 from .recipients import check_recipient
@@ -71,24 +69,24 @@ class CallOperation:
         return Spending(recipient, call.contract, asset, from_units(units, self._decimals))
 
     def prepare(
-        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
-    ) -> Flow[Self | Problem]:
+        self, service: Service, node: Node | None, limits: Sequence[Limits]
+    ) -> Lookup[Self | Problem]:
         call = self.value
         if (recipient := token_recipient(call)) and (
-            problem := (yield from check_recipient(context, call, recipient, call.contract))
+            problem := (yield from check_recipient(service, call, recipient, call.contract))
         ):
             return problem
         # A dry run passes for an address with no code, and so does the send, which loses its value.
         if node and (problem := (yield from check_code_with_node(node, call))):
             return problem
         if self._is_token_function and self._decimals is None:
-            decimals = yield from read_decimals(context, call, limits, has_code=bool(node))
+            decimals = yield from read_decimals(service, call, limits, has_code=bool(node))
             if isinstance(decimals, Problem):
                 return decimals
             return attrs.evolve(self, token_decimals=decimals)
         if node or self._is_token_function or call.function.outputs:
             return self  # In the last case, the dry run will show whether anything answers.
-        return (yield from check_code_through_keeperhub(context, call)) or self
+        return (yield from check_code_through_keeperhub(service, call)) or self
 
     def request_body(self, *, simulate: bool) -> str:
         return calls.dry_run_body(self.value) if simulate else calls.send_body(self.value)
@@ -135,7 +133,7 @@ class CallOperation:
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
-    ) -> Flow[Finding]:
+    ) -> Lookup[Finding]:
         return check_call(node, mined, self.value, wallet, sponsored)
 
     def events(self, payment: Payment) -> tuple[ContractEvent, ...]:

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-from .._lookups import read_contract
-from .._runtime.commands import Flow
-from .._runtime.context import CallContext
 from .._values.amounts import MAX_DECIMALS
 from .._values.contracts.abi import ContractFunction
 from .._values.contracts.call import ContractCall, ContractRead
@@ -12,10 +9,10 @@ from .._values.contracts.errors import NoReturnData, ReadFailed, ReadReverted
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
 from .._wire import node as rpc
-from .base import Node
+from .base import Lookup, Node, Service
 
 
-def check_code_with_node(node: Node, call: ContractCall) -> Flow[Problem | None]:
+def check_code_with_node(node: Node, call: ContractCall) -> Lookup[Problem | None]:
     try:
         chain_id = rpc.read_number((yield from node.request("eth_chainId")))
         has_code = rpc.read_has_code(
@@ -33,9 +30,9 @@ def check_code_with_node(node: Node, call: ContractCall) -> Flow[Problem | None]
     return None
 
 
-def check_code_through_keeperhub(context: CallContext, call: ContractCall) -> Flow[Problem | None]:
+def check_code_through_keeperhub(service: Service, call: ContractCall) -> Lookup[Problem | None]:
     """Read any function. A contract answers or reverts, and an empty address returns no data."""
-    answer = yield from _ask_decimals(context, call)
+    answer = yield from _ask_decimals(service, call)
     if isinstance(answer, NoReturnData):
         return _seems_to_have_no_code(call)
     if isinstance(answer, int | ReadReverted):
@@ -44,13 +41,13 @@ def check_code_through_keeperhub(context: CallContext, call: ContractCall) -> Fl
 
 
 def read_decimals(
-    context: CallContext, call: ContractCall, limits: Sequence[Limits], has_code: bool
-) -> Flow[int | Problem]:
+    service: Service, call: ContractCall, limits: Sequence[Limits], has_code: bool
+) -> Lookup[int | Problem]:
     """Return the decimals by which the call's amount counts against limits and budgets.
 
     They are read even under no limits, since another client of the journal may have a budget.
     """
-    answer = yield from _ask_decimals(context, call)
+    answer = yield from _ask_decimals(service, call)
     if isinstance(answer, int) and answer <= MAX_DECIMALS:
         return answer
     if isinstance(answer, NoReturnData) and not has_code:
@@ -67,10 +64,10 @@ def read_decimals(
     return 0
 
 
-def _ask_decimals(context: CallContext, call: ContractCall) -> Flow[int | ReadFailed]:
+def _ask_decimals(service: Service, call: ContractCall) -> Lookup[int | ReadFailed]:
     read = ContractRead(call.chain, call.contract, ContractFunction("decimals() returns (uint256)"))
     try:
-        decimals: int = yield from read_contract(context, read)
+        decimals: int = yield from service.read(read)
     except ReadFailed as error:
         return error
     return decimals

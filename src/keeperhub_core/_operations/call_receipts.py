@@ -1,19 +1,18 @@
 """Whether a transaction that succeeded on the chain made a given contract call."""
 
-from .._runtime.commands import Flow
 from .._values.amounts import to_units
 from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall
 from .._values.contracts.parameters import keccak
 from .._values.executions import Log
 from .._wire import node as rpc
-from .base import Finding, Node, NodeResult
+from .base import Finding, Lookup, Node, NodeResult
 
 _SAFE_FAILURE_EVENTS = ("ExecutionFailure(bytes32,uint256)", "ExecutionFromModuleFailure(address)")
 
 
 def check_call(
     node: Node, mined: rpc.MinedTransaction, call: ContractCall, wallet: str | None, sponsored: bool
-) -> Flow[Finding]:
+) -> Lookup[Finding]:
     sent = rpc.read_transaction((yield from node.request("eth_getTransactionByHash", mined.hash)))
     result, message = _judge(sent, mined, call, wallet, sponsored)
     return Finding(result, message, logs=mined.logs)

@@ -6,8 +6,6 @@ from typing import ClassVar, Self
 
 import attrs
 
-from .._runtime.commands import Flow
-from .._runtime.context import CallContext
 from .._values.amounts import format_amount
 from .._values.chains import CHAINS
 from .._values.executions import Payment
@@ -18,7 +16,7 @@ from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.execute import UNPARSABLE_AMOUNT
 from .._wire.node import MinedTransaction
 from .._wire.status import StatusReport
-from .base import Finding, Node
+from .base import Finding, Lookup, Node, Service
 from .recipients import check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, Match, RunDetails, different
 from .transfer_receipts import check_coin_transfer, check_token_transfer
@@ -46,10 +44,10 @@ class TransferOperation:
         return Spending(transfer.recipient, transfer.token, transfer.asset, transfer.amount)
 
     def prepare(
-        self, context: CallContext, node: Node | None, limits: Sequence[Limits]
-    ) -> Flow[Self | Problem]:
+        self, service: Service, node: Node | None, limits: Sequence[Limits]
+    ) -> Lookup[Self | Problem]:
         transfer = self.value
-        problem = yield from check_recipient(context, transfer, transfer.recipient, transfer.token)
+        problem = yield from check_recipient(service, transfer, transfer.recipient, transfer.token)
         return problem or self
 
     def request_body(self, *, simulate: bool) -> str:
@@ -145,7 +143,7 @@ class TransferOperation:
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
-    ) -> Flow[Finding]:
+    ) -> Lookup[Finding]:
         if self.value.token == NATIVE:
             return check_coin_transfer(node, mined, self.value, wallet, sponsored)
         return check_token_transfer(node, mined, self.value, wallet)

@@ -1,15 +1,14 @@
 """Whether a transaction that succeeded on the chain made a given transfer."""
 
-from .._runtime.commands import Flow
 from .._values.amounts import MAX_DECIMALS, format_amount, from_units, to_units
 from .._values.transfer import Transfer
 from .._wire import node as rpc
-from .base import Finding, Node, NodeResult
+from .base import Finding, Lookup, Node, NodeResult
 
 
 def check_coin_transfer(
     node: Node, mined: rpc.MinedTransaction, transfer: Transfer, wallet: str | None, sponsored: bool
-) -> Flow[Finding]:
+) -> Lookup[Finding]:
     """The native coin emits no log, so only the wallet's own call can be checked, not a Safe's."""
     sent = rpc.read_transaction((yield from node.request("eth_getTransactionByHash", mined.hash)))
     if (sponsored and not sent.is_sponsored) or sent.has_input or sent.sender != wallet:
@@ -22,7 +21,7 @@ def check_coin_transfer(
 
 def check_token_transfer(
     node: Node, mined: rpc.MinedTransaction, transfer: Transfer, wallet: str | None
-) -> Flow[Finding]:
+) -> Lookup[Finding]:
     """Look for the token's ``Transfer`` log from one of the organisation's accounts."""
     payers = {wallet, *node.paying_accounts}
     if mined.sender == wallet and mined.target != transfer.token:
@@ -56,7 +55,7 @@ def check_token_transfer(
     return Finding(NodeResult.PAID, message if excess else "", received=received, payer=payer)
 
 
-def read_decimals(node: Node, token: str) -> Flow[int | None]:
+def read_decimals(node: Node, token: str) -> Lookup[int | None]:
     call = {"to": token, "data": rpc.DECIMALS_CALL}
     try:
         decimals = rpc.read_number((yield from node.request("eth_call", call, "latest")))

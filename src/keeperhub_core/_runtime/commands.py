@@ -7,12 +7,12 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import attrs
 
+from .._task.storage import Stored, UseJournal
 from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalError
 from .._values.outcomes import Outcome, Simulation
 from .._values.transfer import Transfer
-from .journal import Stored, UseJournal
-from .replies import NoReply, Reply
+from .._wire.replies import NoReply, Reply
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from .._values.policy import Policy, Verification, backoff_delay
 from .._values.time import Instant, Stamp, as_datetime, elapsed
 from .._wire import decoding
 from .._wire.execute import Accepted, read_send
+from .._wire.replies import NoReply, Reply
 from .._wire.request_errors import RequestError
 from .commands import CallService, Flow, Notify, Phase, Step
 from .deadline import CallDeadline, GaveUp
 from .pacing import Priority
 from .queues import ClientQueues
-from .replies import NoReply, Reply
 from .turns import Turns
 
 # These two are in seconds.

@@ -6,6 +6,8 @@ from collections import deque
 
 import attrs
 
+from .._wire.replies import Allowance
+
 WINDOW = 60.0
 """KeeperHub counts requests over a sliding minute. Its headers give the limit, but not this."""
 _MAX_TRAVEL_TIME = 2.0  # The server counts a request when it arrives, which is within this time.
@@ -32,15 +34,6 @@ class Slot:
     """How many slots were in the window then, including this one."""
     in_flight: int = 0
     """How many other requests were unanswered then."""
-
-
-@attrs.frozen
-class Allowance:
-    """What a reply's ``X-RateLimit`` headers said."""
-
-    limit: int
-    remaining: int
-    frees_in: float | None
 
 
 class Pacer:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from .journal import Lease
+from .._task.storage import Lease
 from .pacing import Pacer, Priority
 
 

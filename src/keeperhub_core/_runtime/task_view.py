@@ -8,11 +8,11 @@ from attrs import evolve
 
 from .._task.codec import decode, encode
 from .._task.record import Record
+from .._task.storage import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
 from .._values.errors import ClientBusy, JournalError
 from .._values.reasons import Reason
 from .commands import Flow
 from .context import CallContext
-from .journal import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
 
 # These two are in seconds.
 _SHORT_TIMEOUT = 5.0

@@ -22,16 +22,16 @@ from collections.abc import Callable, Hashable, Iterator
 
 from attrs import evolve
 
+from .._task.storage import Lease, Stored, UseJournal
 from .._values.policy import Policy
 from .._values.reasons import Problem, Reason
 from .._wire import decoding
+from .._wire.replies import NoReply, Reply
 from .._wire.request_errors import is_rate_limit
 from .commands import Flow, Notify, Wait
 from .deadline import MIN_WAIT, CallDeadline
-from .journal import Lease, Stored, UseJournal
 from .pacing import Priority, Slot
 from .queues import ChainQueues, ClientQueues
-from .replies import NoReply, Reply
 
 _REQUESTS_PER_ATTEMPT = 3  # The dry run, the send and one read of the status.
 _SEND_TIME_MARGIN = 1.1

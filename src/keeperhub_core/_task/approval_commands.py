@@ -9,7 +9,6 @@ from functools import partial
 
 from attrs import evolve
 
-from .._runtime.journal import Row, Stored, UseJournal
 from .._values.approvals import ApprovalRefused, ApprovalRequest
 from .._values.contracts.call import ContractCall
 from .._values.policy import check_note
@@ -18,6 +17,7 @@ from .._values.transfer import parse_task_id
 from . import approvals
 from .codec import decode, encode
 from .record import Record
+from .storage import Row, Stored, UseJournal
 
 
 def approve_command(

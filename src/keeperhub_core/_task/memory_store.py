@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from .._runtime.journal import (
+from .spending_index import SpendingIndex
+from .storage import (
     Row,
     SpendingQuery,
     SpendingTotal,
@@ -13,7 +14,6 @@ from .._runtime.journal import (
     pause_scopes,
     with_owners,
 )
-from .spending_index import SpendingIndex
 
 
 class MemoryStore:

@@ -1,7 +1,7 @@
 """Recomputes what a journal should have stored beside a document."""
 
-from .._runtime.journal import Row
 from .codec import decode, encode
+from .storage import Row
 
 
 def read_row(document: str) -> Row:

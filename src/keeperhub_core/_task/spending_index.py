@@ -5,8 +5,8 @@ from collections import defaultdict
 from decimal import Decimal
 from operator import attrgetter
 
-from .._runtime.journal import SpendingQuery, SpendingTotal, Summary
 from .._values.amounts import MAX_DECIMALS, from_units, to_units
+from .storage import SpendingQuery, SpendingTotal, Summary
 
 _time = attrgetter("at")
 _order = attrgetter("at", "task_id")

@@ -169,7 +169,7 @@ def strict_converter(*, detailed_validation: bool = True) -> cattrs.Converter:
     new.register_structure_hook(datetime, _time)
     # Our literals are open sets: a later release may add a reason.
     new.register_structure_hook_func(_generic(Literal), lambda value, _: _exactly(value, str))
-    new.register_structure_hook_func(_generic(Mapping), only_mappings(lambda value, _: value))
+    new.register_structure_hook_func(_generic(Mapping, dict), only_mappings(lambda value, _: value))
 
     def sequence_hook(kind: Any) -> Hook:
         items = list_structure_factory(kind, new)

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .._account.values import Balance, DailyCap, SupportedToken
-from .._runtime.replies import NoReply, Reply
+from .._values.account import Balance, DailyCap, SupportedToken
 from .._values.amounts import MAX_DECIMALS, from_units
 from .._values.chains import Chain, find_chain
 from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC
 from .decoding import as_address, as_count, as_detail, as_id, decode
+from .replies import NoReply, Reply
 from .request_errors import RequestError, read_request_error
 
 T = TypeVar("T")

@@ -11,7 +11,6 @@ from typing import Any
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.amounts import format_amount
 from .._values.chains import Chain
 from .._values.contracts.abi import AbiEntry, ContractFunction
@@ -21,6 +20,7 @@ from .._values.contracts.parameters import Parameter, as_tuple, with_positional_
 from .._values.reasons import Problem, Reason
 from .decoding import as_detail, decode
 from .execute import UNPARSABLE_AMOUNT, describe_undecoded_revert
+from .replies import NoReply, Reply
 from .request_errors import RequestError, read_request_error
 
 ROUTE = "contract-call"

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 import attrs
 from cattrs.gen import make_dict_structure_fn, override
 
-from .._runtime.pacing import Allowance
-from .._runtime.replies import Reply
 from .._values.addresses import is_address
 from .._values.secrets import hide_secrets
 from .._values.structuring import only_mappings, strict_converter
+from .replies import Allowance, Reply
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.executions import ExecutionSnapshot
 from .._values.reasons import Problem, Reason
 from .decoding import (
@@ -19,6 +18,7 @@ from .decoding import (
     decode,
     request_id,
 )
+from .replies import NoReply, Reply
 from .request_errors import RequestError, is_transfer_cap, read_request_error
 
 TRANSFER_CAP_MESSAGE = "The amount is over KeeperHub's limit for one stablecoin transfer."

@@ -5,10 +5,10 @@ from urllib.parse import urlencode
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.outcomes import Candidate
 from .._values.time import as_datetime
 from .decoding import as_address, as_count, as_hash, as_id, as_time, as_word, decode
+from .replies import NoReply, Reply
 from .request_errors import RequestError, read_request_error
 from .status import chain_id_of
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.executions import Log
 from .decoding import as_hash, decode
+from .replies import NoReply, Reply
 
 _TRANSFER_TOPIC = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 _QUANTITY = re.compile(r"0x[0-9a-fA-F]{1,64}")

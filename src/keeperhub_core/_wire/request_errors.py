@@ -4,9 +4,9 @@ from typing import Any
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.reasons import Problem, Reason
 from .decoding import as_detail, decode, request_id, retry_after
+from .replies import NoReply, Reply
 
 # A proxy answers these when it gives up on a request, which the server may still be working on.
 _CUT_SHORT = (408, 499)

@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from .._runtime.replies import NoReply, Reply
 from .._values.amounts import from_units
 from .._values.chains import find_chain
 from .._values.executions import ExecutionSnapshot, Receipt
@@ -23,6 +22,7 @@ from .decoding import (
     decode,
     request_id,
 )
+from .replies import NoReply, Reply
 from .request_errors import RequestError, read_request_error
 
 _OLD_NAMES = {"mainnet": 1, "ethereum": 1, "sepolia": 11155111, "base": 8453}

@@ -1,0 +1,261 @@
+"""The command that reads and writes a journal, its answer, and what is stored beside a task."""
+
+import json
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+import attrs
+
+from .._values.amounts import total
+from .._values.approvals import Pause
+from .._values.chains import find_chain
+from .._values.errors import JournalError
+from .._values.policy import check_note
+from .._values.tasks import TaskState
+from .._values.time import as_datetime
+from .._values.transfer import USDC
+
+
+@attrs.frozen(kw_only=True)
+class Summary:
+    """The fields of a task that a journal indexes, so that limits need not read its document."""
+
+    task_id: str
+    state: TaskState
+    at: float
+    """When the task was paid, or else when it last changed, in epoch seconds."""
+    chain_id: int
+    recipient: str
+    token: str
+    asset: str
+    amount: Decimal
+    """What the task spends. It is 0 for a contract call that spends nothing."""
+
+
+@attrs.frozen(kw_only=True)
+class Row:
+    """A task that is ready to store: its summary, its JSON document and its executions."""
+
+    summary: Summary
+    document: str
+    execution_ids: tuple[str, ...]
+
+
+def token_names(chain_id: int, token: str, asset: str) -> set[str]:
+    """Return every name by which a limit can refer to a token. Arc's native coin is also USDC."""
+    chain = find_chain(str(chain_id))
+    return {token, USDC} if asset == USDC or (chain and chain.usdc == token) else {token}
+
+
+@attrs.frozen(kw_only=True)
+class SpendingQuery:
+    """Selects the tasks that are unresolved, however old, or were paid after ``since``.
+
+    Each other field narrows the selection, unless it is left at its default.
+    """
+
+    since: float
+    """A time in epoch seconds."""
+    token: str | None = None
+    """The token as a limit names it: ``"USDC"``, ``"native"`` or an address."""
+    recipient: str | None = None
+    chain_id: int | None = None
+    amount: Decimal | None = None
+    paid_only: bool = False
+    """Whether to leave out the unresolved tasks."""
+
+    def matches(self, task: Summary) -> bool:
+        """Return whether the query selects this task."""
+        paid = task.state == "paid" and task.at > self.since
+        return (
+            (paid or (task.state == "unresolved" and not self.paid_only))
+            and self.recipient in (None, task.recipient)
+            and self.amount in (None, task.amount)
+            and self.matches_token(task.chain_id, task.token, task.asset)
+        )
+
+    def matches_token(self, chain_id: int, token: str, asset: str) -> bool:
+        """Return whether the ``chain_id`` and ``token`` filters allow this token."""
+        return self.chain_id in (None, chain_id) and (
+            self.token is None or self.token in token_names(chain_id, token, asset)
+        )
+
+
+@attrs.frozen(kw_only=True)
+class SpendingTotal:
+    """The answer to one ``SpendingQuery``."""
+
+    amount: Decimal = Decimal(0)
+    """The exact sum of the selected tasks' amounts."""
+    count: int = 0
+    example: Summary | None = None
+    """Any one of the selected tasks. It is set only if the query has an ``amount``."""
+
+
+@attrs.frozen(kw_only=True)
+class Lease:
+    """A request to join a first-come, first-served queue, to stay in it, or to leave it.
+
+    The first ``slots`` members of the queue hold the lease. A member that does not repeat its
+    request within ``seconds`` is dropped, so a process that dies frees its place.
+
+    The processes that share a journal take turns this way. No rule about money depends on it.
+    """
+
+    name: str
+    """The queue's name, such as a wallet and a chain."""
+    holder: str
+    """An id that no other member of the queue uses."""
+    seconds: float
+    """How long the place is kept, by the journal's clock. Zero leaves the queue."""
+    slots: int = 1
+
+    def apply(self, queue: str | None, now: float) -> tuple[str, int]:
+        """Return the queue after this request, and the value for ``Stored.ahead``.
+
+        Args:
+            queue: What this method last returned for the lease's name, or None.
+            now: The journal's clock, in seconds.
+        """
+        try:
+            # abs() drops a member even if the clock has been set far back since its request.
+            members = {
+                holder: (renewed_at, seconds)
+                for holder, (renewed_at, seconds) in json.loads(queue or "{}").items()
+                if abs(now - renewed_at) < seconds
+            }
+        except (ValueError, TypeError, AttributeError):
+            members = {}  # A damaged queue starts again, so that it cannot block every send.
+        if self.seconds <= 0:
+            members.pop(self.holder, None)
+            return json.dumps(members), 0
+        members[self.holder] = (now, self.seconds)
+        return json.dumps(members), max(list(members).index(self.holder) + 1 - self.slots, 0)
+
+
+@attrs.frozen(kw_only=True)
+class Stored:
+    """What one transaction read from a journal."""
+
+    document: str | None = None
+    """The task's document, after any change. It is None if the journal has no such task."""
+    spending: tuple[Summary, ...] = ()
+    """The answer to ``spending_since``. A journal that answers ``totals`` leaves it empty."""
+    owners: Mapping[str, str] = attrs.field(factory=dict)
+    """The id of the task that each of the requested executions belongs to, in any scope."""
+    owner_scopes: Mapping[str, str] = attrs.field(factory=dict)
+    """The owner's scope, for each of those executions that belongs to another scope."""
+    namesakes: Mapping[str, str] = attrs.field(factory=dict)
+    """The document of each task that has the same id in another scope, by that scope."""
+    totals: tuple[SpendingTotal, ...] | None = None
+    """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
+    pause: str | None = None
+    """The document that was stored when sending was paused, or None if it is not paused."""
+    facts: Mapping[str, str] = attrs.field(factory=dict)
+    """The value of each requested fact that has one. A journal that keeps no facts gives none."""
+    ahead: int | None = None
+    """How many others must leave the lease's queue first. At 0, the caller holds the lease.
+
+    It is None if the journal has no leases, and the caller then goes on without one.
+    """
+
+
+@attrs.frozen(kw_only=True)
+class UseJournal:
+    """In one transaction, read what is requested and durably store what ``change`` returns.
+
+    A driver answers with the resulting ``Stored``, or with the ``JournalError``.
+    """
+
+    task_id: str | None
+    timeout: float
+    change: Callable[[Stored], Row | None] | None = None
+    """Returns the row to store, or None. It is pure, so a journal may call it more than once."""
+    spending_since: float | None = None
+    """Also read every task that is unresolved, or was paid after this time."""
+    execution_ids: tuple[str, ...] = ()
+    """Also read which tasks these executions belong to."""
+    spending_queries: tuple[SpendingQuery, ...] = ()
+    """Also total the tasks, other than ``task_id``, that each query selects.
+
+    A journal may ignore the queries, since ``spending_since`` is set to cover them all.
+    """
+    read_pause: bool = False
+    """Also read whether sending is paused."""
+    read_namesakes: bool = False
+    """Also read the tasks that have the same id in other scopes."""
+    read_facts: tuple[str, ...] = ()
+    """Also read these facts. A fact is a named text that belongs to the scope, not to a task."""
+    write_facts: Mapping[str, str] = attrs.field(factory=dict)
+    """Also replace these facts, before any is read, whatever ``change`` returns."""
+    lease: Lease | None = None
+    """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
+
+
+def pause_scopes(scope: str) -> tuple[str, ...]:
+    """Return the scopes whose pause stops this one: itself, and its service with no namespace.
+
+    A scope is a service's URL, followed by a space and the namespace if there is one.
+    """
+    return tuple(dict.fromkeys([scope, scope.partition(" ")[0]]))
+
+
+def with_owners(stored: Stored, scope: str, owners: Mapping[str, tuple[str, str]]) -> Stored:
+    """Add the scope and task id that own each execution to the answer for ``scope``."""
+    if not owners:
+        return stored
+    return attrs.evolve(
+        stored,
+        owners={id: task_id for id, (_, task_id) in owners.items()},
+        owner_scopes={id: other for id, (other, _) in owners.items() if other != scope},
+    )
+
+
+def totals_of(command: UseJournal, stored: Stored) -> tuple[SpendingTotal, ...]:
+    """Return the journal's totals, or compute them from ``stored.spending`` if it gave none."""
+    if stored.totals is not None:
+        return stored.totals
+    others = [task for task in stored.spending if task.task_id != command.task_id]
+    totals = []
+    for query in command.spending_queries:
+        tasks = [task for task in others if query.matches(task)]
+        totals.append(
+            SpendingTotal(
+                amount=total(task.amount for task in tasks),
+                count=len(tasks),
+                example=tasks[0] if tasks and query.amount is not None else None,
+            )
+        )
+    return tuple(totals)
+
+
+@attrs.frozen(kw_only=True)
+class ExtraReads:
+    """What the lifecycle asks for besides the task. Each field becomes one of ``UseJournal``."""
+
+    execution_ids: tuple[str, ...] = ()
+    spending_queries: tuple[SpendingQuery, ...] = ()
+    pause: bool = False
+    facts: tuple[str, ...] = ()
+    namesakes: bool = False
+
+
+NO_READS = ExtraReads()
+
+
+def encode_pause(note: str | None, by: str | None, now: float) -> str:
+    """Return the document to give ``Journal.set_pause``. ``now`` is in epoch seconds."""
+    texts = {"note": note, "by": by}
+    fields = {name: check_note(name, text) for name, text in texts.items() if text is not None}
+    return json.dumps({"since": now, **fields})
+
+
+def read_pause(document: str) -> Pause:
+    """Return the pause that ``Stored.pause`` describes, or raise ``JournalError``."""
+    try:
+        fields = json.loads(document)
+        return Pause(
+            since=as_datetime(fields["since"]), note=fields.get("note"), by=fields.get("by")
+        )
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        raise JournalError("Sending is paused, but the pause's note is corrupt.") from error
