@@ -45,6 +45,7 @@ ROOM_FOR_ONE = {
 }
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
 A_CALL = TIMING | {"tasks": (CALL,)}
+TOO_OLD = TIMING | {"hosted": False, "ignores": ("keys", "simulate")}
 HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
 HELD_CALL = A_CALL | {"limits": Limits(calls=[allowed(CALL, ask=True)])}
 CHANGE_IS_HELD = TIMING | {"limits": Limits(ask_above={"USDC": "1.5"})}
@@ -62,6 +63,8 @@ SEARCHES = {
     "one-deep": Bounds(alphabet=NARROW, faults=4),
     "two-wide": Bounds(alphabet=WIDE, faults=1, callers=2),
     "two-older": Bounds(alphabet=WIDE, faults=1, callers=2, settings=TIMING | {"legacy": True}),
+    "self-hosted": Bounds(alphabet=WIDE, faults=1, settings=TIMING | {"hosted": False}),
+    "too-old": Bounds(alphabet=WIDE, faults=1, settings=TOO_OLD),
     "two-narrow": Bounds(alphabet=NARROW, faults=2, callers=2),
     "two-deep": Bounds(alphabet=MINIMAL, faults=4, callers=2, joins_at=("send",)),
     "two-orders": Bounds(

@@ -19,6 +19,7 @@ def small(name, bounds, *fates, slow=False):
 
 SMALL = [
     small("one-wide", Bounds(alphabet=WIDE, faults=1), "no proof", "looks crashed"),
+    small("too-old", benchmark.SEARCHES["too-old"]),
     small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", "too old", slow=True),
     small(
         "two",

@@ -9,7 +9,7 @@ from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from keeperhub_core._shared import spreadsheet_cell
 from keeperhub_core.payouts import MAX_BYTES
-from tests.keeperhub_cli.running import leave_unanswered
+from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import sends
 
 A, B, C = ("0x" + digits * 20 for digits in ("a1", "b2", "c3"))
@@ -174,8 +174,10 @@ def test_the_plan_warns_of_the_balance_and_needs_no_answer_about_it(cli, sandbox
     assert list(warnings(cli(PLAN, "--json"))) == ["insufficient_balance"]
     sandbox.set_balance("base-sepolia", "USDC", "55.5")
     assert warnings(cli(PLAN, "--json")) == {}
-    sandbox.fail_balance_reads("base-sepolia", "native")
-    result = cli(PAYOUT, "--json")
+    cli(PAY)  # The journal then knows that the server is new enough.
+    sandbox.set_balance("base-sepolia", "USDC", "55.5")
+    sandbox.inject(Fault.SERVER_ERROR, on="other", times=None)
+    result = cli(PLAN, "--json")
     assert (result.code, list(warnings(result))) == (0, ["unchecked"])
 
 

@@ -27,7 +27,7 @@ def test_a_clean_transfer_takes_three_requests_and_a_repeat_none(connect, sandbo
     sandbox.advance(400 * 86400)
     again = connect().transfer(invoice(amount="01.50", recipient=PAYEE.upper().replace("X", "x")))
     assert (again.paid_earlier, again.receipts) == (True, paid.receipts)
-    assert len(sandbox.requests) == 3
+    assert len(kinds(sandbox)) == 3
 
 
 def test_the_dry_run_and_the_send_differ_only_in_the_flag_and_the_key(hub, sandbox):

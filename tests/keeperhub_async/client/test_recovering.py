@@ -36,7 +36,7 @@ def test_recovery_repeats_the_key_and_body_and_never_simulates(connect, sandbox,
     assert outcome.paid_earlier == (fault is Fault.IN_PROGRESS)
     assert len({(send.headers["idempotency-key"], send.body) for send in sends(sandbox)}) == 1
     assert len(sends(sandbox)) > 1 or "key" in kinds(sandbox)
-    assert "simulate" not in kinds(sandbox, kinds(sandbox).index("send"))
+    assert "simulate" not in kinds(sandbox)[1:]
     assert len(sandbox.payments) == 1
 
 

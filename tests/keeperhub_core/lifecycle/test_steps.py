@@ -87,7 +87,8 @@ def test_each_ending_has_its_steps_and_history(scenario, fault, story, history):
     outcome = scenario.pay()
     told = [each for each in scenario.story if each != "recover unsettled"]
     assert (told, scenario.history) == ([*BEGIN, *story], ["sent", *history])
-    assert {entry.execution_id for entry in scenario.record.history[1:]} == {outcome.execution_id}
+    about_execution = [entry for entry in scenario.record.history[1:] if entry.kind != "blocked"]
+    assert {entry.execution_id for entry in about_execution} == {outcome.execution_id}
     assert (outcome.task_id, outcome.transfer) == (TASK, invoice())
     assert not any("replayed" in step.message for step in scenario.steps())
     assert "disagrees" not in scenario.record.history[-1].message
