@@ -65,7 +65,7 @@ RECORD = Record(
     history=(Entry(9.0, "resolved", "m", "x", "me"),),
 )
 DOCUMENT = {
-    "format": 1,
+    "format": 3,
     "transfer": {
         "task_id": "invoice-42",
         "chain": {
@@ -137,7 +137,7 @@ STORED_DETAILS = {
 CASES = {
     "an approval": (
         attrs.evolve(RECORD, approval=APPROVAL),
-        DOCUMENT | {"format": 2, "approval": STORED_APPROVAL},
+        DOCUMENT | {"approval": STORED_APPROVAL},
     ),
     "an approved payment": (
         attrs.evolve(RECORD, payment=attrs.evolve(RECORD.payment, approved_by="me")),
@@ -150,7 +150,7 @@ CASES = {
             payment=Payment("chain", logs=(Log(PAYEE, ("0x01",), "0x02"),)),
         ),
         {name: value for name, value in DOCUMENT.items() if name != "transfer"}
-        | {"format": 2, "kind": "contract-call", "call": STORED_CALL}
+        | {"kind": "contract-call", "call": STORED_CALL}
         | {
             "payment": {
                 "vouched_by": "chain",
@@ -163,12 +163,12 @@ CASES = {
             RECORD,
             earlier_details=(EarlierDetails(RECORD.operation, "k", "b", "w", ("f",), ("z",)),),
         ),
-        DOCUMENT | {"format": 2, "earlier_details": [STORED_DETAILS]},
+        DOCUMENT | {"earlier_details": [STORED_DETAILS]},
     ),
     "format 1": (RECORD, DOCUMENT),
     "dismissed sends": (
         attrs.evolve(RECORD, dismissed=DismissedSends((SEND,), ("c",))),
-        DOCUMENT | {"format": 2, "dismissed": {"sends": [STORED_SEND], "candidate_ids": ["c"]}},
+        DOCUMENT | {"dismissed": {"sends": [STORED_SEND], "candidate_ids": ["c"]}},
     ),
 }
 
@@ -181,7 +181,7 @@ def test_a_record_and_its_document_correspond(record, document):
 
 def test_an_approval_that_was_stored_without_approvers_has_one():
     stored = {name: value for name, value in STORED_APPROVAL.items() if name != "approvers"}
-    assert decode(json.dumps(DOCUMENT | {"format": 2, "approval": stored})).approval == APPROVAL
+    assert decode(json.dumps(DOCUMENT | {"approval": stored})).approval == APPROVAL
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ def test_a_field_that_was_left_out_means_what_it_meant():
 @pytest.mark.parametrize(
     ("document", "words"),
     [
-        (json.dumps(DOCUMENT | {"format": 3}), "newer"),
+        (json.dumps(DOCUMENT | {"format": 4}), "newer"),
         (json.dumps(DOCUMENT | {"kind": "swap"}), "corrupt"),
         (json.dumps(DOCUMENT | {"history": []}), "corrupt"),
         (json.dumps(DOCUMENT | {"payment": {"vouched_by": "keepe2hub"}}), "corrupt"),

@@ -3,10 +3,8 @@
 Every later release must read what this one writes, so each stored name is spelled out here, and
 renaming an attribute changes nothing that is stored. A field at its default value is left out.
 
-An older release ignores fields that it does not know, and drops them if it rewrites the task. That
-is harmless for a field that only informs, such as a fee. A contract call, or a task that has a
-field which must stop a payment, is marked as format 2, which the first release refuses to touch.
-All other tasks stay format 1.
+A release refuses a document whose format is newer than its own, because it would drop the fields
+that it does not know. So the first change to the fields after a release raises ``FORMAT``.
 """
 
 import json
@@ -44,8 +42,7 @@ from .record import (
 )
 from .upgrades import upgraded
 
-NEWEST_FORMAT = 2
-_FORMAT_2_FIELDS = {"call", "dismissed", "earlier_details", "approval"}
+FORMAT = 3
 _MAX_SECONDS = 6e10  # About 1,900 years.
 
 
@@ -178,7 +175,7 @@ _converter = _make_converter()
 def encode(record: Record) -> Row:
     fields = _converter.unstructure(record)
     fields = fields.pop("operation") | fields
-    document = {"format": 2 if _FORMAT_2_FIELDS & fields.keys() else 1, **fields}
+    document = {"format": FORMAT, **fields}
     spending = record.operation.spending
     summary = Summary(
         task_id=record.task_id,
@@ -201,7 +198,7 @@ def decode(document: str) -> Record:
     """Return the stored record, or raise ``JournalError`` if it is corrupt or too new."""
     try:
         fields = json.loads(document)
-        if fields["format"] <= NEWEST_FORMAT:
+        if fields["format"] <= FORMAT:
             record = _converter.structure(fields | {"operation": fields}, Record)
             # A damaged record that had lost its sends would otherwise read as safe to send.
             if not record.history or (record.is_new_or_failed and not record.failure):

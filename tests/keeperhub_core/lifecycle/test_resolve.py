@@ -368,13 +368,6 @@ def test_a_candidate_that_cannot_be_read_again_stops_a_new_send(fault):
     assert (scenario.pay().outcome, scenario.paid) == ("unknown", 1)
 
 
-def test_a_task_is_in_format_2_only_while_it_has_a_candidate_to_recheck():
-    scenario, _ = unproven_candidate()
-    assert [row.document[:11] for row in scenario.store] == ['{"format":2']
-    scenario.resolve(declare="paid")
-    assert [row.document[:11] for row in scenario.store] == ['{"format":1']
-
-
 def test_a_transaction_that_lands_during_the_approval_is_noticed():
     scenario, execution_id = declared_unpaid()
     scenario.advance(2 * HOUR - 60)
