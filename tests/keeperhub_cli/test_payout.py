@@ -9,7 +9,8 @@ from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from keeperhub_core._shared import spreadsheet_cell
 from keeperhub_core.payouts import MAX_BYTES
-from tests.keeperhub_cli.running import PAY, leave_unanswered
+from tests.keeperhub_async.selftest import broken_servers as broken
+from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import sends
 
 A, B, C = ("0x" + digits * 20 for digits in ("a1", "b2", "c3"))
@@ -168,16 +169,14 @@ def test_the_plan_warns_of_what_could_pay_twice(cli):
     assert warnings(cli(PLAN.replace("jan", "ja"), "--json")) == {}
 
 
-def test_the_plan_warns_of_the_balance_and_needs_no_answer_about_it(cli, sandbox):
+def test_the_plan_warns_of_the_balance_and_needs_no_answer_about_it(cli, sandbox, monkeypatch):
     write(*ROWS)
     sandbox.set_balance("base-sepolia", "USDC", "55.499999")
     assert list(warnings(cli(PLAN, "--json"))) == ["insufficient_balance"]
     sandbox.set_balance("base-sepolia", "USDC", "55.5")
     assert warnings(cli(PLAN, "--json")) == {}
-    cli(PAY)  # The journal then knows that the server is new enough.
-    sandbox.set_balance("base-sepolia", "USDC", "55.5")
-    sandbox.inject(Fault.SERVER_ERROR, on="other", times=None)
-    result = cli(PLAN, "--json")
+    broken.install(monkeypatch, broken.editing("/balances", dict.clear))
+    result = cli(PAYOUT, "--json")
     assert (result.code, list(warnings(result))) == (0, ["unchecked"])
 
 
