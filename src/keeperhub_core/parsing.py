@@ -4,8 +4,7 @@ from ._values.addresses import parse_address
 from ._values.amounts import parse_amount
 from ._values.chains import CHAINS, find_chain, parse_chain
 from ._values.contracts.call import parse_contract
-from ._values.policy import check_count, check_seconds
-from ._values.quotes import check_unquoted
+from ._values.policy import check_count, check_seconds, check_unquoted
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
 

@@ -7,8 +7,8 @@ from .._task.storage import ExtraReads, SpendingQuery, SpendingTotal, Stored, to
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
 from .._values.contracts.call import ContractCall
-from .._values.durations import format_duration
 from .._values.limits import Limits
+from .._values.policy import format_duration
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, Stamp
 from .._values.transfer import USDC

@@ -5,10 +5,9 @@ from decimal import Decimal
 import attrs
 
 from .amounts import format_amount, parse_amount
-from .durations import Duration, format_duration, parse_duration
 from .errors import ConfigurationError, InvalidTransfer
 from .json_values import JsonValue
-from .policy import check_count, check_flag
+from .policy import Duration, check_count, check_flag, format_duration, parse_duration
 from .transfer import parse_token_name
 
 

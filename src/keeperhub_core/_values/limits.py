@@ -2,29 +2,30 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Self, TypeVar
+from typing import Any, NewType, Self, TypeVar
 
 import attrs
 
 from .addresses import parse_address
 from .amounts import parse_amount
 from .budgets import Budget, CountLimit
-from .chains import Chain, parse_chain
+from .chains import CHAINS, Chain, parse_chain
 from .contracts.allowed import AllowedCall
-from .durations import Duration, parse_duration
 from .errors import ConfigurationError, InvalidTransfer
-from .files import FilePath
-from .limits_file import load_limits
+from .files import FilePath, read_toml
 from .outcomes import Simulation
-from .policy import check_flag
+from .policy import Duration, check_flag, parse_duration
+from .structuring import converter, keyword_table, structure
 from .text import quote_value
 from .time import DAY, HOUR
-from .transfer import Transfer, parse_token_name
+from .transfer import USDC, Transfer, parse_token_name
 
 T = TypeVar("T")
 
 Amounts = Mapping[str, Decimal | str | int]
 _NO_AMOUNTS: Amounts = {}
+
+_Period = NewType("_Period", str)
 
 
 @attrs.frozen(init=False)
@@ -126,7 +127,23 @@ class Limits:
             ConfigurationError: The file cannot be read, is empty, or has an unknown key or a wrong
                 value. The error names the key.
         """
-        return load_limits(path, cls)
+        shape = keyword_table(
+            cls,
+            leave_out=["approve"],
+            budgets=list[Budget],
+            ask_above_total=list[Budget],
+            count_limits=list[CountLimit],
+            calls=list[AllowedCall],
+        )
+        try:
+            limits = cls(**structure(_read_table(path), shape))
+            _check_tokens_are_listed(limits)
+        except ValueError as error:
+            problem = str(error).removeprefix("Limits.")
+            raise ConfigurationError(
+                f"The limits file {str(path)!r} cannot be used: {problem}"
+            ) from None
+        return limits
 
     @property
     def all_budgets(self) -> tuple[Budget, ...]:
@@ -195,3 +212,44 @@ def _window(value: object) -> float | None:
         return None
     is_zero = value == 0 and value is not False
     return 0 if is_zero else parse_duration("Limits.duplicate_window", value)
+
+
+def _period(value: object, _: object) -> str:
+    if not isinstance(value, str):  # 30 would mean seconds, not days.
+        raise ValueError("it needs a unit, as in '1h' or '30d'")
+    return value
+
+
+def _entry(table: object, kind: Callable[..., T]) -> T:
+    return kind(**converter.structure(table, _ENTRIES[kind]))
+
+
+_ENTRIES: dict[Any, Any] = {
+    kind: keyword_table(kind, leave_out=["abi"], window=_Period)
+    for kind in (Budget, CountLimit, AllowedCall)
+}
+converter.register_structure_hook(_Period, _period)
+converter.register_structure_hook_func(lambda kind: kind in _ENTRIES, _entry)
+
+
+def _read_table(path: FilePath) -> dict[str, Any]:
+    """A mistake in the file must never loosen a limit, so even an empty table is an error."""
+    table = read_toml(path)
+    if not table:
+        raise ValueError("it sets no limit")
+    if empty := [key for key, value in table.items() if value == {}]:
+        raise ValueError(f"the table {quote_value(empty[0])} is empty")
+    return table
+
+
+def _check_tokens_are_listed(limits: Limits) -> None:
+    """A limit on a token that cannot be paid is probably a typo, which leaves the real one free."""
+    if limits.tokens is None:
+        return
+    usdc_names = {USDC, *(chain.usdc for chain in limits.chains or CHAINS)}
+    listed = limits.tokens | usdc_names if limits.tokens & usdc_names else limits.tokens
+    if unlisted := sorted(limits.limited_tokens - listed):
+        raise ConfigurationError(
+            f"the token {unlisted[0]} has an amount limit, but tokens and chains do not allow it; "
+            "check its spelling"
+        )

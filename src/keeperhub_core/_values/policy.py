@@ -1,16 +1,27 @@
-"""How long to try, how often, and whose word to take."""
+"""A client's settings, and the checks of single values that other settings share."""
 
 import math
+import re
 from collections.abc import Iterable
+from datetime import timedelta
 
 import attrs
 
 from .addresses import parse_address
 from .errors import ConfigurationError, InvalidTransfer
-from .text import quote_value
+from .text import counted, quote_value
+from .time import DAY, HOUR, MINUTE
 
 _MAX_NOTE = 1000
 _MAX_COUNT = 2**63 - 1
+
+QUOTES = "'\"`\u2018\u2019\u201c\u201d"
+
+Duration = float | str | timedelta
+"""Seconds, a ``timedelta``, or text such as ``"90min"``, ``"1h"``, ``"7d"`` or ``"2w"``."""
+
+# There is no "m", because a person who meant a month would get a budget for each minute.
+_UNITS = {"s": 1, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
 def check_note(name: str, value: object) -> str:
@@ -99,3 +110,40 @@ class Verification:
             raise ConfigurationError(
                 "confirmations and require_chain need a node to ask; give rpc_urls too"
             )
+
+
+def check_unquoted(name: str, value: object, advice: str = "Remove the quotes.") -> None:
+    """Raise ``ConfigurationError`` if ``value`` is text that starts with a quotation mark.
+
+    ``docker run --env-file`` keeps the quotes that a shell would remove. The error names the
+    setting and ends with ``advice``. It never shows the value, which may be a secret.
+    """
+    if isinstance(value, str) and value.lstrip().startswith(tuple(QUOTES)):
+        raise ConfigurationError(
+            f"The value of {name} starts with a quote, which is read as part of the value "
+            f"(docker run --env-file keeps quotes). {advice}"
+        )
+
+
+def parse_duration(name: str, value: object) -> float:
+    """Return the seconds, or raise a ``ConfigurationError`` about the setting ``name``."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, str):
+        if not (match := re.fullmatch(r"([0-9]{1,9}) ?(s|min|h|d|w)", value.strip())):
+            raise ConfigurationError(
+                f"{name} must be seconds, or text such as '90min', '1h' or '7d', "
+                f"not {quote_value(value)}"
+            )
+        value = int(match[1]) * _UNITS[match[2]]
+    return check_seconds(name, value)
+
+
+def format_duration(seconds: float) -> str:
+    """Write a length of time in the largest unit that fits exactly, such as "7 days"."""
+    if seconds == DAY:
+        return "24 hours"
+    for unit, noun in ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")):
+        if seconds % unit == 0:
+            return counted(int(seconds // unit), noun)
+    return f"{seconds:g} s"

@@ -12,7 +12,7 @@ from .addresses import ZERO_ADDRESS, is_address, parse_address
 from .amounts import decimals_of, format_amount, parse_amount
 from .chains import CHAINS, Chain, parse_chain
 from .errors import InvalidTransfer, RefusedRecipient
-from .operation_json import read_chain, read_fields
+from .json_values import read_chain, read_fields
 from .recipients import USDC_HOMES, parse_allow_burn, recipient_problem
 from .structuring import NumberText
 from .text import quote_value

@@ -12,7 +12,7 @@ import attrs
 from ..addresses import parse_address
 from ..amounts import decimals_of, format_amount, parse_amount
 from ..chains import Chain, parse_chain
-from ..operation_json import read_chain, read_fields
+from ..json_values import read_chain, read_fields
 from ..recipients import parse_allow_burn, recipient_problem
 from ..structuring import NumberText
 from ..transfer import NATIVE, parse_task_id, parse_token
