@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self, cast
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, cast
 
 import anyio
 import anyio.from_thread
@@ -57,9 +57,13 @@ class _FromThread:
         raise StopAsyncIteration
 
 
-def _in_thread(
-    prepare: Callable[Concatenate[KeeperHub, P], Payout],
-) -> Callable[Concatenate[AsyncKeeperHub, P], Coroutine[Any, Any, "AsyncPayout"]]:
+class _Prepare(Protocol[P]):
+    async def __call__(
+        self, hub: AsyncKeeperHub, *args: P.args, **kwargs: P.kwargs
+    ) -> "AsyncPayout": ...
+
+
+def _in_thread(prepare: Callable[Concatenate[KeeperHub, P], Payout]) -> _Prepare[P]:
     """Make a class method with the arguments and the docstring of ``Payout.prepare``."""
 
     @functools.wraps(prepare)
