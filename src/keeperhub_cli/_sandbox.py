@@ -1,21 +1,26 @@
 """The ``sandbox`` command, which serves a model of KeeperHub on loopback."""
 
 import contextlib
+import http.client
+import json
 import os
 import shlex
 import tempfile
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import click
 
 from keeperhub_core import ConfigurationError
+from keeperhub_core._shared import parse_duration
 from keeperhub_core.formatting import counted, format_amount, quote_value
 from keeperhub_core.parsing import NATIVE, USDC, find_chain
 
 from ._invocation import Invocation, json_option
-from ._outcomes import Exit
+from ._outcomes import Exit, format_time
 
 if TYPE_CHECKING:
     from keeperhub_async.testing import Payment
@@ -36,14 +41,40 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="Make one send go wrong, for example with reply_lost. Repeat it for later sends.",
 )
+@click.option(
+    "--node",
+    "chains",
+    multiple=True,
+    is_flag=False,
+    flag_value="base-sepolia",
+    metavar="[CHAIN]",
+    help="Also serve a node for this chain, by default base-sepolia. Repeatable.",
+)
+@click.option(
+    "--advance",
+    metavar="TIME",
+    help="Start no sandbox, but move the clock of the one at KEEPERHUB_BASE_URL, as in 3h or 1d.",
+)
 @json_option
 @click.pass_obj
-def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
+def sandbox(
+    invocation: Invocation,
+    port: int,
+    faults: Sequence[str],
+    chains: Sequence[str],
+    advance: str | None,
+) -> Exit:
     """Serve a local model of KeeperHub, with play money.
 
     It listens on this machine only, until Ctrl-C, and prints the settings that point other
     commands and programs at it.
     """
+    if advance is not None:
+        if port or faults or chains:
+            raise click.UsageError("--advance goes alone, since it starts no sandbox.")
+        return _advance(invocation, parse_duration("--advance", advance))
+    if unknown := [name for name in chains if not find_chain(name)]:
+        raise ConfigurationError(f"--node: {quote_value(unknown[0])} is not a supported chain.")
     # The sandbox is slow to import, and the commands that pay do not need it.
     from keeperhub_async.testing import Fault, Sandbox
 
@@ -69,6 +100,8 @@ def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
             "api_key": server.api_key,
             "journal": os.path.join(folder, "journal.db"),
         }
+        if nodes := [chain for name in chains if (chain := find_chain(name))]:
+            settings["rpc_urls"] = ",".join(f"{c.name}={server.rpc_url(c.id)}" for c in nodes)
         seen = 0
         with contextlib.suppress(KeyboardInterrupt):
             _print_settings(invocation, settings)
@@ -84,14 +117,34 @@ def sandbox(invocation: Invocation, port: int, faults: Sequence[str]) -> Exit:
     return Exit.SUCCEEDED
 
 
+def _advance(invocation: Invocation, seconds: float) -> Exit:
+    body = json.dumps({"seconds": seconds})
+    try:
+        url = urlsplit(os.environ.get("KEEPERHUB_BASE_URL", "").strip())
+        if (url.scheme, url.hostname) != ("http", "127.0.0.1"):
+            raise ValueError("a sandbox listens on this machine only")
+        connection = http.client.HTTPConnection("127.0.0.1", url.port, timeout=10)
+        with contextlib.closing(connection):
+            connection.request("POST", "/sandbox/advance", body)
+            now = datetime.fromtimestamp(json.load(connection.getresponse())["now"], UTC)
+    except (OSError, ValueError, LookupError, TypeError, http.client.HTTPException):
+        raise ConfigurationError(
+            "--advance: no sandbox answers at KEEPERHUB_BASE_URL. Start one in another terminal, "
+            "and paste its settings into this one."
+        ) from None
+    invocation.terminal.out.line(f"The sandbox's clock now reads {format_time(now)}.")
+    invocation.terminal.document({"now": now.isoformat()})
+    return Exit.SUCCEEDED
+
+
 def _print_settings(invocation: Invocation, settings: dict[str, str]) -> None:
     out, err = invocation.terminal.out, invocation.terminal.err
     err.prose("The sandbox is running. Paste this into another terminal:")
     err.line()
     for name, value in settings.items():
         out.line(f"export KEEPERHUB_{name.upper()}={shlex.quote(value)}", "strong")
-    # A real node would never find the sandbox's transactions.
-    out.line("unset KEEPERHUB_RPC_URLS", "strong")
+    if "rpc_urls" not in settings:  # A real node would never find the sandbox's transactions.
+        out.line("unset KEEPERHUB_RPC_URLS", "strong")
     invocation.terminal.document(settings)
     err.line()
     err.prose(

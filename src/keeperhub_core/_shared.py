@@ -19,8 +19,7 @@ from ._values.contracts.abi_sources import read_abi_file
 from ._values.contracts.argument_text import parse_argument
 from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
 from ._values.files import read_toml
-from ._values.policy import check_count, check_seconds
-from ._values.quotes import check_unquoted
+from ._values.policy import check_count, check_seconds, check_unquoted, parse_duration
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
 from ._values.text import counted, printable, quote_value, spreadsheet_cell
@@ -56,6 +55,7 @@ __all__ = [
     "parse_argument",
     "parse_chain",
     "parse_contract",
+    "parse_duration",
     "parse_node_urls",
     "parse_task_id",
     "parse_token_name",

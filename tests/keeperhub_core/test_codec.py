@@ -10,11 +10,13 @@ import pytest
 
 from keeperhub_core import BudgetStatus, ContractCall, JournalError, Receipt
 from keeperhub_core._operations.call import CallOperation
+from keeperhub_core._operations.run_details import Arrival, RunDetails
 from keeperhub_core._operations.transfer import TransferOperation
-from keeperhub_core._task.codec import STORED_NAMES, decode, encode
+from keeperhub_core._task.codec import STORED_NAMES, decode, decode_run, encode, encode_run
 from keeperhub_core._task.record import (
     Approval,
     Approver,
+    ChainWatch,
     DismissedSends,
     EarlierDetails,
     Entry,
@@ -134,7 +136,35 @@ STORED_DETAILS = {
     "operation": {"transfer": DOCUMENT["transfer"], "kind": "transfer"}, "key": "k", "body": "b",
     "wallet": "w", "key_fingerprints": ["f"], "declared_unpaid": ["z"],
 }  # fmt: skip
+RUN = RunDetails(
+    kind="transfer", chain_id=1, paid=False, contract="c", recipient="r", amount=Decimal("1.5"),
+    symbol="S", listed_token="t", looks_like_coin_transfer=True, function="f()",
+    arguments={"arg0": "1"}, target="to", value=2, input="0x",
+    arrivals=(Arrival("t", "r", Decimal(1)),),
+)  # fmt: skip
+STORED_RUN = {
+    "kind": "transfer", "chain_id": 1, "paid": False, "contract": "c", "recipient": "r",
+    "amount": "1.5", "symbol": "S", "listed_token": "t", "looks_like_coin_transfer": True,
+    "function": "f()", "arguments": {"arg0": "1"}, "target": "to", "value": 2, "input": "0x",
+    "arrivals": [{"token": "t", "recipient": "r", "amount": "1"}],
+}  # fmt: skip
 CASES = {
+    "evidence from the chain": (
+        attrs.evolve(
+            RECORD,
+            executions=(Execution(attrs.evolve(SNAPSHOT, nonce=0, deadline=8), STAMP),),
+            chain_watch=ChainWatch(1.0, ("0x2",), required=True),
+            claimed_hash="0x1",
+        ),
+        DOCUMENT
+        | {
+            "executions": [
+                {"seen": STORED_SNAPSHOT | {"nonce": 0, "deadline": 8}, "at": STORED_STAMP}
+            ],
+            "chain_watch": {"since": 1.0, "ruled_out": ["0x2"], "required": True},
+            "claimed_hash": "0x1",
+        },
+    ),
     "an approval": (
         attrs.evolve(RECORD, approval=APPROVAL),
         DOCUMENT | {"approval": STORED_APPROVAL},
@@ -197,8 +227,13 @@ def test_a_stored_failure_to_broadcast_is_proven_only_by_its_text(text, is_prove
     assert decode(encode(record).document) == record
 
 
+def test_a_runs_details_are_stored_and_damaged_ones_say_nothing():
+    assert (json.loads(encode_run(RUN)), decode_run(json.dumps(STORED_RUN))) == (STORED_RUN, RUN)
+    assert decode_run('{"amount": "x"}') == decode_run("{") == RunDetails()
+
+
 def test_the_cases_use_every_stored_name():
-    text = json.dumps([document for _, document in CASES.values()])
+    text = json.dumps([STORED_RUN, *(document for _, document in CASES.values())])
     names = {name for stored in STORED_NAMES.values() for name in stored.values()}
     assert {name for name in names if f'"{name}":' not in text} == set()
 

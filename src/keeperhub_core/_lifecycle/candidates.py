@@ -1,73 +1,134 @@
-"""Finding the executions that a lost send may have become, and judging each of them.
+"""Finding the executions that a lost send may have become, and ruling out those that it did not.
 
 KeeperHub's list of runs shows no idempotency key and nothing of the request. So any run of the
 right kind, on the right chain and at the right time is a candidate, unless a task already owns it.
+A candidate is ruled out if its details show another payment, or if it has failed for certain. The
+journal remembers such a run, since each read of a status counts against the rate limit.
 """
+
+from collections.abc import Iterable
 
 import attrs
 
 from .._operations.base import compare
-from .._operations.run_details import Match, details_in
+from .._operations.run_details import Comparison, Match, RunDetails, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
+from .._task.codec import decode_run, encode_run
 from .._task.record import Record
+from .._task.storage import ExtraReads
+from .._values.executions import ExecutionSnapshot
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
 from .._values.time import MINUTE, Stamp
+from .._wire.account import TOKENS_PATH, read_token_with_symbol
 from .._wire.lookups import Run, read_runs, runs_path
 from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
 from .examine import Examiner, fetch_status
+from .node_verifier import NodeVerifier
 from .retries import FEW_TRIES
 from .verdicts import Paid, Undecided, Unpaid, judge
 
 KEY_LOCK = 10 * MINUTE
 """How long the server keeps a key locked after its handler's last sign of life."""
+CLOCK_MARGIN = MINUTE
+"""How far apart the clocks of KeeperHub's servers and of a chain are allowed to be."""
 _MAX_PAGES = 50
+
+
+@attrs.frozen
+class PossibleRun:
+    """An execution that may have paid the task, or may still do so."""
+
+    report: StatusReport
+    verdict: Paid | Undecided
+    match: Match = Match.CANNOT_TELL
+
+    @property
+    def id(self) -> str:
+        return self.report.snapshot.id
+
+    @property
+    def snapshot(self) -> ExecutionSnapshot:
+        """The execution with whatever the node has added to KeeperHub's report."""
+        verdict = self.verdict
+        checked = verdict.payment.snapshot if isinstance(verdict, Paid) else verdict.snapshot
+        return checked or self.report.snapshot
+
+    @property
+    def hash(self) -> str | None:
+        return self.snapshot.hash
+
+
+# Listing
 
 
 def list_candidates(
     context: CallContext, task: TaskView
 ) -> Flow[tuple[Candidate, ...] | RequestError]:
-    """Return the runs that may come from the task's open sends, and that no task owns."""
-    operation, found = task.record.operation, []
-    for start, end in search_windows(task.record, context.stamp()):
-        runs = yield from _list_runs(context, start, end)
-        if isinstance(runs, RequestError):
-            return runs
-        found += [
-            run.candidate
-            for run in runs
-            if run.kind in (None, operation.kind)
-            and run.chain_id in (None, operation.value.chain.id)
-            and start <= run.candidate.started_at.timestamp() <= end
-        ]
-    owners = yield from task.find_owners(tuple(each.execution_id for each in found))
-    candidates = tuple(each for each in found if each.execution_id not in owners)
-    message = f"{len(candidates)} of KeeperHub's runs may be the lost send."
+    """Return the runs that may come from the task's open sends, as far as the journal knows."""
+    operation = task.record.operation
+    runs = yield from list_runs(context, search_windows(task.record, context.stamp()))
+    if isinstance(runs, RequestError):
+        return runs
+    found = {
+        run.candidate.execution_id: run.candidate
+        for run in runs
+        if run.kind in (None, operation.kind) and run.chain_id in (None, operation.value.chain.id)
+    }
+    reads = ExtraReads(execution_ids=tuple(found), facts=tuple(map(_fact_name, found)))
+    if found and (yield from task.refresh(reads)):
+        for id in list(found):
+            details = decode_run(task.stored.facts.get(_fact_name(id), "{}"))
+            is_other = compare(operation, details).match is Match.DIFFERENT
+            if id in task.stored.owners or is_other or details.paid is False:
+                del found[id]
+    message = f"{len(found)} of KeeperHub's runs may be the lost send."
     yield context.notify("candidates", message)
-    return candidates
+    return tuple(found.values())
+
+
+def _fact_name(execution_id: str) -> str:
+    return f"run {execution_id}"
 
 
 def search_windows(record: Record, now: Stamp) -> list[tuple[float, float]]:
     """Return the periods, by the server's clock, in which an open send's run can have started."""
     clock_offset = 0 if now.server is None else now.server - now.wall
-    look_back = MINUTE + (KEY_LOCK if record.key_used_elsewhere else 0)
-    windows: list[tuple[float, float]] = []
-    for sent_at, timeout in sorted(
-        (send.at.wall + clock_offset if send.at.server is None else send.at.server, send.timeout)
-        for send in record.sends
-    ):
-        start, end = sent_at - look_back, sent_at + timeout + KEY_LOCK + MINUTE
-        if windows and start <= windows[-1][1]:  # Merge it with the window that it overlaps.
-            start, earlier_end = windows.pop()
+    look_back = CLOCK_MARGIN + (KEY_LOCK if record.key_used_elsewhere else 0)
+    windows = []
+    for send in record.sends:
+        sent_at = send.at.wall + clock_offset if send.at.server is None else send.at.server
+        windows.append((sent_at - look_back, sent_at + send.timeout + KEY_LOCK + CLOCK_MARGIN))
+    return _merged(windows)
+
+
+def _merged(periods: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for start, end in sorted(periods):
+        if merged and start <= merged[-1][1]:
+            start, earlier_end = merged.pop()
             end = max(end, earlier_end)
-        windows.append((start, end))
-    return windows
+        merged.append((start, end))
+    return merged
 
 
-def _list_runs(context: CallContext, start: float, end: float) -> Flow[list[Run] | RequestError]:
+def list_runs(
+    context: CallContext, periods: Iterable[tuple[float, float]]
+) -> Flow[list[Run] | RequestError]:
+    """Return every run that started in these periods."""
+    found = []
+    for start, end in _merged(periods):
+        runs = yield from _list_period(context, start, end)
+        if isinstance(runs, RequestError):
+            return runs
+        found += [run for run in runs if start <= run.candidate.started_at.timestamp() <= end]
+    return found
+
+
+def _list_period(context: CallContext, start: float, end: float) -> Flow[list[Run] | RequestError]:
     # The server counts its total in a separate query, so a send that arrives in between makes a
     # whole list look incomplete. Reading it again is enough.
     for _ in range(FEW_TRIES):
@@ -96,27 +157,81 @@ def _read_pages(
     return None
 
 
-def known_mismatch(report: StatusReport, record: Record) -> str | None:
-    """Return how KeeperHub's report proves that an execution is not this task's, if it does.
+# Examining
 
-    The text continues a sentence that begins with the execution's name.
-    """
-    comparison = compare(record.operation, details_in(report))
-    return comparison.objection if comparison.match is Match.DIFFERENT else None
+
+def examine_candidates(
+    context: CallContext, task: TaskView, candidates: Iterable[Candidate]
+) -> Flow[list[PossibleRun] | RequestError]:
+    """Return the candidates that are still possible."""
+    possible, record = [], task.record
+    for candidate in candidates:
+        run = yield from examine_candidate(context, task, record, candidate.execution_id)
+        if isinstance(run, RequestError):
+            return run
+        possible += [run] if run else []
+    return possible
+
+
+def still_possible(
+    candidates: Iterable[Candidate], runs: Iterable[PossibleRun]
+) -> tuple[Candidate, ...]:
+    """Return the candidates to show to a person, each with whether its details are the task's."""
+    matches = {run.id: run.match is Match.SAME for run in runs}
+    return tuple(
+        attrs.evolve(each, matches=matches[each.execution_id])
+        for each in candidates
+        if each.execution_id in matches
+    )
 
 
 def examine_candidate(
-    context: CallContext, record: Record, execution_id: str
-) -> Flow[Paid | Undecided | RequestError | None]:
-    """Return the verdict on a candidate, or None if evidence shows that it did not pay the task."""
+    context: CallContext, task: TaskView, record: Record, execution_id: str
+) -> Flow[PossibleRun | RequestError | None]:
+    """Read a candidate. Return None if evidence shows that it did not pay ``record``."""
     report = yield from fetch_status(context, execution_id)
     if isinstance(report, RequestError):
         return report
-    if known_mismatch(report, record):
-        return None
-    verdict = yield from Examiner(context).check(judge(report), report, record)
-    if isinstance(verdict, Unpaid):
-        return None
-    if isinstance(verdict, Undecided) and not verdict.is_refuted_by_node:
-        return attrs.evolve(verdict, shown_paid=verdict.shown_paid or report.snapshot.looks_paid)
-    return verdict
+    details, comparison = yield from compare_run(context, report, record)
+    if comparison.match is not Match.DIFFERENT:
+        verdict = yield from Examiner(context).check(judge(report), report, record)
+        if isinstance(verdict, Undecided) and not verdict.is_refuted_by_node:
+            shown_paid = verdict.shown_paid or report.snapshot.looks_paid
+            verdict = attrs.evolve(verdict, shown_paid=shown_paid)
+        if not isinstance(verdict, Unpaid):
+            return PossibleRun(report, verdict, comparison.match)
+        # The node's word that nothing reached this task's recipient is no news for other tasks.
+        if report.snapshot.has_inner_failure:
+            return None
+        details = attrs.evolve(details, paid=False)
+    yield from task.write_facts({_fact_name(execution_id): encode_run(details)})
+    return None
+
+
+def compare_run(
+    context: CallContext, report: StatusReport, record: Record
+) -> Flow[tuple[RunDetails, Comparison]]:
+    """Compare a run with a task, and look up more of its details only if the status cannot tell."""
+    operation, details = record.operation, details_in(report)
+    if compare(operation, details).match is Match.CANNOT_TELL:
+        chain_id = operation.value.chain.id
+        details = yield from more_details(context, details, chain_id, report, record.wallet)
+    return details, compare(operation, details)
+
+
+def more_details(
+    context: CallContext,
+    details: RunDetails,
+    chain_id: int,
+    report: StatusReport,
+    wallet: str | None,
+) -> Flow[RunDetails]:
+    """Add what the user's node shows of a run, or else which token its symbol stands for."""
+    if report.snapshot.hash and chain_id in context.client.verification.chain_ids:
+        node = NodeVerifier(context, chain_id)
+        details = yield from node.describe(report.snapshot.hash, wallet, details)
+    if details.symbol and not details.contract:
+        answer = yield from context.request(TOKENS_PATH)
+        token = read_token_with_symbol(answer, chain_id, details.symbol)
+        details = attrs.evolve(details, listed_token=token)
+    return details

@@ -1,21 +1,27 @@
 """A person's declaration that a task is unpaid.
 
 The next call then pays the task, so everything that can still be checked is checked first: the
-task's own executions, the age of its open sends, and the candidates for any lost send.
+task's own executions, the age of its open sends, the candidates for any lost send, and the token's
+logs on the user's node.
 """
 
+from attrs import evolve
+
+from .._operations.run_details import Match
 from .._runtime.commands import Flow
 from .._task import decisions
-from .._task.record import Record
+from .._task.record import ChainWatch, Record
 from .._task.storage import Stored
 from .._values.reasons import Reason
 from .._values.time import least_age
+from .._wire.node import Unreadable
 from .._wire.request_errors import RequestError
-from .candidates import KEY_LOCK, examine_candidate, list_candidates
+from .candidates import KEY_LOCK, PossibleRun, examine_candidate, list_candidates
 from .key_protection import sync_server_clock
 from .recheck import executions_to_recheck, recheck
 from .resolve import refuse, require_same_wallet
 from .state import CallState
+from .transfer_search import can_search, unowned_transfers
 from .verdicts import Paid, Undecided, Verdict, undecided_after
 from .verify import record_verdict
 
@@ -43,10 +49,11 @@ def declare_unpaid(
     check.age_of_sends()
     if any(not send.execution_id for send in checked.sends):
         yield from check.candidates()
+    watch = yield from check.chain()
 
     now = context.stamp()
     declaration = decisions.UnpaidDeclaration(
-        tuple(check.ruled_out), tuple(check.waits_skipped), tuple(check.unproven_candidates)
+        tuple(check.ruled_out), tuple(check.waits_skipped), tuple(check.unproven_candidates), watch
     )
 
     def declare(record: Record, _: Stored) -> Record:
@@ -69,6 +76,7 @@ class _DeclarationCheck:
         self.ruled_out: list[str] = []
         self.waits_skipped: list[str] = []
         self.unproven_candidates: list[str] = []
+        self._starts: list[float] = []
         self._state = state
         self._named = named
         self._skip_wait = skip_wait
@@ -79,7 +87,7 @@ class _DeclarationCheck:
         while state.record.is_new_or_failed and (
             set(executions_to_recheck(state.record)) - state.rechecked_at.keys()
         ):
-            if undecided := (yield from recheck(state)):
+            if undecided := (yield from recheck(state, needs_node=False)):
                 problem = undecided.problem
                 if not problem.execution_id:  # Another caller has sent the task.
                     refuse(state.record, "it changed meanwhile; look at it again.")
@@ -99,6 +107,8 @@ class _DeclarationCheck:
                 return
             if not isinstance(verdict, Undecided):
                 continue
+            created_at = verdict.report and verdict.report.created_at
+            self._starts.append(created_at or execution.first_seen_at.earliest - KEY_LOCK)
             if verdict.shown_paid:
                 refuse(state.record, f"its execution shows as paid. {verdict.problem.message}")
             if error := verdict.read_error:
@@ -148,30 +158,67 @@ class _DeclarationCheck:
         candidates = yield from list_candidates(context, task)
         if isinstance(candidates, RequestError):
             refuse(record, f"its runs cannot be checked. {candidates.problem.message}")
-        paid: dict[str, str] = {}
+        paid: list[PossibleRun] = []
         for execution_id in (candidate.execution_id for candidate in candidates):
-            verdict = yield from examine_candidate(context, record, execution_id)
-            if verdict is None:
+            run = yield from examine_candidate(context, task, record, execution_id)
+            if run is None:
                 continue
             name, is_named = f"execution {execution_id}", execution_id in self._named
-            if isinstance(verdict, RequestError):
-                if not (is_named and verdict.problem.reason == Reason.NOT_FOUND):
-                    refuse(record, f"{name} cannot be checked. {verdict.problem.message}")
-            elif isinstance(verdict, Paid) or verdict.shown_paid:
-                if not is_named:
-                    paid[execution_id] = _describe_paid_candidate(name, verdict)
-            elif verdict.read_error:
-                refuse(record, f"{name} cannot be checked. {verdict.read_error.problem.message}")
+            if isinstance(run, RequestError):
+                if not (is_named and run.problem.reason == Reason.NOT_FOUND):
+                    refuse(record, f"{name} cannot be checked. {run.problem.message}")
+            elif isinstance(run.verdict, Paid) or run.verdict.shown_paid:
+                paid += [] if is_named else [run]
+            elif error := run.verdict.read_error:
+                refuse(record, f"{name} cannot be checked. {error.problem.message}")
             else:
                 why = f"{name} may be its own, and may still be mined."
-                self._require_wait_over(execution_id, verdict, why)
+                self._require_wait_over(execution_id, run.verdict, why)
             (self.ruled_out if is_named else self.unproven_candidates).append(execution_id)
         if paid:
             advice = (
                 "Look each one up in an explorer. If it paid this task, attach it. If it is "
                 "another payment, attach it to its own task, or name it in ruled_out."
             )
-            refuse(record, " ".join([*paid.values(), advice]), tuple(paid))
+            why = " ".join([*map(_describe_paid_candidate, paid), advice])
+            matches = tuple(run.id for run in paid if run.match is Match.SAME)
+            refuse(record, why, tuple(run.id for run in paid), matches)
+
+    def chain(self) -> Flow[ChainWatch | None]:
+        """Refuse while the node shows a transfer that may be this one. Return what to watch."""
+        context, task, record = self._state.context, self._state.task, self._state.record
+        starts = self._starts + [send.at.server or send.at.wall for send in record.sends]
+        if not starts:
+            return None
+        earlier = record.chain_watch or ChainWatch(min(starts))
+        watch = ChainWatch(min(*starts, earlier.since), earlier.ruled_out)
+        if not can_search(context, record):
+            return watch
+        try:
+            transfers = yield from unowned_transfers(context, task, record, watch)
+        except Unreadable as error:
+            refuse(record, f"the chain cannot be checked. {error}")
+        found = []
+        for each in transfers:
+            if each.hash in self._named:
+                self.ruled_out.append(each.hash)
+            elif each.run_id not in self._named and not (yield from self._is_other(each.run_id)):
+                found.append(each.hash)
+        if found:
+            why = (
+                f"the node shows a transfer to its recipient in {', '.join(found)}. If that is "
+                "this payment, declare the task paid. If not, name the hash in ruled_out."
+            )
+            refuse(record, why, tuple(found))
+        return evolve(watch, ruled_out=(*watch.ruled_out, *(each.hash for each in transfers)))
+
+    def _is_other(self, run_id: str | None) -> Flow[bool]:
+        state = self._state
+        if run_id is None:
+            return False
+        return (
+            yield from examine_candidate(state.context, state.task, state.record, run_id)
+        ) is None
 
     def _require_wait_over(self, execution_id: str, verdict: Undecided, why: str) -> None:
         if not verdict.may_still_pay:
@@ -187,7 +234,8 @@ def _is_completed(verdict: Undecided) -> bool:
     return bool(verdict.snapshot and verdict.snapshot.status == "completed")
 
 
-def _describe_paid_candidate(name: str, verdict: Paid | Undecided) -> str:
+def _describe_paid_candidate(run: PossibleRun) -> str:
+    name, verdict = f"execution {run.id}", run.verdict
     if isinstance(verdict, Undecided):
         return f"{name} may have made this payment. {verdict.problem.message}"
     if verdict.payment.vouched_by == "chain":

@@ -1,5 +1,7 @@
 """Reaching a verdict on one execution, from KeeperHub's status and the user's node, if any."""
 
+import math
+
 from attrs import evolve
 
 from .._operations.base import Finding, NodeResult
@@ -43,12 +45,24 @@ def fetch_status(context: CallContext, execution_id: str) -> Flow[StatusReport |
     return read_status(answer, execution_id)
 
 
+def pays_until(report: StatusReport) -> float:
+    """Return the server's time after which an execution is taken to be unable to pay."""
+    if report.created_at is None:
+        return math.inf
+    if report.snapshot.hash:
+        return report.created_at + MEMPOOL_LIFETIME
+    return max(report.created_at, report.completed_at or 0) + HASHLESS_LIFETIME
+
+
 class Examiner:
     """Examines executions for one call. ``record`` is None for an execution that no task owns."""
 
     def __init__(self, context: CallContext) -> None:
         self._context = context
         self._nodes: dict[int, NodeVerifier] = {}
+
+    def node(self, chain_id: int) -> NodeVerifier:
+        return self._nodes.setdefault(chain_id, NodeVerifier(self._context, chain_id))
 
     def examine(self, execution_id: str, record: Record | None) -> Flow[Verdict]:
         """Read the execution's status, and return the verdict on it."""
@@ -57,9 +71,10 @@ class Examiner:
         if isinstance(report, StatusReport):
             if known and not report.snapshot.hash:  # A later report cannot take back a hash.
                 report = evolve(report, snapshot=evolve(report.snapshot, hash=known.snapshot.hash))
-            return (yield from self.check(judge(report), report, record))
+            verdict = yield from self.check(judge(report), report, record)
+            return evolve(verdict, report=report) if isinstance(verdict, Undecided) else verdict
 
-        verdict: Verdict = undecided_after(report, "wait")
+        verdict = undecided_after(report, "wait")
         if known:  # The node may still be able to settle the hash that the journal holds.
             unread = evolve(undecided_after(report, "wait"), snapshot=known.snapshot)
             verdict = yield from self.check(unread, StatusReport(known.snapshot), record)
@@ -109,7 +124,7 @@ class Examiner:
                 claim = evolve(undecided, cause=Cause.PERMANENT)
             return claim, NodeResult.NO_ANSWER
 
-        node = self._nodes.setdefault(chain_id, NodeVerifier(self._context, chain_id))
+        node = self.node(chain_id)
         finding, snapshot = yield from node.inspect_execution(snapshot, record, report.sponsored)
         if finding.result is not NodeResult.NO_ANSWER:
             return _combine(claim, snapshot, finding, settings), finding.result

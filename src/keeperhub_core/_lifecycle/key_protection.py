@@ -18,13 +18,14 @@ import attrs
 
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
+from .._runtime.task_view import TaskView
 from .._task.record import Record
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
 from .._values.time import HOUR, MINUTE, Stamp, greatest_age
 from .._wire.lookups import USER_PATH
 from .._wire.request_errors import RequestError, read_request_error
-from .candidates import examine_candidate
+from .candidates import PossibleRun, examine_candidate
 from .verdicts import Cause, Paid, Undecided, undecided_after
 
 _SAFE_LOCK = 9 * MINUTE
@@ -75,6 +76,7 @@ def sync_server_clock(context: CallContext) -> Flow[RequestError | None]:
 
 def check_repeat_is_safe(
     context: CallContext,
+    task: TaskView,
     record: Record,
     candidates: tuple[Candidate, ...] | RequestError,
     listed_at: Stamp,
@@ -97,22 +99,20 @@ def check_repeat_is_safe(
     for candidate in sorted(candidates, key=lambda each: each.status != "running"):
         if relies_on_lock and candidate.status != "error":
             continue
-        verdict = yield from examine_candidate(context, record, candidate.execution_id)
-        if isinstance(verdict, RequestError):
-            return _runs_unreadable(verdict)
-        if verdict and _freed_its_key(verdict):
+        run = yield from examine_candidate(context, task, record, candidate.execution_id)
+        if isinstance(run, RequestError):
+            return _runs_unreadable(run)
+        if run and _freed_its_key(run):
             why = "KeeperHub has freed its key without proof that it did not pay"
             return Undecided(_not_repeated(Reason.UNPROVEN, candidate, why), "resolve")
-        if verdict and not relies_on_lock:
-            return _may_have_crashed(candidate, verdict)
+        if run and not relies_on_lock:
+            return _may_have_crashed(candidate, run.verdict)
     return clearance
 
 
-def _freed_its_key(verdict: Paid | Undecided) -> bool:
-    if isinstance(verdict, Undecided) and verdict.reported_unsent:
-        return True
-    snapshot = verdict.payment.snapshot if isinstance(verdict, Paid) else verdict.snapshot
-    return bool(snapshot and snapshot.has_inner_failure)
+def _freed_its_key(run: PossibleRun) -> bool:
+    reported_unsent = isinstance(run.verdict, Undecided) and run.verdict.reported_unsent
+    return reported_unsent or run.snapshot.has_inner_failure
 
 
 def _may_have_crashed(candidate: Candidate, verdict: Paid | Undecided) -> Undecided:

@@ -16,7 +16,8 @@ So a call that follows a crash, or one that races with another process, needs no
 
 Each phase does one piece of work and updates the record. It returns None to go round the loop
 again at once, or an ``Undecided`` that explains why it made no progress. The loop then waits and
-tries again, or returns ``Unknown``.
+tries again, or returns ``Unknown``. Before it asks for a person, ``settle.py`` looks for other
+evidence.
 
 A call that has given up, as it does at its deadline, goes round the same loop. It can make no more
 requests, so it returns ``Unknown`` wherever it would have run a phase on an unresolved task.
@@ -36,6 +37,7 @@ from .execute import execute
 from .recheck import NOT_RECHECKED, has_unchecked_failure, needs_recheck, recheck
 from .recover import recover
 from .send import SEND_UNANSWERED
+from .settle import settle
 from .simulate import dry_run_time_left, simulate
 from .state import CallState, Mode
 from .validate import (
@@ -62,6 +64,8 @@ def run_task(state: CallState) -> Flow[Outcome]:
             state.context.turns.release_send_turn()
         try:
             result = yield from action(state)
+            if isinstance(result, Undecided) and result.next_step == "resolve":
+                result = yield from settle(state, result)
             if isinstance(result, Undecided):
                 if not (yield from wait_and_refresh(state, result)):
                     return _unknown(state, result)

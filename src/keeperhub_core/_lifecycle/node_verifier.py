@@ -1,15 +1,24 @@
-"""Asking the user's own RPC node what became of an execution's transactions."""
+"""Asking the user's own RPC node about an execution's transactions, and about its chain."""
+
+from collections import Counter
+from decimal import Decimal
 
 from attrs import evolve
 
 from .._operations.base import Finding, NodeResult
+from .._operations.call import CallOperation
+from .._operations.run_details import Arrival, RunDetails
+from .._operations.transfer_receipts import read_decimals
 from .._runtime.commands import CallNode, Flow
 from .._runtime.context import CallContext
-from .._runtime.replies import NoReply, Reply
 from .._task.record import Record
+from .._values.amounts import from_units
+from .._values.chains import find_chain
 from .._values.executions import ExecutionSnapshot, Receipt
+from .._values.transfer import NATIVE
 from .._wire import node
 from .._wire.account import SAFES_PATH, read_all_safes
+from .._wire.replies import NoReply, Reply
 
 _TIMEOUT = 5.0
 _TRIES = 2
@@ -50,7 +59,91 @@ class NodeVerifier:
         receipts = [each for each in snapshot.receipts if each.source != "chain"]
         receipts += [each.receipt for each in findings if each.receipt]
         deciding = min(findings, key=lambda each: each.result)
-        return deciding, evolve(snapshot, receipts=tuple(receipts))
+        snapshot = evolve(snapshot, receipts=tuple(receipts))
+        if record and deciding.result is NodeResult.NOT_MINED:
+            snapshot = yield from self._with_expiry(snapshot, record)
+        return deciding, snapshot
+
+    def _with_expiry(self, snapshot: ExecutionSnapshot, record: Record) -> Flow[ExecutionSnapshot]:
+        """Note a pending transaction's nonce or deadline, which a node that drops it forgets."""
+        try:
+            answer = yield from self.request("eth_getTransactionByHash", snapshot.hash)
+            sent = node.read_transaction(answer)
+        except node.Unreadable:
+            return snapshot
+        if sent.sender != record.wallet:
+            return snapshot
+        return evolve(snapshot, nonce=sent.nonce, deadline=sent.deadline)
+
+    def describe(self, hash: str, wallet: str | None, known: RunDetails) -> Flow[RunDetails]:
+        """Add what a transaction shows of a run's request. A node that fails adds nothing."""
+        try:
+            yield from self.check_chain()
+            sent = node.read_transaction(
+                (yield from self.request("eth_getTransactionByHash", hash))
+            )
+            answer = yield from self.request("eth_getTransactionReceipt", hash)
+            mined = node.read_receipt(answer, hash)
+        except node.Unreadable:
+            return known
+        if sent.sender == wallet and (sent.has_input or sent.value):
+            known = evolve(known, target=sent.target, value=sent.value, input=sent.input)
+            if known.kind != CallOperation.kind:
+                known = yield from self._with_transfer(known, sent)
+        if known.kind == CallOperation.kind or known.contract or not mined:
+            return known
+        units: Counter[tuple[str, str]] = Counter()
+        for log in mined.transfer_logs:
+            units[log.token, log.recipient] += log.units
+        arrivals = []
+        for (token, recipient), count in (+units).items():
+            arrivals.append(Arrival(token, recipient, (yield from self._amount(token, count))))
+        return evolve(known, arrivals=tuple(arrivals))
+
+    def _with_transfer(self, known: RunDetails, sent: node.Transaction) -> Flow[RunDetails]:
+        """Add the token, recipient and amount of a transfer that did not go through a Safe."""
+        if asked := sent.token_transfer:
+            token, recipient = asked.token, asked.recipient
+            amount = yield from self._amount(token, asked.units)
+        elif sent.value and not sent.has_input:
+            token, recipient, amount = NATIVE, sent.target, from_units(sent.value, 18)
+        else:
+            return known
+        return evolve(
+            known,
+            contract=known.contract or token,
+            recipient=known.recipient or recipient,
+            amount=known.amount or amount,
+        )
+
+    def _amount(self, token: str, units: int) -> Flow[Decimal | None]:
+        chain = find_chain(str(self._chain_id))
+        if chain and token == chain.usdc:
+            return from_units(units, chain.usdc_decimals)
+        decimals = yield from read_decimals(self, token)
+        return None if decimals is None else from_units(units, decimals)
+
+    def block(self, number_or_tag: str) -> Flow[node.Block]:
+        return node.read_block(
+            (yield from self.request("eth_getBlockByNumber", number_or_tag, False))
+        )
+
+    def final_block(self) -> Flow[node.Block | None]:
+        """Return the latest block that cannot be reorganised, or None if the node does not say."""
+        try:
+            return (yield from self.block("finalized"))
+        except node.Unreadable:
+            return None
+
+    def nonce(self, account: str, block: str) -> Flow[int]:
+        return node.read_number(
+            (yield from self.request("eth_getTransactionCount", account, block))
+        )
+
+    def has_pending_nonce(self, account: str) -> Flow[bool]:
+        return (yield from self.nonce(account, "pending")) > (
+            yield from self.nonce(account, "latest")
+        )
 
     def inspect(
         self, hash: str, block: int | None, record: Record | None, sponsored: bool

@@ -109,7 +109,9 @@ def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecide
         if _has_changed(state, record):
             return None
 
-    result = yield from check_repeat_is_safe(context, record, listed, now, relies_on_lock)
+    result = yield from check_repeat_is_safe(
+        context, state.task, record, listed, now, relies_on_lock
+    )
     if isinstance(result, Clearance):
         return result
     if unanswered and unanswered.retryable:  # A person is not needed while the key may yet answer.

@@ -9,6 +9,7 @@ from typing import NoReturn
 from attrs import evolve
 
 from .._lookups import signing_wallet
+from .._operations.run_details import Match
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -21,7 +22,7 @@ from .._values.time import Stamp, least_age
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
-from .candidates import KEY_LOCK, known_mismatch, list_candidates
+from .candidates import KEY_LOCK, compare_run, list_candidates, search_windows
 from .examine import fetch_status
 from .loop import wait_and_refresh
 from .state import CallState
@@ -30,10 +31,16 @@ from .verdicts import Paid, Undecided, Verdict, judge
 
 
 def refuse(
-    record: Record, why: str, candidates: tuple[str, ...] = (), can_skip_wait: bool = False
+    record: Record,
+    why: str,
+    candidates: tuple[str, ...] = (),
+    matches: tuple[str, ...] = (),
+    can_skip_wait: bool = False,
 ) -> NoReturn:
     message = f"Task {record.task_id!r} was left as it is: {why}"
-    raise ResolutionRefused(message, candidates=candidates, can_skip_wait=can_skip_wait)
+    raise ResolutionRefused(
+        message, candidates=candidates, matches=matches, can_skip_wait=can_skip_wait
+    )
 
 
 def require_same_wallet(state: CallState) -> Flow[None]:
@@ -66,16 +73,19 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
         refuse(task.record, report.problem.message)
     checked = yield from _with_wallet(context, task.record)
     verdict = yield from state.examiner.check(judge(report), report, checked)
-    objection, now = _objection(context, report, verdict, checked), context.stamp()
+    objection = yield from _objection(context, report, verdict, checked)
+    now = context.stamp()
     # A task that was declared paid can still take a proven execution, which stops an identical task
     # from claiming it. Any API key may have made that declaration, so the wallet is compared here.
     is_proven = False
     if checked.payment and isinstance(verdict, Paid):
         is_proven = checked.wallet in (None, read_wallet((yield from context.request(USER_PATH))))
-    send_ids = yield from _sends_explained_by(context, task, execution_id, now)
+    send_ids = yield from _sends_explained_by(context, task, report, now)
+
+    names = tuple(filter(None, (execution_id, report.snapshot.hash)))
 
     def add_execution(record: Record, stored: Stored) -> Record:
-        if objection or record.key != checked.key or execution_id in stored.owners:
+        if objection or record.key != checked.key or stored.owners:
             return record
         if record.payment and (record.payment.snapshot or not is_proven):
             return record
@@ -84,11 +94,11 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
             record = evolve(record, wallet=checked.wallet, key_fingerprints=(fingerprint,))
         return decisions.attached(record, report.snapshot, send_ids, decider, fingerprint, now)
 
-    yield from task.commit_or_raise(add_execution, ExtraReads(execution_ids=(execution_id,)))
+    yield from task.commit_or_raise(add_execution, ExtraReads(execution_ids=names))
     record = task.record
     if record.execution(execution_id):
         return
-    if owner := task.stored.owners.get(execution_id):
+    for owner in task.stored.owners.values():
         refuse(record, f"execution {execution_id} belongs to task {owner!r}.")
     if objection:
         refuse(record, f"execution {execution_id} {objection}.")
@@ -111,22 +121,22 @@ def _with_wallet(context: CallContext, record: Record) -> Flow[Record]:
 
 def _objection(
     context: CallContext, report: StatusReport, verdict: Verdict, record: Record
-) -> str | None:
+) -> Flow[str | None]:
     """Return why the execution cannot be attached. Attaching is permanent, so doubt refuses it."""
-    if mismatch := known_mismatch(report, record):
-        return mismatch
+    _, comparison = yield from compare_run(context, report, record)
+    if comparison.match is Match.DIFFERENT:
+        return comparison.objection
     has_node = record.operation.value.chain.id in context.client.verification.chain_ids
     if has_node and report.snapshot.hash:
         if isinstance(verdict, Undecided):
             return f"is not confirmed by the node. {verdict.problem.message.removesuffix('.')}"
         if not verdict.node_agrees:
             return "cannot be checked, since the node did not answer"
-    payment = verdict.payment if isinstance(verdict, Paid) else None
-    return record.operation.possible_mismatch(report, payment)
+    return comparison.objection
 
 
 def _sends_explained_by(
-    context: CallContext, task: TaskView, execution_id: str, now: Stamp
+    context: CallContext, task: TaskView, report: StatusReport, now: Stamp
 ) -> Flow[set[str]]:
     """Return the open sends that the execution closes if it turns out to have failed.
 
@@ -136,7 +146,9 @@ def _sends_explained_by(
     candidates = yield from list_candidates(context, task)
     if isinstance(candidates, RequestError):
         return set()
-    if [each.execution_id for each in candidates] != [execution_id]:
+    windows = search_windows(task.record, now)
+    began_in_time = any(start <= (report.created_at or 0) <= end for start, end in windows)
+    if not began_in_time or any(each.execution_id != report.snapshot.id for each in candidates):
         return set()
     return {
         send.id for send in sends if not send.execution_id and least_age(send.at, now) >= KEY_LOCK

@@ -52,6 +52,8 @@ class Undecided:
     retry_after: float | None = None
     snapshot: ExecutionSnapshot | None = None
     candidates: tuple[Candidate, ...] = ()
+    report: StatusReport | None = None
+    """The status that this verdict is about, if it could be read."""
 
     # The remaining fields decide whether a person may declare the task unpaid.
     disputed: bool = False

@@ -15,7 +15,6 @@ from .._values.operations import AnyOperation, Spending
 from .._values.reasons import Problem
 from .._wire.node import MinedTransaction
 from .._wire.replies import NoReply, Reply
-from .._wire.status import StatusReport
 from .run_details import Comparison, RunDetails, different
 
 T = TypeVar("T")
@@ -125,9 +124,6 @@ class Operation(Protocol):
 
     def compare(self, run: RunDetails) -> Comparison:
         """Compare the details of a run of this kind and chain. Use the function ``compare``."""
-
-    def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
-        """Return, in the same form, a reason to doubt that an execution is this operation."""
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool

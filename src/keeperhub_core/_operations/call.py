@@ -19,7 +19,6 @@ from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC
 from .._wire import calls
 from .._wire.node import MinedTransaction
-from .._wire.status import StatusReport
 from .base import Finding, Lookup, Node, Service
 from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
 from .call_receipts import check_call
@@ -127,9 +126,6 @@ class CallOperation:
         # KeeperHub's trace does not show the value that was sent.
         is_traced = run.contract and run.function and not call.function.payable
         return SAME if is_traced and _has_same_arguments(call, run.arguments or {}) else CANNOT_TELL
-
-    def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
-        return None  # A report holds nothing about a call that is short of proof.
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool

@@ -55,6 +55,8 @@ class RunDetails:
 
     kind: str | None = None
     chain_id: int | None = None
+    paid: bool | None = None
+    """False if it has failed for certain."""
     contract: str | None = None
     """The contract that was called, or the token that was paid, which may be ``"native"``."""
 
@@ -84,8 +86,7 @@ class RunDetails:
 
 def details_in(report: StatusReport) -> RunDetails:
     """Return what KeeperHub's status reply shows of the request."""
-    arguments = report.arguments
-    is_text = arguments is not None and all(isinstance(each, str) for each in arguments.values())
+    texts = {name: text for name, text in (report.arguments or {}).items() if isinstance(text, str)}
     return RunDetails(
         kind=report.kind,
         chain_id=report.chain_id,
@@ -95,7 +96,7 @@ def details_in(report: StatusReport) -> RunDetails:
         symbol=report.symbol,
         looks_like_coin_transfer=report.looks_like_coin_transfer,
         function=report.function,
-        arguments={name: str(arguments[name]) for name in arguments or ()} if is_text else None,
+        arguments=texts or None,
     )
 
 

@@ -15,7 +15,6 @@ from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.execute import UNPARSABLE_AMOUNT
 from .._wire.node import MinedTransaction
-from .._wire.status import StatusReport
 from .base import Finding, Lookup, Node, Service
 from .recipients import check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, Match, RunDetails, different
@@ -123,23 +122,6 @@ class TransferOperation:
         if is_usdc and USDC not in run.symbol.upper():
             return False
         return (is_usdc and run.symbol == USDC) or run.listed_token == transfer.token or None
-
-    def possible_mismatch(self, report: StatusReport, payment: Payment | None) -> str | None:
-        transfer = self.value
-        if not payment or payment.vouched_by != "chain":
-            if report.looks_like_coin_transfer and transfer.token != NATIVE:
-                return f"paid the native coin, not {transfer.asset}"
-            return None
-        # If KeeperHub does not echo the amount, a token's fee cannot be told from another payment.
-        if report.amount or payment.received == transfer.amount:
-            return None
-        arrived = (
-            "an unknown amount" if payment.received is None else format_amount(payment.received)
-        )
-        return (
-            f"brought this recipient {arrived}, not {format_amount(transfer.amount)}. If the token "
-            "took a fee, declare this task paid"
-        )
 
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool

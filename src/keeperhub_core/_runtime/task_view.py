@@ -1,5 +1,6 @@
 """One call's view of one task in the journal."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias
@@ -88,6 +89,15 @@ class TaskView:
         if execution_ids and (yield from self.refresh(ExtraReads(execution_ids=execution_ids))):
             return self.stored.owners
         return {}
+
+    def read_other(self, task_id: str) -> Flow[Record | None]:
+        """Return another task's record, or None if it cannot be read."""
+        timeout = max(self._timeout(wait_until_deadline=False), _MIN_TIMEOUT)
+        answer: Stored | JournalError = yield UseJournal(task_id=task_id, timeout=timeout)
+        with contextlib.suppress(JournalError):
+            if isinstance(answer, Stored) and answer.document is not None:
+                return decode(answer.document)
+        return None
 
     def write_facts(self, facts: Mapping[str, str]) -> Flow[bool]:
         """Replace some of the scope's facts, and read the record again."""

@@ -18,8 +18,8 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 
 from .._operations.base import Operation
 from .._operations.call import CallOperation
+from .._operations.run_details import Arrival, RunDetails
 from .._operations.transfer import TransferOperation
-from .._runtime.journal import Row, Summary
 from .._values.amounts import format_amount
 from .._values.budgets import BudgetStatus
 from .._values.chains import Chain
@@ -33,6 +33,7 @@ from .._values.transfer import Transfer
 from .record import (
     Approval,
     Approver,
+    ChainWatch,
     DismissedSends,
     EarlierDetails,
     Entry,
@@ -40,6 +41,7 @@ from .record import (
     Record,
     Send,
 )
+from .storage import Row, Summary
 from .upgrades import upgraded
 
 FORMAT = 3
@@ -58,7 +60,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         "reason message detail request_id vouched_by execution_id retry_at related_task_id"
     ),
     Receipt: _same("hash status source block_number gas_used"),
-    ExecutionSnapshot: _same("id status hash link receipts"),
+    ExecutionSnapshot: _same("id status hash link receipts nonce deadline"),
     Send: _same("id at timeout began ended execution_id"),
     Execution: {"snapshot": "seen", "first_seen_at": "at", **_same("failure disputed")},
     Log: _same("address topics data"),
@@ -67,7 +69,15 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         **_same("vouched_by received remark at fee payer logs approved_by"),
     },
     DismissedSends: _same("sends candidate_ids"),
-    EarlierDetails: _same("operation key body wallet key_fingerprints declared_unpaid dismissed"),
+    ChainWatch: _same("since ruled_out required"),
+    EarlierDetails: _same(
+        "operation key body wallet key_fingerprints declared_unpaid dismissed chain_watch"
+    ),
+    Arrival: _same("token recipient amount"),
+    RunDetails: _same(
+        "kind chain_id paid contract recipient amount symbol listed_token looks_like_coin_transfer "
+        "function arguments target value input arrivals"
+    ),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
     Approver: _same("name at note"),
     Approval: _same(
@@ -77,7 +87,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Entry: _same("at kind message execution_id by"),
     Record: {
         **_same("operation key body wallet sends executions payment failure history"),
-        **_same("dismissed earlier_details approval"),
+        **_same("dismissed chain_watch claimed_hash earlier_details approval"),
         "key_fingerprints": "fingerprints",
         "key_used_elsewhere": "shared_key",
         "resend_blocker": "blocked",
@@ -187,11 +197,24 @@ def encode(record: Record) -> Row:
         asset=spending.asset,
         amount=spending.amount,
     )
+    owned = (*(execution.id for execution in record.executions), record.claimed_hash)
     return Row(
         summary=summary,
         document=json.dumps(document, separators=(",", ":")),
-        execution_ids=tuple(execution.id for execution in record.executions),
+        execution_ids=tuple(filter(None, owned)),
     )
+
+
+def encode_run(details: RunDetails) -> str:
+    return json.dumps(_converter.unstructure(details), separators=(",", ":"))
+
+
+def decode_run(document: str) -> RunDetails:
+    """Return a run's stored details. If they are damaged, nothing is known of it."""
+    try:
+        return _converter.structure(json.loads(document), RunDetails)
+    except Exception:  # Damaged bytes can make the decoder raise almost anything.
+        return RunDetails()
 
 
 def decode(document: str) -> Record:

@@ -1,4 +1,4 @@
-"""How a person's decision changes a task's record, once the lifecycle has checked it."""
+"""How a task's record changes when a person, or evidence other than its key, settles it."""
 
 from collections.abc import Collection
 from typing import TypeVar
@@ -10,7 +10,7 @@ from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from .events import add_history, key_confirmed, task_paid
-from .record import DismissedSends, EarlierDetails, Execution, Record
+from .record import ChainWatch, DismissedSends, EarlierDetails, Execution, Record
 
 _Details = TypeVar("_Details", Record, EarlierDetails)
 
@@ -35,6 +35,7 @@ class UnpaidDeclaration:
     """The executions that the person chose not to wait for."""
     unproven_candidates: tuple[str, ...]
     """The candidates that showed no payment, but have not failed for certain."""
+    chain_watch: ChainWatch | None = None
 
 
 def declared_paid(record: Record, decider: Decider, fingerprint: str, at: Stamp) -> Record:
@@ -75,22 +76,13 @@ def declared_unpaid(
 ) -> Record:
     """Close everything that is open, and keep what must be rechecked before a new send."""
     ruled_out = declaration.ruled_out
-    executions = tuple(
-        evolve(each, failure=evolve(_DECLARED_UNPAID, execution_id=each.id))
-        if not each.failure or each.id in ruled_out
-        else each
-        for each in record.executions
-    )
-    earlier = record.dismissed or DismissedSends((), ())
-    candidate_ids = (*earlier.candidate_ids, *declaration.unproven_candidates)
     is_held = record.is_new_or_failed and record.approval and record.approval.state != "approved"
+    failure = record.failure if is_held else _DECLARED_UNPAID
+    record = _closed(record, _DECLARED_UNPAID, declaration.unproven_candidates, ruled_out)
     record = evolve(
         record,
-        sends=(),
-        executions=executions,
-        failure=record.failure if is_held else _DECLARED_UNPAID,
-        declared_unpaid=(*record.declared_unpaid, *(each.id for each in record.unsettled)),
-        dismissed=DismissedSends((*earlier.sends, *record.sends), candidate_ids),
+        failure=failure,
+        chain_watch=declaration.chain_watch or record.chain_watch,
         earlier_details=tuple(_rule_out(each, ruled_out) for each in record.earlier_details),
     )
     record = _rule_out(record, ruled_out)
@@ -102,14 +94,62 @@ def declared_unpaid(
     return add_history(record, at, "resolved", message, by=decider.by)
 
 
+def found_paid(record: Record, payment: Payment, at: Stamp) -> Record:
+    """The task takes the only run or transaction that is its payment."""
+    snapshot = payment.snapshot
+    assert snapshot
+    if snapshot.id and not record.execution(snapshot.id):
+        record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
+    message = f"Transaction {snapshot.hash} is this payment, and no other task can claim it."
+    record = add_history(record, at, "found", message, snapshot.id or None)
+    return task_paid(evolve(record, claimed_hash=snapshot.hash), payment, True, at)
+
+
+def found_unpaid(
+    record: Record,
+    problem: Problem,
+    candidate_ids: tuple[str, ...],
+    chain_watch: ChainWatch | None,
+    at: Stamp,
+) -> Record:
+    """Nothing that is open has paid, or still can."""
+    record = _closed(record, problem, candidate_ids)
+    record = evolve(record, chain_watch=chain_watch or record.chain_watch)
+    return add_history(record, at, "closed", problem.message)
+
+
+def _closed(
+    record: Record, problem: Problem, candidate_ids: tuple[str, ...], also: Collection[str] = ()
+) -> Record:
+    """Fail everything that is open, and ``also`` these executions. Keep what must be rechecked."""
+    executions = tuple(
+        evolve(each, failure=evolve(problem, execution_id=each.id))
+        if not each.failure or each.id in also
+        else each
+        for each in record.executions
+    )
+    earlier = record.dismissed or DismissedSends((), ())
+    candidate_ids = _without((*earlier.candidate_ids, *candidate_ids), ())
+    dismissed = DismissedSends((*earlier.sends, *record.sends), candidate_ids)
+    return evolve(
+        record,
+        sends=(),
+        executions=executions,
+        failure=problem,
+        declared_unpaid=(*record.declared_unpaid, *(each.id for each in record.unsettled)),
+        dismissed=dismissed if candidate_ids else None,
+    )
+
+
 def _rule_out(details: _Details, ruled_out: tuple[str, ...]) -> _Details:
-    """Take executions off the lists of those that are rechecked."""
+    """Take executions off the lists of those that are rechecked. The rest is a person's word."""
     dismissed = details.dismissed
     if dismissed:
         candidate_ids = _without(dismissed.candidate_ids, ruled_out)
         dismissed = evolve(dismissed, candidate_ids=candidate_ids) if candidate_ids else None
     own_ids = _without(details.declared_unpaid, ruled_out)
-    return evolve(details, declared_unpaid=own_ids, dismissed=dismissed)
+    watch = details.chain_watch and evolve(details.chain_watch, required=False)
+    return evolve(details, declared_unpaid=own_ids, dismissed=dismissed, chain_watch=watch)
 
 
 def _without(ids: tuple[str, ...], excluded: tuple[str, ...]) -> tuple[str, ...]:

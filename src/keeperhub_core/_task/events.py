@@ -51,6 +51,7 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         body=sent_before.body,  # The server may still hold the key, and refuses it another body.
         declared_unpaid=sent_before.declared_unpaid,
         dismissed=sent_before.dismissed,
+        chain_watch=sent_before.chain_watch,
     )
 
 
@@ -200,7 +201,7 @@ def _close_sends_of(record: Record, execution_id: str, failure: Problem) -> Reco
 def execution_updated(
     record: Record, snapshot: ExecutionSnapshot, disputed: bool, at: Stamp
 ) -> Record:
-    """An execution is still unsettled. A hash, a link or a dispute is kept once it is known."""
+    """An execution is still unsettled. What is known of it is kept if a report lacks it."""
     known = record.execution(snapshot.id)
     if not known or known.failure or record.payment:
         return record
@@ -209,6 +210,8 @@ def execution_updated(
         hash=snapshot.hash or known.snapshot.hash,
         link=snapshot.link or known.snapshot.link,
     )
+    if snapshot.hash == known.snapshot.hash and (snapshot.nonce, snapshot.deadline) == (None, None):
+        snapshot = evolve(snapshot, nonce=known.snapshot.nonce, deadline=known.snapshot.deadline)
     latest = evolve(known, snapshot=snapshot, disputed=known.disputed or disputed)
     if latest == known:
         return record
@@ -277,7 +280,7 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
     payment = evolve(payment, at=at.latest, approved_by=approved_by)
     record = evolve(record, payment=payment, sends=(), failure=None)
-    record = evolve(record, dismissed=None, earlier_details=(), approval=None)
+    record = evolve(record, dismissed=None, chain_watch=None, earlier_details=(), approval=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)
 

@@ -48,15 +48,27 @@ class Execution:
 
 @attrs.frozen
 class DismissedSends:
-    """Lost sends that a person declared unpaid while some of their candidates were unproven."""
+    """Lost sends that were closed as unpaid while some of their candidates were unproven."""
 
     sends: tuple[Send, ...]
     candidate_ids: tuple[str, ...]
 
 
 @attrs.frozen
+class ChainWatch:
+    """Where the chain is searched again for a late payment, once a task counts as unpaid."""
+
+    since: float
+    """When the first of the sends was made, by the server's clock."""
+    ruled_out: tuple[str, ...] = ()
+    """The hashes of the transfers to the recipient that are known to be other payments."""
+    required: bool = False
+    """The failure rests on the chain alone, so a client with no node cannot act on it."""
+
+
+@attrs.frozen
 class EarlierDetails:
-    """Details that a person declared unpaid, and that the task has since exchanged for others.
+    """Details that are unpaid without proof, and that the task has since exchanged for others.
 
     A late payment of them must stop the new ones, and must not be credited to the new ones.
     """
@@ -68,6 +80,7 @@ class EarlierDetails:
     key_fingerprints: tuple[str, ...] = ()
     declared_unpaid: tuple[str, ...] = ()
     dismissed: DismissedSends | None = None
+    chain_watch: ChainWatch | None = None
 
     @property
     def execution_ids(self) -> tuple[str, ...]:
@@ -138,6 +151,8 @@ class Record:
     """The open sends, oldest first."""
     executions: tuple[Execution, ...] = ()
     payment: Payment | None = None
+    claimed_hash: str | None = None
+    """The payment's transaction, if the task took it from evidence. No other task can have it."""
     failure: Problem | None = None
     """Why the last attempt ended. It describes the task only once nothing is open."""
 
@@ -147,10 +162,11 @@ class Record:
     resend_blocker: Problem | None = None
     """Why the open sends must never be repeated."""
 
-    # These three are checked again before any new send. See ``recheck.py``.
+    # These four are checked again before any new send. See ``recheck.py``.
     declared_unpaid: tuple[str, ...] = ()
-    """The executions that failed only by a person's declaration."""
+    """The executions that failed only by a person's declaration, or by a search of the chain."""
     dismissed: DismissedSends | None = None
+    chain_watch: ChainWatch | None = None
     earlier_details: tuple[EarlierDetails, ...] = ()
 
     approval: Approval | None = None
@@ -182,7 +198,7 @@ class Record:
 
     @property
     def unproven_details(self) -> tuple[EarlierDetails, ...]:
-        """Each set of details, the current one included, that only a person has called unpaid."""
+        """Each set of details, the current one included, that is unpaid without proof."""
         current = EarlierDetails(
             **{field.name: getattr(self, field.name) for field in attrs.fields(EarlierDetails)}
         )

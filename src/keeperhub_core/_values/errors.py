@@ -68,13 +68,20 @@ class ResolutionRefused(KeeperHubError):
     """A person's decision was not recorded, because it could lead to a second payment.
 
     Attributes:
-        candidates: The executions that stand in the way until they are named in ``ruled_out``.
+        candidates: The executions, or the hashes of transactions, that stand in the way until they
+            are named in ``ruled_out``.
+        matches: The executions among them whose details are known to be the task's.
         can_skip_wait: Whether ``skip_wait=True`` would remove the cause.
     """
 
     def __init__(
-        self, *args: object, candidates: tuple[str, ...] = (), can_skip_wait: bool = False
+        self,
+        *args: object,
+        candidates: tuple[str, ...] = (),
+        matches: tuple[str, ...] = (),
+        can_skip_wait: bool = False,
     ) -> None:
         super().__init__(*args)
         self.candidates = candidates
+        self.matches = matches
         self.can_skip_wait = can_skip_wait

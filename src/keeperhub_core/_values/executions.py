@@ -27,11 +27,15 @@ class ExecutionSnapshot:
     """The state of an execution at one moment."""
 
     id: str
+    """It is empty for a payment that the node showed, if no execution is known to have made it."""
     status: str
     hash: str | None = None
     link: str | None = None
     """KeeperHub's own link to the transaction in a block explorer."""
     receipts: tuple[Receipt, ...] = ()
+    nonce: int | None = None
+    deadline: int | None = None
+    """What ends the transaction's chance to be mined, if the user's node saw it pending."""
 
     @property
     def has_inner_failure(self) -> bool:

@@ -20,6 +20,8 @@ ReasonName: TypeAlias = Literal[
     Reason.WOULD_REVERT, "would_revert",
     Reason.REVERTED, "reverted",
     Reason.NOT_BROADCAST, "not_broadcast",
+    Reason.NEVER_ARRIVED, "never_arrived",
+    Reason.NOT_ON_CHAIN, "not_on_chain",
     Reason.KEY_HELD, "key_held",
     Reason.DAILY_CAP, "daily_cap",
     Reason.OVER_BUDGET, "over_budget",

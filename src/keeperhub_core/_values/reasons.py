@@ -44,6 +44,8 @@ class Reason(enum.StrEnum):
     WOULD_REVERT = "would_revert"
     REVERTED = "reverted"
     NOT_BROADCAST = "not_broadcast"
+    NEVER_ARRIVED = "never_arrived"
+    NOT_ON_CHAIN = "not_on_chain"
     KEY_HELD = "key_held"
     DAILY_CAP = "daily_cap", _Trait.STOPS_A_BATCH
     OVER_BUDGET = "over_budget"

@@ -204,14 +204,13 @@ def test_a_lost_call_is_resolved_only_by_an_execution_of_that_call(driver, servi
         outsider.transfer(invoice()),
     ]
     driver.wait(2 * DAY)
-    assert hub.call(call()).next_step == "resolve"
     for other in others:
         with pytest.raises(ResolutionRefused, match=r"other arguments|another function|is not a"):
             hub.resolve("deposit-7", execution_id=other.execution_id, note="checked")
     with pytest.raises(ResolutionRefused):
         hub.resolve("deposit-7", declare="unpaid", note="checked")
     ours = service.calls[0].execution_id
-    assert isinstance(hub.resolve("deposit-7", execution_id=ours, note="checked"), Succeeded)
+    assert hub.call(call()).execution_id == ours
 
 
 def test_nested_arguments_match_their_own_trace(driver, service, hub):

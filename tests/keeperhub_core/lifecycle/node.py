@@ -35,6 +35,8 @@ class Node:
     decimals: int | None = None
     broken: tuple = ()
     asked: list = attrs.Factory(list)
+    now: object = None
+    """Returns the time of its latest block. Its earlier blocks are all very old."""
 
     def __call__(self, command):
         if not isinstance(command, CallNode):
@@ -52,6 +54,16 @@ class Node:
 
     def eth_blockNumber(self):
         return hex(self.head)
+
+    def eth_getBlockByNumber(self, block, full):
+        time = int(self.now()) if block == "latest" else 0
+        return {"number": hex(self.head), "timestamp": hex(time)}
+
+    def eth_getTransactionCount(self, address, block):
+        return "0x0"
+
+    def eth_getLogs(self, query):
+        return []  # test_settle.py searches the model's own node.
 
     def eth_getCode(self, address, block):
         return "0x60"
@@ -82,5 +94,6 @@ class Node:
 
 def give_node(scenario, **settings):
     node = scenario.intercept = Node(scenario.service.wallet, [log(scenario.service.wallet)])
+    node.now = lambda: scenario.service.now
     scenario.settings = {"chain_ids": frozenset({84532}), **settings}
     return node

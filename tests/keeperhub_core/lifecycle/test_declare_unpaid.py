@@ -44,7 +44,7 @@ def lost_reply(scenario, fault, age):
     """Returns the id of the execution that a lost send became."""
     scenario.abandon(fault, Fault.REPLY_LOST)
     scenario.advance(age)
-    return scenario.status().candidates[0].execution_id
+    return scenario.service.executions[0].id
 
 
 def test_a_declaration_reads_each_execution_once(scenario):

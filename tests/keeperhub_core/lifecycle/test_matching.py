@@ -126,7 +126,7 @@ def test_what_the_node_refutes_stays_free_for_its_own_task(scenario):
     node = give_node(scenario)
     node.target, node.value = OTHER, 10**15
     execution_id = scenario.service.payments[0].execution_id
-    refused(scenario, "another recipient or value", execution_id=execution_id)
+    refused(scenario, f"paid {OTHER}, not", execution_id=execution_id)
     paid = scenario.hub().resolve("other", note="Its own", execution_id=execution_id)
     assert paid.vouched_by == "chain"
 

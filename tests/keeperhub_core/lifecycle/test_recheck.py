@@ -116,10 +116,7 @@ def test_a_candidate_of_earlier_details_that_pays_late_reopens_them(scenario):
     send_other_details_in_vain(scenario)
     scenario.advance(2 * HOUR)
     reopened = scenario.status()
-    assert (why(reopened), reopened.transfer) == (("unknown", "unproven", "resolve"), invoice())
-    (candidate,) = reopened.candidates
-    assert scenario.resolve(execution_id=candidate.execution_id).outcome == "succeeded"
-    assert scenario.paid == 1
+    assert (reopened.outcome, reopened.transfer, scenario.paid) == ("succeeded", invoice(), 1)
 
 
 @pytest.mark.parametrize(("amount", "expected"), [("1.5", "succeeded"), ("15", "unknown")])

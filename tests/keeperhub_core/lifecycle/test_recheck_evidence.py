@@ -73,6 +73,7 @@ def test_a_candidate_that_another_task_has_taken_does_not_reopen_this_one(scenar
 def test_a_send_that_an_earlier_payment_blocks_is_shown_with_its_candidates(scenario, can_list):
     declared_execution(scenario, Fault.LANDS_AFTER_A_DAY)
     scenario.abandon(Fault.REQUEST_LOST, amount=15)
+    scenario.inject(Fault.FAILED_BUT_LANDED)
     candidate = strangers(scenario).execution_id
     scenario.advance(2 * HOUR)
     scenario.inject(Fault.SERVER_ERROR, on="runs", times=0 if can_list else None)

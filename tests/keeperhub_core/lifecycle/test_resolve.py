@@ -30,7 +30,7 @@ def candidates(scenario):
 def test_an_attached_failure_frees_the_task_if_it_is_the_only_candidate(scenario):
     scenario.abandon(Fault.REVERT, Fault.REPLY_LOST)
     scenario.advance(DAY)
-    execution_id = candidates(scenario)["error"]
+    execution_id = scenario.service.executions[0].id
     failed = scenario.resolve(execution_id=execution_id)
     assert (failed.reason, failed.execution_id) == ("reverted", execution_id)
     attached = scenario.record.history[-2]
@@ -40,12 +40,13 @@ def test_an_attached_failure_frees_the_task_if_it_is_the_only_candidate(scenario
 
 
 def test_an_attached_failure_does_not_close_the_resend_that_paid(scenario):
-    scenario.abandon(Fault.REVERT, Fault.REPLY_LOST, Fault.REPLY_LOST, occurrence=2)
+    scenario.abandon(Fault.REVERT, Fault.REPLY_LOST, Fault.REPLY_LOST, occurrence=2, **COIN)
     scenario.advance(2 * DAY)
-    found = candidates(scenario)
-    outcome = scenario.resolve(execution_id=found["error"])
+    reverted, paid = (each.id for each in scenario.service.executions)
+    assert candidates(scenario) == {"success": paid}
+    outcome = scenario.resolve(execution_id=reverted)
     assert why(outcome) == ("unknown", "key_expired", "resolve")
-    assert scenario.resolve(execution_id=found["success"]).outcome == "succeeded"
+    assert scenario.resolve(execution_id=paid).outcome == "succeeded"
     assert scenario.paid == 1
 
 
@@ -56,17 +57,10 @@ def test_an_attached_failure_closes_only_an_old_send_and_needs_the_runs(
     scenario, age, runs, outcome
 ):
     scenario.abandon(Fault.REVERT, Fault.REPLY_LOST)
-    execution_id = next(iter(run_ids(scenario)))
+    execution_id = scenario.service.executions[0].id
     scenario.advance(age)
     scenario.inject(Fault.BLOCKED, on="runs", times=1 - runs)
     assert scenario.resolve(execution_id=execution_id).outcome == outcome
-
-
-def run_ids(scenario):
-    before, scenario.wall_offset = scenario.wall_offset, DAY
-    found = candidates(scenario).values()
-    scenario.wall_offset = before
-    return found
 
 
 def test_a_failure_from_another_time_closes_nothing(scenario):
@@ -74,7 +68,7 @@ def test_a_failure_from_another_time_closes_nothing(scenario):
     old = strangers(scenario).execution_id
     scenario.advance(DAY)
     scenario.abandon(Fault.REQUEST_LOST)
-    scenario.advance(DAY)
+    scenario.advance(HOUR)
     assert scenario.resolve(execution_id=old).outcome == "unknown"
 
 
@@ -162,7 +156,7 @@ def test_unpaid_waits_until_an_execution_can_no_longer_pay(scenario, fault, life
     scenario.abandon(fault, Fault.REPLY_LOST)
     scenario.advance(life - 1)
     if known:
-        scenario.resolve(execution_id=next(iter(run_ids(scenario))))
+        scenario.resolve(execution_id=scenario.service.executions[0].id)
     refused(scenario, "may still be mined")
     scenario.advance(1)
     assert why(scenario.resolve(declare="unpaid")) == UNPAID
@@ -354,10 +348,7 @@ def test_a_candidate_that_pays_after_the_declaration_stops_a_new_send():
     scenario, execution_id = unproven_candidate()
     scenario.advance(3 * DAY)
     outcome = scenario.pay()
-    assert why(outcome) == ("unknown", "unproven", "resolve")
-    assert [each.execution_id for each in outcome.candidates] == [execution_id]
-    assert scenario.resolve(execution_id=execution_id).outcome == "succeeded"
-    assert scenario.paid == 1
+    assert (outcome.outcome, outcome.execution_id, scenario.paid) == ("succeeded", execution_id, 1)
 
 
 @pytest.mark.parametrize("fault", [Fault.SERVER_ERROR, Fault.NOT_FOUND, Fault.BLOCKED])

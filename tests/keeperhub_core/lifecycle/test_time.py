@@ -116,7 +116,7 @@ def test_the_runs_are_read_page_by_page():
     world.run_many(core, (core.transfer(invoice(f"t{n}", amount=1)) for n in range(120)))
     world.service.advance(2 * HOUR)
     assert len(pay(world).candidates) == 1
-    assert kinds(world.service).count("runs") == 2
+    assert kinds(world.service).count("runs") == 4  # Two pages, to recover and then to settle.
 
 
 @pytest.mark.parametrize("page", [{"total": 1}, {"nextCursor": "more"}])
@@ -128,7 +128,7 @@ def test_a_list_with_runs_missing_is_not_trusted(page):
     assert pay(world).reason == "runs_unreadable"
 
 
-def test_an_unconfirmed_run_stays_suspect_once_it_completes():
+def test_an_unconfirmed_run_is_not_repeated_and_settles_the_task_once_it_completes():
     world = Driver()
     world.service.inject(Fault.UNCONFIRMED)
     abandoned(Fault.REPLY_LOST, world=world)
@@ -136,7 +136,7 @@ def test_an_unconfirmed_run_stays_suspect_once_it_completes():
     world.wall_offset = 10 * MINUTE
     assert pay(world).reason == "crash_suspected"
     world.service.advance(HOUR)
-    assert pay(world).reason == "crash_suspected"
+    assert (pay(world).outcome, len(world.service.payments)) == ("succeeded", 1)
 
 
 def test_a_connection_never_made_closes_that_send_and_no_other():
