@@ -15,6 +15,7 @@ from ._errors import confirm, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, exit_code, is_held, show_commands
 from ._payout_report import report_dry_run, report_run, review_command, show_plan
+from ._transfer import allow_burn_option
 
 
 def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, str]:
@@ -59,6 +60,7 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     metavar="HEADER",
     help="Neither read nor check this column. Repeatable.",
 )
+@click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several.")
 @click.option("--round-down", is_flag=True, help="Cut the decimals that a token does not have.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and simulate it, but send nothing.")
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
@@ -68,8 +70,9 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     multiple=True,
     metavar="KIND",
     type=click.Choice(WARNING_KINDS),
-    help="With --strict, accept this kind of warning. Repeatable.",
+    help="Accept a kind of doubt or warning, as a refusal names it. Repeatable.",
 )
+@allow_burn_option
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
@@ -87,19 +90,21 @@ def payout(
     token: str | None,
     columns: dict[str, str],
     ignore_columns: tuple[str, ...],
+    sheet: str | None,
     round_down: bool,
     dry_run: bool,
     yes: bool,
     strict: bool,
     allow: tuple[str, ...],
+    allow_burn: bool,
     out: Path | None,
     wait_for_approval: bool,
 ) -> Exit:
     """Pay every row of a file, once.
 
-    FILE is a CSV with the columns recipient and amount, and optionally token and reference. Safe's
-    airdrop files and Disperse lists work too. The whole file is checked, and the plan is shown,
-    before anything is paid.
+    FILE is a CSV, an .xlsx workbook or a JSON list, with the columns recipient and amount, and
+    optionally token and reference. Safe's airdrop files and Disperse lists work too. The whole file
+    is checked, and the plan is shown, before anything is paid.
 
     Running it again under the same batch name pays only what is still unpaid. A new name pays
     every row again, so put the period in it, as in payroll-2027-01.
@@ -114,7 +119,9 @@ def payout(
         *(("--token", token) if token else ()),
         *(word for choice in columns.items() for word in ("--column", "=".join(choice))),
         *(word for header in ignore_columns for word in ("--ignore-column", header)),
+        *(("--sheet", sheet) if sheet is not None else ()),
         *("--round-down",) * round_down,
+        *("--allow-burn",) * allow_burn,
         *(("--out", str(out.absolute())) if out else ()),
         *("--yes",) * yes,
         *("--strict",) * strict,
@@ -133,11 +140,14 @@ def payout(
             columns=columns,
             ignore_columns=ignore_columns,
             round_down=round_down,
+            sheet=sheet,
+            allow=allow,
+            allow_burn=allow_burn,
         )
         plan, page = payout.plan, terminal.before_asking(yes or dry_run)
         show_plan(page, plan)
         if strict:
-            plan.refuse_warnings(allow)
+            plan.refuse_warnings()
         if plan.totals and not (yes or dry_run):
             confirm(invocation, _question(plan), plan=plan.to_dict())
         if dry_run:

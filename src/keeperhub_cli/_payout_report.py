@@ -1,5 +1,6 @@
 """Presents a payout: its plan, and then its run or dry run, in words and as JSON."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from ._terminal import Page, shorten
 
 _LABELS = ("paid", "paid earlier", "held for approval", "failed", "unknown", "not sent")
 _MAX_SHOWN = 10
+_MAX_SKIPPED_TEXT = 200
 _WIDTH = 79
 _LEAST_REFERENCE_WIDTH = 6
 
@@ -41,6 +43,7 @@ def show_plan(page: Page, plan: Plan) -> None:
         decisions = ", ".join(f"{count:,} {state}" for state, count in approvals.items())
         page.prose(f"Among the new rows are some that were held for approval: {decisions}.")
     _show_columns(page, plan.file)
+    _show_skipped(page, plan.file)
     # An address is too wide for the table of rows, so a token with no symbol gets a number.
     unnamed = [total.token for total in plan.totals if total.asset == total.token]
     names = {total.token: total.asset for total in plan.totals}
@@ -65,6 +68,19 @@ def _show_columns(page: Page, file: PayoutFile) -> None:
         page.prose(column, label=f"  {field + ':':<12}")
     if file.other_columns:
         page.prose(", ".join(file.other_columns), label=f"  {'ignored:':<12}")
+
+
+def _show_skipped(page: Page, file: PayoutFile) -> None:
+    if not file.skipped:
+        return
+    page.line()
+    page.line("Not paid from")
+    for each in sorted(file.skipped, key=lambda each: not each.is_total)[:_MAX_SHOWN]:
+        text = textwrap.shorten(each.text, _MAX_SKIPPED_TEXT, placeholder="...")
+        if each.is_total:
+            text += " (a totals row, which equals the sum of its rows)"
+        page.prose(text, label=f"  line {each.line}  " if each.line else "  ")
+    _show_remainder(page, len(file.skipped))
 
 
 def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow], names: dict[str, str]) -> None:

@@ -16,7 +16,7 @@ from .._client.base import BaseClient
 from .._client.driver import CloseWatch
 from .._client.sync_and_async import Sync, method
 from .._client.sync_client import KeeperHub
-from .pins import TokenLookup
+from .pins import TokenLookup, pinned_scheme
 from .planning import plan_payout
 from .run import Run
 
@@ -168,6 +168,9 @@ class Payout(BasePayout[KeeperHub], Sync):
         columns: Mapping[str, str] | None = None,
         ignore_columns: Collection[str] = (),
         round_down: bool = False,
+        sheet: str | None = None,
+        allow: Collection[str] = (),
+        allow_burn: bool = False,
     ) -> Self:
         """Read a payout file, and compare it with the journal and the account. Nothing is sent.
 
@@ -180,16 +183,21 @@ class Payout(BasePayout[KeeperHub], Sync):
             columns: The column to read for a field, as in ``{"amount": "Fee earned"}``.
             ignore_columns: Columns that are neither read nor checked.
             round_down: Cut the decimals that a token does not have, and do not refuse them.
+            sheet: The sheet to read, if a workbook has several that are filled.
+            allow: The kinds of doubt to accept, as a refusal names them. Each stays in the plan as
+                a warning.
+            allow_burn: Lets a recipient be a burn address.
 
         Raises:
-            InvalidPayouts: The file has mistakes.
+            InvalidPayouts: The file has mistakes, or text that casts doubt on how it was read.
             PayoutRefused: Paying the file could pay someone twice, or it is in base units.
-            ConfigurationError: ``batch`` or ``columns`` is not valid.
+            ConfigurationError: ``batch``, ``columns`` or ``allow`` is not valid.
             InvalidTransfer: ``chain`` or ``token`` is not known.
             LookupFailed: The file names a token by symbol, and KeeperHub's list cannot be read.
             JournalError: The journal cannot be read.
         """
-        tokens = TokenLookup(hub, batch, parse_chain(chain))
+        chain = parse_chain(chain)
+        tokens = TokenLookup(hub, batch, chain)
         file = read_payouts(
             data,
             batch=batch,
@@ -198,6 +206,10 @@ class Payout(BasePayout[KeeperHub], Sync):
             columns=columns,
             ignore_columns=ignore_columns,
             round_down=round_down,
+            sheet=sheet,
+            allow=allow,
+            allow_burn=allow_burn,
+            scheme=pinned_scheme(hub.journal, batch, chain),
             find_tokens=tokens.find,
         )
         return cls(hub, plan_payout(hub, file, tokens))

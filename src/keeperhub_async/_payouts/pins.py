@@ -3,11 +3,12 @@
 import json
 from collections.abc import Sequence
 from functools import cache, cached_property
+from typing import cast
 
 import attrs
 
 from keeperhub_core import Chain, SupportedToken
-from keeperhub_core.payouts import PayoutFile, PayoutRefused
+from keeperhub_core.payouts import PayoutFile, PayoutRefused, TaskIdScheme
 
 from .._client.journal_client import JournalClient
 from .._client.sync_client import KeeperHub
@@ -35,6 +36,11 @@ class TokenLookup:
         if pinned := self._hub.journal.pin(_pin_name(self._batch, self._chain, name)):
             return [SupportedToken(**json.loads(pinned))]
         return [token for token in self.listed if name in (token.symbol.upper(), token.address)]
+
+
+def pinned_scheme(journal: JournalClient, batch: str, chain: Chain) -> TaskIdScheme | None:
+    """Return how the batch's first run built its task ids, or None if it has not run."""
+    return cast(TaskIdScheme | None, journal.pin(_pin_name(batch, chain)))
 
 
 def check_scheme(journal: JournalClient, file: PayoutFile, *, pin: bool) -> None:

@@ -9,7 +9,6 @@ from itertools import takewhile
 import attrs
 
 from keeperhub_core import (
-    DEFAULT_TRANSFER_CAP,
     BudgetStatus,
     Failed,
     InvalidTransfer,
@@ -21,7 +20,6 @@ from keeperhub_core import (
 )
 from keeperhub_core.formatting import format_amount
 from keeperhub_core.machine import UseJournal
-from keeperhub_core.parsing import NATIVE
 from keeperhub_core.payouts import (
     BatchHistory,
     Funds,
@@ -29,6 +27,7 @@ from keeperhub_core.payouts import (
     PayoutRefused,
     PayoutRow,
     Plan,
+    PlanWarning,
     make_plan,
 )
 
@@ -66,8 +65,7 @@ def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
         budgets=_read_budgets(hub.journal, plan.rows_in("new")),
     )
     plan = make_plan(file, history, _read_funds(hub, file, tokens))
-    _refuse_base_units(hub, plan)
-    return plan
+    return attrs.evolve(plan, warnings=(*plan.warnings, *_check_base_units(hub, plan)))
 
 
 def read_history(journal: JournalClient, file: PayoutFile) -> BatchHistory:
@@ -125,11 +123,6 @@ def _read_budgets(journal: JournalClient, rows: Iterable[PayoutRow]) -> list[Bud
 
 def _read_funds(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Funds:
     """Read as much as KeeperHub will tell. A failure becomes a warning, and ends the reading."""
-    may_be_capped = any(
-        row.transfer.amount > DEFAULT_TRANSFER_CAP
-        and row.transfer.token not in (NATIVE, file.chain.usdc)
-        for row in file.rows
-    )
     unreadable: list[UnreadableTask] = []
     is_empty = not hub.journal.list(limit=1, on_unreadable=unreadable.append) and not unreadable
     funds = Funds()
@@ -137,32 +130,40 @@ def _read_funds(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Funds:
         funds = attrs.evolve(funds, has_unknown_runs=is_empty and hub.has_direct_runs())
         funds = attrs.evolve(funds, balances=hub.balances(file.chain))
         funds = attrs.evolve(funds, daily_cap=hub.daily_cap())
-        return attrs.evolve(funds, tokens=tokens.listed if may_be_capped else ())
+        return attrs.evolve(funds, tokens=tokens.listed)
     except LookupFailed as error:
         return attrs.evolve(funds, error=str(error))
 
 
-def _refuse_base_units(hub: KeeperHub, plan: Plan) -> None:
-    """Refuse a token's rows if all are huge whole numbers, and not even the least can be paid."""
-    by_token = defaultdict(list)
+def _check_base_units(hub: KeeperHub, plan: Plan) -> Iterator[PlanWarning]:
+    """Refuse the file if it has a huge whole amount that the account cannot pay.
+
+    The file is then probably in base units. Its small rows could be paid, each a million times over
+    or more.
+    """
+    huge = defaultdict(list)
     for row in plan.rows_in("new"):
-        by_token[row.transfer.token].append(row)
-    for total in plan.totals:
-        rows = by_token[total.token]
-        amounts = [row.transfer.amount for row in rows]
-        if not rows or any(each < _BASE_UNITS_FROM or each != int(each) for each in amounts):
-            continue
-        least = rows[amounts.index(min(amounts))]
+        if (amount := row.transfer.amount) >= _BASE_UNITS_FROM and amount == int(amount):
+            huge[row.transfer.token].append(row)
+    for total in (each for each in plan.totals if each.token in huge):
+        largest = max(huge[total.token], key=lambda row: row.transfer.amount)
         if total.balance is None:
-            is_unaffordable = hub.simulate(least.transfer).reason in _UNAFFORDABLE
+            is_unaffordable = hub.simulate(largest.transfer).reason in _UNAFFORDABLE
         else:
-            is_unaffordable = least.transfer.amount > total.balance
-        if is_unaffordable:
+            is_unaffordable = largest.transfer.amount > total.balance
+        if not is_unaffordable:
+            continue
+        doubt = (
+            f"amounts look like base units, such as wei. Line {largest.line} would pay "
+            f"{format_amount(largest.transfer.amount)} whole tokens of {total.asset}, which the "
+            "account cannot do."
+        )
+        if "base_units" not in plan.file.allowed:
             raise PayoutRefused(
                 "base_units",
-                f"the amounts look like base units, such as wei. Line {least.line} would pay "
-                f"{format_amount(least.transfer.amount)} whole tokens of {total.asset}, which the "
-                "account cannot do. Write each amount in whole units, so that 1.5 means one and "
-                "a half tokens. If they are in whole units already, check the account's balance.",
-                lines=[row.line for row in rows],
+                f"the {doubt} Write each amount in whole units, so that 1.5 means one and a half "
+                "tokens. If they are in whole units already, fund the account or, to pay the other "
+                'rows first, add --allow base_units (in Python, allow=["base_units"]).',
+                lines=[row.line for row in huge[total.token]],
             )
+        yield PlanWarning("base_units", f"The {doubt}")

@@ -1,7 +1,22 @@
-"""Read a payout file and plan its payment, without I/O. ``keeperhub_async.payouts`` runs it."""
+"""Read a payout file and plan its payment, without I/O. ``keeperhub_async.payouts`` runs it.
+
+A file is read in this order:
+
+1. ``_text``, ``_workbook`` or ``_json`` turns its bytes into records of cells.
+2. ``_layout`` finds the header, and ``_headers`` and ``_columns`` decide what each column holds.
+3. ``_rows`` sets the notes and totals apart, and ``_reader`` turns each other row into a transfer,
+   with ``_numbers``, ``_assets``, ``_chains`` and ``_task_ids``.
+4. ``_doubts`` refuses the file if the text that is not paid from contradicts that reading.
+   ``_claims`` tells what a piece of text says, and ``_amount_column`` checks the choice of amounts.
+
+Then ``_planner`` compares the rows with the journal.
+
+Two rules apply throughout. Anything that could change an amount or an asset is refused and never
+guessed. And however a file is sorted, saved or retyped, each row keeps its task id or is refused.
+"""
 
 from ._columns import FIELDS
-from ._file import PayoutFile, PayoutRow
+from ._file import PayoutFile, PayoutRow, SkippedLine
 from ._plan import (
     BatchHistory,
     Funds,
@@ -21,7 +36,7 @@ from ._problems import (
 )
 from ._reader import read_payouts
 from ._results import DryRun, RowResult
-from ._task_ids import batch_of
+from ._task_ids import TaskIdScheme, batch_of
 from ._text import MAX_BYTES, MAX_ROWS
 
 __all__ = [
@@ -42,6 +57,8 @@ __all__ = [
     "Problem",
     "RowResult",
     "RowState",
+    "SkippedLine",
+    "TaskIdScheme",
     "TokenTotal",
     "batch_of",
     "describe_lines",

@@ -1,4 +1,4 @@
-"""Decides which asset a row pays. Everything that names an asset or a chain must agree."""
+"""Decides which asset a row pays. Everything that names an asset must agree."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,11 +8,11 @@ import attrs
 
 from .._account.values import SupportedToken
 from .._values.addresses import is_address
-from .._values.chains import Chain, find_chain
+from .._values.chains import Chain
 from .._values.errors import InvalidTransfer
 from .._values.text import quote_value
 from .._values.transfer import NATIVE, USDC, parse_token
-from ._prefixes import address_on
+from ._chains import address_on
 from ._problems import CellError
 from ._words import words_of
 
@@ -108,19 +108,19 @@ class AssetNames:
         return given if given and given.symbol else asset
 
 
-def check_unit(unit: str, asset: Asset, alternative: str = "") -> None:
-    if unit and not asset.has_symbol(unit):
+def check_decimals(cell: str, asset: Asset) -> None:
+    """Check a cell of the ``decimals`` column that Safe's first files had."""
+    if cell and cell != str(asset.decimals):
+        known = "are not known" if asset.decimals is None else f"are {asset.decimals}"
         raise CellError(
-            f"the amount is marked with a unit that may not be {asset}, and nothing is converted",
-            f"give the amount in whole units of {asset}, and remove the mark{alternative}",
+            f"the decimals of {asset} {known}, so the row may mean another token or unit",
+            "check the token; if the amounts are in whole units, add --ignore-column decimals",
         )
 
 
-def check_chain(cell: str, chain: Chain) -> None:
-    name = "-".join(cell.lower().replace("_", " ").split())
-    named = find_chain(name)
-    if name not in ("", chain.name.lower(), str(chain.id)) and not (named and named.id == chain.id):
+def check_unit(unit: str, asset: Asset) -> None:
+    if unit and not asset.has_symbol(unit):
         raise CellError(
-            f"the row's chain may not be {chain.name}",
-            f"write {chain.name} or {chain.id}, or move the row to a file for its own chain",
+            f"the amount is marked with a unit that may not be {asset}, and nothing is converted",
+            f"give the amount in whole units of {asset}, and remove the mark",
         )

@@ -1,29 +1,25 @@
 """Decides which column of a table holds each field, from its header and the user's choices."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
 
 from .._values.addresses import is_address
-from .._values.chains import find_chain
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
+from ._chains import without_prefix
 from ._headers import MAX_LABEL, Role, classify_header
-from ._numbers import is_number
-from ._prefixes import without_prefix
+from ._numbers import is_amount
 from ._problems import InvalidPayouts, Problem
 from ._text import Record
-from ._words import NETWORKS, STATUS_WORDS, is_unit, word_set, words_of
+from ._words import words_of
 
 MAX_COLUMNS = 200
 FIELDS = ("recipient", "amount", "token", "reference", "chain", "token_type", "status")
 """The fields for which the user can choose a column."""
 
-_READ_ROLES = {*map(Role, FIELDS), Role.ID}
-_TOKEN_TYPES = word_set("native erc20 erc721 erc1155 nft")
-_TICKER = re.compile(r"[a-z]{0,2}[A-Z]{3,6}(\.e)?")
 _MAX_SUGGESTIONS = 4
 
 
@@ -52,8 +48,7 @@ class Column:
     index: int
     label: str
     role: Role
-    cells: Sequence[tuple[int, str]]
-    """The line and the text of each non-empty cell."""
+    rows: Sequence[Record]
 
     @property
     def name(self) -> str:
@@ -61,8 +56,8 @@ class Column:
 
     @cached_property
     def values(self) -> list[str]:
-        """The distinct texts of the cells."""
-        return list(dict.fromkeys(text for _, text in self.cells))
+        """The distinct texts of the filled cells."""
+        return list(dict.fromkeys(filter(None, (row.cell(self.index) for row in self.rows))))
 
     @property
     def holds_addresses(self) -> bool:
@@ -72,7 +67,7 @@ class Column:
     def holds_numbers(self) -> bool:
         """Whether at least half of the values are numbers. The rest may say "n/a" or "TBD"."""
         values = [text for text in self.values if text != "-"]
-        return bool(self.values) and 2 * sum(map(is_number, values)) >= len(values)
+        return bool(self.values) and 2 * sum(map(is_amount, values)) >= len(values)
 
     @property
     def argument(self) -> str:
@@ -86,12 +81,11 @@ class Column:
         return f"--ignore-column {self.argument}"
 
 
-def choose_flags(role: Role, columns: Sequence[Column]) -> str:
-    """Return the flags that would choose each of these columns, as alternatives."""
+def choose_flags(role: Role, choices: Sequence[Column], columns: Sequence[Column] = ()) -> str:
+    """Return the flags that would choose each of ``choices``, as alternatives."""
     labels = [column.label for column in columns]
-    names = [str(c.index + 1) if labels.count(c.label) > 1 else c.argument for c in columns]
-    flags = (f"--column {role.value}={name}" for name in names[-_MAX_SUGGESTIONS:] or ["HEADER"])
-    return " or ".join(flags)
+    names = [str(c.index + 1) if labels.count(c.label) > 1 else c.argument for c in choices]
+    return " or ".join(f"--column {role.value}={name}" for name in names[-_MAX_SUGGESTIONS:])
 
 
 def is_header(record: Record, choices: Choices) -> bool:
@@ -105,37 +99,23 @@ def is_header(record: Record, choices: Choices) -> bool:
     return {Role.RECIPIENT, Role.AMOUNT} <= roles
 
 
-def read_columns(
-    header: Record, rows: Sequence[Record], choices: Choices, problems: list[Problem]
-) -> list[Column]:
-    """Give each column a role. It raises ``InvalidPayouts`` if the rows cannot be read."""
-
-    def problem(cause: str, cure: str, value: str = "") -> Problem:
-        return Problem(line=header.line or None, value=value, cause=cause, cure=cure)
-
-    width = max(at for at, label in enumerate(header.cells) if label) + 1
+def read_columns(header: Record, rows: Sequence[Record], choices: Choices) -> list[Column]:
+    """Give each column a role, or raise ``InvalidPayouts`` if a choice does not fit the header."""
+    width = max((at + 1 for at, label in enumerate(header.cells) if label), default=0)
     if width > MAX_COLUMNS:
-        cause = f"the file has over {MAX_COLUMNS} columns"
-        raise InvalidPayouts(*problems, problem(cause, "delete those that are not needed"))
+        cause, cure = f"the file has over {MAX_COLUMNS} columns", "delete those that are not needed"
+        raise InvalidPayouts(Problem(line=header.line or None, cause=cause, cure=cure))
     labels = header.cells[:width]
     roles = _assign_roles(labels, choices, header.line or None)
-    columns = [
-        Column(at, label, role, [(row.line, row.cell(at)) for row in rows if row.cell(at)])
-        for at, (label, role) in enumerate(zip(labels, roles, strict=True))
-    ]
+    columns = [Column(at, labels[at], role, rows) for at, role in enumerate(roles)]
     # Beside a "Wallet" column of addresses, a "Recipient" column holds people's names.
     if any(column.role is Role.RECIPIENT and column.holds_addresses for column in columns):
-        columns = [
+        return [
             attrs.evolve(column, role=Role.NOTE)
             if column.role is Role.RECIPIENT and not column.holds_addresses
             else column
             for column in columns
         ]
-    if missing := _missing_fields(columns):
-        raise InvalidPayouts(*problems, problem(*missing))
-    problems.extend(problem(*each) for each in _possible_assets(columns))
-    if ambiguous := [problem(*each) for each in _ambiguous_fields(columns)]:
-        raise InvalidPayouts(*problems, *ambiguous)
     return columns
 
 
@@ -176,66 +156,36 @@ def _assign_roles(labels: Sequence[str], choices: Choices, line: int | None) -> 
     return roles
 
 
-def _missing_fields(columns: Sequence[Column]) -> tuple[str, str] | None:
-    unread = [column for column in columns if column.role not in _READ_ROLES]
-    # A header such as "Pay to" is taken for an amount's, so read columns are suggested too.
-    not_tokens = [column for column in columns if column.role is not Role.TOKEN]
-    candidates = {
-        Role.RECIPIENT: [column for column in not_tokens if column.holds_addresses],
-        Role.AMOUNT: [column for column in unread if column.holds_numbers],
-    }
-    missing = [role for role in candidates if all(column.role is not role for column in columns)]
-    if not missing:
-        return None
-    names = " and the ".join(role.value for role in missing)
-    flags = ", and ".join(choose_flags(role, candidates[role]) for role in missing)
-    return f"the file needs a header for the {names}, and has none that is known", f"add {flags}"
+def require_fields(
+    columns: Sequence[Column], line: int | None, objection: Callable[[Role, Column], str | None]
+) -> Iterator[Problem]:
+    """Report each field that has several columns, and a recipient or an amount that has none.
 
-
-def _ambiguous_fields(columns: Sequence[Column]) -> Iterator[tuple[str, str, str]]:
-    for role in (*map(Role, FIELDS), Role.ID):
-        if len(same := [column for column in columns if column.role is role]) > 1:
-            yield (
-                f"more than one column could be the {role.value}",
-                "rename one" if role is Role.ID else f"choose one with {choose_flags(role, same)}",
-                ", ".join(column.label for column in same),
-            )
-
-
-def _possible_assets(columns: Sequence[Column]) -> Iterator[tuple[str, str, str]]:
-    """Refuse each unread column that may say which asset or chain a row pays."""
-    for column in columns:
-        if column.role is Role.POSSIBLE_ASSET and column.cells:
-            cause = "this column might name a token, a currency, a unit or a chain"
-        elif column.role is Role.UNKNOWN and (cell := _asset_like_cell(column.values)):
-            cause = (
-                f"column {column.index + 1} might name a token, a currency or a chain, as it "
-                f"holds {cell!r}"
-            )
+    ``objection`` says why a column would be refused if it were chosen. Such a column is never
+    suggested.
+    """
+    for role in (*map(Role, FIELDS), Role.ID, Role.DECIMALS):
+        same = [column for column in columns if column.role is role]
+        if len(same) > 1:
+            cause, candidates = f"more than one column could be the {role.value}", same
+        elif not same and role in (Role.RECIPIENT, Role.AMOUNT):
+            cause = f"the file needs a header for the {role.value}, and has none that is known"
+            candidates = [column for column in columns if _could_hold(role, column)]
         else:
             continue
-        checks = " or ".join(choose_flags(role, [column]) for role in (Role.TOKEN, Role.CHAIN))
-        cure = f"have it checked with {checks}; if it does not matter, add {column.ignore_flag}"
-        yield cause, cure, column.label
+        objections = [objection(role, column) for column in candidates]
+        fit = [column for column, why in zip(candidates, objections, strict=True) if not why]
+        if fit and role.value in FIELDS:
+            cure = f"choose one with {choose_flags(role, fit, columns)}"
+        else:
+            cause += "".join(f", and {why}" for why in objections[:_MAX_SUGGESTIONS] if why)
+            cure = f"give the file one column that holds each row's {role.value}, under that header"
+        value = ", ".join(column.label for column in same)
+        yield Problem(line=line, value=value, cause=cause, cure=cure)
 
 
-def _asset_like_cell(cells: Sequence[str]) -> str | None:
-    """Return a cell that suggests that its column names assets or chains."""
-    for cell in cells:
-        if is_address(without_prefix(cell)):
-            return cell
-        if len(cell) > 42 or cell.isdigit():
-            continue
-        words = words_of(cell)
-        if find_chain(cell) or "".join(words) in _TOKEN_TYPES:
-            return cell
-        named = [word for word in words if word not in ("on", "in", "one", "e")]
-        if named and all(is_unit(word) or word in NETWORKS for word in named):
-            return cell
-    is_status = all(cell.lower() in STATUS_WORDS for cell in cells)
-    if not is_status and all(map(_TICKER.fullmatch, cells)):
-        return cells[0]
-    # Chain ids under 100 cannot be told from counts.
-    if all(map(find_chain, cells)) and any(len(cell) > 2 for cell in cells):
-        return cells[0]
-    return None
+def _could_hold(role: Role, column: Column) -> bool:
+    if role is Role.RECIPIENT:
+        # A header such as "Pay to" is taken for an amount's, so read columns are suggested too.
+        return column.role not in (Role.TOKEN, Role.IGNORED) and column.holds_addresses
+    return column.role in (Role.UNKNOWN, Role.NOTE, Role.POSSIBLE_ASSET) and column.holds_numbers

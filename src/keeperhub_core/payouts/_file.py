@@ -26,9 +26,32 @@ class PayoutRow:
     other_cells: tuple[str, ...] = ()
     """The row's cells under ``PayoutFile.other_columns``."""
 
+    payee: str | None = None
+    """Who is paid, from the file's name columns."""
+    memo: str | None = None
+    """What the payment is for, from the file's note columns."""
+    invoice: str | None = None
+    """The row's invoice number as written, whether or not it is the reference."""
+
+    @property
+    def reference_is_invoice(self) -> bool:
+        """Whether the reference is an invoice number, by its header or its own first word."""
+        return self.reference is not None and self.reference == self.invoice
+
     def to_dict(self) -> dict[str, Any]:
         """Return the row's line, reference and transfer as JSON types."""
         return {"line": self.line, "reference": self.reference, "transfer": self.transfer.to_dict()}
+
+
+@attrs.frozen
+class SkippedLine:
+    """A line of a file that holds text but no payment, such as a title, a comment or a total."""
+
+    line: int | None
+    """It is None for text that is on no line, such as the name of a workbook's sheet."""
+    text: str
+    is_total: bool = False
+    """It is a totals row, and equals the sum of its rows."""
 
 
 @attrs.frozen(kw_only=True)
@@ -49,7 +72,10 @@ class PayoutFile:
     symbols: Mapping[str, SupportedToken]
     """The token that each symbol from KeeperHub's list stands for. The keys are in upper case."""
     warnings: tuple[PlanWarning, ...]
-    """The doubts that the file's own columns raise."""
+    """The doubts about the file that the user has allowed, and what could not be checked."""
+    skipped: tuple[SkippedLine, ...] = ()
+    allowed: frozenset[str] = frozenset()
+    """The kinds of doubt and warning that the user accepts."""
 
     def checked_cells(self, row: PayoutRow) -> list[str]:
         """Return a row's filled ``other_cells``, but for those that must not be checked."""

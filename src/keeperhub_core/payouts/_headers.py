@@ -1,9 +1,9 @@
 """Decides from the words of a header what its column holds."""
 
 import enum
-import re
 
-from ._words import MONTHS, NETWORKS, is_unit, word_set, words_of
+from ._chains import FAMILIES, STAGES
+from ._words import MONTHS, is_unit, word_set, words_of
 
 MAX_LABEL = 200
 
@@ -21,13 +21,22 @@ class Role(enum.Enum):
     """Whether the row is still to be paid. Only the user's choice gives a column this role."""
     ID = "id"
     """In Safe's files, the id of an NFT."""
+    DECIMALS = "decimals"
+    """In Safe's first files, the token's decimals."""
+    INVOICE = "invoice"
+    """Invoice numbers, which become the references if the file has no others."""
     NOTE = "note"
     POSSIBLE_ASSET = "possible asset"
-    """It may name a token, a unit or a chain, so ignoring it could pay the wrong asset."""
+    """Its header speaks of a token, a unit or a chain, so each cell must name the one paid."""
     UNKNOWN = "unknown"
     IGNORED = "ignored"
     """The user chose to ignore it, so it is not checked at all."""
 
+
+PAID_FROM = (
+    *(Role.RECIPIENT, Role.AMOUNT, Role.TOKEN, Role.TOKEN_TYPE),
+    *(Role.DECIMALS, Role.CHAIN, Role.REFERENCE),
+)
 
 _NAMES = {
     name: role
@@ -41,37 +50,44 @@ _NAMES = {
         Role.REFERENCE: "reference ref taskid referenceid referenceno referencenumber refid refno "
         "paymentreference paymentref",
         Role.ID: "id",
+        Role.DECIMALS: "decimals",
     }.items()
     for name in names.split()
 }
 _ADDRESS = word_set("address addr wallet")
-_ADDRESS_QUALIFIERS = word_set(
-    "recipient receiver payee beneficiary destination to payout payment receiving contributor "
-    "employee user s eth ethereum evm ens or required your"
+_ADDRESS_QUALIFIERS = (
+    FAMILIES
+    | STAGES
+    | word_set(
+        "recipient receiver payee beneficiary destination to payout payment receiving contributor "
+        "employee user s eth ethereum evm ens or required your"
+    )
 )
 _AMOUNT = word_set("amount amounts amt value betrag montant importe monto valor")
-_WEAK_AMOUNT = word_set("total sum quantity qty")
-_MAYBE_AMOUNT = _WEAK_AMOUNT | word_set("payout payment pay net reward salary")
+_MAYBE_AMOUNT = word_set("total sum quantity qty payout payment pay net reward salary")
 _FILLER = word_set("in to of send due owed token tokens transfer")
-_MONEY = word_set(
+MONEY = word_set(
     "award awarded grant granted prize bounty bonus stipend fee fees earned earnings compensation "
     "allocation airdrop commission refund reimbursement rewards wage wages cost funding payable "
     "owed due payout payment pay reward salary"
 )
-_STILL_OWED = word_set("net remaining outstanding")
-_AMOUNT_QUALIFIERS = (
+AMOUNT_WORDS = (
     _AMOUNT
     | _MAYBE_AMOUNT
     | _FILLER
-    | _MONEY
+    | MONEY
     | MONTHS
     | word_set("invoice approved final gross monthly weekly required be for the q1 q2 q3 q4")
 )
-_SCALES = word_set("raw atomic smallest unit units decimals %")
-_NOT_PAYMENTS = word_set("base points shares hours fiat local paid sent vested")
+"""The words of an amount's header that only describe the payment, and are not a unit."""
+_PEOPLE = word_set(
+    "payee recipient receiver beneficiary vendor supplier employee contributor contractor member "
+    "grantee person customer"
+)
 _REMARKS = word_set("note notes memo comment comments description remark remarks reason")
 _NOTES = _REMARKS | word_set(
-    "name surname email mail date month period team role department country handle username"
+    "name surname email mail date month period team role department country handle username "
+    "dept division office location city"
 )
 _ASSET_WORDS = word_set(
     "token tokens tokenid currency currencies ccy curr asset assets coin crypto cryptocurrency "
@@ -79,8 +95,8 @@ _ASSET_WORDS = word_set(
     "chains network networks blockchain multiplier wahrung devise moneda moeda valuta netzwerk "
     "reseau"
 )
-_NOT_SUMS = word_set("id no nr number round rate per count rank")
-_UNIT_POSITION = re.compile(r"[(\[].*|(?<![a-z])in[ _].*", re.IGNORECASE)
+_INVOICE = word_set("invoice inv")
+_NUMBER = word_set("no nr num number id ref reference")
 
 
 def classify_header(label: str) -> Role:
@@ -92,6 +108,10 @@ def classify_header(label: str) -> Role:
         return role
     if not words:
         return Role.UNKNOWN
+    if words[0] in _INVOICE and _NUMBER.issuperset(words[1:]):
+        return Role.INVOICE
+    if names_payee(label) or words == ["business", "unit"]:
+        return Role.NOTE
     if words[0] in _REMARKS or (words[-1] in _NOTES and not known & _ASSET_WORDS):
         return Role.NOTE
     if known & _ADDRESS and known <= _ADDRESS | _ADDRESS_QUALIFIERS:
@@ -99,42 +119,20 @@ def classify_header(label: str) -> Role:
     rest = known - _AMOUNT - _MAYBE_AMOUNT - _FILLER
     if known & _AMOUNT or (all(map(is_unit, rest)) and (rest or known & _MAYBE_AMOUNT)):
         return Role.AMOUNT
-    if known & _ASSET_WORDS or any(map(is_unit, words)) or (known & _ADDRESS and known & NETWORKS):
-        return Role.POSSIBLE_ASSET
-    return Role.UNKNOWN
-
-
-def amount_header_words(label: str, *, chosen: bool) -> tuple[list[str], list[str]]:
-    """Return the words of the amount's header that are a unit, and those that might be one.
-
-    In "Grant amount (EUR)", "grant" only describes the payment and "eur" is a unit. If the user
-    has ``chosen`` the column, only a word that is certainly a unit counts as one.
-    """
-    label = label[:MAX_LABEL]
-    words = [word for word in words_of(label) if word not in _AMOUNT_QUALIFIERS]
-    words = [word for word in words if not re.fullmatch("20[0-9]{2}", word)]
-    certain = {word for word in words if is_unit(word) or word in _SCALES}
-    tickers = set() if label.isupper() else set(map(str.lower, re.findall("[A-Z]{3,}", label)))
-    placed = words_of(" ".join(_UNIT_POSITION.findall(label)))
-    if chosen:
-        units, doubtful = certain, {*tickers, *placed}
-    else:
-        short = (word for word in words if len(word) <= 3)
-        units, doubtful = {*certain, *tickers, *placed, *short, *_NOT_PAYMENTS}, set(words)
-    return [w for w in words if w in units], [w for w in words if w in doubtful - units]
-
-
-def is_weak_amount(label: str) -> bool:
-    """Tell whether an amount's header, such as "Total", could also count points or items."""
-    return set(words_of(label)) <= _WEAK_AMOUNT
-
-
-def names_money(label: str) -> bool:
-    """Tell whether a header, such as "Award", says that its numbers are sums of money."""
-    words = set(words_of(label))
-    is_sum = bool(words & (_MONEY | _STILL_OWED))
-    return is_sum and not words & _NOT_SUMS and not {"#", "%"} & set(label)
+    return Role.POSSIBLE_ASSET if known & _ASSET_WORDS else Role.UNKNOWN
 
 
 def is_free_text(label: str) -> bool:
     return not label or not _REMARKS.isdisjoint(words_of(label[:MAX_LABEL]))
+
+
+def begins_with_invoice(text: str) -> bool:
+    """Tell whether a header or a reference, such as "INV42", has "inv" or "invoice" first."""
+    words = words_of(text[:MAX_LABEL])
+    return bool(words) and words[0].rstrip("0123456789") in _INVOICE
+
+
+def names_payee(label: str) -> bool:
+    """Tell whether a header, such as "Vendor name", is of a column that says who is paid."""
+    words = set(words_of(label[:MAX_LABEL])) - {"s", "optional"}
+    return bool(words) and words <= _PEOPLE | word_set("name surname first last full legal")

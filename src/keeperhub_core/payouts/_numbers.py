@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from .._values.amounts import parse_amount
 from ._problems import CellError
+from ._words import is_unit
 
 _MAX_TEXT = 120
 _SEPARATORS = str.maketrans(dict.fromkeys("\xa0\u2009\u202f", " ") | {"\u2019": "'", "\u2212": "-"})
@@ -39,8 +40,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def read_amount(cell: str, *, mark: str | None, decimals: int | None) -> tuple[Decimal, str]:
-    """Return the amount and any unit written beside it. The caller must check the unit."""
+def read_amount(cell: str, *, mark: str | None, decimals: int | None) -> Decimal:
+    """Return a cell's amount. The caller must check any unit beside it, with ``unit_of``."""
     if not cell:
         raise CellError("the row has no amount", "give one, or delete the row")
     if len(cell) <= _MAX_TEXT and _NEGATIVE.fullmatch(cell.translate(_SEPARATORS)):
@@ -59,7 +60,27 @@ def read_amount(cell: str, *, mark: str | None, decimals: int | None) -> tuple[D
         digits = next(iter(values.values()))
     if parts["exponent"]:
         digits = _expand_exponent(digits, parts["e"], int(parts["exponent"]), decimals)
-    return parse_amount(digits), f"{parts['before']} {parts['after']}".strip()
+    return parse_amount(digits)
+
+
+def is_amount(cell: str) -> bool:
+    """Tell "5 USDC" and "USDC 5", which are amounts, from "Week 1", which is a label."""
+    return is_number(cell) and (not cell[0].isalpha() or is_unit(unit_of(cell).lower()))
+
+
+def possible_values(cell: str) -> list[Decimal]:
+    """Return each value that a cell could have, whatever its unit. "1,250" has two."""
+    parts = _parts(cell)
+    if not parts:
+        return []
+    exponent = parts["exponent"] or 0
+    return [Decimal(f"{each}E{exponent}") for each in _interpretations(parts["number"]).values()]
+
+
+def unit_of(cell: str) -> str:
+    """Return the text that is written beside a cell's number."""
+    parts = _parts(cell)
+    return f"{parts['before']} {parts['after']}".strip() if parts else ""
 
 
 def is_ambiguous(cell: str) -> bool:

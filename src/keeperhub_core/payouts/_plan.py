@@ -12,11 +12,10 @@ from .._runtime.journal import Summary
 from .._values.amounts import format_amount, total
 from .._values.approvals import ApprovalState, Pause
 from .._values.budgets import BudgetStatus
-from .._values.errors import ConfigurationError
 from .._values.tasks import Task
 from .._values.text import counted
 from ._file import PayoutFile, PayoutRow
-from ._problems import WARNING_KINDS, PayoutRefused, PlanWarning
+from ._problems import PayoutRefused, PlanWarning, parse_kinds
 
 RowState: TypeAlias = Literal["new", "paid", "unresolved", "edited", "blocked"]
 
@@ -96,7 +95,7 @@ class Funds:
     balances: Sequence[Balance] = ()
     daily_cap: DailyCap | None = None
     tokens: Sequence[SupportedToken] = ()
-    """KeeperHub's list for the chain, which tells the stablecoins."""
+    """KeeperHub's list for the chain, which tells the stablecoins and the token contracts."""
     has_unknown_runs: bool = False
     """KeeperHub lists earlier runs, although the journal is empty."""
     error: str | None = None
@@ -124,14 +123,13 @@ class Plan:
         """Treat warnings as errors, as ``--strict`` does. Use it when nobody reads the plan.
 
         Args:
-            allow: The kinds of warning to accept.
+            allow: The kinds of warning to accept, besides those given to ``Payout.prepare``.
 
         Raises:
             PayoutRefused: The plan has a warning of another kind. The error's kind is ``strict``.
             ConfigurationError: ``allow`` names something that is not a kind of warning.
         """
-        for kind in set(allow).difference(WARNING_KINDS):
-            raise ConfigurationError(f"{kind!r} is not one of {', '.join(WARNING_KINDS)}")
+        allow = parse_kinds(allow) | self.file.allowed
         if refused := [warning for warning in self.warnings if warning.kind not in allow]:
             kinds = list(dict.fromkeys(warning.kind for warning in refused))
             raise PayoutRefused(
@@ -154,6 +152,7 @@ class Plan:
             "wallet": self.wallet,
             "columns": dict(self.file.columns),
             "ignored_columns": list(self.file.other_columns),
+            "skipped_lines": [attrs.asdict(each) for each in self.file.skipped],
             "estimated_seconds": self.estimated_seconds,
             "rows": [row.to_dict() for row in self.rows],
             "totals": [each.to_dict() for each in self.totals],

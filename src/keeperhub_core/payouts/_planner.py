@@ -5,18 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
-from .._account.values import DEFAULT_TRANSFER_CAP, DailyCap
 from .._values.amounts import format_amount
 from .._values.text import counted
-from .._values.transfer import NATIVE, USDC, Transfer
+from .._values.transfer import Transfer
 from ._file import PayoutFile, PayoutRow
-from ._limits import limit_warnings
+from ._limits import limit_warnings, over_transfer_cap, refuse_token_recipients, short_of_funds
 from ._plan import (
     BatchHistory,
     Funds,
     Plan,
     PlannedRow,
-    TokenTotal,
     classify_rows,
     token_totals,
 )
@@ -37,6 +35,7 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
         funds: The balances on the file's chain, and the daily cap, if they were read.
 
     Raises:
+        InvalidPayouts: A new row's recipient is a token's contract.
         PayoutRefused: A new row repeats a payment that was sent under another reference, or
             its reference is the id of a task that was paid outside the batch.
     """
@@ -44,6 +43,7 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
     rows = tuple(classify_rows(file, history))
     new = [planned.row for planned in rows if planned.state == "new"]
     orphans = _orphaned_tasks(rows, history)
+    refuse_token_recipients(file, new, funds)
     _refuse_renamed(new, orphans)
     _refuse_foreign_task_ids(file, new, history)
     _refuse_named_in_other_columns(file, new, orphans, history)
@@ -55,8 +55,8 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
         *_other_chains(each for each, _ in orphans if each.chain.id != file.chain.id),
         *_edited(rows),
         *_blocked(rows, history),
-        *_short_of_funds(totals, funds.daily_cap),
-        *_over_transfer_cap(file, new, funds),
+        *short_of_funds(totals, funds.daily_cap),
+        *over_transfer_cap(file, new, funds),
         *limit_warnings(rows, history),
     ]
     if funds.has_unknown_runs:
@@ -261,43 +261,3 @@ def _blocked(rows: Iterable[PlannedRow], history: BatchHistory) -> Iterator[Plan
     if details:
         message = f"{counted(len(details), 'task')} of this batch cannot be compared with the file."
         yield PlanWarning("blocked", message, tuple(details.values()))
-
-
-def _short_of_funds(totals: Iterable[TokenTotal], cap: DailyCap | None) -> Iterator[PlanWarning]:
-    for each in totals:
-        needed = f"The new rows need {format_amount(each.new)} {each.asset}"
-        if each.balance is not None and each.new > each.balance:
-            yield PlanWarning(
-                "insufficient_balance",
-                f"{needed}, and the wallet holds {format_amount(each.balance)}. "
-                "Fund it first, or some will fail.",
-            )
-        if each.token == NATIVE and cap and cap.left is not None and each.new > cap.left:
-            yield PlanWarning(
-                "daily_cap",
-                f"{needed}, and KeeperHub's daily cap leaves {format_amount(cap.left)} today. "
-                "Rows beyond the cap are not paid, but token rows are. Raise the cap, or run this "
-                "again after midnight UTC.",
-            )
-
-
-def _over_transfer_cap(
-    file: PayoutFile, new: Iterable[PayoutRow], funds: Funds
-) -> Iterator[PlanWarning]:
-    listed = (*funds.tokens, *file.symbols.values())
-    stablecoins = {each.address: each.symbol for each in listed if each.is_stablecoin}
-    stablecoins |= {file.chain.usdc: USDC} if file.chain.usdc else {}
-    details = tuple(
-        f"Line {row.line} pays {format_amount(row.transfer.amount)} {symbol}."
-        for row in new
-        if (symbol := stablecoins.get(row.transfer.token))
-        and row.transfer.amount > DEFAULT_TRANSFER_CAP
-    )
-    if details:
-        yield PlanWarning(
-            "transfer_cap",
-            f"KeeperHub refuses a stablecoin transfer of over {DEFAULT_TRANSFER_CAP} USD, so "
-            f"{counted(len(details), 'row')} will fail. Your organisation cannot raise that limit; "
-            "only the server's operator can. Unless they have, pay such rows some other way.",
-            details,
-        )

@@ -1,17 +1,21 @@
 """The errors and warnings that reading or planning a payout can give."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 import attrs
 
-from .._values.errors import KeeperHubError
+from .._values.errors import ConfigurationError, KeeperHubError
 from .._values.text import quote_value
 
 _MAX_PROBLEMS_SHOWN = 20
 _MAX_RANGES_SHOWN = 20
 _VALUES = re.compile(r"""(?<!\w)'[^']*'?|"[^"]*"?|0x\w+|[0-9][0-9.,]*""")
+_FLAG = re.compile(
+    r"--(?P<name>round-down|(?P<takes_value>column|ignore-column|allow|sheet))"
+    r"""(?(takes_value) (?:(?P<field>\w+)=)?(?P<value>"[^"]*"|[\w/.-]+))"""
+)
 
 
 def describe_lines(lines: Sequence[int]) -> str:
@@ -67,6 +71,20 @@ def _merge_similar(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     )
 
 
+def _in_python(cures: Iterable[str]) -> str:
+    """Say which argument of ``Payout.prepare`` stands for each flag in these cures."""
+    arguments = {}
+    for flag in _FLAG.finditer("\n".join(cures)):
+        name, field, value = flag["name"], flag["field"], (flag["value"] or "").strip('"')
+        arguments[flag[0]] = {
+            "column": f'columns={{"{field}": "{value}"}}',
+            "ignore-column": f'ignore_columns=["{value}"]',
+            "allow": f'allow=["{value}"]',
+            "sheet": f'sheet="{value}"',
+        }.get(name, f"{name.replace('-', '_')}=True")
+    return ", and ".join(f"{flag} is {argument}" for flag, argument in arguments.items())
+
+
 class InvalidPayouts(KeeperHubError, ValueError):
     """A payout file cannot be paid as it is. Nothing was sent.
 
@@ -79,6 +97,8 @@ class InvalidPayouts(KeeperHubError, ValueError):
         lines = [str(problem) for problem in self.problems[:_MAX_PROBLEMS_SHOWN]]
         if len(self.problems) > _MAX_PROBLEMS_SHOWN:
             lines.append(f"and {len(self.problems) - _MAX_PROBLEMS_SHOWN} more")
+        if arguments := _in_python(problem.cure for problem in self.problems):
+            lines.append(f"In Python, {arguments}.")
         super().__init__("\n".join(lines))
 
 
@@ -97,12 +117,20 @@ class PayoutRefused(KeeperHubError):
 
 
 WARNING_KINDS = (
+    *("chain", "unit", "paid", "vesting", "base_units"),
     *("schedule", "transaction_hashes", "status", "amount_header"),
     *("repeats_batch", "empty_journal", "missing", "other_chain", "edited", "blocked"),
     *("insufficient_balance", "daily_cap", "transfer_cap", "unchecked"),
     *("paused", "over_budget"),
 )
 """Every ``PlanWarning.kind``. docs/guides/payouts.md explains them."""
+
+
+def parse_kinds(kinds: Collection[str]) -> frozenset[str]:
+    parsed = frozenset([kinds] if isinstance(kinds, str) else kinds)
+    for kind in parsed.difference(WARNING_KINDS):
+        raise ConfigurationError(f"{kind!r} is not one of {', '.join(WARNING_KINDS)}")
+    return parsed
 
 
 @attrs.frozen

@@ -1,35 +1,33 @@
 """Turns a file's rows into transfers, and collects every problem into one report."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property
 
 import attrs
 
-from .._values.addresses import is_address, parse_address
+from .._values.addresses import parse_address
 from .._values.amounts import MAX_DECIMALS, format_amount, from_units, to_units
 from .._values.chains import Chain, parse_chain
 from .._values.errors import InvalidTransfer
-from .._values.text import quote_value
 from .._values.transfer import Transfer
-from ._assets import Asset, AssetNames, TokenFinder, check_chain, check_unit
-from ._columns import Choices, Column, choose_flags
-from ._file import PayoutFile, PayoutRow
-from ._headers import Role, amount_header_words
-from ._layout import Layout, read_layout
-from ._numbers import decimal_mark, read_amount
-from ._other_columns import check_other_columns
-from ._prefixes import address_on, without_prefix
-from ._problems import CellError, InvalidPayouts, PlanWarning, Problem
+from ._assets import Asset, AssetNames, TokenFinder, check_decimals, check_unit
+from ._chains import address_on, check_chain
+from ._claims import Reading
+from ._columns import Choices, Column, require_fields
+from ._doubts import TextCheck
+from ._file import PayoutFile, PayoutRow, SkippedLine
+from ._headers import PAID_FROM, Role, begins_with_invoice, is_free_text, names_payee
+from ._json import is_json, layout_of_json
+from ._layout import Layout, layout_of_grid, layout_of_text
+from ._numbers import decimal_mark, read_amount, unit_of
+from ._problems import CellError, InvalidPayouts, PlanWarning, Problem, parse_kinds
+from ._rows import Rows
 from ._task_ids import TaskIdScheme, check_batch_name, normalize_reference, task_prefix
-from ._text import MAX_ROWS, Record, decode, too_many_rows
-from ._words import is_unit, words_of
-
-_PAID_FROM = (Role.RECIPIENT, Role.AMOUNT, Role.TOKEN, Role.TOKEN_TYPE, Role.CHAIN, Role.REFERENCE)
-_TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)
-_MAX_TITLE = 1000
+from ._text import MAX_BYTES, MAX_ROWS, Record, decode, too_large, too_many_rows
+from ._workbook import is_workbook, read_sheet
 
 
 def read_payouts(
@@ -41,6 +39,10 @@ def read_payouts(
     columns: Mapping[str, str] | None = None,
     ignore_columns: Collection[str] = (),
     round_down: bool = False,
+    sheet: str | None = None,
+    allow: Collection[str] = (),
+    allow_burn: bool = False,
+    scheme: TaskIdScheme | None = None,
     find_tokens: TokenFinder = lambda _: (),
 ) -> PayoutFile:
     """Read every payment in a file. docs/reference/payout-files.md describes the formats.
@@ -54,24 +56,69 @@ def read_payouts(
             named by its header, or by its number counted from 1.
         ignore_columns: Columns that are neither read nor checked.
         round_down: Cut the decimals that a token does not have, and do not refuse them.
+        sheet: The sheet to read, if a workbook has several that are filled.
+        allow: The kinds of doubt to accept. Each becomes a warning, and is not refused.
+        allow_burn: Lets a recipient be a burn address.
+        scheme: How the batch's first run built its task ids, if it has run. It decides whether
+            invoice numbers are references.
         find_tokens: Given a symbol in upper case or an address, it returns the matching tokens
             on the chain. Without it, the only symbols are USDC and the chain's own coin.
 
     Raises:
-        InvalidPayouts: The file has mistakes. The error lists all of them.
-        ConfigurationError: ``batch`` is not a valid name, or ``columns`` has an unknown field.
+        InvalidPayouts: The file has mistakes, or raises doubts. The error lists all of them.
+        ConfigurationError: ``batch``, ``columns`` or ``allow`` is not valid.
         InvalidTransfer: ``chain`` or ``token`` is not known.
     """
     chain = parse_chain(chain)
     check_batch_name(batch)
     choices = Choices.parse(columns or {}, ignore_columns)
-    names = AssetNames(chain, find_tokens, needs_decimals=round_down)
-    given = None if token is None else names.resolve(token)
+    allowed = parse_kinds(allow)
     problems: list[Problem] = []
-    layout = read_layout(decode(data), choices, problems)
+    layout = _read_layout(data, sheet, choices, problems)
     if len(layout.rows) > MAX_ROWS:
         raise too_many_rows()
-    return _Reader(layout, batch, names, given, round_down, choices, problems).read()
+    has_decimals = any(column.role is Role.DECIMALS for column in layout.columns)
+    names = AssetNames(chain, find_tokens, needs_decimals=round_down or has_decimals)
+    given = None if token is None else names.resolve(token)
+    reader = _Reader(layout, batch, names, given, round_down, allow_burn, choices, problems)
+    return reader.read(scheme, allowed)
+
+
+def _read_layout(
+    data: bytes, sheet: str | None, choices: Choices, problems: list[Problem]
+) -> Layout:
+    if len(data) > MAX_BYTES:
+        raise too_large(f"the file is over {MAX_BYTES >> 20} MiB")
+    if is_workbook(data):
+        records, titles = read_sheet(data, sheet, problems)
+        layout = layout_of_grid(records, choices, problems)
+        layout.titles.extend(titles)
+        return layout
+    if sheet is not None:
+        cause = "a sheet was chosen, but the file is not a workbook"
+        raise InvalidPayouts(Problem(cause=cause, cure="choose no sheet"))
+    text = decode(data)
+    return (layout_of_json if is_json(text) else layout_of_text)(text, choices, problems)
+
+
+def _with_invoices_as_references(
+    columns: Sequence[Column], scheme: TaskIdScheme | None
+) -> Sequence[Column]:
+    """Make a file's one column of invoice numbers its references, if it has no others.
+
+    A batch keeps the scheme of its first run. In a new batch, the column is left alone unless every
+    row has a number of its own that is valid as a reference.
+    """
+    invoices = [column for column in columns if column.role in (Role.INVOICE, Role.REFERENCE)]
+    if scheme == "recipient" or len(invoices) != 1:
+        return columns
+    (invoice,) = invoices
+    references = set()
+    with suppress(CellError):
+        references = {normalize_reference(v) for v in invoice.values if re.search("[0-9]", v)}
+    if scheme is None and len(references) < len(invoice.rows):
+        return columns
+    return [attrs.evolve(c, role=Role.REFERENCE) if c is invoice else c for c in columns]
 
 
 @attrs.define
@@ -81,43 +128,88 @@ class _Reader:
     names: AssetNames
     given: Asset | None
     round_down: bool
+    allow_burn: bool
     choices: Choices
     problems: list[Problem]
-    warnings: list[PlanWarning] = attrs.Factory(list)
+    all_columns: Sequence[Column] = ()
+    columns: dict[Role, Column] = attrs.Factory(dict)
     first_lines: dict[str, int] = attrs.Factory(dict)
     assets: dict[str, Asset] = attrs.Factory(dict)
+    amounts: dict[int, Decimal] = attrs.Factory(dict)
+    """Each line's amount as written."""
 
-    @cached_property
-    def columns(self) -> dict[Role, Column]:
-        return {column.role: column for column in self.layout.columns}
+    def read(self, scheme: TaskIdScheme | None, allowed: frozenset[str]) -> PayoutFile:
+        self.use_columns(self.layout.columns)
+        self.require_fields()
+        rows = Rows(self.layout)
+        rows.sort(self.problems)
+        columns = [attrs.evolve(column, rows=rows.payments) for column in self.layout.columns]
+        self.use_columns(_with_invoices_as_references(columns, scheme))
+        payouts = self.payouts(rows.payments)
+        if len(self.amounts) == len(rows.payments):
+            self.problems += rows.wrong_totals(self.amounts)
+        texts = sorted((*self.layout.titles, *rows.notes, *rows.totals), key=lambda r: r.line)
+        problems, warnings = self.text_check().run(texts, allowed)
+        self.problems += problems
+        if not payouts and not self.problems:
+            cure = "give an address and an amount on each line"
+            self.problems.append(Problem(cause="the file holds no payments", cure=cure))
+        if self.problems:
+            raise InvalidPayouts(*self.problems)
+        totals = {id(row) for row in rows.totals}
+        return PayoutFile(
+            batch=self.batch,
+            chain=self.names.chain,
+            scheme=self.scheme,
+            rows=payouts,
+            columns={role.value: self.columns[role].name for role in PAID_FROM if self.has(role)},
+            other_columns=tuple(column.name for column in self.other_columns),
+            unchecked_columns=frozenset(
+                at for at, column in enumerate(self.other_columns) if column.role is Role.IGNORED
+            ),
+            symbols=self.names.symbols,
+            warnings=(*warnings, *self.unrounded_assets()),
+            skipped=tuple(SkippedLine(r.line or None, str(r), id(r) in totals) for r in texts),
+            allowed=allowed,
+        )
 
-    @cached_property
-    def other_columns(self) -> list[Column]:
-        """The columns that are not paid from. A status is among them, since it is only checked."""
-        return [
-            column
-            for column in self.layout.columns
-            if column.role not in _PAID_FROM and (column.label or column.cells)
-        ]
+    def use_columns(self, columns: Sequence[Column]) -> None:
+        self.all_columns, self.columns = columns, {column.role: column for column in columns}
 
-    @property
-    def scheme(self) -> TaskIdScheme:
-        return "reference" if self.has(Role.REFERENCE) else "recipient"
+    def require_fields(self) -> None:
+        def objection(role: Role, column: Column) -> str | None:
+            if not self.assets:
+                self.find_assets()
+            return self.text_check().objection(role, column)
 
-    @cached_property
-    def prefix(self) -> str:
-        return task_prefix(self.batch, self.names.chain, self.scheme)
+        if problems := list(require_fields(self.all_columns, self.layout.header_line, objection)):
+            raise InvalidPayouts(*self.problems, *problems)
 
-    def read(self) -> PayoutFile:
-        records = self.layout.rows
+    def find_assets(self) -> None:
+        """Learn what the file pays before its rows can be read, to judge the columns to suggest."""
+        if self.given:
+            self.assets[self.given.token] = self.given
+        elif self.has(Role.TOKEN):
+            for name in self.columns[Role.TOKEN].values:
+                with suppress(CellError, InvalidTransfer):
+                    asset = self.names.of_row(name, "", None)
+                    self.assets[asset.token] = asset
+
+    def text_check(self) -> TextCheck:
+        reading = Reading(self.names.chain, list(self.assets.values()))
+        return TextCheck(reading, self.all_columns, self.layout.header_line, self.choices.chosen)
+
+    def payouts(self, records: Sequence[Record]) -> tuple[PayoutRow, ...]:
         if records and not self.names_assets:
             cure = "pass --token, or choose the column that does with --column token=HEADER"
             self.problems.append(Problem(cause="nothing says which token to pay", cure=cure))
-        mark = decimal_mark(self.cell(row, Role.AMOUNT) for row in records)
-        rows = tuple(payout for row in records if (payout := self.payout(row, mark)))
-        self.check_amount_header()
-        self.check_titles()
-        self.warnings += [
+        at = self.columns[Role.AMOUNT].index
+        mark = decimal_mark(row.cell(at) for row in records if at not in row.exact)
+        payouts = (self.payout(row, "." if at in row.exact else mark) for row in records)
+        return tuple(filter(None, payouts))
+
+    def unrounded_assets(self) -> list[PlanWarning]:
+        return [
             PlanWarning(
                 "unchecked",
                 f"KeeperHub does not list {asset}, so its decimals are not known and its amounts "
@@ -126,33 +218,31 @@ class _Reader:
             for asset in self.assets.values()
             if self.round_down and asset.decimals is None
         ]
-        for finding in check_other_columns(
-            self.layout.columns,
-            self.layout.header_line,
-            amount_is_chosen=Role.AMOUNT in self.choices.chosen,
-        ):
-            if isinstance(finding, Problem):
-                self.problems.append(finding)
-            else:
-                self.warnings.append(finding)
-        if not rows and not self.problems:
-            cure = "give an address and an amount on each line"
-            self.problems.append(Problem(cause="the file holds no payments", cure=cure))
-        if self.problems:
-            raise InvalidPayouts(*self.problems)
-        return PayoutFile(
-            batch=self.batch,
-            chain=self.names.chain,
-            scheme=self.scheme,
-            rows=rows,
-            columns={role.value: self.columns[role].name for role in _PAID_FROM if self.has(role)},
-            other_columns=tuple(column.name for column in self.other_columns),
-            unchecked_columns=frozenset(
-                at for at, column in enumerate(self.other_columns) if column.role is Role.IGNORED
-            ),
-            symbols=self.names.symbols,
-            warnings=tuple(self.warnings),
-        )
+
+    @cached_property
+    def other_columns(self) -> list[Column]:
+        """The columns that are not paid from. A status is among them, since it is only checked."""
+        return [c for c in self.all_columns if c.role not in PAID_FROM and (c.label or c.values)]
+
+    @cached_property
+    def payee_columns(self) -> list[Column]:
+        return [c for c in self.other_columns if names_payee(c.label) and not c.holds_addresses]
+
+    @cached_property
+    def memo_columns(self) -> list[Column]:
+        return [c for c in self.other_columns if is_free_text(c.label) and c.role is Role.NOTE]
+
+    @cached_property
+    def references_are_invoices(self) -> bool:
+        return self.has(Role.REFERENCE) and begins_with_invoice(self.columns[Role.REFERENCE].label)
+
+    @property
+    def scheme(self) -> TaskIdScheme:
+        return "reference" if self.has(Role.REFERENCE) else "recipient"
+
+    @cached_property
+    def prefix(self) -> str:
+        return task_prefix(self.batch, self.names.chain, self.scheme)
 
     @property
     def names_assets(self) -> bool:
@@ -176,10 +266,9 @@ class _Reader:
             self.problems.append(Problem(line=line, value=value, cause=cause, cure=cure))
 
     def payout(self, row: Record, mark: str | None) -> PayoutRow | None:
-        if self.is_total(row):
-            error = CellError("this looks like a totals row", "delete it")
-            self.problems.append(error.at(row.line, str(row)))
-            return None
+        for at, flaw in row.flaws.items():
+            if any(column.index == at and column.role in PAID_FROM for column in self.all_columns):
+                self.problems.append(flaw.at(row.line, row.cell(at)))
         recipient = amount = written = None
         with self.collect_errors(row.line, self.cell(row, Role.RECIPIENT)) as cell:
             if not cell:
@@ -192,13 +281,14 @@ class _Reader:
         with self.collect_errors(row.line, self.cell(row, Role.AMOUNT)) as cell:
             if not cell and not asset and self.cell(row, Role.ID):
                 return None  # The row is an NFT, which was reported already.
-            written, unit = read_amount(cell, mark=mark, decimals=asset.decimals if asset else None)
+            written = read_amount(cell, mark=mark, decimals=asset.decimals if asset else None)
+            self.amounts[row.line] = written
             if asset:
-                check_unit(unit, asset)
+                check_unit(unit_of(cell), asset)
                 amount = self.fit_decimals(written, asset)
         if not (recipient and asset and amount and written):
             return None
-        with self.collect_errors(row.line, recipient if recipient == asset.token else cell):
+        with self.collect_errors(row.line, ""):
             # The transfer is built even without a task id, because it validates the amount.
             transfer = Transfer(
                 task_id=task_id or self.prefix,
@@ -206,6 +296,7 @@ class _Reader:
                 recipient=recipient,
                 amount=amount,
                 token=asset.token,
+                allow_burn=self.allow_burn,
             )
             if task_id:
                 cut = to_units(written, MAX_DECIMALS) - to_units(amount, MAX_DECIMALS)
@@ -215,6 +306,9 @@ class _Reader:
                     transfer=transfer,
                     rounded_off=from_units(cut, MAX_DECIMALS),
                     other_cells=tuple(row.cell(column.index) for column in self.other_columns),
+                    payee=_joined(row, self.payee_columns),
+                    memo=_joined(row, self.memo_columns),
+                    invoice=self.invoice(row),
                 )
         return None
 
@@ -229,11 +323,11 @@ class _Reader:
             )
         return rounded
 
-    def is_total(self, row: Record) -> bool:
-        if is_address(without_prefix(self.cell(row, Role.RECIPIENT))):
-            # If an address was copied down into the totals row, it would be paid the whole sum.
-            return row.filled[0].lower().rstrip(":") in ("total", "subtotal", "grand total")
-        return any(map(_TOTAL.match, row.cells))
+    def invoice(self, row: Record) -> str | None:
+        reference = self.cell(row, Role.REFERENCE)
+        if self.references_are_invoices or begins_with_invoice(reference):
+            return reference
+        return self.cell(row, Role.INVOICE) or None
 
     def asset(self, row: Record) -> Asset | None:
         if not self.names_assets:
@@ -244,6 +338,9 @@ class _Reader:
         with self.collect_errors(row.line, f"{kind} {token or ''}".strip()):
             asset = self.names.of_row(token, kind, self.given)
             self.assets[asset.token] = asset
+        if asset and self.has(Role.DECIMALS):
+            with self.collect_errors(row.line, self.cell(row, Role.DECIMALS)) as cell:
+                check_decimals(cell, asset)
         with self.collect_errors(row.line, self.cell(row, Role.ID)) as cell:
             # A token type has already shown that the row is no NFT, so its id is a row number.
             if cell and asset and not kind:
@@ -280,35 +377,6 @@ class _Reader:
             raise CellError(f"lines {first} and {row.line} have {same}", cure)
         return self.prefix + key
 
-    def check_amount_header(self) -> None:
-        """Check the rows against a unit in the amount's header, as in "Amount (EUR)"."""
-        column, chosen = self.columns[Role.AMOUNT], Role.AMOUNT in self.choices.chosen
-        units, doubtful = amount_header_words(column.label, chosen=chosen)
-        flag = choose_flags(Role.AMOUNT, [column])
-        choosing_helps = not amount_header_words(column.label, chosen=True)[0]
-        with self.collect_errors(self.layout.header_line, column.label):
-            for asset in self.assets.values():
-                check_unit(
-                    " ".join(units), asset, f"; if it is no unit, add {flag}" * choosing_helps
-                )
-        word = " ".join(doubtful)
-        if word and not all(asset.has_symbol(word) for asset in self.assets.values()):
-            assets = ", ".join(map(str, self.assets.values()))
-            message = (
-                f"The amounts are paid as whole units of {assets}, but {quote_value(word)} in "
-                "their header could be another unit. Check that it is not"
-                + ("." if chosen else f", and confirm the column with {flag}")
-            )
-            self.warnings.append(PlanWarning("amount_header", message))
 
-    def check_titles(self) -> None:
-        """Check the rows against a unit in a title, as in "All in EUR"."""
-        assets = self.assets.values()
-        for title in self.layout.titles if assets else ():
-            with self.collect_errors(title.line, str(title)) as text:
-                for unit in filter(is_unit, words_of(text[:_MAX_TITLE])):
-                    if not any(asset.has_symbol(unit) for asset in assets):
-                        raise CellError(
-                            f"this title names {unit.upper()}, which may not be what the rows pay",
-                            "check the token and the amounts, then delete the line",
-                        )
+def _joined(row: Record, columns: Sequence[Column]) -> str | None:
+    return " ".join(filter(None, (row.cell(column.index) for column in columns))) or None

@@ -2,13 +2,14 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import StringIO
 from itertools import islice
+from types import MappingProxyType
 
 import attrs
 
-from ._problems import InvalidPayouts, Problem
+from ._problems import CellError, InvalidPayouts, Problem
 
 MAX_BYTES = 16 * 2**20
 MAX_ROWS = 50_000
@@ -19,7 +20,8 @@ _MAX_LINES = 1_100_000  # A spreadsheet may save all 2**20 of its rows, empty on
 INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff"
 _PADDING = " \t\n\v\f\x1a\xa0\u2007\u2009\u202f\u3000" + INVISIBLE
 FILLED_LINE = re.compile(r'[^\s,;|"].*')
-_SPLIT = "split it into several files, and pay each under the same batch name"
+PAYEE = re.compile(r"\b0x|[0-9a-f]{20}|\w\.eth\b", re.IGNORECASE)
+"""Finds an address, even a damaged one, or an ENS name."""
 
 
 @attrs.frozen
@@ -28,6 +30,10 @@ class Record:
 
     line: int
     cells: list[str]
+    exact: frozenset[int] = frozenset()
+    """The cells in which a point is certainly the decimal mark, as in a workbook's numbers."""
+    flaws: Mapping[int, CellError] = MappingProxyType({})
+    """The cells of a workbook that must not be paid from, such as those that display rounded."""
 
     def cell(self, index: int | None) -> str:
         # Some programs leave out a row's last cells when they are empty.
@@ -42,24 +48,29 @@ class Record:
 
 
 def decode(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise InvalidPayouts(Problem(cause=f"the file is over {MAX_BYTES >> 20} MiB", cure=_SPLIT))
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise _not_text(len((error.object[: error.start] + b".").splitlines())) from None
     if "\0" in text:
         raise _not_text(None)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # Lines are counted before any parsing, so that a huge file is refused quickly.
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_line_count(text: str) -> None:
+    """Refuse a huge file quickly, before any parsing."""
     excess = islice(FILLED_LINE.finditer(text), MAX_ROWS + MAX_HEADING, None)
     if text.count("\n") > _MAX_LINES or any(excess):
         raise too_many_rows()
-    return text
 
 
 def too_many_rows() -> InvalidPayouts:
-    return InvalidPayouts(Problem(cause=f"the file has over {MAX_ROWS:,} rows", cure=_SPLIT))
+    return too_large(f"the file has over {MAX_ROWS:,} rows")
+
+
+def too_large(cause: str) -> InvalidPayouts:
+    cure = "split it into several files, and pay each under the same batch name"
+    return InvalidPayouts(Problem(cause=cause, cure=cure))
 
 
 def _not_text(line: int | None) -> InvalidPayouts:
@@ -67,7 +78,7 @@ def _not_text(line: int | None) -> InvalidPayouts:
         Problem(
             line=line,
             cause="the file is not UTF-8 text",
-            cure="save it as 'CSV UTF-8' from a spreadsheet, or as UTF-8 from an editor",
+            cure="save it as .xlsx or 'CSV UTF-8' from a spreadsheet, or as UTF-8 from an editor",
         )
     )
 

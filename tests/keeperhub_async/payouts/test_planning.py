@@ -79,7 +79,7 @@ def test_a_task_that_the_library_has_paid_is_found_in_any_column(hub):
 
 def test_choosing_other_columns_does_not_pay_a_row_again(hub):
     row, header = f"INV-1,po-7,{A},5,6", "invoice,order,recipient,amount,bonus"
-    prepare(hub, row, header=header, columns={"reference": "invoice"}).run()
+    prepare(hub, row, header=header, columns={"amount": "amount"}).run()
     error = refusal(hub, row, header=header, columns={"reference": "order", "amount": "bonus"})
     assert (error.kind, "jan:84532:ref:inv-1" in str(error)) == ("reference_changed", True)
     rows, header = [f"inv-1,{A},5,", f"top-up,{A},1,inv-1"], "ref,to,amount,note"

@@ -6,7 +6,7 @@ import pytest
 
 from keeperhub_core import ConfigurationError, InvalidTransfer, SupportedToken
 from keeperhub_core.parsing import parse_chain
-from keeperhub_core.payouts import InvalidPayouts, read_payouts
+from keeperhub_core.payouts import WARNING_KINDS, InvalidPayouts, read_payouts
 
 USDC = parse_chain("base-sepolia").usdc
 A, B, C, DAI, OTHER = ("0x" + pair * 20 for pair in ("1a", "2b", "3c", "da", "7e"))
@@ -63,7 +63,10 @@ def with_column(header, first, second):
         ("Date paid", "2027-01-05", ""),
         ("Already paid", "5", "0.00"),
         ("Progress", "Rejected", "Reviewing"),
-        ("Status,Tx", f"Done,{HASH}", "Done,"),
+        ("Reason", "cancelled", "damaged"),
+        ("Notes", "Logo design - already paid", "paid leave in May"),
+        ("Notes", "paid via bank", "to be paid on Friday"),
+        ("Name", "Al (do not pay)", "Bo"),
     ],
 )
 def test_a_row_that_is_marked_as_paid_or_cancelled_is_refused(header, marked, due):
@@ -97,19 +100,30 @@ def test_a_row_that_is_marked_as_paid_or_cancelled_is_refused(header, marked, du
         ("Paid so far", "0", "0.00", []),
         ("Payment done?", "yes", "no", ["status"]),
         ("Tasks completed", "3", "4", []),
-        ("Reason", "cancelled", "damaged", ["status"]),
+        ("Approved", "yes", "pending", ["status"]),
+        ("KYC", "passed", "failed", ["status"]),
+        ("Notes", "pending KYC", "Logo", ["status"]),
+        ("Duration", "1 year", "1 year", ["schedule"]),
         ("Original tx", HASH, f"https://explorer.test/tx/{HASH}", ["transaction_hashes"]),
         ("Period start,Period end", "1 May,7 May", "1 May,7 May", ["schedule"]),
         ("startTime,duration", "1800000000,86400", "1800000000,86400", ["schedule"]),
     ],
 )
-def test_a_doubtful_column_only_warns(header, first, second, warnings):
+def test_a_doubtful_column_is_refused_until_it_is_ignored_or_allowed(
+    header, first, second, warnings
+):
     text = with_column(header, first, second)
-    file = read(text)
+    if warnings:
+        assert "--ignore-column" in problem(text).cure
+    file = read(text, allow=warnings)
     assert amounts(file) == {A: "5", B: "6"}
     assert [warning.kind for warning in file.warnings] == warnings
-    assert all("--ignore-column" in warning.message for warning in file.warnings)
     assert read(text, ignore_columns=header.split(",")).warnings == ()
+
+
+def test_no_allowed_kind_pays_a_row_that_a_column_shows_to_be_paid():
+    for header, paid, due in [("Status", "Paid", "due"), ("Status,Tx", f"Done,{HASH}", "due,")]:
+        assert problem(with_column(header, due, paid), allow=WARNING_KINDS).lines == (3,)
 
 
 @pytest.mark.parametrize("header", ["Cliff", "vestingPeriod", "Unlock date", "Vesting (months)"])
@@ -121,8 +135,8 @@ def test_a_column_that_lost_the_choice_is_still_checked():
     text = f"wallet,amount,Payment\n{A},5,paid\n"
     assert "says 'paid'" in problem(text, columns={"amount": "amount"}).cause
     for column, cell in [("Amount paid", "5"), ("Pay?", "no")]:
-        file = read(f"wallet,amount,{column}\n{A},5,{cell}", columns={"amount": "amount"})
-        assert [warning.kind for warning in file.warnings] == ["status"]
+        text = f"wallet,amount,{column}\n{A},5,{cell}"
+        assert "not due now" in problem(text, columns={"amount": "amount"}).cause
     text, columns = f"wallet,amount,token,currency\n{A},5,USDC,EUR", {"token": "token"}
     assert "--ignore-column currency" in problem(text, columns=columns).cure
     assert amounts(read(text, columns=columns, ignore_columns=["currency"])) == {A: "5"}
@@ -136,17 +150,15 @@ def test_a_column_of_money_counts_although_a_cell_is_not_a_number():
 @pytest.mark.parametrize(
     "header", ["Gross amount,Net payable", "Fee amount,Award", "Amount,Remaining"]
 )
-def test_any_amount_beside_another_sum_of_money_warns_until_one_is_chosen(header):
+def test_any_amount_beside_another_sum_of_money_is_refused_until_one_is_chosen(header):
     text = f"wallet,{header}\n{A},30,20"
-    (warning,) = read(text).warnings
-    assert (warning.kind, "--column amount=" in warning.message) == ("amount_header", True)
+    assert "--column amount=" in problem(text).cure
     assert read(text, columns={"amount": "2"}).warnings == ()
 
 
 @pytest.mark.parametrize("header", ["Reward (OP)", "AWARD (ARB)", "Fee in pesos"])
-def test_a_chosen_amount_warns_of_a_word_in_the_place_of_a_unit(header):
-    (warning,) = read(f"to,{header}\n{A},5", columns={"amount": "2"}).warnings
-    assert warning.kind == "amount_header"
+def test_a_chosen_amount_is_refused_for_a_word_in_the_place_of_a_unit(header):
+    assert "may not be USDC" in problem(f"to,{header}\n{A},5", columns={"amount": "2"}).cause
 
 
 def test_an_unfinished_first_row_is_not_taken_for_the_header():
@@ -205,7 +217,7 @@ def test_a_total_that_the_other_columns_explain_is_paid(header, cells):
 )
 def test_a_word_in_the_amounts_header_is_not_a_unit(header, warnings):
     text = f"to,{header}\n{A},5"
-    assert [warning.kind for warning in read(text).warnings] == warnings
+    assert [warning.kind for warning in read(text, allow=warnings).warnings] == warnings
     assert read(text, columns={"amount": header}).warnings == ()
 
 
@@ -223,9 +235,12 @@ def test_choosing_a_column_does_not_turn_dollars_into_usdc():
 
 def test_a_missing_column_is_named_with_the_flag_that_chooses_it():
     text = f"Report for May\nMember;Send here;Fee earned\nAl;{A};5\n"
-    found = problem(text)
-    assert found.line == 2
-    assert found.cure == 'add --column recipient="Send here", and --column amount="Fee earned"'
+    with pytest.raises(InvalidPayouts) as caught:
+        read(text)
+    assert [(each.line, each.cure) for each in caught.value.problems] == [
+        (2, 'choose one with --column recipient="Send here"'),
+        (2, 'choose one with --column amount="Fee earned"'),
+    ]
     file = read(text, columns={"recipient": "send here", "amount": "3"})
     assert amounts(file) == {A: "5"}
     assert file.columns == {"recipient": "Send here", "amount": "Fee earned"}
@@ -233,11 +248,12 @@ def test_a_missing_column_is_named_with_the_flag_that_chooses_it():
 
 
 def test_a_column_of_addresses_is_suggested_whatever_its_header():
-    assert problem(f"Pay to,Amount\n{A},5").cure == 'add --column recipient="Pay to"'
+    with pytest.raises(InvalidPayouts, match='--column recipient="Pay to"'):
+        read(f"Pay to,Amount\n{A},5")
 
 
 def test_a_header_that_a_shell_would_run_is_suggested_by_its_number():
-    assert problem(f"wallet,$(id) `x`\n{A},5").cure.endswith("--column amount=2")
+    assert problem(f"wallet,`id` x\n{A},5").cure.endswith("--column amount=2")
 
 
 def test_a_table_without_a_header_is_read_by_numbers_and_loses_no_row():

@@ -76,7 +76,7 @@ def task_id_of(reference):
         f"id,address,amount,hours\n1,{A},7.25,1\n2,{B},30,10\n",
         f"to,amount,,\n\u200b{A}\xa0,7.25 USDC,,\nto,amount,,\n'0x{B[2:].upper()},+30,,\n",
         f"to,amount,Currency,Network\n{A},7.25,usdc,Base Sepolia\n{B},30,{USDC},84532\n",
-        f"to,amount,note: currency\n# first half\n{A},7.25,EUR\n{B},30,GBP\n",
+        f"to,amount,note\n# first half\n{A},7.25,was 7 EUR\n{B},30,\n",
         f"to,amount,remarks\n{A},7.25,checked\n,,checked\n{B},30,checked\n",
         f"{A} 7.25\n\n{B} = 30\n",
         f'December 2025 payouts\n"{A}";"7,25";\n{B}\t30\n',
@@ -169,11 +169,11 @@ def test_other_rows_prove_a_decimal_mark_but_never_a_thousand():
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
-        (f"to,amount,Payout currency\n{A},5,x", 1, "might name a token"),
-        (f"to,amount,decimals\n{A},5,6", 1, "might name a token"),
-        (f"to,amount,via\n{A},5,Polygon", 1, "'Polygon'"),
-        (f"to,amount,what\n{A},5,PEPE", 1, "'PEPE'"),
-        (f"to,,amount\n{A},{OTHER},5", 1, "column 2"),
+        (f"to,amount,Payout currency\n{A},5,x", 2, "may name a token"),
+        (f"to,amount,decimals\n{A},5,18", 2, "decimals of USDC are 6"),
+        (f"to,amount,via\n{A},5,Polygon", 2, "'Polygon'"),
+        (f"to,amount,what\n{A},5,PEPE", 2, "'PEPE'"),
+        (f"to,,amount\n{A},{OTHER},5", 2, "column 2"),
         (f"to,amount,total\n{A},5,6", 1, "could be the amount"),
         (f"to,wallet,amount\n{A},{B},5", 1, "could be the recipient"),
         (f"to,Amount (€)\n{A},5", 1, "may not be USDC"),
@@ -188,7 +188,7 @@ def test_other_rows_prove_a_decimal_mark_but_never_a_thousand():
         (f"token_type,token,to,amount,id\nnft,{OTHER},{A},,3", 2, "NFTs"),
         (f"token_address,to,amount,id\n{USDC},{A},1,3", 2, "NFTs"),
         (f"to,amount\n{USDC},5", 2, "token's own contract"),
-        (f"to,amount\n{A},5\nTotal,5", 3, "totals row"),
+        (f"to,amount\n{A},5\nTotal,6", 3, "totals row"),
         (f"name,to,amount\nAl,{A},5\nTotal,{B},5", 3, "totals row"),
         (f"to,amount\n{A},5\n,5", 3, "no recipient"),
         (f"to,amount\n{A},1,000", 2, "extra cell"),
@@ -202,7 +202,7 @@ def test_other_rows_prove_a_decimal_mark_but_never_a_thousand():
         (f"{A[2:]} 5\n{B} 6", 1, "not an address"),
         (f"alice 5\n{B} 6", 1, "not an address"),
         (f"{A}\n{B} 6", 1, "no amount"),
-        (f"who,owed\n{B},6", 1, "needs a header"),
+        (f"to,owed\n{B},6", 1, "needs a header"),
         (f"{A},12,5", 1, "several cells"),
         (f"{A} 5 100", 1, "several cells"),
         (f"{A},1,000", 1, "could be 1 or 1000"),
@@ -238,7 +238,10 @@ def test_one_report_holds_every_problem_and_crosses_processes():
         (4, ""),
         (4, "0.1234567"),
     ]
-    assert str(error).splitlines() == [str(problem) for problem in error.problems]
+    assert str(error).splitlines() == [
+        *map(str, error.problems),
+        "In Python, --round-down is round_down=True.",
+    ]
 
 
 def test_limits():

@@ -1,0 +1,226 @@
+"""Refuses a file if any text that is not paid from casts doubt on how it was read.
+
+Each refusal shows its cure. An ignored column is excused with ``--ignore-column``, and a title, a
+comment or the header of a column that is paid from with ``--allow``. An allowed doubt stays in the
+plan as a warning.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import attrs
+
+from .._values.addresses import is_address
+from .._values.chains import find_chain
+from .._values.text import quote_value
+from ._amount_column import rivals_of, unit_doubt
+from ._chains import without_prefix
+from ._claims import STATUS_WORDS, Doubt, Place, Question, Reading, question_of
+from ._columns import Column, choose_flags
+from ._headers import MAX_LABEL, PAID_FROM, Role, is_free_text
+from ._numbers import unit_of
+from ._problems import PlanWarning, Problem
+from ._text import Record
+from ._words import word_set, words_of
+
+# Allowing "paid" for the sake of a title must not also pay the rows that a column marks as paid.
+_ALLOWED_IN_COLUMNS = ("status", "transaction_hashes", "schedule", "amount_header")
+_START = word_set("start starts starting begin begins")
+_END = word_set("end ends ending stop until duration")
+_TICKER = re.compile(r"[a-z]{0,2}[A-Z]{3,6}(\.e)?")
+_TOKEN_TYPES = word_set("native erc20 erc721 erc1155 nft")
+_REMEDIES = {
+    "chain": "check --chain, and that the addresses are meant for it",
+    "unit": "check the token and the amounts",
+    "amount_header": "check the amounts",
+    "vesting": "use a vesting contract",
+    "schedule": "use a streaming contract",
+}
+_DELETE = "delete the rows that must not be paid"
+
+_Finding = tuple[str | None, Problem]
+"""A problem, and the kind with which ``--allow`` accepts it, if any does."""
+
+
+@attrs.frozen
+class TextCheck:
+    """The check of one file's titles, comments, headers and ignored columns."""
+
+    reading: Reading
+    columns: Sequence[Column]
+    header_line: int | None
+    chosen: Collection[Role]
+
+    def run(
+        self, titles: Sequence[Record], allowed: Collection[str]
+    ) -> tuple[list[Problem], list[PlanWarning]]:
+        problems, warnings = [], []
+        findings = list(self._findings(titles))
+        hashed = {n for kind, each in findings if kind == "transaction_hashes" for n in each.lines}
+        for kind, problem in findings:
+            # A status such as "done" is no longer unclear when its row has a transaction hash.
+            is_proven = kind == "status" and hashed.intersection(problem.lines)
+            if kind and kind in allowed and not is_proven:
+                message = str(attrs.evolve(problem, cure="you have allowed this."))
+                warnings.append(PlanWarning(kind, message[0].upper() + message[1:]))
+            else:
+                problems.append(problem)
+        return problems, warnings
+
+    def objection(self, role: Role, column: Column) -> str | None:
+        """Say why a column would be refused if the user chose it for this role."""
+        for doubt in self._header_doubts(role, column, chosen=True):
+            return f"the header {quote_value(column.name)} {doubt.cause}"
+        if role is Role.AMOUNT and column.values and not column.holds_numbers:
+            return f"the column {quote_value(column.name)} does not hold numbers"
+        if role is Role.AMOUNT:
+            for cell in column.values:
+                if (unit := unit_of(cell)) and (unit == "%" or not self.reading.pays(unit)):
+                    return f"the column {quote_value(column.name)} holds {quote_value(cell)}"
+        return None
+
+    def _findings(self, titles: Sequence[Record]) -> Iterator[_Finding]:
+        for title in titles:
+            # In a sheet, a label and its answer stand in cells of their own.
+            text = ": ".join(cell.rstrip(":") for cell in title.filled)
+            for doubt in _one_of_each_kind(self.reading.doubts(text, Place.TITLE)):
+                yield doubt.kind, _allowable(title.line or None, str(title), "text", doubt)
+        others = []
+        for column in self.columns:
+            if column.role in PAID_FROM:
+                yield from self._check_header(column)
+            elif column.role not in (Role.IGNORED, Role.ID):
+                others.append(column)
+                yield from self._check_ignored(column)
+        yield from self._check_schedule(others)
+        if Role.AMOUNT not in self.chosen:
+            yield from self._check_rivals()
+
+    def _header_doubts(self, role: Role, column: Column, *, chosen: bool) -> list[Doubt]:
+        doubts = list(self.reading.doubts(column.label, Place.TITLE))
+        if role is Role.AMOUNT:
+            unit = unit_doubt(column.label, self.reading, chosen=chosen)
+            doubts = [
+                each for each in (*doubts, unit) if each and (each is unit or each.kind != "unit")
+            ]
+        return _one_of_each_kind(iter(doubts))
+
+    def _check_header(self, column: Column) -> Iterator[_Finding]:
+        for doubt in self._header_doubts(column.role, column, chosen=column.role in self.chosen):
+            problem = _allowable(self.header_line, column.label, "header", doubt)
+            if column.role is Role.AMOUNT and doubt.kind == "unit":
+                cure = "nothing is converted, so give whole units of the token, under its own name"
+                yield None, attrs.evolve(problem, cure=cure)
+            elif not self.objection(column.role, column):
+                cure = f"if it is no unit, add {choose_flags(column.role, [column], self.columns)}"
+                yield doubt.kind, attrs.evolve(problem, cure=cure)
+            else:
+                yield doubt.kind, problem
+
+    def _check_ignored(self, column: Column) -> Iterator[_Finding]:
+        """Report a column's doubts: one of each kind, with all the lines that raise it."""
+        is_name = column.role is Role.NOTE and not is_free_text(column.label)
+        question = self._question(column)
+        place = Place.NAME if is_name else Place.CELL
+        by_text = {
+            text: _one_of_each_kind(self.reading.doubts(text, place, question))
+            for text in ("", *column.values)
+        }
+        found: dict[str, list[tuple[int | None, str, Doubt]]] = defaultdict(list)
+        for row in column.rows:
+            for doubt in by_text[text := row.cell(column.index)]:
+                found[doubt.kind].append((row.line, text, doubt))
+        is_used = column.values not in ([], ["0"])
+        for doubt in self.reading.doubts(column.label, Place.HEADER) if is_used else ():
+            if not is_name or doubt.kind == "vesting":
+                found.setdefault(doubt.kind, [(self.header_line, column.label, doubt)])
+        for kind, ((line, text, doubt), *more) in found.items():
+            says = f"says {quote_value(text)}" if text else "is empty"
+            lines = (line, *(each[0] for each in more))
+            yield (
+                kind if kind in _ALLOWED_IN_COLUMNS else None,
+                Problem(
+                    line=line,
+                    lines=tuple(filter(None, lines)),
+                    cause=f"the column {quote_value(column.name)} {says}, and that {doubt.cause}",
+                    cure=f"{_REMEDIES.get(kind, _DELETE)}. Only if the column is not about these "
+                    f"payments, add {column.ignore_flag}",
+                ),
+            )
+
+    def _question(self, column: Column) -> Question | None:
+        if column.role is Role.POSSIBLE_ASSET:
+            return Question.ASSET
+        asked = question_of(column.label)
+        if column.role is Role.STATUS:
+            return Question.STATUS if asked in (None, Question.STATE) else asked
+        if asked is Question.APPROVED and "pay" in words_of(column.label) and column.holds_numbers:
+            return None
+        if not asked and column.role is Role.UNKNOWN and _looks_like_assets(column.values):
+            return Question.ASSET
+        return asked
+
+    def _check_schedule(self, others: Sequence[Column]) -> Iterator[_Finding]:
+        def named(words: Collection[str]) -> list[Column]:
+            return [
+                column
+                for column in others
+                if column.values not in ([], ["0"]) and not is_free_text(column.label)
+                if any(word in words for word in words_of(column.label[:MAX_LABEL]))
+            ]
+
+        starts, ends = named(_START), named(_END)
+        dates = {
+            c.index: c for c in (*(starts + ends if starts and ends else ()), *named({"duration"}))
+        }
+        if dates:
+            problem = Problem(
+                line=self.header_line,
+                value=", ".join(column.name for column in dates.values()),
+                cause="this looks like a schedule, but each amount would be paid in full at once",
+                cure=f"{_REMEDIES['schedule']} or, if the amounts are due now, add "
+                + " ".join(column.ignore_flag for column in dates.values()),
+            )
+            yield "schedule", problem
+
+    def _check_rivals(self) -> Iterator[_Finding]:
+        amount = next(column for column in self.columns if column.role is Role.AMOUNT)
+        if rivals := rivals_of(amount, self.columns):
+            fit = [each for each in (amount, *rivals) if not self.objection(Role.AMOUNT, each)]
+            problem = Problem(
+                line=self.header_line,
+                value=", ".join(column.name for column in (amount, *rivals)),
+                cause="more than one column could be the amount",
+                cure=f"choose one with {choose_flags(Role.AMOUNT, fit, self.columns)}"
+                if fit
+                else "keep only the one that holds the sums to pay",
+            )
+            yield "amount_header", problem
+
+
+def _one_of_each_kind(doubts: Iterator[Doubt]) -> list[Doubt]:
+    kinds = {doubt.kind: doubt for doubt in doubts}
+    if "paid" in kinds:
+        kinds.pop("status", None)  # It says the same less surely.
+    return list(kinds.values())
+
+
+def _allowable(line: int | None, text: str, what: str, doubt: Doubt) -> Problem:
+    return Problem(
+        line=line,
+        value=text,
+        cause=f"this {what} {doubt.cause}",
+        cure=f"{_REMEDIES.get(doubt.kind, _DELETE)}. Only if every row is right as it is, add "
+        f"--allow {doubt.kind}",
+    )
+
+
+def _looks_like_assets(cells: Sequence[str]) -> bool:
+    """Tell whether a column whose header says nothing may name tokens or chains."""
+    if any(is_address(without_prefix(cell)) or cell.lower() in _TOKEN_TYPES for cell in cells):
+        return True
+    if all(map(_TICKER.fullmatch, cells)):
+        return not STATUS_WORDS.issuperset(map(str.lower, cells))
+    # Chain ids under 100 cannot be told from counts.
+    return all(map(find_chain, cells)) and any(len(cell) > 2 for cell in cells)

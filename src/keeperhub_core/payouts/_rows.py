@@ -1,0 +1,151 @@
+"""Sorts a table's rows into payments, notes and totals, and refuses those of the wrong shape."""
+
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+
+import attrs
+
+from .._values.addresses import is_address
+from .._values.amounts import format_amount, total
+from ._chains import without_prefix
+from ._headers import Role, is_free_text
+from ._layout import Layout
+from ._numbers import is_amount, is_number, possible_values
+from ._problems import CellError, Problem
+from ._text import PAYEE, Record
+
+_ZERO = Decimal(0)
+_DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
+_TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)
+
+
+@attrs.define
+class Rows:
+    """A table's rows, by what they hold."""
+
+    layout: Layout
+    payments: list[Record] = attrs.Factory(list)
+    notes: list[Record] = attrs.Factory(list)
+    totals: list[Record] = attrs.Factory(list)
+    index: Mapping[Role, int] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.index = {column.role: column.index for column in self.layout.columns}
+
+    def sort(self, problems: list[Problem]) -> None:
+        layout = self.layout
+        labels = layout.header.cells if layout.header else []
+        misplaced = CellError(
+            "this is above the header, but looks like a payment",
+            "move it below the header, or delete it",
+        )
+        problems.extend(
+            misplaced.at(title.line, str(title))
+            for title in layout.titles
+            if title.line < (layout.header_line or 0) and self._is_payment(title)
+        )
+        narrowest = min([len(labels), *(len(row.cells) for row in layout.rows)])
+        remarks = {at for at, label in enumerate(labels) if label and is_free_text(label)}
+        for row in layout.rows:
+            # A row with only a note is skipped. One with only a name may be an unfinished payment.
+            only_remarks = all(at in remarks for at, cell in enumerate(row.cells) if cell)
+            if only_remarks and not PAYEE.search(str(row)):
+                self.notes.append(row)
+            elif labels and (problem := self._misshapen(row, narrowest)):
+                problems.append(problem)
+            elif self._is_total(row):
+                self.totals.append(row)
+            else:
+                self.payments.append(row)
+
+    def wrong_totals(self, amounts: Mapping[int, Decimal]) -> Iterator[Problem]:
+        """Refuse each totals row that does not equal the sum of its rows.
+
+        Its rows are those since the total before it, or all those above it, or all of the file's.
+        If it names a token, only that token's rows count. ``amounts`` has each line's amount.
+        """
+        sums: dict[str, list[Decimal]] = {}
+        for row in self.payments:
+            for token in {"", self._token(row)}:
+                sums.setdefault(token, []).append(amounts[row.line])
+        whole = {token: total(each) for token, each in sums.items()}
+        above: dict[str, Decimal] = {}
+        at_last_total: dict[str, Decimal] = {}
+        for row in sorted((*self.payments, *self.totals), key=lambda row: row.line):
+            token = self._token(row)
+            if row.line in amounts:
+                above |= {t: total([above.get(t, _ZERO), amounts[row.line]]) for t in {"", token}}
+                continue
+            so_far = above.get(token, _ZERO)
+            since = total([so_far, at_last_total.get(token, _ZERO).copy_negate()])
+            at_last_total[token] = so_far
+            stated = possible_values(row.cell(self.index[Role.AMOUNT]))
+            if PAYEE.search(row.cell(self.index[Role.RECIPIENT])):
+                # If an address was copied down into the totals row, it would be paid the whole sum.
+                error = CellError("this looks like a totals row, but has a recipient", "delete one")
+            elif {since, so_far, whole.get(token)}.difference([_ZERO]).isdisjoint(stated):
+                error = CellError(
+                    "this looks like a totals row, but the rows add up to "
+                    + format_amount(since or whole.get(token, _ZERO)),
+                    "correct the rows or the total or, if it is a payment, give its recipient",
+                )
+            else:
+                continue
+            yield error.at(row.line, str(row))
+
+    def _token(self, row: Record) -> str:
+        return row.cell(self.index.get(Role.TOKEN)).lower()
+
+    def _is_total(self, row: Record) -> bool:
+        recipient = row.cell(self.index[Role.RECIPIENT])
+        if is_address(without_prefix(recipient)):
+            return row.filled[0].lower().rstrip(":") in ("total", "subtotal", "grand total")
+        # Under a single payment, its amount again or a payee called "Total Design" could be a
+        # second payment that lacks its address.
+        has_sum = len(self.layout.rows) > 2
+        if has_sum and row is self.layout.rows[-1] and all(map(is_amount, row.filled)):
+            return not recipient
+        labels = (cell.rstrip(":") for cell in row.filled)
+        return any(map(_TOTAL.match if has_sum else _TOTAL.fullmatch, labels))
+
+    def _is_payment(self, title: Record) -> bool:
+        """Detect a payment above the header, where sorting a whole sheet can leave it."""
+        recipient = title.cell(self.index[Role.RECIPIENT])
+        if recipient and is_number(amount := title.cell(self.index[Role.AMOUNT])):
+            return bool(PAYEE.search(recipient)) or is_amount(amount)
+        return bool(PAYEE.match(recipient) or PAYEE.match(title.filled[0]))
+
+    def _misshapen(self, row: Record, narrowest: int) -> Problem | None:
+        delimiter = self.layout.delimiter
+        if extra := next(filter(None, row.cells[len(self.layout.columns) :]), None):
+            cure = "delete it or name its column"
+            if delimiter:
+                cure += f", and put quotes around a cell that holds {delimiter!r}"
+            return CellError("the row has an extra cell, under no header", cure).at(row.line, extra)
+        if delimiter == "," and (split := self._split_amount(row, narrowest)):
+            cure = "write the amount with a point and no commas, such as 12.5 or 1000.0"
+            if not self.layout.header_line:
+                cure += "; or, if they are two columns, add a header"
+            cause = "this could be one amount that its comma split into two cells"
+            return CellError(cause, cure).at(row.line, split)
+        return None
+
+    def _split_amount(self, row: Record, narrowest: int) -> str | None:
+        """Detect an unquoted 1,000, which would pay 1 and leave 000 in the next column."""
+        at = self.index[Role.AMOUNT]
+        amount, following = row.cell(at), row.cell(at + 1)
+        if not (amount.isdigit() and _DIGITS.fullmatch(following)):
+            return None
+        column = self.layout.columns[at + 1]
+        # With no header, nothing shows that the digits are a column of their own, until the user
+        # ignores it.
+        is_unnamed = column.label == str(at + 2) and column.role is Role.UNKNOWN
+        is_unread = column.role in (Role.UNKNOWN, Role.NOTE, Role.INVOICE, Role.IGNORED)
+        is_split = (
+            len(row.cells) > narrowest
+            or is_free_text(column.label)
+            or is_unnamed
+            or (is_unread and re.match("0[0-9]{2}", following))
+        )
+        return f"{amount},{following}" if is_split else None
