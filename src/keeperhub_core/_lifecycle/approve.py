@@ -31,7 +31,7 @@ _CALLBACK_RAISED = Problem(
 
 def approve(state: CallState) -> Flow[None]:
     yield from hold_if_required(state)
-    if state.attempt.refusal or not state.record.is_new_or_failed:
+    if state.attempt.refusal or not state.record.is_unpaid:
         return
     if is_waiting_or_rejected(state.record, state.requested, state.context.stamp()):
         yield from wait_for_decision(state)
@@ -79,7 +79,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
     def hold(record: Record, stored: Stored) -> Record:
         reasons = missing_approval(record, requested, check, stored, now)
         if (
-            not record.is_new_or_failed
+            not record.is_unpaid
             or is_waiting_or_rejected(record, requested, now)
             or is_conflict(record, requested, state.limits)
             or not reasons
@@ -136,7 +136,7 @@ def wait_for_decision(state: CallState) -> Flow[None]:
         yield from state.task.refresh()
     record = state.record
     is_approved = record.approval and record.approval.state == "approved"
-    if not record.is_new_or_failed or (is_approved and record.key == requested.key):
+    if not record.is_unpaid or (is_approved and record.key == requested.key):
         context.last_problem = None
     else:
         state.attempt.refusal = record.failure

@@ -62,7 +62,7 @@ def declare_unpaid(
         return decisions.declared_unpaid(record, declaration, decider, now)
 
     yield from task.commit_or_raise(declare)
-    if not task.record.is_new_or_failed:
+    if not task.record.is_unpaid:
         refuse(task.record, "it changed meanwhile; look at it again.")
     # These were read a moment ago, so the outcome of this call need not read them again.
     just_read = set(executions_to_recheck(task.record)) - set(executions_to_recheck(checked))
@@ -84,7 +84,7 @@ class _DeclarationCheck:
     def earlier_failures(self) -> Flow[None]:
         """Recheck a task that is already failed. This reopens it if an execution has paid."""
         state = self._state
-        while state.record.is_new_or_failed and (
+        while state.record.is_unpaid and (
             set(executions_to_recheck(state.record)) - state.rechecked_at.keys()
         ):
             if undecided := (yield from recheck(state, needs_node=False)):

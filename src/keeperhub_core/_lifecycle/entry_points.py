@@ -72,7 +72,7 @@ def request_approval(
     attempt.limit_violation = check.violation(task.stored)
     if is_new and (task.record.approval or check.may_need_approval(task.stored)):
         with contextlib.suppress(GaveUp):
-            while task.record.is_new_or_failed and not (attempt.refusal or attempt.limit_violation):
+            while task.record.is_unpaid and not (attempt.refusal or attempt.limit_violation):
                 if attempt.dry_run:
                     yield from hold_if_required(state)
                     break

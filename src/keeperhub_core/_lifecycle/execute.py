@@ -27,7 +27,7 @@ def _first_send_rules(state: CallState) -> SendRules:
 
     def begin_attempt(record: Record, stored: Stored) -> Record | Problem | NotSent:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
-        if not record.is_new_or_failed or state.failure_since_start(record):
+        if not record.is_unpaid or state.failure_since_start(record):
             return NotSent.OUTDATED  # Another caller has sent the task since this one last looked.
         if problem := limits.violation(stored):
             return problem

@@ -155,7 +155,7 @@ def _give_up(state: CallState) -> Flow[None]:
     context, task = state.context, state.task
     context.turns.leave_queues()
     problem = context.last_problem or _TOO_LATE
-    is_failed = state.record.is_new_or_failed and not has_unchecked_failure(state)
+    is_failed = state.record.is_unpaid and not has_unchecked_failure(state)
     # A call that never left the queue writes nothing, so many time-outs do not flood the journal.
     should_write = not (task.error or context.turns.was_never_admitted)
     if state.may_begin_attempt and is_failed and should_write:

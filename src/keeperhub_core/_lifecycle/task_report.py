@@ -37,7 +37,7 @@ def read_task(document: str) -> Task:
         execution_ids=tuple(execution.id for execution in record.executions),
         updated_at=history[-1].at,
         history=history,
-        reason=record.failure.reason if record.failure and record.is_new_or_failed else None,
+        reason=record.failure.reason if record.failure and record.is_unpaid else None,
         transaction_hash=snapshot.hash if snapshot else None,
         explorer_link=snapshot.explorer_link(operation.value.chain) if snapshot else None,
         paid_at=as_datetime(payment.at) if payment else None,

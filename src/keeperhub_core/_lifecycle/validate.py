@@ -43,7 +43,7 @@ def is_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...
     """Return whether the details differ from those of a task that cannot be given others."""
     has_request = record.approval is not None and record.approval.state != "rejected"
     keeps_request = has_request and not all(limits.replace_requests for limits in all_limits)
-    return record.key != requested.key and (keeps_request or not record.is_new_or_failed)
+    return record.key != requested.key and (keeps_request or not record.is_unpaid)
 
 
 def check_no_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> None:
@@ -89,7 +89,7 @@ def check_server(context: CallContext, task: TaskView) -> Flow[RequestError | No
 def is_wallet_confirmed(state: CallState) -> bool:
     """Return whether this call's API key may act on the task, or report its payment."""
     record = state.record
-    if record.is_new_or_failed or (record.payment and not record.wallet):
+    if record.is_unpaid or (record.payment and not record.wallet):
         return True  # Nothing is open, or the payment records no wallet to compare.
     return state.context.client.key_fingerprint in record.key_fingerprints
 

@@ -224,7 +224,7 @@ def decode(document: str) -> Record:
         if fields["format"] <= FORMAT:
             record = _converter.structure(fields | {"operation": fields}, Record)
             # A damaged record that had lost its sends would otherwise read as safe to send.
-            if not record.history or (record.is_new_or_failed and not record.failure):
+            if not record.history or (record.is_unpaid and not record.failure):
                 raise ValueError("it holds no state")
             return upgraded(record)
     except Exception as error:  # Damaged bytes can make the decoder raise almost anything.

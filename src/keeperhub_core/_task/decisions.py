@@ -76,7 +76,7 @@ def declared_unpaid(
 ) -> Record:
     """Close everything that is open, and keep what must be rechecked before a new send."""
     ruled_out = declaration.ruled_out
-    is_held = record.is_new_or_failed and record.approval and record.approval.state != "approved"
+    is_held = record.is_unpaid and record.approval and record.approval.state != "approved"
     failure = record.failure if is_held else _DECLARED_UNPAID
     record = _closed(record, _DECLARED_UNPAID, declaration.unproven_candidates, ruled_out)
     record = evolve(

@@ -64,7 +64,7 @@ def attempt_began(
 
 def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stamp) -> Record:
     """An attempt ended without a send. If another caller's send is open, nothing changes."""
-    if not record.is_new_or_failed or (record.failure == problem and record.key == requested.key):
+    if not record.is_unpaid or (record.failure == problem and record.key == requested.key):
         return record
     if record.approval and record.approval.state != "approved":
         return record  # Being held or rejected is the reason that the task has not been paid.
@@ -86,7 +86,7 @@ def dry_run_executed(
     """A server that does not know ``simulate`` took a dry run for a send."""
     if record.execution(snapshot.id):
         return record
-    if record.is_new_or_failed:
+    if record.is_unpaid:
         record = attempt_began(record, requested, None, fingerprint)
     record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
     return add_history(record, at, "answered", "KeeperHub executed the simulation.", snapshot.id)
@@ -236,7 +236,7 @@ def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record
         return record
     message = f"It was recorded as unpaid, but execution {execution_id} may have paid it."
     earlier = record.earlier_details_of(execution_id)
-    if earlier and not record.is_new_or_failed:
+    if earlier and not record.is_unpaid:
         # Other details have been sent since, so all that can be done is not to repeat them.
         if record.resend_blocker:
             return record

@@ -182,14 +182,14 @@ class Record:
         return tuple(execution for execution in self.executions if not execution.failure)
 
     @property
-    def is_new_or_failed(self) -> bool:
-        """Whether nothing is paid and nothing is open, so that a new attempt may begin."""
+    def is_unpaid(self) -> bool:
+        """Whether nothing is paid and nothing is open, as in a new, held or failed task."""
         return not (self.payment or self.sends or self.unsettled)
 
     @property
     def state(self) -> TaskState:
         """The task's public state. Every view, and the journal's index, takes it from here."""
-        if not self.is_new_or_failed:
+        if not self.is_unpaid:
             return "paid" if self.payment else "unresolved"
         decision = self.approval.state if self.approval else None
         is_untried = self.failure is not None and self.failure.reason == Reason.NOT_SENT

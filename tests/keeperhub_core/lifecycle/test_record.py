@@ -50,7 +50,7 @@ def test_a_new_record_holds_the_key_and_the_body_of_a_real_send():
 )
 def test_a_new_attempt_may_begin_only_if_nothing_is_paid_or_open(fields, state):
     record = evolve(NEW, **fields)
-    assert (record.state, record.is_new_or_failed) == (state, state == "failed")
+    assert (record.state, record.is_unpaid) == (state, state == "failed")
 
 
 def test_sends_and_executions_are_found_by_their_ids():
