@@ -15,9 +15,15 @@ from urllib.parse import urlsplit
 import click
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core._shared import parse_duration
-from keeperhub_core.formatting import counted, format_amount, quote_value
-from keeperhub_core.parsing import NATIVE, USDC, find_chain
+from keeperhub_core._shared import (
+    NATIVE,
+    USDC,
+    counted,
+    find_chain,
+    format_amount,
+    parse_duration,
+    quote_value,
+)
 
 from ._invocation import Invocation, json_option
 from ._outcomes import Exit, format_time

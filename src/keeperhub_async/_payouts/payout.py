@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 from keeperhub_core import Chain, Outcome, Reason, Simulation, Transfer
-from keeperhub_core.parsing import check_seconds, parse_chain
+from keeperhub_core._shared import check_seconds, parse_chain
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
 
 from .._client.base import BaseClient

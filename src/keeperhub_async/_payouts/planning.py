@@ -18,7 +18,7 @@ from keeperhub_core import (
     Succeeded,
     Task,
 )
-from keeperhub_core.formatting import format_amount
+from keeperhub_core._shared import format_amount
 from keeperhub_core.machine import UseJournal
 from keeperhub_core.payouts import (
     BatchHistory,
