@@ -19,6 +19,12 @@ def small(name, bounds, *fates, slow=False):
 
 SMALL = [
     small("one-wide", Bounds(alphabet=WIDE, faults=1), "no proof", "looks crashed"),
+    small(
+        "tokens",
+        Bounds(
+            alphabet={"other": WIDE["other"]}, faults=1, settings=TIMING | {"lists_tokens": True}
+        ),
+    ),
     small("too-old", benchmark.SEARCHES["too-old"]),
     small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", "too old", slow=True),
     small(
