@@ -42,12 +42,17 @@ class FrozenJournal:
 
     def restore(self, request, sandbox):
         """Return a copy for the sandbox's URL, in the database that ``request.param`` names."""
+        journal = SQLiteJournal if request.param == "sqlite" else PostgresJournal
+        return journal(self.restore_setting(request, sandbox))
+
+    def restore_setting(self, request, sandbox):
+        """Return the path or the URL of such a copy."""
         script = self._script(request.param).replace(SERVICE, sandbox.url)
         if request.param == "sqlite":
             path = request.getfixturevalue("tmp_path") / "journal.db"
             with contextlib.closing(sqlite3.connect(path)) as file:
                 file.executescript(f"PRAGMA synchronous = OFF; {script}")
-            return SQLiteJournal(path)
+            return path
         postgres = request.getfixturevalue("postgres")
         postgres.run(script, url := postgres.new_url())
-        return PostgresJournal(url)
+        return url
