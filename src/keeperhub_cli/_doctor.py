@@ -7,7 +7,6 @@ import click
 
 from keeperhub_async import KeeperHub
 from keeperhub_core import (
-    DEFAULT_TRANSFER_CAP,
     Account,
     Balance,
     ConfigurationError,
@@ -16,7 +15,7 @@ from keeperhub_core import (
     LookupFailed,
     Pause,
 )
-from keeperhub_core._shared import counted, find_chain
+from keeperhub_core._shared import DEFAULT_TRANSFER_CAP, counted, find_chain
 
 from ._balances import cap_in_words, show_balances
 from ._controls import describe_pause

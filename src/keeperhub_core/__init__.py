@@ -2,7 +2,6 @@
 
 from ._runtime.commands import Phase, Step
 from ._values.account import (
-    DEFAULT_TRANSFER_CAP,
     Account,
     Balance,
     DailyCap,
@@ -53,7 +52,6 @@ from ._values.tasks import HistoryEntry, Task, TaskConflict, TaskState
 from ._values.transfer import Transfer
 
 __all__ = [
-    "DEFAULT_TRANSFER_CAP",
     "Abi",
     "Account",
     "AllowedCall",

@@ -1,10 +1,11 @@
 """The helpers that this project's packages share. They are not for users, and change freely."""
 
 from ._limits.usage import BudgetReport
-from ._runtime.batches import CONCURRENCY
+from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
 from ._task.rows import read_row
 from ._task.storage import encode_pause, pause_scopes, read_pause, with_owners
+from ._values.account import DEFAULT_TRANSFER_CAP
 from ._values.addresses import checksum_address, parse_address
 from ._values.amounts import (
     MAX_DECIMALS,
@@ -29,10 +30,12 @@ from ._wire.decoding import as_id as as_execution_id
 __all__ = [
     "CHAINS",
     "CONCURRENCY",
+    "DEFAULT_TRANSFER_CAP",
     "MAX_DECIMALS",
     "NATIVE",
     "TOKEN_FUNCTIONS",
     "USDC",
+    "Batch",
     "BudgetReport",
     "approve_command",
     "as_execution_id",

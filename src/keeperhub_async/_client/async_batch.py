@@ -7,7 +7,8 @@ from typing import TypeVar
 import anyio
 
 from keeperhub_core import Outcome
-from keeperhub_core.machine import Batch, Core, Machine
+from keeperhub_core._shared import Batch
+from keeperhub_core.machine import Core, Machine
 
 from .async_driver import AsyncCall, AsyncDriver
 from .batch import BatchRun, EndOfInput, Finished, Item, Message, read_next

@@ -8,7 +8,8 @@ import anyio
 import anyio.to_thread
 
 from keeperhub_core import ContractCall, Outcome, Transfer
-from keeperhub_core.machine import Batch, Core, Machine
+from keeperhub_core._shared import Batch
+from keeperhub_core.machine import Core, Machine
 
 from .async_batch import run_batch
 from .async_driver import AsyncDriver

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keeperhub_core import ApprovalRequest, ConfigurationError, Limits, Outcome, Policy, Step
-from keeperhub_core.machine import Batch, Core, Machine, Verification
+from keeperhub_core._shared import Batch
+from keeperhub_core.machine import Core, Machine, Verification
 
 from .._journals.location import JournalSetting
 from .driver import CloseWatch, Driver

@@ -10,7 +10,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from keeperhub_core import Outcome
-from keeperhub_core.machine import Batch, Core, Machine
+from keeperhub_core._shared import Batch
+from keeperhub_core.machine import Core, Machine
 
 from .driver import CloseWatch, Driver, closed_error, log, start_thread
 from .scheduler import Call

@@ -27,8 +27,8 @@ from keeperhub_core import (
     SupportedToken,
     Transfer,
 )
-from keeperhub_core._shared import CONCURRENCY
-from keeperhub_core.machine import Batch, Core, Machine
+from keeperhub_core._shared import CONCURRENCY, Batch
+from keeperhub_core.machine import Core, Machine
 
 from .base import BaseClient, D, HttpClient, Outcomes
 from .journal_client import JournalClient

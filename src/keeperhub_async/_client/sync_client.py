@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from keeperhub_core import ContractCall, Outcome, Transfer
-from keeperhub_core.machine import Batch, Core, Machine
+from keeperhub_core._shared import Batch
+from keeperhub_core.machine import Core, Machine
 
 from .batch import run_batch
 from .methods import Methods
