@@ -125,8 +125,16 @@ def follow_execution(context: CallContext, execution_id: str, mode: Mode) -> Flo
     def flow() -> Flow[Outcome]:
         task = TaskView(context)
         yield from task.load(ExtraReads(execution_ids=(execution_id,)))
+        task_id = task.stored.owners.get(execution_id)
         # Reporting only a failed execution would invite a retry of a task that a later one paid.
-        if task_id := task.stored.owners.get(execution_id):
+        if scope := task.stored.owner_scopes.get(execution_id):
+            message = (
+                f"The execution belongs to task {task_id!r} in the scope {scope!r} of this "
+                "journal. Ask again with that base URL and namespace."
+            )
+            problem = Problem(Reason.NOT_FOUND, message, execution_id=execution_id)
+            return outcomes.unknown(None, None, Undecided(problem, "review"))
+        if task_id:
             return (yield from _follow_task(context, task_id, mode))
         yield context.notify("started", "Asked what became of the execution.", execution_id)
         return (yield from _follow_unowned_execution(context, execution_id, mode))

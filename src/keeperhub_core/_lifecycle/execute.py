@@ -6,10 +6,10 @@ from .._runtime.commands import Flow, Phase
 from .._task import events
 from .._task.record import Record
 from .._task.storage import Stored
-from .._values.reasons import Problem
 from .approve import missing_approval
+from .namesakes import namesake_conflict
 from .recheck import recheck_time_left
-from .send import NotSent, SendRules, send
+from .send import NotSent, Obstacle, SendRules, send
 from .simulate import dry_run_time_left
 from .state import CallState
 from .verdicts import Undecided
@@ -25,10 +25,12 @@ def _first_send_rules(state: CallState) -> SendRules:
     assert dry_run
     limits, now = state.limit_check(), context.stamp()
 
-    def begin_attempt(record: Record, stored: Stored) -> Record | Problem | NotSent:
+    def begin_attempt(record: Record, stored: Stored) -> Record | Obstacle:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
         if not record.is_unpaid or state.failure_since_start(record):
             return NotSent.OUTDATED  # Another caller has sent the task since this one last looked.
+        if conflict := namesake_conflict(stored, dry_run.wallet):
+            return conflict
         if problem := limits.violation(stored):
             return problem
         if missing_approval(record, requested, limits, stored, now):

@@ -99,7 +99,9 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
     if record.execution(execution_id):
         return
     for owner in task.stored.owners.values():
-        refuse(record, f"execution {execution_id} belongs to task {owner!r}.")
+        scope = task.stored.owner_scopes.get(execution_id)
+        where = f" in the scope {scope!r}" if scope else ""
+        refuse(record, f"execution {execution_id} belongs to task {owner!r}{where}.")
     if objection:
         refuse(record, f"execution {execution_id} {objection}.")
     refuse(record, "it is already paid." if record.payment else "it changed meanwhile.")

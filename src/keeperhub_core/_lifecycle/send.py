@@ -6,6 +6,7 @@ the next call finds an open send and recovers it, and does not start a second pa
 
 import enum
 from collections.abc import Callable
+from typing import TypeAlias
 
 import attrs
 from attrs import evolve
@@ -17,6 +18,7 @@ from .._task.record import Record, Send
 from .._task.storage import NO_READS, ExtraReads, Stored
 from .._values.errors import JournalError
 from .._values.reasons import Problem, Reason
+from .._values.tasks import TaskConflict
 from .._values.time import DAY, Instant, Stamp, as_datetime, elapsed
 from .._wire.execute import Accepted, KeyConflict, KeyLocked, execute_path
 from .._wire.request_errors import RequestError
@@ -37,14 +39,18 @@ class NotSent(enum.Enum):
     """The send was recorded, but it could not leave in time."""
 
 
+Obstacle: TypeAlias = Problem | TaskConflict | NotSent
+"""What stops a send. A ``Problem`` ends the attempt, and a ``TaskConflict`` is raised."""
+
+
 @attrs.frozen
 class SendRules:
     """What must be true for one send to be made."""
 
-    precondition: Callable[[Record, Stored], Record | Problem | NotSent]
+    precondition: Callable[[Record, Stored], Record | Obstacle]
     """A pure function that decides inside the journal's transaction.
 
-    It returns the record to add the send to, a ``Problem`` that ends the attempt, or a ``NotSent``.
+    It returns the record to add the send to, or what stops the send.
     """
     safe_for: Callable[[Record], float]
     """Returns for how many more seconds the send is safe. It is asked again just before the
@@ -71,6 +77,8 @@ def send(state: CallState, make_rules: Callable[[], SendRules]) -> Flow[Undecide
             return (yield from _handle_error(state, entry, result))
         case JournalError():
             yield from _give_up_unrecorded(state, entry, result)
+        case TaskConflict():
+            raise result
         case Problem():
             yield from state.refuse_attempt(result)
         case NotSent.NEEDS_APPROVAL:
@@ -89,7 +97,7 @@ def _sender(state: CallState) -> str:
 
 def _record(
     state: CallState, entry: Send, rules: SendRules
-) -> Flow[Problem | NotSent | JournalError | None]:
+) -> Flow[Obstacle | JournalError | None]:
     """Add the send to the journal if the rules allow it. Return None, or else what stopped it."""
     task = state.task
 

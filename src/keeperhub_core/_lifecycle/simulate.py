@@ -20,6 +20,7 @@ from .._wire.execute import DryRunPassed, SimulatorDown, execute_path, read_dry_
 from .._wire.lookups import CHAINS_PATH, USER_PATH, lacks_chain, read_wallet
 from .._wire.request_errors import RequestError
 from .key_protection import sync_server_clock
+from .namesakes import check_namesakes_of_wallet
 from .node_verifier import NodeVerifier
 from .state import CHECK_LIFETIME, CallState
 from .validate import check_server, load_for_attempt
@@ -100,6 +101,7 @@ def dry_run(
         context.last_problem = problem = _before_any_send(result.problem)
         yield context.notify("refused" if result.unsent else "setback", result.problem.message)
         if not result.retryable:
+            yield from check_namesakes_of_wallet(context, task)
             return (yield from _with_safe_advice(context, problem, chain))
         if isinstance(result, SimulatorDown) and not chain_checked:
             chain_checked = True

@@ -19,6 +19,7 @@ from .._values.tasks import TaskConflict
 from .._wire.account import SPEND_CAP_PATH, read_daily_cap
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
+from .namesakes import check_namesakes_of_key
 from .state import CallState
 from .verdicts import Undecided, undecided_after
 
@@ -65,6 +66,8 @@ def load_for_attempt(
     """
     check = LimitCheck(limits, operation, context.stamp())
     yield from task.load(check.reads)
+    if task.record.is_unpaid:
+        check_namesakes_of_key(context, task.stored)
     return check
 
 

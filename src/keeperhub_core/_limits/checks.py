@@ -63,7 +63,9 @@ class LimitCheck:
             *map(self._query, self._counts),
             *([self._earlier_payments] if self._asks_if_new or describe else []),
         ]
-        self.reads = ExtraReads(spending_queries=tuple(dict.fromkeys(queries)), pause=True)
+        self.reads = ExtraReads(
+            spending_queries=tuple(dict.fromkeys(queries)), pause=True, namesakes=True
+        )
 
     # What is refused
 

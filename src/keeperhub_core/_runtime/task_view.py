@@ -169,6 +169,7 @@ class TaskView:
             spending_queries=reads.spending_queries,
             execution_ids=reads.execution_ids,
             read_pause=reads.pause,
+            read_namesakes=reads.namesakes,
             read_facts=reads.facts,
             write_facts=write_facts or {},
             lease=context.turns.next_lease_request(),

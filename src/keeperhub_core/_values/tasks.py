@@ -73,9 +73,13 @@ class TaskConflict(KeeperHubError):
     Attributes:
         earlier: The operation that the journal holds under the task id.
         state: The state of that task.
+        scope: The base URL and namespace of that task, if they are not the caller's.
     """
 
-    def __init__(self, message: str, *, earlier: AnyOperation, state: TaskState) -> None:
+    def __init__(
+        self, message: str, *, earlier: AnyOperation, state: TaskState, scope: str | None = None
+    ) -> None:
         super().__init__(message)
         self.earlier = earlier
         self.state = state
+        self.scope = scope

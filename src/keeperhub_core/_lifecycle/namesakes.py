@@ -1,0 +1,58 @@
+"""A wallet uses a task id in only one scope of a journal.
+
+A task's *namesakes* have its id, under another namespace or base URL. KeeperHub knows nothing of
+scopes. It would answer the second task with the first one's execution for 24 hours, and after that
+would pay again. So once a wallet has sent a task, an attempt at its namesake is a ``TaskConflict``.
+"""
+
+from collections.abc import Iterator
+
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
+from .._runtime.journal import ExtraReads, Stored
+from .._runtime.task_view import TaskView
+from .._task.codec import decode
+from .._task.record import Record
+from .._values.tasks import TaskConflict
+from .._wire.lookups import USER_PATH, read_wallet
+
+
+def namesake_conflict(stored: Stored, wallet: str | None) -> TaskConflict | None:
+    """Return the conflict for a send from this wallet. An unknown wallet may be the same one."""
+    for scope, other in _sent_namesakes(stored):
+        if wallet is None or other.wallet in (None, wallet):
+            return _conflict(scope, other)
+    return None
+
+
+def check_namesakes_of_key(context: CallContext, stored: Stored) -> None:
+    """Raise the conflict that the API key alone shows, before any request is made."""
+    for scope, other in _sent_namesakes(stored):
+        if context.client.key_fingerprint in other.key_fingerprints:
+            raise _conflict(scope, other)
+
+
+def check_namesakes_of_wallet(context: CallContext, task: TaskView) -> Flow[None]:
+    """Raise the conflict behind a failed dry run: a namesake may have spent the funds."""
+    if (yield from task.refresh(ExtraReads(namesakes=True))) and any(_sent_namesakes(task.stored)):
+        wallet = read_wallet((yield from context.request(USER_PATH)))
+        if isinstance(wallet, str) and (conflict := namesake_conflict(task.stored, wallet)):
+            raise conflict
+
+
+def _sent_namesakes(stored: Stored) -> Iterator[tuple[str, Record]]:
+    for scope, document in stored.namesakes.items():
+        other = decode(document)
+        if not other.is_unpaid or other.executions or other.unproven_details:
+            yield scope, other
+
+
+def _conflict(scope: str, other: Record) -> TaskConflict:
+    return TaskConflict(
+        f"Task {other.task_id!r} is already {other.operation.value} in the scope {scope!r} of this "
+        f"journal, and it is {other.state}. To go on with it, use that base URL and namespace. "
+        "Only a different payment may have a new task id.",
+        earlier=other.operation.value,
+        state=other.state,
+        scope=scope,
+    )
