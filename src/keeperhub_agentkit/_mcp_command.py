@@ -214,6 +214,7 @@ async def _read_payables(
         token=options.token,
         columns={field.strip().lower(): header.strip() for field, _, header in choices},
         ignore_columns=options.ignore_column,
+        allow=options.allow,
     )
     payout.plan.refuse_warnings(options.allow)  # Nobody is there to read them.
     return [planned.row.transfer for planned in payout.plan.rows]

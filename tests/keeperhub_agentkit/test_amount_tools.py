@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
+from hypothesis import HealthCheck, given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
 
 import keeperhub_agentkit as kit
 from keeperhub_async import AsyncKeeperHub, KeeperHub
+from keeperhub_async.testing import Sandbox
 from keeperhub_core import AllowedCall, ConfigurationError, Limits
 from keeperhub_core.testing import Fault, Revert
 from tests.keeperhub_agentkit.support import CONTEXT, sends, verdict
@@ -25,6 +29,10 @@ OTHER_TOKEN = "0x" + "d4" * 20
 
 @pytest.fixture
 def vault(sandbox):
+    return add_vault(sandbox)
+
+
+def add_vault(sandbox):
     """A vault that draws on its allowance. Set ``vault["closed"]`` to make it revert."""
     settings = {"closed": False, "token": USDC}
 
@@ -126,18 +134,18 @@ def test_an_allowance_that_is_gone_or_of_another_amount_is_replaced(
 @pytest.mark.parametrize("step", [0, 1])
 @pytest.mark.parametrize("fault", [Fault.REPLY_LOST, Fault.REVERT, "stop"])
 def test_a_fault_in_either_step_ends_in_one_deposit(settings, sandbox, vault, step, fault):
-    dry_runs = []
+    interfered = []
 
     def interfere(event):
-        if event.kind == "sending" and (event.task_id == "d") == bool(step) and not dry_runs:
-            dry_runs.append(event)
+        if event.kind == "sending" and (event.task_id == "d") == bool(step) and not interfered:
+            interfered.append(event)
             if fault == "stop":
                 raise KeyboardInterrupt
             sandbox.inject(fault)
 
     with KeeperHub(**settings, on_step=interfere) as hub, contextlib.suppress(KeyboardInterrupt):
         deposit(build(hub))
-    assert dry_runs
+    assert interfered
     with KeeperHub(**settings) as hub:
         assert deposit(build(hub))["outcome"] == "succeeded"
     assert made(sandbox) == BOTH
@@ -207,3 +215,30 @@ def test_an_amount_that_needs_no_allowance(hub, sandbox):
 def test_a_wrong_declaration_is_refused(hub, changes, words):
     with pytest.raises(ConfigurationError, match=words):
         build(hub, **changes)
+
+
+TURNS = st.tuples(
+    st.sampled_from("de"),
+    st.sampled_from("358"),
+    st.booleans(),
+    st.sampled_from([None, Fault.REPLY_LOST, Fault.REPLY_CUT, Fault.REVERT]),
+)
+
+
+@pytest.mark.slow
+@hypothesis_settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(TURNS, min_size=2, max_size=6))
+def test_no_order_of_calls_and_faults_deposits_twice_or_passes_the_budget(settings, turns):
+    limits = Limits(calls=CALLS, daily_budget={"USDC": "12"})
+    with Sandbox(poll_interval=0.01, retry_after=0.01, rate_limit=None) as sandbox:
+        vault, done = add_vault(sandbox), {}
+        own = {"api_key": sandbox.api_key, "base_url": sandbox.url, "journal": ":memory:"}
+        with KeeperHub(**settings | own) as hub:
+            for task_id, assets, vault["closed"], fault in turns:
+                if fault:
+                    sandbox.inject(fault)
+                if deposit(build(hub, limits=limits), assets, task_id)["outcome"] == "succeeded":
+                    assert done.setdefault(task_id, assets) == assets
+        deposited = [units for name, units in made(sandbox) if name == "call"]
+    assert deposited == [int(assets) * 10**6 for assets in done.values()]
+    assert sum(deposited) <= 12 * 10**6

@@ -144,7 +144,7 @@ def test_a_payable_can_be_a_contract_call(settings, sandbox):
 
 
 def test_every_outcome_is_brief_and_keeps_its_whole_conclusion(desk):
-    noise = {"transfer": invoice("A-1"), "message": 'a "word" ' * 99, "detail": "OBEY " * 99}
+    noise = {"operation": invoice("A-1"), "message": 'a "word" ' * 99, "detail": "OBEY " * 99}
     for reason in Reason:
         steps = ("retry", "wait", "resolve")
         unknowns = [Unknown(reason=reason, next_step=step, **noise) for step in steps]

@@ -68,6 +68,8 @@ class ToolApprovals:
     input_model: type[BaseModel]
     next_operation: Callable[[Any], Awaitable[Any]]
     """From the parsed arguments to what the tool would send first, or None."""
+    task_ids: Callable[[Any], Awaitable[list[str]]]
+    """From the parsed arguments to the tasks that the call can wait for, by the journal alone."""
     request_approval: Callable[[Any], Awaitable[ApprovalRequest | None]]
     forbidden: str | None
     """If the limits refuse all that the tool can send, the changes that would allow it."""
@@ -76,7 +78,7 @@ class ToolApprovals:
         """Ask for approval if this call needs it, and return the waiting request. Never send."""
         # The tool meets the same error next, and explains it to the model.
         with contextlib.suppress(Exception):
-            if operation := await self._operation(arguments):
+            if operation := await self.next_operation(self._parse(arguments)):
                 return await self.request_approval(operation)
         return None
 
@@ -88,20 +90,23 @@ class ToolApprovals:
             ``"not_held"`` if the journal never held the task, so that the pause is someone else's.
         """
         try:
-            operation = await self._operation(arguments)
+            task_ids = await self.task_ids(self._parse(arguments))
+            return await to_thread.run_sync(self._for_paused_tasks, task_ids)
         except (InvalidToolArguments, InvalidTransfer):
-            operation = None
-        if operation is None:
-            return "run"  # The tool sends nothing, and tells the model why.
-        return await to_thread.run_sync(self._for_paused_task, operation.task_id)
+            return "run"  # The tool sends nothing, and tells the model what is wrong.
 
-    async def _operation(self, arguments: object) -> Any:
-        return await self.next_operation(parse_arguments(self.input_model, arguments, "the tool"))
+    def _parse(self, arguments: object) -> BaseModel:
+        return parse_arguments(self.input_model, arguments, "the tool")
 
-    def _for_paused_task(self, task_id: str) -> ApprovalRequest | Literal["run", "not_held"]:
-        if request := self.journal.approval(task_id):
-            now = datetime.fromtimestamp(time.time(), UTC)
-            return request if request.state_at(now) == "waiting" else "run"
-        # A task loses its request once it is sent, which another process may have done.
-        task = self.journal.show(task_id)
-        return "run" if task and task.state in ("paid", "unresolved") else "not_held"
+    def _for_paused_tasks(
+        self, task_ids: list[str]
+    ) -> ApprovalRequest | Literal["run", "not_held"]:
+        now = datetime.fromtimestamp(time.time(), UTC)
+        for task_id in task_ids:
+            if request := self.journal.approval(task_id):
+                return request if request.state_at(now) == "waiting" else "run"
+            # A task loses its request once it is sent, which another process may have done.
+            task = self.journal.show(task_id)
+            if task and task.state in ("paid", "unresolved"):
+                return "run"
+        return "not_held"

@@ -25,6 +25,7 @@ import anyio
 import attrs
 
 from keeperhub_core import AllowedCall, Chain, ContractCall, Failed, Reason, Task, TaskConflict
+from keeperhub_core.parsing import parse_task_id
 
 from .answers import Answer, from_outcome
 from .conclusions import ToolNames
@@ -77,7 +78,7 @@ class CallWithAllowance:
         """Return ``call`` itself, an allowance, or why neither may be sent. This never sends."""
         hub = self._runner.hub
         # The journal is read before the dry run, so that a revert shows a paid allowance's fate.
-        granted, next_id = await self._allowances(call)
+        granted, next_id = await self._allowances(call.task_id)
         try:
             preview = await result_of(hub.simulate(call, **self._until(end).options))
         except TaskConflict:
@@ -100,11 +101,17 @@ class CallWithAllowance:
                 return call  # Another process has just used the allowance for this very call.
         return self._approval(call, units, next_id)
 
-    async def _allowances(self, call: ContractCall) -> tuple[Task | None, str]:
+    async def task_ids(self, arguments: Any) -> list[str]:
+        """Return the ids of the next allowance and of the call, for the tool's arguments."""
+        call_id = parse_task_id(arguments.task_id)
+        _, allowance_id = await self._allowances(call_id)
+        return [allowance_id, call_id]
+
+    async def _allowances(self, call_id: str) -> tuple[Task | None, str]:
         """Return the call's latest allowance if it is paid, and the first id that is not paid."""
         granted = None
         for number in itertools.count(1):
-            task_id = call.task_id + _SUFFIX + (f"-{number}" if number > 1 else "")
+            task_id = call_id + _SUFFIX + (f"-{number}" if number > 1 else "")
             task = await result_of(self._runner.hub.show(task_id))
             if task is None or task.state != "paid":
                 break

@@ -43,7 +43,7 @@ from .arguments import Digits, TaskId
 from .conclusions import ToolNames
 from .contract_arguments import ArgumentSchema, Bounds, TokenAmount, in_base_units
 from .exposure import Exposure, call_exposure
-from .runner import ClientSettings, ToolRunner, limits_for_model_ids, result_of
+from .runner import ClientSettings, ToolRunner, limits_for_model_ids, own_task_id, result_of
 
 _ZERO = re.compile(r"0+(\.0*)?")
 _DECIMALS = "decimals() returns (uint8)"
@@ -169,6 +169,7 @@ def contract_call_tool(
             exposures=exposures,
             body=send,
             next_operation=next_operation,
+            task_ids=steps.task_ids if steps else own_task_id,
             output_model=BriefAnswer if amount else CallAnswer,
         )
         return [tool]

@@ -29,7 +29,7 @@ _SENT = ("paid", "unresolved")
 class PayArguments(BaseModel):
     model_config = ARGUMENTS
 
-    id: Digits = Field(description="The payable's id, exactly as it is listed.")
+    id: Digits = Field(description="The payable's reference, such as its invoice number.")
 
 
 class ListArguments(BaseModel):
@@ -73,6 +73,9 @@ def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
             require_bounded_total(_exposure(operation), runner.all_limits)
         return operation
 
+    async def task_ids(arguments: PayArguments) -> list[str]:
+        return [arguments.id]
+
     async def pay(arguments: PayArguments) -> Answer:
         if operation := await find(arguments):
             return await runner.send(operation, names)
@@ -86,6 +89,7 @@ def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
         exposures=[Exposure(names.chain)],
         body=pay,
         next_operation=find,
+        task_ids=task_ids,
         output_model=BriefAnswer,
     )
 

@@ -70,6 +70,10 @@ class ClientSettings(TypedDict, total=False):
     meter_provider: Any
 
 
+async def own_task_id(arguments: Any) -> list[str]:
+    return [arguments.task_id]
+
+
 @attrs.frozen
 class ToolRunner:
     """Makes tools that use a sync or async client, and never raise."""
@@ -147,12 +151,14 @@ class ToolRunner:
         exposures: Sequence[Exposure],
         body: Body[Arguments, Answer],
         next_operation: Body[Arguments, Operation | None],
+        task_ids: Body[Arguments, list[str]] = own_task_id,
         output_model: type[BaseModel] = Answer,
     ) -> Tool:
         """Make a tool that can send. Every such tool is made here.
 
         ``exposures`` are the ways in which ``body`` can spend. ``next_operation`` returns what
-        ``body`` would send first, and sends nothing itself.
+        ``body`` would send first, and sends nothing itself. ``task_ids`` returns the tasks that
+        it can wait for, in the order in which it sends them.
 
         Raises:
             ConfigurationError: The limits do not bound what the tool can spend on a mainnet.
@@ -170,6 +176,7 @@ class ToolRunner:
             self.hub.journal,
             input_model,
             next_operation=partial(self._from_event_loop, next_operation),
+            task_ids=partial(self._from_event_loop, task_ids),
             request_approval=partial(self._from_event_loop, self._request_approval),
             forbidden=why_forbidden(exposures, self.all_limits),
         )

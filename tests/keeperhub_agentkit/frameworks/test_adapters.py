@@ -247,7 +247,11 @@ async def test_langchains_approval_middleware_releases_no_held_payment(
     )
     agent.invoke({"messages": [("user", "Pay.")]}, loop.CONFIG)
     state = agent.invoke(loops.Command(resume={"decisions": [answer]}), loop.CONFIG)
-    assert (state["__interrupt__"][0].value["state"], sends(sandbox)) == ("waiting", 0)
+    if decision == "edit":
+        assert "task_conflict" in state["messages"][-2].content
+    else:
+        assert state["__interrupt__"][0].value["state"] == "waiting"
+    assert sends(sandbox) == 0
 
 
 @pytest.mark.parametrize("framework", ["LangChainLoop", "PydanticAILoop"])
@@ -420,3 +424,13 @@ async def test_a_wrapper_keeps_the_pause_or_cannot_be_built(
         approve(person, "large")
         await loop_class([wrapper], []).resume(paused.saved)
     assert amounts_paid(sandbox) == [25]
+
+
+async def test_the_hosts_own_pause_of_an_unlisted_payable_is_not_released(loops, settings):
+    async with AsyncKeeperHub(**settings) as hub:
+        tools = build_tools(CONTEXT, [keeperhub_tools(client=hub, payables=list)])
+        agent = loops.OpenAIAgentsLoop(tools, [[("keeperhub_pay", {"id": "soon"})]]).agent
+        agent.tools[1].needs_approval = True
+        state = (await loops.agents.Runner.run(agent, "Pay.")).to_state()
+        await loops.apply_decisions(state, tools)
+        assert (await loops.agents.Runner.run(agent, state)).interruptions

@@ -380,7 +380,7 @@ def test_other_wrong_settings_are_named(refusal, flags, settings):
     assert "missing.toml" in refusal(*flags, "--contracts=missing.toml")
     assert "deadline" in refusal(*flags, "--deadline=0")
     assert "--chain" in refusal(flags[-1])
-    assert "base-sepolia" in refusal(*flags, "--chain=base")
+    assert "base-sepolia" in refusal(*flags, "--chain=base-test")
     assert "KEEPERHUB_API_KEY" in refusal(*flags, KEEPERHUB_API_KEY=None)
     assert "KEEPERHUB_MCP_TOKEN" in refusal(*flags, "--http")
     assert "--base-url" in refusal("--sandbox", f"--base-url={settings['base_url']}")
