@@ -27,7 +27,14 @@ class Break(NamedTuple):
     new: str
 
 
-BREAKS = []
+BREAKS = [
+    Break(
+        "journal.md",
+        "A task id that the wallet used under another namespace or base URL",
+        "    assert hub.transfer(fee).execution_id == first.execution_id  # Nothing more was paid.\n",
+        "",
+    ),
+]
 
 
 def git(*arguments):
