@@ -43,7 +43,7 @@ class Rows:
         problems.extend(
             misplaced.at(title.line, str(title))
             for title in layout.titles
-            if title.line < (layout.header_line or 0) and self._is_payment(title)
+            if 0 < title.line < (layout.header_line or 0) and self._is_payment(title)
         )
         narrowest = min([len(labels), *(len(row.cells) for row in layout.rows)])
         remarks = {at for at, label in enumerate(labels) if label and is_free_text(label)}

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, cast
 
 from .._values.text import quote_value
 from ._columns import MAX_COLUMNS
+from ._numbers import is_amount, possible_values
 from ._problems import CellError, InvalidPayouts, Problem
 from ._text import MAX_HEADING, MAX_ROWS, Record, too_large, too_many_rows, trim
 
@@ -56,7 +57,7 @@ def read_sheet(
             rows[cell.row].append(cell)
         elif cell.data_type == "n" and formulas and cell.coordinate in formulas:
             error = CellError(
-                f"cell {cell.coordinate} is a formula with no stored value",
+                f"cell {cell.coordinate!r} is a formula with no stored value",
                 "open the workbook in a spreadsheet, and save it again",
             )
             problems.append(error.at(cell.row, ""))
@@ -195,4 +196,6 @@ def _displayed_in_full(number: Decimal, number_format: str) -> str | None:
             return None
         else:
             text += token["quoted"] or token["escaped"] or token["currency"] or token["other"] or ""
-    return trim(text) if has_digits else None
+    text = trim(text)
+    adds_digits = is_amount(text) and number not in possible_values(text)
+    return text if has_digits and not adds_digits else None

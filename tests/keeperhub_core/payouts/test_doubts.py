@@ -1,0 +1,163 @@
+"""The one check of the text that is not paid from, and the advice that its refusals give."""
+
+import re
+
+import pytest
+
+from keeperhub_core import ConfigurationError
+from keeperhub_core.payouts import WARNING_KINDS, InvalidPayouts, read_payouts
+
+A, B, OTHER = ("0x" + pair * 20 for pair in ("1a", "2b", "7e"))
+ROWS = f"{A},5\n{B},6"
+
+
+def read(text, **options):
+    options = {"chain": "base-mainnet", "token": "USDC"} | options
+    return read_payouts(text.encode(), batch="dec", **options)
+
+
+def refusal(text, **options):
+    with pytest.raises(InvalidPayouts) as caught:
+        read(text, **options)
+    return str(caught.value)
+
+
+def with_text(text):
+    """The text as a title, as each kind of comment, and as a row with only a note."""
+    return [
+        f'"{text}"\nto,amount\n{ROWS}',
+        f"to,amount\n{A},5\n# {text}\n{B},6",
+        f"{A},5\n// {text}\n{B},6",
+        f'to,amount,note\n{A},5\n,,"{text}"\n{B},6',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Network: Polygon", "chain"),
+        ("chain id = 137", "chain"),
+        ("Rewards on Arbitrum One", "chain"),
+        ("OP Mainnet payouts", "chain"),
+        ("BNB Chain", "chain"),
+        ("Base Sepolia rehearsal", "chain"),
+        ("Network: Moonriver", "unit"),
+        ("token: ARB", "unit"),
+        ("Payout token: Wibble", "unit"),
+        (f"token: {OTHER}", "unit"),
+        ("All amounts in WBL", "unit"),
+        ("$WBL rewards", "unit"),
+        ("USDC.e payouts", "unit"),
+        ("amounts in base units", "unit"),
+        ("already paid", "paid"),
+        ("January (PAID)", "paid"),
+        ("these were sent last week", "paid"),
+        ("not to be paid", "paid"),
+        ("cancelled grants", "paid"),
+        ("pending KYC", "status"),
+        ("Approved: no", "status"),
+        ("done", "status"),
+        (f"tx: 0x{'9f' * 32}", "transaction_hashes"),
+        ("vesting over two years", "vesting"),
+    ],
+)
+def test_a_title_or_comment_is_refused_until_its_kind_is_allowed(text, kind):
+    for file in with_text(text) if "0x" not in text else with_text(text)[:3]:
+        assert f'--allow {kind} is allow=["{kind}"]' in refusal(file)
+        assert f"--allow {kind}" in refusal(file, allow=set(WARNING_KINDS) - {kind})
+        allowed = read(file, allow=[kind])
+        assert (len(allowed.rows), [each.kind for each in allowed.warnings]) == (2, [kind])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ACME DAO payroll, January 2027 (FINAL)",
+        "Network: Base",
+        "Token: USDC on Base",
+        "Paid in USDC",
+        "To be paid on Friday",
+        "not yet paid",
+        "still to pay",
+        "Base salaries and a 10% bonus",
+        "Approved by: Finance",
+        "Status: approved",
+        "Ethereum addresses from the form",
+    ],
+)
+def test_text_that_agrees_is_skipped_and_shown(text):
+    for file in map(read, with_text(text)):
+        (skipped,) = file.skipped
+        assert (len(file.rows), file.warnings) == (2, ())
+        assert text.split()[-1] in skipped.text
+
+
+@pytest.mark.parametrize(
+    ("header", "cell"),
+    [
+        ("Name", "Dai"),
+        ("Vendor", "ACME"),
+        ("Team", "Polygon"),
+        ("Dept", "OPS"),
+        ("Business unit", "Sales"),
+        ("Email", "paid@example.com"),
+        ("Notes", "Refund for the cancelled order"),
+        ("Notes", "Optimism governance report, part 2"),
+        ("Notes", "invoice was sent late"),
+        ("Notes", "50 EUR at the day's rate"),
+        ("Grant", "Round 3"),
+        ("Base", "4"),
+        ("Tax %", "19%"),
+        ("Due date", "2027-01-31"),
+        ("Payment date", "1/31/2027"),
+        ("Invoice date", "31 Jan 2027"),
+        ("Invoice no", "2027-001"),
+        ("Payout currency", "USDC"),
+        ("Payout network", "Base"),
+    ],
+)
+def test_an_ordinary_column_needs_no_flag(header, cell):
+    assert read(f'to,amount,{header}\n{A},5.5,"{cell}"').warnings == ()
+
+
+@pytest.mark.parametrize("note", ["please pay on Polygon", "Logo; pay in EUR", "network: Gnosis"])
+def test_a_note_is_checked_like_a_title(note):
+    text = f"to,amount,note\n{A},5,{note}"
+    assert "--ignore-column note" in refusal(text, allow=WARNING_KINDS)
+    assert len(read(text, ignore_columns=["note"]).rows) == 1
+
+
+def test_a_recipients_header_may_name_only_this_chain():
+    for header in ("Base address", "ETH address", "Ethereum wallet"):
+        assert len(read(f"{header},amount\n{ROWS}").rows) == 2
+    assert "--allow chain" in refusal(f"Polygon address,amount\n{ROWS}")
+    assert len(read(f"Polygon address,amount\n{ROWS}", allow=["chain"]).rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("field", "header", "cell"),
+    [
+        ("amount", "percent of pool", "62.5"),
+        ("amount", "Pool %", "62.5"),
+        ("amount", "Cut", "62.5%"),
+        ("amount", "Share", "62.5"),
+        ("amount", "Fee (USD)", "62.5"),
+        ("amount", "Earned", "$62.5"),
+        ("amount", "Already paid", "62.5"),
+        ("recipient", "Safe on Polygon", B),
+    ],
+)
+def test_only_a_column_that_would_be_accepted_is_suggested(field, header, cell):
+    other, good = (f"to,{A}", "5") if field == "amount" else ("amount,5", A)
+    label, value = other.split(",")
+    alone = f"{label},{header}\n{value},{cell}"
+    assert "--column" not in refusal(alone)
+    assert refusal(alone, columns={field: header})
+    both = f"{label},{header},Thing\n{value},{cell},{good}"
+    assert set(re.findall(r"--column (\w+=\S+)", refusal(both))) == {f"{field}=Thing"}
+    assert len(read(both, columns={field: "Thing"}, ignore_columns=[header]).rows) == 1
+
+
+def test_an_unknown_kind_is_refused():
+    with pytest.raises(ConfigurationError, match="'everything' is not one of"):
+        read(ROWS, allow=["everything"])
