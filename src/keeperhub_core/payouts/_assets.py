@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from .._account.values import SupportedToken
+from .._values.account import SupportedToken
 from .._values.addresses import is_address
 from .._values.chains import Chain
 from .._values.errors import InvalidTransfer

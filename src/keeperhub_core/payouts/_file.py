@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from .._account.values import SupportedToken
+from .._values.account import SupportedToken
 from .._values.chains import Chain
 from .._values.transfer import Transfer
 from ._problems import PlanWarning

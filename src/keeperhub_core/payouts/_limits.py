@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
-from .._account.values import DEFAULT_TRANSFER_CAP, DailyCap
-from .._runtime.journal import token_names
+from .._task.storage import token_names
+from .._values.account import DEFAULT_TRANSFER_CAP, DailyCap
 from .._values.amounts import format_amount, total
 from .._values.budgets import BudgetStatus
 from .._values.text import counted

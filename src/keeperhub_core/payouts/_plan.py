@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from .._account.values import Balance, DailyCap, SupportedToken
-from .._runtime.journal import Summary
+from .._task.storage import Summary
+from .._values.account import Balance, DailyCap, SupportedToken
 from .._values.amounts import format_amount, total
 from .._values.approvals import ApprovalState, Pause
 from .._values.budgets import BudgetStatus

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import parse_chain
 from keeperhub_core.payouts import InvalidPayouts, read_payouts
 
 USDC = parse_chain("base-mainnet").usdc

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from keeperhub_core import ConfigurationError, InvalidTransfer, SupportedToken
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import parse_chain
 from keeperhub_core.payouts import WARNING_KINDS, InvalidPayouts, read_payouts
 
 USDC = parse_chain("base-sepolia").usdc

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keeperhub_core import ConfigurationError, InvalidTransfer, KeeperHubError
-from keeperhub_core.parsing import parse_chain
+from keeperhub_core._shared import parse_chain
 from keeperhub_core.payouts import MAX_BYTES, MAX_ROWS, InvalidPayouts, read_payouts
 from tests.needs import need
 from tests.paths import SHARED

@@ -73,7 +73,9 @@ def test_a_format_that_shows_the_whole_amount_is_accepted(number_format):
     assert transfers(formatted("C2", number_format))[0].amount == Decimal("1.125")
 
 
-@pytest.mark.parametrize("number_format", ["0.00", "0", "0.000%", "0.000,", "# ?/?", '"1"0.000', "0.0E+00"])
+@pytest.mark.parametrize(
+    "number_format", ["0.00", "0", "0.000%", "0.000,", "# ?/?", '"1"0.000', "0.0E+00"]
+)
 def test_an_amount_that_displays_as_another_is_refused(number_format):
     assert "cell 'C2' holds this number" in refusal(formatted("C2", number_format))
 
