@@ -25,7 +25,7 @@ import anyio
 import attrs
 
 from keeperhub_core import AllowedCall, Chain, ContractCall, Failed, Reason, Task, TaskConflict
-from keeperhub_core.parsing import parse_task_id
+from keeperhub_core._shared import parse_task_id
 
 from .answers import Answer, from_outcome
 from .conclusions import ToolNames
