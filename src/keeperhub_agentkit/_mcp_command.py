@@ -17,7 +17,7 @@ import click
 from keeperhub_async import AsyncKeeperHub, JournalClient, __version__, server_journal
 from keeperhub_async.payouts import AsyncPayout
 from keeperhub_core import Chain, ConfigurationError, KeeperHubError, Limits, Step, Transfer
-from keeperhub_core._shared import counted, parse_chain, quote_value
+from keeperhub_core._shared import counted, parse_chain, printable, quote_value
 
 if TYPE_CHECKING:
     from ._registry.factories import Factory
@@ -121,7 +121,7 @@ def main(**options: Any) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             anyio.run(_serve, Options(**options))
     except KeeperHubError as error:
-        raise _SetupError(str(error)) from None
+        raise _SetupError("\n".join(map(printable, str(error).split("\n")))) from None
 
 
 async def _serve(options: Options) -> None:
