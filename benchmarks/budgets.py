@@ -56,10 +56,10 @@ def fill(hub, setting, database, count):
     """Copy the journal's one task, with other amounts and at even intervals over the last day."""
     now, step = time.time(), DAY / count
     if setting == ":memory:":
-        (document,) = hub.journal.journal.page(
+        (entry,) = hub.journal.journal.entries(
             hub.journal.scope, state=None, after="", limit=1, timeout=1
         )
-        row = read_row(document)
+        row = read_row(entry.document)
         for n in range(1, count):
             changes = {"task_id": f"old-{n}", "at": now - n * step, "amount": Decimal(f"1.{n}1")}
             copy = attrs.evolve(row, summary=attrs.evolve(row.summary, **changes))
@@ -119,6 +119,9 @@ async def measure(kind, sizes, settings, database):
             await pay(hub, None)
             fill(hub, setting, database, size)
             start = time.perf_counter()
+            hub.journal.rebuild_totals()
+            if kind == "postgres":
+                database.run("ANALYZE", setting)  # As autovacuum would.
             for limits in LIMITS.values():
                 await pay(hub, limits)
             seconds = time.perf_counter() - start

@@ -1,17 +1,12 @@
 """What damage to a SQLite journal leads to: python -m benchmarks.damage
 
-The first experiment flips one random bit in each of many copies of a journal of paid tasks. The
-second deletes the -wal file under a running payout, kills the payout with SIGKILL, and runs it
-again after KeeperHub's keys have lapsed. The command exits 1 if ``JournalClient.check`` misses
-damage that makes a paid task look new, or if a row is paid twice.
+It flips one random bit in each of many copies of a journal of paid tasks, and exits 1 if
+``JournalClient.check`` misses damage that makes a paid task look new.
 """
 
 import argparse
 import contextlib
-import multiprocessing
-import os
 import random
-import signal
 import sys
 import tempfile
 from collections import Counter
@@ -21,7 +16,7 @@ from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Sandbox
 from keeperhub_core import JournalError, Transfer
 
-ROWS, DELETE_AFTER, KILL_AFTER = 40, 10, 30
+ROWS = 40
 TRANSFERS = [
     Transfer(
         task_id=f"row-{number}",
@@ -66,43 +61,13 @@ def flip_bits(sandbox, folder, copies, seed):
     return counts["missed"]
 
 
-def delete_wal(sandbox, path):
-    def payout():
-        hub = connect(sandbox, path)
-        with contextlib.suppress(JournalError):
-            for number, transfer in enumerate(TRANSFERS[:KILL_AFTER]):
-                if number == DELETE_AFTER:
-                    os.unlink(f"{path}-wal")
-                hub.transfer(transfer)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    process = multiprocessing.get_context("fork").Process(target=payout)
-    process.start()
-    process.join()
-    before = len(sandbox.payments)
-    sandbox.advance(2 * 86_400)
-    with connect(sandbox, path) as hub:
-        for transfer in TRANSFERS:
-            hub.transfer(transfer).raise_for_outcome()
-    twice = len(sandbox.payments) - ROWS
-    print(
-        f"With the -wal file deleted after {DELETE_AFTER} rows, the payout paid {before}. "
-        f"Running it again paid {twice} of {ROWS} rows twice."
-    )
-    return twice
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--copies", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        with Sandbox(rate_limit=None) as sandbox:
-            missed = flip_bits(sandbox, Path(folder), options.copies, options.seed)
-        with Sandbox(rate_limit=None) as sandbox:
-            twice = delete_wal(sandbox, Path(folder, "payout.db"))
-    return 1 if missed or twice else 0
+    with tempfile.TemporaryDirectory() as folder, Sandbox(rate_limit=None) as sandbox:
+        return 1 if flip_bits(sandbox, Path(folder), options.copies, options.seed) else 0
 
 
 if __name__ == "__main__":

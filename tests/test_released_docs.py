@@ -31,7 +31,7 @@ BREAKS = [
     Break(
         "journal.md",
         "A task id that the wallet used under another namespace or base URL",
-        "    assert hub.transfer(fee).execution_id == first.execution_id  # Nothing more was paid.\n",
+        "assert hub.transfer(fee).execution_id == first.execution_id",
         "",
     ),
 ]

@@ -51,17 +51,23 @@ def pause(invocation: Invocation, note: str | None, by: str | None, allow_empty:
     """
     page = invocation.terminal.out
     with invocation.journal_client() as journal:
+        is_empty = False
         try:
-            journal.pause(note=note or None, by=by or None, allow_empty=allow_empty)
+            journal.pause(note=note or None, by=by or None)
         except ConfigurationError as error:
-            error.args = (str(error).replace("allow_empty=True", "--allow-empty"),)
-            raise
+            if not allow_empty:
+                error.args = (str(error).replace("allow_empty=True", "--allow-empty"),)
+                raise
+            journal.pause(note=note or None, by=by or None, allow_empty=True)
+            is_empty = True
         current = journal.paused()
     where = describe_journal(invocation) + ("" if journal.namespace else ", in any namespace")
     page.prose(f"No new send can begin {where}.", "warning", label="Paused. ", hang=False)
     page.prose("A send that is already on its way is still finished. To allow new sends again:")
     show_commands(invocation, page, [invocation.command("unpause", online=False)])
-    invocation.terminal.document({"pause": current and current.to_dict()})
+    invocation.terminal.document(
+        {"pause": current and current.to_dict(), "empty_journal": is_empty}
+    )
     return Exit.SUCCEEDED
 
 

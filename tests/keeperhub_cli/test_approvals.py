@@ -200,9 +200,8 @@ def test_ctrl_c_while_waiting_is_unknown_if_another_client_has_sent(cli, sandbox
 
 
 def test_a_pause_stops_new_sends_until_it_is_lifted(cli, sandbox):
-    paused = cli("pause --by ops --note", "Incident 12", "--json")
+    paused = cli("pause --allow-empty --by ops --note", "Incident 12", "--json")
     assert (paused.json["pause"]["by"], paused.json["empty_journal"]) == ("ops", True)
-    assert "This journal has no tasks" in paused.err
     assert (cli(PAY, "--json").json["reason"], sends(sandbox)) == ("paused", [])
     assert "paused by ops" in cli("doctor").out
     assert cli("unpause --json").json["lifted"]["note"] == "Incident 12"

@@ -1,6 +1,9 @@
 """A slip in naming the journal is refused, and a pause stops what it says that it stops."""
 
+import importlib.util
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_core import ConfigurationError
 from tests.keeperhub_cli.conftest import cli, sandbox  # noqa: F401
+from tests.needs import need
 from tests.support import PAYEE, QUICK, invoice
 
 pytestmark = pytest.mark.usefixtures("sandbox")
@@ -57,6 +61,23 @@ def test_a_slip_in_an_argument_is_refused(cli, tmp_path, setting):  # noqa: F811
     result = cli(PAY, "--journal", setting)
     assert (result.code, "horse" in result.out + result.err) == (2, False)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "setting", ["{}/$USER/payments.db", "payer:horse@127.0.0.1:1/payments", ""]
+)
+def test_the_mcp_server_refuses_a_slip(tmp_path, setting):
+    need(importlib.util.find_spec("mcp"), "the mcp extra")
+    result = subprocess.run(
+        [sys.executable, "-m", "keeperhub_agentkit.mcp", "--journal", setting.format(tmp_path)],
+        env=os.environ | {"HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)},
+        input="",
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode != 0, "journal" in result.stderr) == (True, True)
+    assert ("horse" in result.stderr, list(tmp_path.iterdir())) == (False, [])
 
 
 def test_a_state_folder_that_was_not_expanded_is_refused(monkeypatch, tmp_path):

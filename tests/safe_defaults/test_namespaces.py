@@ -1,9 +1,11 @@
 """One payment is one task, whichever namespaces share the journal."""
 
+import json
 from pathlib import Path
 
 import pytest
 
+from keeperhub_agentkit import ToolContext, build_tools, keeperhub_tools
 from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_async.testing import Fault
 from keeperhub_core import ResolutionRefused, TaskConflict
@@ -79,6 +81,16 @@ def test_a_payout_that_forgets_its_namespace_pays_no_row_again(service, cli):  #
     result = cli(payout)
     assert (result.code != 0, len(service.payments)) == (True, 2)
     assert " sales'" in result.out
+
+
+def test_a_model_is_not_told_to_try_another_id(service):
+    pay("sales").raise_for_outcome()
+    with connect("support") as hub:
+        tools = build_tools(ToolContext(chain="base-sepolia"), [keeperhub_tools(client=hub)])
+        asked = {"task_id": "invoice-42", "recipient_address": PAYEE, "amount": "2"}
+        answer = json.loads(tools["keeperhub_transfer"].call(asked | {"token": "USDC"}))
+    assert (answer["outcome"], answer["reason"]) == ("refused", "task_conflict")
+    assert "Only a person can put that right" in answer["conclusion"]
 
 
 def test_another_wallet_can_use_the_same_id(service):

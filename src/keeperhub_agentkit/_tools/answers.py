@@ -181,9 +181,13 @@ def from_conflict(
 
 
 def _conflict_message(conflict: TaskConflict) -> str:
+    how = (
+        "It was sent under another namespace or base URL."
+        if conflict.scope
+        else "This call has other details, or would pay from another wallet."
+    )
     return with_checksums(
-        f"The task is already {conflict.earlier}, and it is {conflict.state}. This call has other "
-        "details, or would pay from another wallet."
+        f"The task is already {conflict.earlier}, and it is {conflict.state}. {how}"
     )
 
 

@@ -111,11 +111,12 @@ def of_conflict(
     paid_at: datetime | None,
     names: ToolNames,
 ) -> str:
-    fate = {"paid": f"was paid{_on(paid_at)}", "unresolved": "may have been paid"}.get(
-        conflict.state, "was held for a person and has not been paid"
-    )
+    unpaid = "has failed" if conflict.scope else "was held for a person and has not been paid"
+    fates = {"paid": f"was paid{_on(paid_at)}", "unresolved": "may have been paid"}
+    fate = fates.get(conflict.state, unpaid)
     known = f"Nothing was sent: this id already names the task in `message`, which {fate}."
-    if names.has_payables or conflict.earlier == requested:  # The second is another wallet's task.
+    is_anothers = conflict.scope or conflict.earlier == requested  # Another scope's or wallet's.
+    if names.has_payables or is_anothers:
         return f"{known} Only a person can put that right. Tell the user."
     if _is_allowance(conflict.earlier) != _is_allowance(requested):
         return f"{known} An allowance is a step of its own, so give this step another task_id."

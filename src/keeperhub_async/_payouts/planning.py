@@ -74,15 +74,7 @@ def read_history(journal: JournalClient, file: PayoutFile) -> BatchHistory:
     unreadable: list[UnreadableTask] = []
     following = journal.tasks(after=prefix, on_unreadable=unreadable.append)
     tasks = list(takewhile(lambda task: task.task_id.startswith(prefix), following))
-    causes = {
-        task.task_id: task.problem
-        for task in unreadable
-        if task.task_id and task.task_id.startswith(prefix)
-    }
-    if any(task.task_id is None for task in unreadable):
-        # A custom journal could not name an unreadable task, so each row is asked for by its id.
-        _, damaged = journal.to_settle(row.transfer.task_id for row in file.rows)
-        causes |= {task.task_id: task.problem for task in damaged if task.task_id}
+    causes = {task.task_id: task.problem for task in unreadable if task.task_id.startswith(prefix)}
     return BatchHistory(tasks=tasks, unreadable=causes)
 
 

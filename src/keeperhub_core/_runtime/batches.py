@@ -55,11 +55,16 @@ class Batch:
         if isinstance(result, TaskConflict):
             # One bad item must not stop the rest. It is not Failed, because its task may be paid.
             operation = item if isinstance(item, AnyOperation) else result.earlier
+            how = (
+                f"in the scope {result.scope!r} of this journal"
+                if result.scope
+                else "under other details or another wallet"
+            )
             return Unknown(
                 task_id=result.earlier.task_id,
                 operation=operation,
                 message=f"Task {result.earlier.task_id!r} was left alone: it is already "
-                f"{result.earlier}, and {result.state}, under other details or another wallet.",
+                f"{result.earlier}, and {result.state}, {how}.",
                 reason=Reason.TASK_CONFLICT,
                 next_step="review",
             )

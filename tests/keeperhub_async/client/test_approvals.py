@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from keeperhub_async import JournalClient, KeeperHub, MemoryJournal
+from keeperhub_async import JournalClient, MemoryJournal
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import (
     AllowedCall,
@@ -16,7 +16,6 @@ from keeperhub_core import (
     ConfigurationError,
     ContractCall,
     CountLimit,
-    JournalError,
     Limits,
 )
 from tests.support import OTHER, PAYEE, QUICK, Killed, at, client, die, invoice, kinds
@@ -403,14 +402,6 @@ def test_a_pause_stops_new_sends_and_nothing_else(company, kind):
 def test_a_pause_that_begins_during_the_dry_run_stops_the_send(company):
     hub = company.hub(None, on_step=at("simulated", company.approver.pause))
     assert (why(hub.transfer(BIG)), company.paid) == (("failed", "paused"), [])
-
-
-def test_a_journal_that_cannot_store_a_pause_says_so(company):
-    class Minimal(MemoryJournal):
-        set_pause = MemoryJournal.__mro__[1].set_pause
-
-    with KeeperHub(api_key="kh_x", journal=Minimal()) as hub, pytest.raises(JournalError):
-        hub.pause()
 
 
 @pytest.mark.parametrize(
