@@ -15,6 +15,18 @@ PACKAGES = [
     "keeperhub_cli",
     "keeperhub_pytest",
 ]
+# Each imports only those after it. The modules that gather them for users stand above them all.
+CORE_LAYERS = [
+    "_lifecycle",
+    "_lookups",
+    "_limits",
+    "_runtime",
+    "_task",
+    "_operations",
+    "_wire",
+    "_values",
+]
+ABOVE_THE_LAYERS = ["", "machine", "_machine", "_shared", "payouts", "testing"]
 COMMAND_LINE = "keeperhub_cli"
 SHARED_HELPERS = "keeperhub_core._shared"
 PAYOUTS = "keeperhub_core.payouts"
@@ -66,6 +78,18 @@ def upward_imports(module):
         return []
     higher = PACKAGES[PACKAGES.index(module.top_level) + 1 :]
     return [name for name in module.imports if within(name, higher)]
+
+
+def upward_imports_in_the_core(module):
+    def height(name):
+        """A part that is in neither list raises an error, so a new folder must be given a place."""
+        part = name.removeprefix("keeperhub_core").removeprefix(".").partition(".")[0]
+        return 0 if part in ABOVE_THE_LAYERS else -1 - CORE_LAYERS.index(part)
+
+    if module.top_level != "keeperhub_core" or (own := height(module.name)) == 0:
+        return []
+    inside = [name for name in module.imports if within(name, ["keeperhub_core"])]
+    return [name for name in inside if height(name) > own]
 
 
 def io_in_the_core(module):
@@ -144,6 +168,7 @@ def modules():
     "rule",
     [
         upward_imports,
+        upward_imports_in_the_core,
         io_in_the_core,
         client_code_in_the_sandbox,
         payouts_in_the_rest_of_the_core,
@@ -169,6 +194,13 @@ def test_the_core_has_no_import_cycle(modules):
         (io_in_the_core, "keeperhub_core/a.py", "open('x')"),
         (upward_imports, "keeperhub_core/a.py", "import keeperhub_async"),
         (upward_imports, "keeperhub_async/a.py", "from keeperhub_agentkit import Tool"),
+        (upward_imports_in_the_core, "keeperhub_core/_wire/a.py", "from .._task import codec"),
+        (upward_imports_in_the_core, "keeperhub_core/_values/a/b.py", "from ... import _lookups"),
+        (
+            upward_imports_in_the_core,
+            "keeperhub_core/_lifecycle/a.py",
+            "from ..machine import Core",
+        ),
         (client_code_in_the_sandbox, "keeperhub_core/testing/a.py", "from .. import Transfer"),
         (payouts_in_the_rest_of_the_core, "keeperhub_core/a.py", "from .payouts import Plan"),
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core._values import chains"),

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._runtime.journal import ExtraReads, Stored
 from .._runtime.task_view import TaskView
 from .._task.codec import decode
 from .._task.record import Record
+from .._task.storage import ExtraReads, Stored
 from .._values.tasks import TaskConflict
 from .._wire.lookups import USER_PATH, read_wallet
 

@@ -232,3 +232,8 @@ def decode(document: str) -> Record:
             f"A task in the journal is corrupt ({error!r}); restore the journal from a backup."
         ) from error
     raise JournalError("A newer keeperhub-sdk wrote this task; upgrade to read it.")
+
+
+def read_row(document: str) -> Row:
+    """Return the row for a stored document. Raises ``JournalError`` if it cannot be read."""
+    return encode(decode(document))

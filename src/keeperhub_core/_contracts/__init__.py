@@ -1,1 +1,0 @@
-"""Contract calls and reads: ABIs, argument values, and what a contract answers."""

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .._values.contracts.allowed import AllowedCall as AllowedCall

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .._values.contracts.argument_text import parse_argument as parse_argument
