@@ -28,7 +28,7 @@ CORE_LAYERS = [
 ]
 ABOVE_THE_LAYERS = ["", "machine", "_machine", "_shared", "payouts", "testing"]
 COMMAND_LINE = "keeperhub_cli"
-SHARED_HELPERS = "keeperhub_core._shared"
+SHARED_HELPERS = ["keeperhub_core._shared", "keeperhub_core.payouts._shared"]
 PAYOUTS = "keeperhub_core.payouts"
 SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
 
@@ -119,7 +119,7 @@ def payouts_in_the_rest_of_the_core(module):
 
 
 def private_imports(module):
-    allowed = [module.top_level, SHARED_HELPERS]
+    allowed = [module.top_level, *SHARED_HELPERS]
     return [
         name
         for name in module.imports

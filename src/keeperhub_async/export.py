@@ -31,7 +31,7 @@ from keeperhub_core._shared import (
     quote_value,
     spreadsheet_cell,
 )
-from keeperhub_core.payouts import batch_of
+from keeperhub_core.payouts._shared import batch_of
 
 from ._client.journal_client import JournalClient, UnreadableTask
 from ._output_files import OutputKind

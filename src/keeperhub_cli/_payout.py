@@ -9,7 +9,8 @@ import click
 from keeperhub_async.payouts import Payout, ResultsNotWritten, check_results_path
 from keeperhub_core import BatchStopped, ConfigurationError, TaskConflict
 from keeperhub_core._shared import counted, parse_chain
-from keeperhub_core.payouts import FIELDS, MAX_BYTES, WARNING_KINDS, PayoutRefused, Plan
+from keeperhub_core.payouts import PayoutRefused, Plan
+from keeperhub_core.payouts._shared import FIELDS, MAX_BYTES, WARNING_KINDS
 
 from ._errors import confirm, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option

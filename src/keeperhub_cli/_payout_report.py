@@ -9,7 +9,8 @@ from typing import Any
 from keeperhub_async.payouts import Payout
 from keeperhub_core import Failed, Outcome, Simulation, Succeeded, Unknown
 from keeperhub_core._shared import NATIVE, counted, format_amount
-from keeperhub_core.payouts import DryRun, PayoutFile, PayoutRow, Plan, RowResult, describe_lines
+from keeperhub_core.payouts import DryRun, PayoutFile, PayoutRow, Plan, RowResult
+from keeperhub_core.payouts._shared import describe_lines
 
 from ._balances import cap_in_words
 from ._invocation import Invocation

@@ -8,7 +8,7 @@ from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from keeperhub_core._shared import spreadsheet_cell
-from keeperhub_core.payouts import MAX_BYTES
+from keeperhub_core.payouts._shared import MAX_BYTES
 from tests.keeperhub_async.selftest import broken_servers as broken
 from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import sends

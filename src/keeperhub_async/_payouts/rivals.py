@@ -9,7 +9,8 @@ from decimal import Decimal
 
 from keeperhub_core import JournalError, Transfer
 from keeperhub_core.machine import UseJournal
-from keeperhub_core.payouts import PayoutFile, batch_of
+from keeperhub_core.payouts import PayoutFile
+from keeperhub_core.payouts._shared import batch_of
 
 from .._client.controls import TIMEOUT
 from .._client.journal_client import JournalClient

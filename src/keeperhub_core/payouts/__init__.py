@@ -15,7 +15,6 @@ Two rules apply throughout. Anything that could change an amount or an asset is 
 guessed. And however a file is sorted, saved or retyped, each row keeps its task id or is refused.
 """
 
-from ._columns import FIELDS
 from ._file import PayoutFile, PayoutRow, SkippedLine
 from ._plan import (
     BatchHistory,
@@ -27,23 +26,16 @@ from ._plan import (
 )
 from ._planner import make_plan
 from ._problems import (
-    WARNING_KINDS,
     InvalidPayouts,
     PayoutRefused,
     PlanWarning,
     Problem,
-    describe_lines,
 )
 from ._reader import read_payouts
 from ._results import DryRun, RowResult
-from ._task_ids import TaskIdScheme, batch_of
-from ._text import MAX_BYTES, MAX_ROWS
+from ._task_ids import TaskIdScheme
 
 __all__ = [
-    "FIELDS",
-    "MAX_BYTES",
-    "MAX_ROWS",
-    "WARNING_KINDS",
     "BatchHistory",
     "DryRun",
     "Funds",
@@ -60,8 +52,6 @@ __all__ = [
     "SkippedLine",
     "TaskIdScheme",
     "TokenTotal",
-    "batch_of",
-    "describe_lines",
     "make_plan",
     "read_payouts",
 ]

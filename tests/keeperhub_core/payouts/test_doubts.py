@@ -5,7 +5,8 @@ import re
 import pytest
 
 from keeperhub_core import ConfigurationError
-from keeperhub_core.payouts import WARNING_KINDS, InvalidPayouts, read_payouts
+from keeperhub_core.payouts import InvalidPayouts, read_payouts
+from keeperhub_core.payouts._shared import WARNING_KINDS
 
 A, B, OTHER = ("0x" + pair * 20 for pair in ("1a", "2b", "7e"))
 ROWS = f"{A},5\n{B},6"

@@ -6,7 +6,8 @@ import pytest
 
 from keeperhub_core import ConfigurationError, InvalidTransfer, SupportedToken
 from keeperhub_core._shared import parse_chain
-from keeperhub_core.payouts import WARNING_KINDS, InvalidPayouts, read_payouts
+from keeperhub_core.payouts import InvalidPayouts, read_payouts
+from keeperhub_core.payouts._shared import WARNING_KINDS
 
 USDC = parse_chain("base-sepolia").usdc
 A, B, C, DAI, OTHER = ("0x" + pair * 20 for pair in ("1a", "2b", "3c", "da", "7e"))
