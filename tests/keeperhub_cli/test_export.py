@@ -148,7 +148,7 @@ def test_a_full_disk_is_an_error_but_a_closed_pipe_is_not(cli):
 
 def test_an_empty_journal_gives_a_header_but_a_missing_one_stays_refused(cli):
     assert [cli("export --journal new.db").code for _ in range(2)] == [2, 2]
-    cli("pause --journal new.db")
+    cli(PAY, "--journal", "new.db", "--namespace", "other")
     result = cli("export --journal new.db")
     assert (result.code, len(result.out.splitlines()), result.err) == (0, 1, "")
 

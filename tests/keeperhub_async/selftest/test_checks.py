@@ -313,7 +313,7 @@ def test_a_report_holds_no_secret_that_a_node_echoes(sandbox, monkeypatch):
     monkeypatch.setattr("keeperhub_async.selftest._probe._TRIES", 1)
     broken.install(monkeypatch, server)
     report = run(sandbox, rpc_url=f"{sandbox.url}/v2/n0de-s3cret")
-    assert "has expired" in report.checks[-1].message
+    assert "did not answer" in report.checks[-1].message
     assert "n0de-s3cret" not in json.dumps(report.redacted())
 
 
