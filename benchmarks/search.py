@@ -18,6 +18,9 @@ from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import (
     APPROVAL_LIFETIME,
     APPROVALS,
+    EQUAL_TASKS,
+    EVIDENCE,
+    FAILING_NODE,
     LATE_LANDINGS,
     LIMITS,
     MINIMAL,
@@ -36,6 +39,7 @@ from tests.harness.operations import (
     OTHER_TASK,
     TASK,
     TOKEN_CALL,
+    TWIN,
     allowed,
 )
 
@@ -44,6 +48,7 @@ ROOM_FOR_ONE = {
     "limits": Limits(daily_budget={"USDC": "1.5"}, approve=lambda transfer, simulation: True),
 }
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
+WITH_NODE = TIMING | {"node": True}
 A_CALL = TIMING | {"tasks": (CALL,)}
 TOO_OLD = TIMING | {"hosted": False, "ignores": ("keys", "simulate")}
 HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
@@ -78,9 +83,19 @@ SEARCHES = {
         settings={"send_time": 0},
     ),
     "people": Bounds(alphabet=PEOPLE, faults=3),
-    "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=TIMING | {"node": True}),
+    "people-node": Bounds(alphabet=PEOPLE, faults=3, settings=WITH_NODE),
     "people-changed": Bounds(
         alphabet=LATE_LANDINGS, faults=3, settings=CHANGE_IS_HELD, other_details=CHANGED_TASK
+    ),
+    "evidence": Bounds(alphabet=EVIDENCE, faults=3, settings=WITH_NODE),
+    "evidence-no-node": Bounds(alphabet=EVIDENCE, faults=3),
+    "evidence-failing": Bounds(alphabet=FAILING_NODE, faults=3, settings=WITH_NODE),
+    "evidence-equal": Bounds(
+        alphabet=EQUAL_TASKS,
+        faults=3,
+        callers=2,
+        joins_at=("send",),
+        settings=WITH_NODE | {"tasks": (TASK, TWIN)},
     ),
     "turns": Bounds(
         alphabet=TURNS,

@@ -124,7 +124,9 @@ def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = 
     if unknown.reason == Reason.NOT_FOUND and unknown.operation is None:
         return [invocation.command("list", online=False)]
     if step == "resolve":
-        choices = [["--execution-id", each.execution_id] for each in unknown.candidates]
+        choices = [
+            ["--execution-id", each.execution_id] for each in unknown.candidates if each.matches
+        ]
         choices += [["--declare", "paid"], ["--declare", "unpaid"]]
         if unknown.reason == Reason.NOT_FOUND and unknown.execution_id:
             choices[-1] += ["--ruled-out", unknown.execution_id]
@@ -207,6 +209,7 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
     else:
         for each in outcome.candidates:
             about = f"{each.execution_id}, {each.status}, {format_time(each.started_at)}"
+            about += ", same details" if each.matches else ", details unknown"
             page.fields({"Candidate": about, "": each.transaction_hash})
         warning = "The money may have moved: never pay it under a new task id."
         page.prose(f"{warning} {_ADVICE[outcome.next_step]}")

@@ -2,13 +2,23 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 import click
 
 from keeperhub_async import KeeperHub
-from keeperhub_core import Failed, Outcome, ResolutionRefused, Step, Succeeded, Task, Unknown
+from keeperhub_core import (
+    Failed,
+    Outcome,
+    Reason,
+    ResolutionRefused,
+    Step,
+    Succeeded,
+    Task,
+    Unknown,
+)
 from keeperhub_core._shared import counted
 
 from ._errors import Refusal, confirm
@@ -43,15 +53,7 @@ def _settle(
         with invocation.hub(on_step) as hub:
             outcomes = sorted(run(hub), key=lambda each: (exit_code([each]), each.task_id or ""))
 
-    by_cause = defaultdict(list)
-    for outcome in outcomes:
-        by_cause[_cause(outcome)].append(outcome)
-    for alike in by_cause.values():
-        if len(outcomes) == 1:
-            show_outcome(invocation, alike[0])
-        else:
-            _show_alike(invocation, alike)
-        terminal.out.line()
+    _show_by_cause(invocation, outcomes)
     if outcomes:
         tally = Counter(outcome.outcome for outcome in outcomes)
         counts = ", ".join(f"{count:,} {word}" for word, count in tally.items())
@@ -62,6 +64,18 @@ def _settle(
     documents = [as_json(invocation, outcome) for outcome in outcomes]
     terminal.document({"outcome": code.name.lower(), "outcomes": documents})
     return code
+
+
+def _show_by_cause(invocation: Invocation, outcomes: Sequence[Outcome]) -> None:
+    by_cause = defaultdict(list)
+    for outcome in outcomes:
+        by_cause[_cause(outcome)].append(outcome)
+    for alike in by_cause.values():
+        if len(outcomes) == 1:
+            show_outcome(invocation, alike[0])
+        else:
+            _show_alike(invocation, alike)
+        invocation.terminal.out.line()
 
 
 def _cause(outcome: Outcome) -> tuple[str, ...]:
@@ -91,7 +105,10 @@ def _show_alike(invocation: Invocation, outcomes: Sequence[Outcome]) -> None:
         elif first.next_step == "wait":
             advice, command = "To check again later:", invocation.command("reconcile")
         else:
-            advice = "A person must look at each. This shows what to do about the first:"
+            advice = (
+                f"A person must look at each, and `resolve --reason {first.reason}` can then "
+                "decide them together. This shows what to do about the first:"
+            )
             command = invocation.command("status", "--task-id", first.task_id or "")
         page.prose(f"The money may have moved: never pay it under a new task id. {advice}")
         show_commands(invocation, page, [command])
@@ -142,7 +159,13 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
 
 
 @click.command()
-@click.argument("task_id")
+@click.argument("task_ids", nargs=-1, metavar="[TASK_ID]...")
+@click.option(
+    "--reason",
+    type=click.Choice([each.value for each in Reason]),
+    metavar="REASON",
+    help="Decide every unresolved task whose outcome has this reason, such as insufficient_gas.",
+)
 @click.option(
     "--execution-id",
     metavar="ID",
@@ -154,7 +177,7 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     "--ruled-out",
     multiple=True,
     metavar="ID",
-    help="With unpaid: an execution that you checked, and that did not pay this task. Repeatable.",
+    help="With unpaid: an execution or a hash that you checked, and that did not pay. Repeatable.",
 )
 @click.option(
     "--skip-wait",
@@ -162,26 +185,34 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     help="With unpaid: trust KeeperHub's word that it broadcast nothing, without waiting.",
 )
 @click.option("--note", help="How you know. At a terminal, you are asked for it.")
+@click.option("--yes", is_flag=True, help="With --reason: do not ask for confirmation.")
 @by_option
 @client_options
 @click.pass_obj
 def resolve(
     invocation: Invocation,
-    task_id: str,
+    task_ids: Sequence[str],
+    reason: str | None,
     execution_id: str | None,
     declare: Literal["paid", "unpaid"] | None,
     ruled_out: Sequence[str],
     skip_wait: bool,
     note: str | None,
+    yes: bool,
     by: str | None,
 ) -> Exit:
-    """Record your own decision on a task whose outcome is unknown.
+    """Record your own decision on tasks whose outcome is unknown.
 
     Once a task is declared unpaid, the next transfer or payout pays it, so look at the wallet's
-    history first. The exit code is the task's outcome, which is 1 once it is declared unpaid.
+    history first. Each task is checked by itself. The exit code is the worst outcome, which is 1
+    for a task that is declared unpaid.
     """
     if (execution_id is None) == (declare is None):
         raise click.UsageError("Give either --execution-id or --declare.")
+    if bool(task_ids) == bool(reason):
+        raise click.UsageError("Give either task ids or --reason.")
+    if execution_id and len(task_ids) != 1:
+        raise click.UsageError("--execution-id goes with one task id, since an execution pays one.")
     if (ruled_out or skip_wait) and declare != "unpaid":
         raise click.UsageError("--ruled-out and --skip-wait go only with --declare unpaid.")
     for each in ruled_out:
@@ -191,23 +222,76 @@ def resolve(
             note = invocation.terminal.ask("How do you know? This is kept in the task's history:")
         if not note:
             raise click.UsageError("Nothing was recorded: give a --note that says how you know.")
-        try:
-            outcome = hub.resolve(
-                task_id,
-                note=note,
-                execution_id=execution_id,
-                declare=declare,
-                ruled_out=ruled_out,
-                skip_wait=skip_wait,
-                by=by,
-            )
-        except ResolutionRefused as error:
-            advice, commands = _after_refusal(
-                invocation, error, hub.show(task_id), ruled_out, skip_wait
-            )
-            message = f"{error} {advice}"
-            raise Refusal("resolution_refused", message, next_commands=commands) from None
-        return report(invocation, outcome)
+        decide = partial(
+            hub.resolve,
+            note=note,
+            execution_id=execution_id,
+            declare=declare,
+            ruled_out=ruled_out,
+            skip_wait=skip_wait,
+            by=by,
+        )
+
+        def refusal(task_id: str, error: ResolutionRefused) -> Refusal:
+            task = hub.show(task_id)
+            advice, commands = _after_refusal(invocation, error, task, ruled_out, skip_wait)
+            return Refusal("resolution_refused", f"{error} {advice}", next_commands=commands)
+
+        if len(task_ids) == 1:
+            try:
+                return report(invocation, decide(task_ids[0]))
+            except ResolutionRefused as error:
+                raise refusal(task_ids[0], error) from None
+        if reason:
+            task_ids = _tasks_with_reason(invocation, hub, reason, f"{declare}", yes)
+        outcomes, refused = [], {}
+        for task_id in dict.fromkeys(task_ids):
+            try:
+                outcomes.append(decide(task_id))
+            except ResolutionRefused as error:
+                refused[task_id] = refusal(task_id, error)
+    return _report_decisions(invocation, outcomes, refused)
+
+
+def _tasks_with_reason(
+    invocation: Invocation, hub: KeeperHub, reason: str, declare: str, yes: bool
+) -> list[str]:
+    """Return the tasks that stay unknown for this reason, once a person has confirmed them."""
+    unknown = (each for each in hub.reconcile() if isinstance(each, Unknown))
+    found = (hub.show(each.task_id) for each in unknown if each.task_id and each.reason == reason)
+    tasks = sorted(filter(None, found), key=lambda task: task.task_id)
+    if tasks:
+        page = invocation.terminal.before_asking(yes)
+        show_tasks(page, tasks)
+        if not yes:
+            question = f"Declare {counted(len(tasks), 'task')} {declare}?"
+            confirm(invocation, question, tasks=[task.to_dict() for task in tasks])
+        page.line()
+    return [task.task_id for task in tasks]
+
+
+def _report_decisions(
+    invocation: Invocation, outcomes: Sequence[Outcome], refused: Mapping[str, Refusal]
+) -> Exit:
+    page = invocation.terminal.out
+    _show_by_cause(invocation, outcomes)
+    for refusal in refused.values():
+        page.prose(with_flags(str(refusal)), "warning", label="Refused. ", hang=False)
+        show_commands(invocation, page, refusal.more["next_commands"])
+        page.line()
+    page.line(f"{counted(len(outcomes), 'task')} decided, {len(refused):,} refused.", "strong")
+    code = Exit.UNKNOWN if refused else exit_code(outcomes)
+    invocation.terminal.document(
+        {
+            "outcome": code.name.lower(),
+            "outcomes": [as_json(invocation, outcome) for outcome in outcomes],
+            "refused": [
+                {"task_id": task_id, "message": with_flags(str(refusal)), **refusal.more}
+                for task_id, refusal in refused.items()
+            ],
+        }
+    )
+    return code
 
 
 def _after_refusal(
@@ -226,7 +310,7 @@ def _after_refusal(
     if not (error.candidates or error.can_skip_wait):
         status = invocation.command("status", "--task-id", task.task_id)
         return "To see where the task stands:", [status]
-    choices = [["--execution-id", id] for id in error.candidates if id not in task.execution_ids]
+    choices = [["--execution-id", id] for id in error.matches]
     unpaid = ["--declare", "unpaid"] + ["--skip-wait"] * (skip_wait or error.can_skip_wait)
     for id in dict.fromkeys((*ruled_out, *error.candidates)):
         unpaid += ["--ruled-out", id]

@@ -2,10 +2,13 @@
 
 from keeperhub_core.testing import Fault
 from tests.evidence.schedules import (
+    PAST_THE_WAIT,
     Close,
     Crash,
     Decide,
     Jump,
+    NodeLag,
+    OtherProgram,
     Resolve,
     SetPaused,
     ShiftClock,
@@ -23,6 +26,7 @@ from tests.harness.faults import (
 )
 from tests.harness.judge import DAY, HOUR, MINUTE
 from tests.harness.network import REQUEST_KINDS
+from tests.harness.operations import OTHER_TASK, TASK
 
 PAST_THE_LOCK, PAST_THE_KEY = Jump(11 * MINUTE), Jump(DAY + 11 * MINUTE)
 RESOLVE_NEXT_DAY = Resolve(DAY + 11 * MINUTE)
@@ -83,6 +87,33 @@ PEOPLE = {
     **dict.fromkeys(("status", "runs", "user"), _FAILED_READS),
     "node": [Outage(ConnectFault.CONNECT_REFUSED)],
     "read": [JournalFault.REFUSED],
+}
+
+# Only the runs and the chain can settle these executions. Other programs pay before and after the
+# send, with and without a hash to show for it.
+_HIDDEN = [Fault.FALLBACK_LANDS_LATE, Fault.CRASH_AFTER_BROADCAST]
+_UNPROVEN = [*_HIDDEN, Fault.GAS_SHORTFALL, Fault.CRASH_BEFORE_BROADCAST]
+_OTHER_PROGRAMS = [
+    OtherProgram(TASK),
+    OtherProgram(TASK, Fault.FALLBACK_GAS_SHORTFALL),
+    OtherProgram(OTHER_TASK, Fault.CRASH_AFTER_BROADCAST),
+]
+EVIDENCE = {
+    "simulate": [OtherProgram(TASK, ago=30), OtherProgram(TASK, Fault.FALLBACK_GAS_SHORTFALL, 30)],
+    "send": [Outage(Fault.REPLY_LOST), Outage(Fault.REQUEST_LOST)],
+    "execution": [*_UNPROVEN, Fault.CRASH_BEFORE_KEY_STORED],
+    "again": [*_OTHER_PROGRAMS, PAST_THE_WAIT, PAST_THE_KEY, NodeLag(4 * MINUTE), NodeLag(DAY)],
+}
+FAILING_NODE = {
+    "execution": _UNPROVEN,
+    "again": [PAST_THE_WAIT, Resolve(0, skip_wait=True)],
+    "node": [ConnectFault.CONNECT_REFUSED, Outage(ConnectFault.CONNECT_REFUSED), NodeLag(DAY)],
+    **dict.fromkeys(("runs", "other"), (Outage(Fault.SERVER_ERROR),)),
+}
+EQUAL_TASKS = {
+    "send": [Outage(Fault.REPLY_LOST), Outage(Fault.REQUEST_LOST)],
+    "execution": _UNPROVEN,
+    "again": [PAST_THE_WAIT, PAST_THE_KEY],
 }
 
 _WRONG_DAY = [ShiftClock(2 * DAY), ShiftClock(-2 * DAY)]

@@ -51,6 +51,10 @@ class Jump:
     seconds: float
 
 
+PAST_THE_WAIT = Jump(3 * HOUR)
+"""After this, the chain can show that an execution with no hash never paid."""
+
+
 @attrs.frozen
 class ShiftClock:
     """The caller's wall clock is moved before the step. A negative number sets it back."""
@@ -82,6 +86,22 @@ class SetPaused:
     """A person pauses or unpauses before the step."""
 
     is_paused: bool
+
+
+@attrs.frozen
+class OtherProgram:
+    """A program outside the journal pays from the same wallet, ``ago`` seconds before the step."""
+
+    transfer: object
+    fault: object = None
+    ago: float = 0
+
+
+@attrs.frozen
+class NodeLag:
+    """From this step on, the node shows the chain as it was this long ago."""
+
+    seconds: float
 
 
 class Order(enum.StrEnum):
@@ -224,6 +244,9 @@ class Run(World):
         fault = self._fault_at("again")
         if isinstance(fault, Resolve):
             return self._resolve(call, fault) if self.stored_task(call.task_id) else call
+        if isinstance(fault, NodeLag | OtherProgram):
+            self._apply(fault, call)
+            fault = PAST_THE_WAIT
         if fault or (disturbed and not isinstance(call.outcome, Unknown)):
             call = self._pay(client)
             self._apply(fault, call)
@@ -264,6 +287,12 @@ class Run(World):
                 self.decide(action, call.task_id, first_request if stale else None)
             case SetPaused(is_paused):
                 self.set_paused(is_paused)
+            case OtherProgram(transfer, its_fault, ago):
+                self.other_program_pays(transfer, its_fault)
+                if ago:
+                    self._apply(Jump(ago), call)
+            case NodeLag(seconds):
+                self.lag_node(seconds)
             case _:
                 self.step(call, fault)
 

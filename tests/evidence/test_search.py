@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 
+import attrs
 import pytest
 
 from benchmarks import search as benchmark
 from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import APPROVALS, LIMITS, MINIMAL, NARROW, PEOPLE, RACES, WIDE
 from tests.evidence.schedules import TIMING, Bounds, Crash, Run, search
-from tests.harness.judge import LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
+from tests.harness.judge import EQUAL_PAYMENT, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
+from tests.harness.world import KNOWN_NEXT_DAY
 
 
 def small(name, bounds, *fates, slow=False):
@@ -18,7 +20,7 @@ def small(name, bounds, *fates, slow=False):
 
 
 SMALL = [
-    small("one-wide", Bounds(alphabet=WIDE, faults=1), "no proof", "looks crashed"),
+    small("one-wide", Bounds(alphabet=WIDE, faults=1), "no proof", KNOWN_NEXT_DAY),
     small(
         "tokens",
         Bounds(
@@ -26,7 +28,7 @@ SMALL = [
         ),
     ),
     small("too-old", benchmark.SEARCHES["too-old"]),
-    small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", "too old", slow=True),
+    small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", KNOWN_NEXT_DAY, slow=True),
     small(
         "two",
         Bounds(alphabet=MINIMAL, faults=2, callers=2, joins_at=("send",)),
@@ -38,6 +40,13 @@ SMALL = [
         Bounds(alphabet=PEOPLE, faults=2, settings=TIMING | {"node": True}),
         LANDED_AFTER_OVERRIDE,
         LANDED_AFTER_WAIT,
+        slow=True,
+    ),
+    small(
+        "evidence",
+        attrs.evolve(benchmark.SEARCHES["evidence"], faults=2),
+        KNOWN_NEXT_DAY,
+        EQUAL_PAYMENT,
         slow=True,
     ),
     small(

@@ -39,6 +39,7 @@ from tests.harness.operations import (
     OTHER_TASK,
     TASK,
     TOKEN_CALL,
+    TWIN,
     allowed,
 )
 from tests.harness.world import World
@@ -55,11 +56,12 @@ FAILED_READS = one_of([Fault.SERVER_ERROR, Fault.UNAUTHORIZED, Fault.NOT_FOUND, 
 EXECUTIONS = (
     one_of([None, Fault.REVERT, Fault.CRASH_AFTER_BROADCAST])
     | one_of([Fault.LANDS_AFTER_A_DAY, Fault.UNCONFIRMED_NO_ECHO, Fault.FALLBACK_LANDS_LATE])
+    | one_of([Fault.GAS_SHORTFALL, Fault.CRASH_BEFORE_BROADCAST, Fault.FALLBACK_GAS_SHORTFALL])
     | one_of(EXECUTION_FAULTS)
 )
 # These fall on both sides of each age at which the client or the service changes its behaviour.
 SPANS = one_of(
-    [1, 31, 8 * MINUTE, 535, 570, 601, 21 * MINUTE, 2 * HOUR, 23 * HOUR - 40, DAY - 5, DAY + 601]
+    [1, 31, 8 * MINUTE, 535, 570, 601, 21 * MINUTE, 3 * HOUR, 23 * HOUR - 40, DAY - 5, DAY + 601]
 )
 SKEWS = one_of([0, 30, -30, 5 * MINUTE, -11 * MINUTE, 11 * MINUTE, -DAY, DAY])
 METHODS = one_of([*["pay"] * 4, "resume", "status", "status", "request_approval"])
@@ -69,6 +71,7 @@ WORK = one_of(
     [
         (TASK, OTHER_TASK, CHANGED_TASK),
         (TASK, TOKEN_CALL, CALL),
+        (TASK, TWIN, CHANGED_TASK),
         (CALL, OTHER_TASK, CHANGED_CALL),
     ]
 )
@@ -93,6 +96,7 @@ DEEP = {
     "sent a Transfer",
     "sent a ContractCall",
     "resolved",
+    "failed: not_on_chain",
     "closed during a call",
     "waited for another process's turn",
     "expiry",
@@ -285,6 +289,17 @@ class Callers(RuleBasedStateMachine):
     def fail_a_read(self, who, fault):
         if call := self.reach(who, ("status", "runs", "user", "node")):
             self.step(call, fault)
+
+    @rule(
+        transfer=one_of([TASK, CHANGED_TASK, OTHER_TASK]),
+        fault=one_of([None, Fault.REVERT, Fault.FALLBACK_GAS_SHORTFALL, Fault.GAS_SHORTFALL]),
+    )
+    def let_another_program_pay(self, transfer, fault):
+        self.world.other_program_pays(transfer, fault)
+
+    @rule(seconds=one_of([0, 30, 4 * MINUTE, 3 * HOUR]))
+    def lag_the_node(self, seconds):
+        self.world.lag_node(seconds)
 
     @rule(who=INDEX, fault=one_of(ApproverFault))
     def disturb_the_approver(self, who, fault):

@@ -27,12 +27,15 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 _RESEND_WINDOW = 23 * HOUR
 _SLOW_JOURNAL_GRACE = 0.25
 _CHECK_LIFETIME = 5 * MINUTE
+_TOLERATED_LAG = 5 * MINUTE
+_CLOCK_ERROR = 4  # A Date header is rounded down, and so is a block's time.
 _WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, 2 * HOUR
 
 _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
 
 # The names under which runs that break an assumption are counted.
 KEY_FREED_THOUGH_PAID = "key freed though paid"
+EQUAL_PAYMENT = "equal payment at the same time"
 FORGED_REPLY = "forged reply"
 LANDED_AFTER_WAIT = "landed though declared unpaid"
 LANDED_AFTER_OVERRIDE = "landed after an overridden wait"
@@ -80,6 +83,9 @@ class TaskFacts:
     """For each written-off execution, the name under which its payment is counted."""
     attached: set = attrs.field(factory=set)
     """The executions that a person, or a replay after they were written off, tied to the task."""
+    first_sent_at: float = math.inf
+    key_was_busy: bool = False
+    """A recorded reply was a 409 of either kind."""
     outside_assumptions: str | None = None
     """The assumption that was broken. The rules that rest on the ledger then no longer apply."""
 
@@ -164,7 +170,12 @@ class Judge:
         self._proven = set()
         """The executions and transactions whose proof of payment a client has received."""
         self._declared_unpaid = set()
+        self._closed = set()
+        """The executions that a client found, rightly, to have paid nothing."""
         self._landed_at = {}
+        self._node_lag = 0
+        self._outside = {}
+        """The operation of each execution that another program started, by the execution's id."""
         self.approvals = ApprovalJudge(service, self._spent_by_others)
 
     def effects(self, task_id):
@@ -209,9 +220,32 @@ class Judge:
     # Events
 
     def call_started(self, call):
-        on_node = {each.hash for each in self.effects(call.task_id) if self._has_node}
-        rows = self.tasks[call.task_id].executions.values()
-        call.facts.shown_paid = frozenset(r.id for r in rows if shows_paid(r) or r.hash in on_node)
+        call.facts.shown_paid = self._shown_paid(call.task_id)
+
+    def _shown_paid(self, task_id):
+        """Returns the task's executions whose payment a client could see now."""
+        task, now = self.tasks[task_id], self._service.now
+        # A token's log can be found without a hash, and a node that is far behind is not trusted.
+        is_token = "transfer" in task.document
+        lag = min(self._node_lag, _TOLERATED_LAG + _CLOCK_ERROR) if is_token else self._node_lag
+        return frozenset(
+            row.id
+            for row in task.executions.values()
+            if shows_paid(row)
+            or (
+                self._has_node
+                and (row.hash or is_token)
+                and self._landed_at.get(row.id, math.inf) <= now - lag
+            )
+        )
+
+    def node_lags(self, seconds, running_calls):
+        self._node_lag = seconds
+        for call in running_calls:
+            call.facts.shown_paid &= self._shown_paid(call.task_id)
+
+    def other_program_started(self, row, operation):
+        self._outside[row.id] = operation
 
     def journal_used(self, call, stored, answered):
         task, facts = self.tasks[call.task_id], call.facts
@@ -237,6 +271,7 @@ class Judge:
                 task.attached.add(named)
             self._recorded.add(named)
         elif reply and reply.status == 409:
+            task.key_was_busy = True
             task.foreign_key |= b"idempotency_in_progress" not in reply.body
             return
         elif reply and not replies.is_refusal(reply):
@@ -254,6 +289,10 @@ class Judge:
             self.approvals.requested(call)
         if any(entry["kind"] == "reopened" for entry in new_entries):
             self.approvals.reopened(call.task_id)
+        if any(entry["kind"] == "closed" for entry in new_entries):
+            self._found_unpaid(call.task_id)
+        if any(entry["kind"] == "found" for entry in new_entries):
+            self._found_paid(call.task_id, document["payment"]["seen"]["hash"])
         if document.get("payment"):
             self.approvals.paid(call.task_id)
         sends = document.get("sends", ())
@@ -261,6 +300,35 @@ class Judge:
             if send["id"] not in task.send_ids:
                 task.send_ids.add(send["id"])
                 self._send_written(call, send["at"]["wall"], is_resend=len(sends) > 1)
+
+    def _found_unpaid(self, task_id):
+        """The client closed the task's sends by itself. Unlike a person, it is never excused."""
+        task = self.tasks[task_id]
+        objection = self._objection_to_unsent(task_id)
+        if objection and not task.outside_assumptions:
+            raise Violation("failed means unpaid", f"the task was closed, but {objection}")
+        task.open_sends.clear()
+        self._closed |= task.executions.keys()
+
+    def _found_paid(self, task_id, tx_hash):
+        """The client took a transaction for the task's own, without the key's word."""
+        task = self.tasks[task_id]
+        effect = next(
+            (each for each in effects(self._service).values() if each.hash == tx_hash), None
+        )
+        made_by = effect and effect.execution_id
+        if made_by in task.executions:
+            self._recorded.add(made_by)
+        elif made_by in self._outside and (
+            self._landed_at[made_by] >= task.first_sent_at - _CLOCK_ERROR
+        ):
+            task.outside_assumptions = EQUAL_PAYMENT
+        elif name := next(
+            filter(None, (t.written_off.get(made_by) for t in self.tasks.values())), None
+        ):
+            task.outside_assumptions = name
+        elif not task.outside_assumptions:
+            raise Violation("succeeded means paid", f"{task_id} took another's payment, {tx_hash}")
 
     def _send_written(self, call, wall, is_resend):
         task = self.tasks[call.task_id]
@@ -284,6 +352,7 @@ class Judge:
             _, task.amount = spending(call.operation)
             task.sent_without_limits |= not limits_of(call)
         call.facts.journalled = task.last_send = send
+        task.first_sent_at = min(task.first_sent_at, now)
         task.open_sends.append(send)
 
     def _resolved(self, call):
@@ -446,8 +515,10 @@ class Judge:
             payments = [
                 each
                 for each in payments
-                if (each.execution_id, each.hash)
-                == (outcome.execution_id, outcome.transaction_hash)
+                if each.hash == outcome.transaction_hash
+                # The node can show a payment whose execution shows no hash.
+                and outcome.execution_id
+                in (each.execution_id, None if outcome.vouched_by == "chain" else "")
             ]
         if call.method == "pay":
             payments = [each for each in payments if is_effect_of(each, call.operation)]
@@ -493,6 +564,28 @@ class Judge:
         names = (task.written_off.get(each.execution_id) for each in self.effects(task_id))
         return task.outside_assumptions or next(filter(None, names), None)
 
+    def _paid_by_others(self, task_id):
+        """Whether another program or another task has tried to pay this task's recipient."""
+        recipient = self.tasks[task_id].document.get("transfer", {}).get("recipient")
+        others = [each.recipient for each in self._outside.values()]
+        for other_id, other in self.tasks.items():
+            if other_id != task_id and other.send_ids:
+                others.append(other.document.get("transfer", {}).get("recipient"))
+        return recipient is not None and recipient in others
+
+    def evidence_settles(self, task_id):
+        """Whether a client must reach a verdict a day after everything has ended."""
+        task, made = self.tasks[task_id], effects(self._service)
+        if task.outside_assumptions or task.written_off or task.key_was_busy or len(task.keys) > 1:
+            return False
+        if "transfer" not in task.document or self._paid_by_others(task_id):
+            return False
+        unproven = [row for row in self._service.executions if not shows_unpaid(row)]
+        if not self._has_node:
+            return all(shows_paid(row) and "recipient" in row.result for row in unproven)
+        own = [row for row in unproven if row.id in task.executions and row.id not in self._closed]
+        return len(own) <= 1 and all(row.id in made or not row.hash for row in unproven)
+
     def _named_by_a_key(self):
         """Returns the executions that the model would name if it were asked about their keys."""
         keys = self._service._organisations[self._service.wallet].idempotency.values()
@@ -509,7 +602,9 @@ class Judge:
         paid = {row.id for row in rows if row.id in self._recorded and shows_paid(row)}
         if paid - task.written_off.keys():
             return None
-        ignored = task.written_off.keys() - task.attached
+        if self._has_node and "chain_watch" in task.document and self._paid_by_others(task_id):
+            return "another's payment"  # A transfer that no task owns may be a late one of ours.
+        ignored = (task.written_off.keys() - task.attached) | self._closed
         if not all(shows_paid(r) or shows_unpaid(r) or r.id in ignored for r in rows):
             return "no proof"
         if task.open_sends and len(task.keys) > 1 and (name := self.counted_apart(task_id)):

@@ -28,10 +28,12 @@ def decide(world, task_id, *, skip_wait=False, attach=True):
 
 
 def _other_payments_asked_about(world, task_id):
-    """Returns the executions that an earlier refusal named, and that paid for something else."""
+    """Returns the executions and hashes that a refusal named, and that paid for something else."""
     refusals = " ".join(
         str(call.outcome)
         for call in world.calls
         if call.task_id == task_id and isinstance(call.outcome, ResolutionRefused)
     )
-    return [each for each in effects(world.service) if each in refusals]
+    own = world.judge.effects(task_id)
+    others = [each for each in effects(world.service).values() if each not in own]
+    return [name for each in others for name in (each.execution_id, each.hash) if name in refusals]

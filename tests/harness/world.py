@@ -11,6 +11,7 @@ with it, and the judge raises ``Violation`` as soon as a promise breaks.
 """
 
 import functools
+import json
 import math
 from collections import defaultdict, deque
 
@@ -22,10 +23,11 @@ from keeperhub_core.machine import Approve, Reply, Verification, read_task
 from tests.harness.approval_judge import STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
-from tests.harness.judge import MINUTE, CallFacts, Judge
+from tests.harness.judge import DAY, MINUTE, CallFacts, Judge
 from tests.harness.node import answer_from_ledger
 from tests.harness.operations import TASK, deploy_vault
 
+KNOWN_NEXT_DAY = "known the next day"
 _QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
 
 
@@ -170,6 +172,34 @@ class World(Driver):
         self.log("a person", "pauses" if is_paused else "unpauses")
         self.store.pause = encode_pause(None, None, self.service.now) if is_paused else None
         self.judge.approvals.is_paused = is_paused
+
+    # Other programs, and the node
+
+    def other_program_pays(self, transfer, fault=None):
+        """A program that has no part in the journal pays from the same wallet."""
+        self.log("another program pays", transfer, fault)
+        body = {
+            "chainId": transfer.chain.id,
+            "recipientAddress": transfer.recipient,
+            "amount": str(transfer.amount),
+            "tokenAddress": transfer.token,
+        }
+        if fault:
+            self.service.inject(fault)
+        before, headers = (
+            len(self.service.executions),
+            {"Authorization": f"Bearer {self.service.add_key()}"},
+        )
+        self.service.receive("POST", "/api/execute/transfer", headers, json.dumps(body).encode())
+        self.service.clear_faults()
+        for row in self.service.executions[before:]:
+            self.judge.other_program_started(row, transfer)
+        self.judge.check_ledger()
+
+    def lag_node(self, seconds):
+        self.log("the node lags by", seconds)
+        self.service.set_node_lag(seconds)
+        self.judge.node_lags(seconds, self.running.values())
 
     # Clocks
 
@@ -323,6 +353,8 @@ class World(Driver):
         self.execution_faults.clear()
         self.log("faults stop")
         self.finish_all()
+        self.service.set_node_lag(0)
+        self.judge.node_lags(0, ())
         self.wait(_QUIET_PERIOD)
         if self.store.pause:
             self.set_paused(False)
@@ -336,7 +368,19 @@ class World(Driver):
             fates[operation.task_id] = self._find_out(client, operation)
         while self.service.next_event:  # A transaction can land as much as a day from now.
             self.tick()
+        for operation in self.tasks:
+            if fates[operation.task_id] != "known" and self._settles_next_day(client, operation):
+                fates[operation.task_id] = KNOWN_NEXT_DAY
         return {id: self.judge.counted_apart(id) or fate for id, fate in fates.items()}
+
+    def _settles_next_day(self, client, operation):
+        if not self.judge.evidence_settles(operation.task_id):
+            return False
+        self.wait(DAY)
+        outcome = self.finish(self.ask(client, "status", operation, deadline=Policy().deadline))
+        if not isinstance(outcome, Succeeded | Failed):
+            raise Violation("becomes known", f"the evidence settles it, but it is {outcome}")
+        return True
 
     def _has_open_send(self, operation):
         return bool(self.judge.tasks[operation.task_id].open_sends)

@@ -52,8 +52,9 @@ def test_an_error_while_resuming_is_unknown(cli, sandbox, monkeypatch):
     assert result.json["next_commands"] == ["keeperhub resume"]
 
 
-def test_a_person_attaches_a_candidate(cli, sandbox):
+def test_a_person_attaches_a_candidate_that_an_equal_task_could_claim(cli, sandbox):
     leave_unanswered(cli, sandbox)
+    leave_unanswered(cli, sandbox, PAY.replace("inv-1", "other-2"), fault=Fault.REQUEST_LOST)
     sandbox.advance(2 * 86_400)
     attach, paid, unpaid = cli("status --task-id inv-1 --json").json["next_commands"]
     assert f"--execution-id {sandbox.payments[0].execution_id}" in attach
@@ -61,6 +62,58 @@ def test_a_person_attaches_a_candidate(cli, sandbox):
     assert cli(attach).code == 2  # A script cannot stumble into a decision: it has no note.
     assert cli(attach, typed="seen in the explorer\n").code == 0
     assert "seen in the explorer" in cli("show inv-1").out
+
+
+def test_no_command_attaches_a_candidate_whose_details_are_unknown(cli, sandbox):
+    sandbox.inject(Fault.CRASH_BEFORE_BROADCAST)
+    leave_unanswered(cli, sandbox)
+    sandbox.advance(2 * 86_400)
+    result = cli("status --task-id inv-1")
+    assert ("details unknown" in result.out, "--execution-id" in result.out) == (True, False)
+
+
+def run_out_of_gas(cli, sandbox):
+    for number, fault in enumerate([Fault.GAS_SHORTFALL, Fault.GAS_SHORTFALL, Fault.NO_RECEIPTS]):
+        sandbox.inject(fault)
+        assert cli(PAY.replace("inv-1", f"inv-{number}")).code == 3
+
+
+def test_one_command_decides_the_tasks_that_have_one_cause(cli, sandbox):
+    run_out_of_gas(cli, sandbox)
+    line = "resolve --reason insufficient_gas --declare unpaid --skip-wait --note empty --json"
+    unconfirmed = cli(line)
+    assert [task["task_id"] for task in unconfirmed.json["tasks"]] == ["inv-0", "inv-1"]
+    assert (unconfirmed.code, len(cli("list --state unresolved --json").json["tasks"])) == (2, 3)
+    decided = cli(line, "--yes")
+    assert [each["reason"] for each in decided.json["outcomes"]] == ["declared_unpaid"] * 2
+    assert (decided.code, cli("show inv-2 --json").json["state"]) == (1, "unresolved")
+    assert cli(line, "--yes").json["outcomes"] == []
+
+
+def test_each_of_several_tasks_is_checked_by_itself(cli, sandbox):
+    run_out_of_gas(cli, sandbox)
+    result = cli("resolve inv-2 inv-0 --declare unpaid --skip-wait --note empty --json")
+    assert [each["task_id"] for each in result.json["refused"]] == ["inv-2"]
+    assert (result.code, [each["task_id"] for each in result.json["outcomes"]]) == (3, ["inv-0"])
+    assert "1 task decided, 1 refused" in cli("resolve inv-2 inv-0 --declare unpaid --note x").out
+    for wrong in ("a b --execution-id x", "--declare paid", "a --reason unproven --declare paid"):
+        assert cli(f"resolve {wrong} --note x").code == 2
+
+
+def test_an_incident_is_rehearsed_with_the_sandboxs_node_and_clock(cli, sandbox, monkeypatch):
+    monkeypatch.setenv("KEEPERHUB_RPC_URLS", f"base-sepolia={sandbox.rpc_url('base-sepolia')}")
+    sandbox.inject(Fault.GAS_SHORTFALL)
+    assert cli(PAY, "--json").json["next_step"] == "wait"
+    assert cli("sandbox --advance 3h").code == 0
+    assert cli("reconcile --json").json["outcomes"][0]["reason"] == "not_on_chain"
+    assert (cli(PAY).code, len(sandbox.payments)) == (0, 1)
+
+
+def test_only_a_sandbox_on_this_machine_has_its_clock_moved(cli, sandbox, monkeypatch):
+    assert "90min" in cli("sandbox --advance soon").err
+    assert "not a supported chain" in cli("sandbox --node nowhere").err
+    monkeypatch.delenv("KEEPERHUB_BASE_URL")
+    assert "no sandbox answers" in cli("sandbox --advance 1h").err
 
 
 def test_unpaid_is_refused_while_the_send_is_young(cli, sandbox):
@@ -133,9 +186,9 @@ def test_the_printed_commands_lead_a_person_through_ruling_out_a_candidate(cli, 
     sandbox.advance(2 * 86_400)
     *_, unpaid = cli("status --task-id inv-1 --json").json["next_commands"]
     refused = cli(unpaid, "--note", "looked", "--json")
-    attach, rule_out = refused.json["next_commands"]
+    (rule_out,) = refused.json["next_commands"]
     assert (refused.code, refused.json["error"]["kind"]) == (2, "resolution_refused")
-    assert f"--execution-id {other['execution_id']}" in attach
+    assert f"--ruled-out {other['execution_id']}" in rule_out
     assert (rule_out in refused.err, "ruled_out" in refused.err) == (True, False)
     assert cli(rule_out).code == 2  # It has no note, so a script cannot follow it blindly.
     assert cli(rule_out, "--by", "ann", typed="that was the rent\n").code == 1
