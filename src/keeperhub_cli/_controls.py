@@ -14,8 +14,7 @@ from ._invocation import Invocation, by_option, journal_options, limits_option
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
 
-_MIGRATION_WAIT = 60.0
-"""How many seconds ``migrate`` waits for the transactions of other programs to end."""
+_MIGRATION_TIMEOUT = 3600.0
 
 
 def describe_pause(pause: Pause) -> str:
@@ -140,7 +139,7 @@ def migrate(invocation: Invocation) -> Exit:
     with invocation.journal_client() as journal:
         if journal.path and not os.path.exists(journal.path):
             raise Refusal("not_found", f"There is no journal at {journal.path}.")
-        journal.journal.scopes(timeout=_MIGRATION_WAIT)  # A journal is migrated on its first use.
+        journal.journal.scopes(timeout=_MIGRATION_TIMEOUT)  # The first use migrates it.
     invocation.terminal.out.prose(f"The journal {journal.name} is up to date.", "good")
     invocation.terminal.document({"journal": journal.name})
     return Exit.SUCCEEDED

@@ -4,7 +4,7 @@ from ._limits.usage import BudgetReport
 from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
 from ._task.codec import read_row
-from ._task.storage import encode_pause, pause_scopes, read_pause, with_owners
+from ._task.storage import describe_scope, encode_pause, pause_scopes, read_pause, with_owners
 from ._values.account import DEFAULT_TRANSFER_CAP
 from ._values.addresses import checksum_address, parse_address
 from ._values.amounts import (
@@ -45,6 +45,7 @@ __all__ = [
     "checksum_address",
     "counted",
     "decimals_of",
+    "describe_scope",
     "encode_pause",
     "find_chain",
     "format_amount",

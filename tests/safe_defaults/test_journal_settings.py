@@ -16,7 +16,7 @@ from tests.support import PAYEE, QUICK, invoice
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 
-PAY = f"transfer --task-id rent --chain base-sepolia --to {PAYEE} --amount 1 --token USDC --yes"
+PAY = f"transfer --task-id rent --chain base-sepolia --to {PAYEE} --amount 1 --token USDC"
 SLIPS = {
     "": "empty",
     "  ": "empty",
@@ -48,7 +48,7 @@ def test_a_slip_in_the_variable_is_refused(cli, monkeypatch, tmp_path, setting, 
         pay("rent")
     for command in (PAY, "doctor", "doctor --json", "list"):
         result = cli(command)
-        assert result.code != 0
+        assert (result.code != 0, cause in result.out + result.err) == (True, True)
         assert "horse" not in result.out + result.err
     assert list(tmp_path.iterdir()) == []
 
@@ -60,6 +60,7 @@ def test_a_slip_in_an_argument_is_refused(cli, tmp_path, setting):  # noqa: F811
             pay("rent", journal=journal)
     result = cli(PAY, "--journal", setting)
     assert (result.code, "horse" in result.out + result.err) == (2, False)
+    assert "The value of journal" in result.err
     assert list(tmp_path.iterdir()) == []
 
 
@@ -138,7 +139,7 @@ def test_a_pause_of_a_scope_with_no_tasks_fails_and_names_the_others(cli, flag):
     pay("first", namespace="sales")
     result = cli(f"pause {flag} --json")
     assert result.code == 2
-    assert " sales'" in result.out
+    assert "with namespace 'sales'" in result.out
 
 
 def test_a_journal_can_be_paused_before_its_first_payment(cli):  # noqa: F811

@@ -36,7 +36,7 @@ def test_a_task_id_that_the_wallet_used_elsewhere_is_a_conflict(service, wait, i
     pay("sales").raise_for_outcome()
     service.advance(wait)
     key = service.add_key() if is_rotated else service.api_key
-    with pytest.raises(TaskConflict, match=r" sales'.* is paid"):
+    with pytest.raises(TaskConflict, match=r"is paid, under .* namespace 'sales'"):
         pay(None, invoice(amount=amount), api_key=key)
     with JournalClient() as journal:
         assert (journal.list(), len(service.payments)) == ([], 1)
@@ -68,9 +68,9 @@ def test_an_execution_cannot_be_attached_in_a_second_namespace(service):
     service.inject(Fault.DAILY_CAP)
     assert pay("support", invoice("other")).outcome == "failed"
     with connect("support") as hub:
-        with pytest.raises(ResolutionRefused, match=r"belongs to task 'invoice-42'.* sales"):
+        with pytest.raises(ResolutionRefused, match=r"belongs to task 'invoice-42'.*'sales'"):
             hub.resolve("other", execution_id=paid.execution_id, note="It looks the same.")
-        assert " sales'" in hub.status(execution_id=paid.execution_id).message
+        assert "'sales'" in hub.status(execution_id=paid.execution_id).message
 
 
 def test_a_payout_that_forgets_its_namespace_pays_no_row_again(service, cli):  # noqa: F811
@@ -80,7 +80,15 @@ def test_a_payout_that_forgets_its_namespace_pays_no_row_again(service, cli):  #
     service.advance(2 * DAY)
     result = cli(payout)
     assert (result.code != 0, len(service.payments)) == (True, 2)
-    assert " sales'" in result.out
+    assert "'sales'" in result.out
+
+
+def test_the_command_names_the_other_namespace(service, cli):  # noqa: F811
+    pay("sales").raise_for_outcome()
+    result = cli(
+        f"transfer --task-id invoice-42 --chain 84532 --to {PAYEE} --amount 1 --token USDC"
+    )
+    assert (result.code, f"{service.url} with namespace 'sales'" in result.err) == (2, True)
 
 
 def test_a_model_is_not_told_to_try_another_id(service):

@@ -170,8 +170,8 @@ class ControlMethods(abc.ABC):
             note: The reason, for whoever looks at ``paused()``.
             by: Your name.
             allow_empty: Whether to pause although the journal has no tasks there yet, which usually
-                means that it is the wrong journal. A paying client that was given its journal,
-                by an argument or by ``KEEPERHUB_JOURNAL``, does not need this.
+                means that it is the wrong journal. It is not needed for a ``Journal`` object, or
+                by a paying client with any journal but the default one.
 
         Raises:
             ConfigurationError: The journal has no tasks that the pause would cover, or ``by`` or

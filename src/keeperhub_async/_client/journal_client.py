@@ -14,6 +14,7 @@ from keeperhub_core import ConfigurationError, JournalError, Limits, Task, TaskS
 from keeperhub_core._shared import (
     check_count,
     check_unquoted,
+    describe_scope,
     parse_task_id,
     pause_scopes,
     quote_value,
@@ -294,15 +295,15 @@ class JournalClient(ControlMethods):
             self.journal.set_pause(self.scope, document, timeout=TIMEOUT)
 
     def _require_tasks_to_pause(self) -> None:
-        if self._is_paid_through and not self._is_default:
-            return
+        if not self._owns_journal or (self._is_paid_through and not self._is_default):
+            return  # This is known to be a journal that the caller pays from.
         with self._naming_variable():
             scopes = self.journal.scopes(timeout=TIMEOUT)
         if not any(self.scope in pause_scopes(scope) for scope in scopes):
-            others = f", only for {', '.join(map(quote_value, scopes[:5]))}" if scopes else ""
+            others = f", only for {'; '.join(map(describe_scope, scopes[:5]))}" if scopes else ""
             raise ConfigurationError(
                 f"Nothing was paused: the journal {self.name} has no tasks for "
-                f"{quote_value(self.scope)}{others}. Use the login, journal, base URL and "
+                f"{describe_scope(self.scope)}{others}. Use the login, journal, base URL and "
                 "namespace of the programs that pay. To pause before their first payment, pass "
                 "allow_empty=True."
             )

@@ -12,7 +12,7 @@ from .._runtime.deadline import GaveUp
 from .._runtime.task_view import TaskView, reason_for
 from .._task.approvals import public_request
 from .._task.record import new_record
-from .._task.storage import ExtraReads
+from .._task.storage import ExtraReads, describe_scope
 from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
@@ -129,8 +129,8 @@ def follow_execution(context: CallContext, execution_id: str, mode: Mode) -> Flo
         # Reporting only a failed execution would invite a retry of a task that a later one paid.
         if scope := task.stored.owner_scopes.get(execution_id):
             message = (
-                f"The execution belongs to task {task_id!r} in the scope {scope!r} of this "
-                "journal. Ask again with that base URL and namespace."
+                f"The execution belongs to task {task_id!r} under {describe_scope(scope)}. Ask "
+                "again with that base URL and namespace."
             )
             problem = Problem(Reason.NOT_FOUND, message, execution_id=execution_id)
             return outcomes.unknown(None, None, Undecided(problem, "review"))

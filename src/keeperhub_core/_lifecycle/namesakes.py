@@ -12,7 +12,7 @@ from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task.codec import decode
 from .._task.record import Record
-from .._task.storage import ExtraReads, Stored
+from .._task.storage import ExtraReads, Stored, describe_scope
 from .._values.tasks import TaskConflict
 from .._wire.lookups import USER_PATH, read_wallet
 
@@ -49,9 +49,9 @@ def _sent_namesakes(stored: Stored) -> Iterator[tuple[str, Record]]:
 
 def _conflict(scope: str, other: Record) -> TaskConflict:
     return TaskConflict(
-        f"Task {other.task_id!r} is already {other.operation.value} in the scope {scope!r} of this "
-        f"journal, and it is {other.state}. To go on with it, use that base URL and namespace. "
-        "Only a different payment may have a new task id.",
+        f"Task {other.task_id!r} is already {other.operation.value}, and it is {other.state}, "
+        f"under {describe_scope(scope)}. To go on with it, use that base URL and namespace. Only a "
+        "different payment may have a new task id.",
         earlier=other.operation.value,
         state=other.state,
         scope=scope,

@@ -15,7 +15,7 @@ from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task import decisions
 from .._task.record import Record
-from .._task.storage import ExtraReads, Stored
+from .._task.storage import ExtraReads, Stored, describe_scope
 from .._values.account import LookupFailed
 from .._values.errors import ResolutionRefused
 from .._values.time import Stamp, least_age
@@ -100,7 +100,7 @@ def attach(state: CallState, execution_id: str, decider: decisions.Decider) -> F
         return
     for owner in task.stored.owners.values():
         scope = task.stored.owner_scopes.get(execution_id)
-        where = f" in the scope {scope!r}" if scope else ""
+        where = f" under {describe_scope(scope)}" if scope else ""
         refuse(record, f"execution {execution_id} belongs to task {owner!r}{where}.")
     if objection:
         refuse(record, f"execution {execution_id} {objection}.")

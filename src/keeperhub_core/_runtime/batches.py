@@ -1,5 +1,6 @@
 """Decides when a batch starts more work, and what one call's result means for the rest."""
 
+from .._task.storage import describe_scope
 from .._values.operations import AnyOperation
 from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
@@ -56,7 +57,7 @@ class Batch:
             # One bad item must not stop the rest. It is not Failed, because its task may be paid.
             operation = item if isinstance(item, AnyOperation) else result.earlier
             how = (
-                f"in the scope {result.scope!r} of this journal"
+                f"under {describe_scope(result.scope)}"
                 if result.scope
                 else "under other details or another wallet"
             )

@@ -200,6 +200,12 @@ def pause_scopes(scope: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([scope, scope.partition(" ")[0]]))
 
 
+def describe_scope(scope: str) -> str:
+    """Return a scope in words, for a message."""
+    url, _, namespace = scope.partition(" ")
+    return f"{url} with namespace {namespace!r}" if namespace else f"{url} with no namespace"
+
+
 def with_owners(stored: Stored, scope: str, owners: Mapping[str, tuple[str, str]]) -> Stored:
     """Add the scope and task id that own each execution to the answer for ``scope``."""
     if not owners:

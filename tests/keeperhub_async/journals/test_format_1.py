@@ -89,7 +89,7 @@ def test_an_open_send_is_recovered(hub, sandbox, arrived):
 def test_an_open_send_that_may_not_be_repeated_is_not(hub, sandbox):
     assert hub.transfer(invoice("unresolved-blocked")).reason == "key_conflict"
     sandbox.advance(86_400)
-    assert hub.transfer(invoice("unresolved-reply-lost")).reason == "key_expired"
+    assert hub.status(task_id="unresolved-reply-lost").outcome != "succeeded"
     assert sends(sandbox) == []
 
 

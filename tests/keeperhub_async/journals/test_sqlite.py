@@ -280,7 +280,7 @@ def test_a_send_is_recorded_while_the_journal_is_being_checked(used, sandbox, mo
         execute("SELECT count(*) FROM keeperhub_tasks", ())
         yield pay_sync(sandbox, used, deadline=5).outcome
 
-    monkeypatch.setattr("keeperhub_async._journals.sql.checks.find_problems", pay_meanwhile)
+    monkeypatch.setattr("keeperhub_async._journals.sql.journal._find_problems", pay_meanwhile)
     with JournalClient(used) as journal:
         assert journal.check() == ["succeeded"]
 

@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import ClassVar, TypeVar
@@ -10,12 +10,12 @@ from typing import ClassVar, TypeVar
 import attrs
 
 from keeperhub_core import JournalError
-from keeperhub_core._shared import pause_scopes, quote_value, with_owners
+from keeperhub_core._shared import describe_scope, pause_scopes, quote_value, read_row, with_owners
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal
-from . import checks, tables, totals
-from .tables import Dialect, Execute
+from . import tables, totals
+from .tables import Columns, Dialect, Execute
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class SQLJournal(Journal):
 
     def check(self, *, timeout: float) -> list[str]:
         return self._inspect(
-            lambda execute: list(islice(checks.find_problems(execute), _ENOUGH_PROBLEMS)), timeout
+            lambda execute: list(islice(_find_problems(execute), _ENOUGH_PROBLEMS)), timeout
         )
 
     def _run(self, work: Callable[[Execute], T], locks: WriteLocks | None, timeout: float) -> T:
@@ -164,6 +164,44 @@ def _read_totals(execute: Execute, scope: str, command: UseJournal) -> tuple[Spe
     rows = tables.read_summaries(execute, _OWN_ROW, [scope, command.task_id or ""])
     own = next(iter(rows), None)
     return tuple(totals.answer(execute, scope, query, own) for query in command.spending_queries)
+
+
+def _find_problems(execute: Execute) -> Iterator[str]:
+    """Yield a sentence for each problem in the tasks, their executions and the running totals."""
+    for scope, document, columns in tables.all_tasks(execute):
+        if problem := _check_task(execute, scope, document, columns):
+            where = describe_scope(str(scope))
+            yield f"Task {quote_value(columns['task_id'])} under {where}: {problem}"
+    sql = """SELECT execution_id, task_id FROM keeperhub_executions AS execution WHERE NOT EXISTS (
+        SELECT 1 FROM keeperhub_tasks
+        WHERE scope = execution.scope AND task_id = execution.task_id)"""
+    for execution_id, task_id in execute(sql, ()):
+        yield (
+            f"Execution {quote_value(execution_id)} belongs to task {quote_value(task_id)}, which "
+            "is missing. Do not pay that task; restore the journal from a backup."
+        )
+    if not totals.are_correct(execute):
+        yield (
+            "The running totals that budgets use differ from the tasks. "
+            "JournalClient.rebuild_totals() counts them again."
+        )
+
+
+def _check_task(execute: Execute, scope: str, document: str, columns: Columns) -> str | None:
+    try:
+        row = read_row(document)
+    except JournalError as error:
+        return str(error)
+    expected = tables.columns_of(row.summary)
+    wrong = [name for name, value in expected.items() if columns[name] != value]
+    if set(row.execution_ids) - tables.read_owners(execute, scope, row.execution_ids).keys():
+        wrong.append("executions")
+    if wrong:
+        return (
+            f"Its row and its document differ in {', '.join(wrong)}; "
+            "restore the journal from a backup."
+        )
+    return None
 
 
 def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
