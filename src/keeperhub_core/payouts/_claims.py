@@ -92,6 +92,7 @@ _VESTING = word_set(
     "vest vests vesting vested cliff lockup unlock unlocks streamed sablier superfluid llamapay"
 )
 _NO = re.compile(r"(?i:no?|false)|[0.,\u2013\u2014 -]*")
+_YES = _DONE | word_set("yes y x true ok approved accepted eligible verified passed ja oui si")
 _CROSSES = ("\u2610", "\u2717", "\u274c")
 _QUESTION_FILLER = word_set(
     "is was already has been yet on at date out y n yes no payment payout funds so far by"
@@ -120,7 +121,9 @@ class Question(enum.Enum):
     PERHAPS_PAID = enum.auto()
     """As in "Total paid" or "Processed", which may be about something other than this payment."""
     APPROVED = enum.auto()
-    """As in "Approved" or "Pay?". A no or a blank may exclude the row."""
+    """As in "Approved" or "Pay?". Any answer but a yes may exclude the row."""
+    APPROVER = enum.auto()
+    """As in "Approved by", where a name is a yes."""
     STATUS = enum.auto()
     """As in "Status", where every answer should say that the row is due."""
     STATE = enum.auto()
@@ -150,7 +153,7 @@ def question_of(label: str) -> Question | None:
     if _NOT_PAYABLE.issuperset(words) or re.match(_FORBIDS, " ".join(words)):
         return Question.PAID
     if word_set("approved approval accepted eligible verified kyc").intersection(words):
-        return Question.APPROVED
+        return Question.APPROVER if "by" in words_of(label) else Question.APPROVED
     if word_set("status statut estado").intersection(words):
         return Question.STATUS
     if word_set("state stage").intersection(words):
@@ -267,9 +270,10 @@ def _status_answer_doubt(question: Question, text: str) -> Doubt | None:
     said = {word for word in words if not word.isdigit()} - _STATUS_FILLER
     is_no = _NO.fullmatch(text) is not None
     is_due = bool(said) and said <= _DUE | {"pay", "send"}
-    if question is Question.APPROVED:
-        objects = not said.isdisjoint(_WAITING | {"not", "no", "waiting", "failed", "review"})
-        is_fine = not (is_no or objects or text in _CROSSES or text == "?")
+    if question in (Question.APPROVED, Question.APPROVER):
+        # A tick or a date has no words, and is a yes.
+        is_yes = said <= _YES if question is Question.APPROVED else said.isdisjoint(_WAITING)
+        is_fine = is_yes and not (is_no or text in _CROSSES or text == "?")
     elif question is Question.STATE:
         is_fine = said.isdisjoint(_NOT_PAYABLE | _DONE)
     else:

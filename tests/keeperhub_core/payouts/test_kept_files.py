@@ -102,6 +102,8 @@ def test_a_row_that_is_marked_as_paid_or_cancelled_is_refused(header, marked, du
         ("Payment done?", "yes", "no", ["status"]),
         ("Tasks completed", "3", "4", []),
         ("Approved", "yes", "pending", ["status"]),
+        ("Approved", "5 Jan", "maybe", ["status"]),
+        ("Approved by", "Finance", "TBD", ["status"]),
         ("KYC", "passed", "failed", ["status"]),
         ("Notes", "pending KYC", "Logo", ["status"]),
         ("Duration", "1 year", "1 year", ["schedule"]),
