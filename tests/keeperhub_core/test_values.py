@@ -200,13 +200,17 @@ def test_a_tokens_checksum_is_checked_and_its_address_names_it():
     assert invoice(token="0x" + "ab" * 20).asset == "0x" + "ab" * 20
 
 
+@pytest.mark.parametrize("name", ["base", "Ethereum", " polygon "])
+def test_a_familys_name_never_chooses_its_mainnet(name):
+    with pytest.raises(InvalidTransfer, match=f"one of {name.strip().lower()}-mainnet, "):
+        invoice(chain=name)
+
+
 @pytest.mark.parametrize(
     ("name", "chain_id"),
     [
-        ("Base", 8453),
         (" Base  Sepolia", 84532),
         ("BASE_MAINNET", 8453),
-        ("Ethereum", 1),
         ("sepolia", 11155111),
         ("Arbitrum One", 42161),
         ("OP Mainnet", 10),

@@ -138,7 +138,8 @@ def parse_chain(value: object) -> Chain:
     if isinstance(value, Chain):
         return value
     text = value.strip().lower() if isinstance(value, str) else quote_value(value)
-    if chain := find_chain(text):
+    # "base" alone never chooses "base-mainnet": a guess between networks spends real money.
+    if (chain := find_chain(text)) and chain.name != f"{text}-mainnet":
         return chain
     if text.startswith("solana") or text in map(str, _SOLANA_IDS):
         raise InvalidTransfer("chain", _NO_SOLANA)
