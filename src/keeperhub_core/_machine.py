@@ -9,6 +9,7 @@ from . import _lookups as lookups
 from ._lifecycle import entry_points, resolve
 from ._lifecycle.declare_unpaid import declare_unpaid
 from ._lifecycle.state import Mode
+from ._limits.look_alikes import RowContext
 from ._lookups import read_contract
 from ._operations.base import Operation
 from ._operations.call import CallOperation
@@ -139,10 +140,17 @@ class Core:
         limits: Limits | None = None,
         queued: bool = False,
         wait_for_approval: bool = False,
+        allow_repeat: bool = False,
+        row: RowContext | None = None,
     ) -> Machine[Outcome]:
-        """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline."""
+        """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline.
+
+        Only the SDK's own payouts pass ``row``.
+        """
         operation = TransferOperation(_checked("transfer", transfer, Transfer))
-        return self._pay("transfer", operation, deadline, limits, queued, wait_for_approval)
+        return self._pay(
+            "transfer", operation, deadline, limits, queued, wait_for_approval, allow_repeat, row
+        )
 
     def call(
         self,
@@ -152,10 +160,13 @@ class Core:
         limits: Limits | None = None,
         queued: bool = False,
         wait_for_approval: bool = False,
+        allow_repeat: bool = False,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
         operation = CallOperation(_checked("call", call, ContractCall))
-        return self._pay("call", operation, deadline, limits, queued, wait_for_approval)
+        return self._pay(
+            "call", operation, deadline, limits, queued, wait_for_approval, allow_repeat
+        )
 
     def _pay(
         self,
@@ -165,6 +176,8 @@ class Core:
         limits: Limits | None,
         queued: bool,
         waits: bool,
+        allow_repeat: bool,
+        row: RowContext | None = None,
     ) -> Machine[Outcome]:
         chain, settings = operation.value.chain, self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
@@ -174,6 +187,8 @@ class Core:
             operation=operation,
             limits=self._limits(limits),
             wait_for_approval=waits,
+            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+            row=row,
         )
         return self._machine(method, run, deadline, queued)
 
@@ -183,10 +198,18 @@ class Core:
         *,
         deadline: float | None = None,
         limits: Limits | None = None,
+        allow_repeat: bool = False,
+        row: RowContext | None = None,
     ) -> Machine[Simulation]:
         """Start ``KeeperHub.simulate``."""
         operation = _as_operation(transfer)
-        run = partial(entry_points.preview, operation=operation, limits=self._limits(limits))
+        run = partial(
+            entry_points.preview,
+            operation=operation,
+            limits=self._limits(limits),
+            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+            row=row,
+        )
         return self._machine("simulate", run, deadline)
 
     def request_approval(
@@ -195,10 +218,16 @@ class Core:
         *,
         deadline: float | None = None,
         limits: Limits | None = None,
+        allow_repeat: bool = False,
     ) -> Machine[ApprovalRequest | None]:
         """Start ``KeeperHub.request_approval``."""
         held, all_limits = _as_operation(operation), self._limits(limits)
-        run = partial(entry_points.request_approval, operation=held, limits=all_limits)
+        run = partial(
+            entry_points.request_approval,
+            operation=held,
+            limits=all_limits,
+            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+        )
         return self._machine("request_approval", run, deadline)
 
     def status(

@@ -1,8 +1,9 @@
 """The helpers that this project's packages share. They are not for users, and change freely."""
 
+from ._limits.look_alikes import RequestReport, RowContext
 from ._limits.usage import BudgetReport
 from ._runtime.batches import CONCURRENCY, Batch
-from ._task.approval_commands import approve_command, mark_repeats, reject_command, withdraw_command
+from ._task.approval_commands import approve_command, reject_command, withdraw_command
 from ._task.codec import read_row
 from ._task.storage import describe_scope, encode_pause, pause_scopes, read_pause, with_owners
 from ._values.account import DEFAULT_TRANSFER_CAP
@@ -37,6 +38,8 @@ __all__ = [
     "USDC",
     "Batch",
     "BudgetReport",
+    "RequestReport",
+    "RowContext",
     "approve_command",
     "as_execution_id",
     "check_count",
@@ -53,7 +56,6 @@ __all__ = [
     "hide_secrets",
     "is_testnet",
     "keyword_table",
-    "mark_repeats",
     "parse_address",
     "parse_amount",
     "parse_argument",

@@ -5,6 +5,7 @@ from ._machine import Core, Machine
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
 from ._task.memory_store import MemoryStore
 from ._task.storage import (
+    KeySearch,
     Lease,
     Row,
     SpendingQuery,
@@ -27,6 +28,7 @@ __all__ = [
     "Event",
     "Finish",
     "Instant",
+    "KeySearch",
     "Lease",
     "Machine",
     "MemoryStore",

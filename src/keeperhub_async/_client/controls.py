@@ -19,9 +19,10 @@ from keeperhub_core import (
 )
 from keeperhub_core._shared import (
     BudgetReport,
+    RequestReport,
     approve_command,
     encode_pause,
-    mark_repeats,
+    parse_task_id,
     quote_value,
     read_pause,
     reject_command,
@@ -41,9 +42,6 @@ class ControlMethods(abc.ABC):
 
     @abc.abstractmethod
     def tasks(self, state: TaskState | None = None) -> Iterator[Task]: ...
-
-    @abc.abstractmethod
-    def show(self, task_id: str) -> Task | None: ...
 
     @abc.abstractmethod
     def _transact(self, command: UseJournal) -> Stored: ...
@@ -73,8 +71,9 @@ class ControlMethods(abc.ABC):
         now = datetime.fromtimestamp(time.time(), UTC)
         # A task can change its state between the two reads, and must not be listed twice.
         unsent = chain(self._requests("held"), self._requests("failed"))
-        requests = mark_repeats({each.task_id: each for each in unsent}.values())
-        wanted = (each for each in requests if state in (None, each.state_at(now)))
+        ids = dict.fromkeys(each.task_id for each in unsent if state in (None, each.state_at(now)))
+        current = filter(None, map(self.approval, ids))
+        wanted = (each for each in current if state in (None, each.state_at(now)))
         return sorted(wanted, key=lambda each: each.requested_at)
 
     def approval(self, task_id: str) -> ApprovalRequest | None:
@@ -86,11 +85,11 @@ class ControlMethods(abc.ABC):
         Raises:
             JournalError: The journal cannot be used.
         """
-        task = self.show(task_id)
-        if not task or not task.approval or task.state == "unresolved":
+        command = UseJournal(task_id=parse_task_id(task_id), timeout=TIMEOUT)
+        if (document := self._transact(command).document) is None:
             return None
-        # It may repeat a rejected task, and those are among the failed ones.
-        return mark_repeats([task.approval, *self._requests("failed")])[0]
+        report = RequestReport(document, time.time(), TIMEOUT)
+        return report.read(self._transact(report.command))
 
     def approve(
         self,

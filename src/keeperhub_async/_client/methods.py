@@ -65,6 +65,7 @@ class Methods(
         deadline: float | None = None,
         limits: Limits | None = None,
         wait_for_approval: bool = False,
+        allow_repeat: bool = False,
     ) -> Outcome:
         """Pay a transfer, unless its task is already paid. It is always safe to call again.
 
@@ -74,6 +75,7 @@ class Methods(
             limits: Limits that apply in addition to the client's own.
             wait_for_approval: If the transfer is held, wait until the deadline for a person's
                 decision, and pay it if they approve.
+            allow_repeat: Pay it even if it looks like another task's payment.
 
         Returns:
             ``Succeeded``, ``Failed`` (no money moved) or ``Unknown`` (money may have moved).
@@ -87,7 +89,11 @@ class Methods(
         """
         return await self._run(
             lambda core: core.transfer(
-                transfer, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+                transfer,
+                deadline=deadline,
+                limits=limits,
+                wait_for_approval=wait_for_approval,
+                allow_repeat=allow_repeat,
             )
         )
 
@@ -99,6 +105,7 @@ class Methods(
         deadline: float | None = None,
         limits: Limits | None = None,
         wait_for_approval: bool = False,
+        allow_repeat: bool = False,
     ) -> Outcome:
         """Make a contract call, unless its task is already done. It is always safe to repeat.
 
@@ -107,7 +114,11 @@ class Methods(
         """
         return await self._run(
             lambda core: core.call(
-                call, deadline=deadline, limits=limits, wait_for_approval=wait_for_approval
+                call,
+                deadline=deadline,
+                limits=limits,
+                wait_for_approval=wait_for_approval,
+                allow_repeat=allow_repeat,
             )
         )
 
@@ -118,6 +129,7 @@ class Methods(
         *,
         deadline: float | None = None,
         limits: Limits | None = None,
+        allow_repeat: bool = False,
     ) -> Simulation:
         """Preview a transfer or a contract call with a dry run, which moves no money.
 
@@ -125,13 +137,16 @@ class Methods(
             transfer: What to preview.
             deadline: Seconds for the whole call. The default is the policy's.
             limits: Limits that apply in addition to the client's own.
+            allow_repeat: As for ``transfer``.
 
         Raises:
-            JournalError: The limits need the journal, and it cannot be used.
+            JournalError: The journal cannot be used.
             ConfigurationError: An argument is invalid.
         """
         return await self._run(
-            lambda core: core.simulate(transfer, deadline=deadline, limits=limits)
+            lambda core: core.simulate(
+                transfer, deadline=deadline, limits=limits, allow_repeat=allow_repeat
+            )
         )
 
     @method
@@ -141,6 +156,7 @@ class Methods(
         *,
         deadline: float | None = None,
         limits: Limits | None = None,
+        allow_repeat: bool = False,
     ) -> ApprovalRequest | None:
         """Hold an operation for approval if ``transfer`` or ``call`` would, but never send it.
 
@@ -152,9 +168,11 @@ class Methods(
             not waiting: it may need no approval, be approved or rejected, or fail its dry run.
         """
         request = await self._run(
-            lambda core: core.request_approval(operation, deadline=deadline, limits=limits)
+            lambda core: core.request_approval(
+                operation, deadline=deadline, limits=limits, allow_repeat=allow_repeat
+            )
         )
-        # Reading the request again shows whether it repeats a rejected task.
+        # Reading the request again shows its look-alike as that stands now.
         return request and (
             await self._in_thread(self.journal.approval, request.task_id) or request
         )
@@ -196,6 +214,7 @@ class Methods(
         *,
         deadline: float | None = None,
         concurrency: int = CONCURRENCY,
+        allow_repeat: bool = False,
     ) -> Outcomes:
         """Pay each transfer, and yield the outcomes in the order that they finish.
 
@@ -208,6 +227,7 @@ class Methods(
                 iterable, which can wait without holding back outcomes.
             deadline: Seconds for each transfer, not counting the wait for its turn.
             concurrency: How many transfers may be under way at once.
+            allow_repeat: As for ``transfer``.
 
         Raises:
             BatchStopped: KeeperHub gave a refusal that would apply to every remaining transfer.
@@ -217,7 +237,7 @@ class Methods(
 
         An error is raised only after the outcomes of the transfers under way have been yielded.
         """
-        make = partial(Core.transfer, deadline=deadline, queued=True)
+        make = partial(Core.transfer, deadline=deadline, queued=True, allow_repeat=allow_repeat)
         return self._run_batch(transfers, make, Batch(concurrency, stoppable=True))
 
     def call_many(
@@ -226,12 +246,13 @@ class Methods(
         *,
         deadline: float | None = None,
         concurrency: int = CONCURRENCY,
+        allow_repeat: bool = False,
     ) -> Outcomes:
         """Make each contract call, as ``transfer_many`` pays transfers.
 
         The calls run in no fixed order. If one depends on another, use ``call`` for each in turn.
         """
-        make = partial(Core.call, deadline=deadline, queued=True)
+        make = partial(Core.call, deadline=deadline, queued=True, allow_repeat=allow_repeat)
         return self._run_batch(calls, make, Batch(concurrency, stoppable=True))
 
     @method

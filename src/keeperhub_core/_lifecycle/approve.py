@@ -7,6 +7,7 @@ Once a task has been held, no client sends it without an approval, whatever its 
 """
 
 from .._limits.checks import LimitCheck
+from .._limits.look_alikes import duplicate_window
 from .._runtime.commands import Approve, Flow
 from .._runtime.task_view import reason_for
 from .._task import approvals
@@ -66,8 +67,12 @@ def missing_approval(
 def hold_if_required(state: CallState) -> Flow[None]:
     """Record a request for approval, if one is needed and is not in the journal already."""
     context, task, requested = state.context, state.task, state.requested
-    if not (state.record.approval or any(limits.can_hold for limits in state.limits)):
+    suspect, state.attempt.look_alike = state.attempt.look_alike, None
+    if not (suspect or state.record.approval or any(limits.can_hold for limits in state.limits)):
         return
+    look_alikes = state.look_alike_check()
+    # Only the transaction of a send can tell from the lease that another task has lost its caller.
+    lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
     now, request_id = context.stamp(), context.new_id()
     check = LimitCheck(state.limits, requested.operation, now, describe=True)
     lifetimes = [
@@ -78,6 +83,8 @@ def hold_if_required(state: CallState) -> Flow[None]:
 
     def hold(record: Record, stored: Stored) -> Record:
         reasons = missing_approval(record, requested, check, stored, now)
+        if other := look_alikes.find(record, stored, lost):
+            reasons = (other.message, *check.reasons_to_ask(stored))
         if (
             not record.is_unpaid
             or is_waiting_or_rejected(record, requested, now)
@@ -87,7 +94,8 @@ def hold_if_required(state: CallState) -> Flow[None]:
             return record
         if check.violation(stored):
             return record  # Nobody is asked about an operation that could not be sent anyway.
-        earlier_lifetime = record.approval.lifetime if record.approval else 0
+        earlier = record.approval
+        earlier_lifetime = earlier.lifetime if earlier else approvals.DEFAULT_LIFETIME
         lifetime = min(lifetimes, default=earlier_lifetime)
         approval = Approval(
             request_id=request_id,
@@ -99,10 +107,15 @@ def hold_if_required(state: CallState) -> Flow[None]:
             clock_offset=0 if now.server is None else now.server - now.wall,
             paid_before=check.paid_before(stored),
             budgets=check.budgets_left(stored),
+            only_repeat=(earlier.only_repeat if earlier else True)
+            and not check.reasons_to_ask(stored),
+            duplicate_window=duplicate_window(state.limits),
         )
-        return approvals.requested(record, requested, approval, now)
+        return approvals.requested(
+            record, requested, approval, now, other.task_id if other else None
+        )
 
-    if not (yield from task.commit(hold, check.reads)):
+    if not (yield from task.commit(hold, look_alikes.added_to(check.reads))):
         state.raise_if_journal_is_broken()
         message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
         state.attempt.refusal = Problem(reason_for(task.error), message)
@@ -117,6 +130,19 @@ def hold_if_required(state: CallState) -> Flow[None]:
         problem := check.violation(task.stored)
     ):
         yield from state.refuse_attempt(problem)
+
+
+def lift_hold_if_meant(state: CallState) -> Flow[None]:
+    """Withdraw a request that a look-alike caused, if the caller means the repeat."""
+    requested, now = state.requested, state.context.stamp()
+
+    def lift(record: Record, _: Stored) -> Record:
+        if is_conflict(record, requested, state.limits):
+            return record
+        return approvals.no_longer_a_repeat(record, requested, now)
+
+    if lift(state.record, state.task.stored) is not state.record:
+        yield from state.task.commit_or_raise(lift)
 
 
 def wait_for_decision(state: CallState) -> Flow[None]:

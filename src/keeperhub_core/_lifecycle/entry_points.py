@@ -5,22 +5,30 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from .._limits.look_alikes import RowContext
 from .._operations.base import Operation
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
 from .._runtime.deadline import GaveUp
 from .._runtime.task_view import TaskView, reason_for
-from .._task.approvals import public_request
-from .._task.record import new_record
+from .._task import events
+from .._task.approvals import no_longer_a_repeat, public_request
+from .._task.record import Record, new_record
 from .._task.storage import ExtraReads, describe_scope
 from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
-from .._values.outcomes import Outcome, Simulation
+from .._values.outcomes import Outcome, Simulation, Unknown
 from .._values.reasons import Problem, Reason
 from .._values.time import describe_time
 from . import outcomes
-from .approve import hold_if_required, is_waiting, is_waiting_or_rejected, missing_approval
+from .approve import (
+    hold_if_required,
+    is_waiting,
+    is_waiting_or_rejected,
+    lift_hold_if_meant,
+    missing_approval,
+)
 from .examine import Examiner
 from .loop import run_task
 from .retries import RetryBudget
@@ -38,42 +46,73 @@ _NO_SUCH_TASK = Problem(
 
 
 def pay(
-    context: CallContext, operation: Operation, limits: tuple[Limits, ...], wait_for_approval: bool
+    context: CallContext,
+    operation: Operation,
+    limits: tuple[Limits, ...],
+    wait_for_approval: bool,
+    allow_repeat: bool = False,
+    row: RowContext | None = None,
 ) -> Flow[Outcome]:
     """Carry out the operation, unless its task is already paid."""
 
     def flow() -> Flow[Outcome]:
-        requested = new_record(operation)
+        requested = _requested(operation, allow_repeat, row)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
         with context.turns.keeping_place(operation.value.chain.id):
-            check = yield from load_for_attempt(context, task, operation, limits)
-        state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval)
-        state.attempt.limit_violation = check.violation(task.stored)
-        return (yield from run_task(state))
+            _, attempt = yield from load_for_attempt(context, task, requested, limits, row)
+        state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval, row)
+        state.attempt = attempt
+        yield from lift_hold_if_meant(state)
+        return (yield from _attend(state))
 
     context.task_id = operation.value.task_id
     return _report_outcome(context, flow(), operation)
 
 
+def _requested(operation: Operation, allow_repeat: bool, row: RowContext | None) -> Record:
+    invoice = row.invoice if row else None
+    return evolve(new_record(operation), allow_repeat=allow_repeat, invoice=invoice)
+
+
+def _attend(state: CallState) -> Flow[Outcome]:
+    """Run a task, and note if the call leaves it unresolved, since it then holds its equals."""
+    lost, task_id = state.context.client.lost_tasks, state.requested.task_id
+    try:
+        outcome = yield from run_task(state)
+        if isinstance(outcome, Unknown) and state.record.attended_until:
+            yield from state.task.commit(
+                lambda record, _: events.reported_unknown(record), wait_until_deadline=False
+            )
+        return outcome
+    finally:
+        # A call that is cancelled, or whose journal has failed, can tell only its own client.
+        if state.record.state != "unresolved":
+            lost.discard(task_id)
+        elif state.record.attended_until:
+            lost.add(task_id)
+
+
 def request_approval(
-    context: CallContext, operation: Operation, limits: tuple[Limits, ...]
+    context: CallContext, operation: Operation, limits: tuple[Limits, ...], allow_repeat: bool
 ) -> Flow[ApprovalRequest | None]:
     """Go as far as holding the operation, and return its request if it is waiting. Never send."""
-    context.task_id, requested = operation.value.task_id, new_record(operation)
+    context.task_id, requested = operation.value.task_id, _requested(operation, allow_repeat, None)
     task = TaskView(context, requested)
-    check = yield from load_for_attempt(context, task, operation, limits)
+    check, attempt = yield from load_for_attempt(context, task, requested, limits)
     check_no_conflict(task.record, requested, limits)
     state = CallState(context, task, Mode.PAY, requested, limits)
-    attempt, is_new = (
-        state.attempt,
-        not is_waiting_or_rejected(task.record, requested, context.stamp()),
-    )
-    attempt.limit_violation = check.violation(task.stored)
-    if is_new and (task.record.approval or check.may_need_approval(task.stored)):
+    state.attempt = attempt
+    is_unchecked = not operation.spending.is_amount_known
+    may_be_held = attempt.look_alike or is_unchecked or check.reasons_to_ask(task.stored)
+    yield from lift_hold_if_meant(state)
+    is_new = not is_waiting_or_rejected(task.record, requested, context.stamp())
+    if is_new and (task.record.approval or may_be_held):
         with contextlib.suppress(GaveUp):
-            while task.record.is_unpaid and not (attempt.refusal or attempt.limit_violation):
-                if attempt.dry_run:
+            while task.record.is_unpaid:
+                if state.attempt.refusal or state.attempt.limit_violation:
+                    break
+                if state.attempt.dry_run or state.attempt.look_alike:
                     yield from hold_if_required(state)
                     break
                 yield from simulate(state)
@@ -81,14 +120,21 @@ def request_approval(
 
 
 def preview(
-    context: CallContext, operation: Operation, limits: tuple[Limits, ...]
+    context: CallContext,
+    operation: Operation,
+    limits: tuple[Limits, ...],
+    allow_repeat: bool,
+    row: RowContext | None,
 ) -> Flow[Simulation]:
     """Check the limits and make a dry run, without sending."""
-    context.task_id, requested = operation.value.task_id, new_record(operation)
+    context.task_id, requested = operation.value.task_id, _requested(operation, allow_repeat, row)
     task = TaskView(context, requested)
-    check = yield from load_for_attempt(context, task, operation, limits)
+    check, attempt = yield from load_for_attempt(context, task, requested, limits, row)
     check_no_conflict(task.record, requested, limits)
-    problem = check.violation(task.stored)
+    problem = attempt.limit_violation
+    if attempt.look_alike and not problem:
+        message = f"{attempt.look_alike.message} So this one would be held for a person."
+        problem = Problem(Reason.DUPLICATE, message)
     if task.record.payment:
         when = describe_time(task.record.payment.at)
         message = f"The task is paid (recorded on {when}), so nothing would be sent."
@@ -106,8 +152,9 @@ def preview(
         if isinstance(prepared, Problem):
             return outcomes.simulation(operation, prepared)
         if prepared != operation:  # Its spending is now known: check the limits again.
-            return (yield from preview(context, prepared, limits))
-        reasons = missing_approval(task.record, requested, check, task.stored, context.stamp())
+            return (yield from preview(context, prepared, limits, allow_repeat, row))
+        record = no_longer_a_repeat(task.record, requested, context.stamp())
+        reasons = missing_approval(record, requested, check, task.stored, context.stamp())
         result = yield from dry_run(context, task, requested)
         return evolve(outcomes.simulation(operation, result), approval_reasons=reasons)
     except GaveUp:
@@ -163,7 +210,8 @@ def _follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome
     context.task_id, task = task_id, TaskView(context)
     yield context.notify("started", "Asked what became of the task.")
     if (yield from task.load()):
-        return (yield from run_task(CallState(context, task, mode)))
+        state = CallState(context, task, mode)
+        return (yield from _attend(state) if state.may_send else run_task(state))
     # This is not Failed, since a mistyped id or the wrong journal would then invite a new payment.
     return outcomes.unknown(task_id, None, Undecided(_NO_SUCH_TASK, "review"))
 

@@ -2,7 +2,10 @@
 
 import math
 
+from attrs import evolve
+
 from .._runtime.commands import Flow, Phase
+from .._runtime.turns import LEASE_SECONDS
 from .._task import events
 from .._task.record import Record
 from .._task.storage import Stored
@@ -24,6 +27,21 @@ def _first_send_rules(state: CallState) -> SendRules:
     context, requested, dry_run = state.context, state.requested, state.attempt.dry_run
     assert dry_run
     limits, now = state.limit_check(), context.stamp()
+    lost_here = set(context.client.lost_tasks)
+    look_alikes, ends_at = state.look_alike_check(), now.wall + context.time_left
+
+    def lost_tasks(stored: Stored) -> set[str]:
+        # A process holds the wallet's lease for as long as its request lasts. So a send that is
+        # still unanswered when this call has the only lease was left by a process that has died.
+        has_only_lease = stored.ahead == 0 and context.client.policy.sends_per_chain == 1
+        sender = dry_run.wallet, requested.operation.value.chain.id
+        return lost_here | {
+            other.task_id
+            for other in stored.found or ()
+            if has_only_lease
+            and (other.sending_from, other.chain_id) == sender
+            and now.wall - other.at >= LEASE_SECONDS
+        }
 
     def begin_attempt(record: Record, stored: Stored) -> Record | Obstacle:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
@@ -33,11 +51,14 @@ def _first_send_rules(state: CallState) -> SendRules:
             return conflict
         if problem := limits.violation(stored):
             return problem
+        if look_alike := look_alikes.find(record, stored, lost_tasks(stored)):
+            return look_alike
         if missing_approval(record, requested, limits, stored, now):
             # The approval was withdrawn or has expired, or another payment has raised a total.
             return NotSent.NEEDS_APPROVAL
         fingerprint = context.client.key_fingerprint
-        return events.attempt_began(record, requested, dry_run.wallet, fingerprint)
+        began = events.attempt_began(record, requested, dry_run.wallet, fingerprint)
+        return evolve(began, attended_until=ends_at)
 
     def safe_for(record: Record) -> float:
         # Until the send is recorded, ``begin_attempt`` deals with an approval that has expired.
@@ -45,4 +66,4 @@ def _first_send_rules(state: CallState) -> SendRules:
         approved_for = approval.time_left(context.stamp()) if approval else math.inf
         return min(dry_run_time_left(state), recheck_time_left(state, record), approved_for)
 
-    return SendRules(begin_attempt, safe_for, limits.reads)
+    return SendRules(begin_attempt, safe_for, look_alikes.added_to(limits.reads))

@@ -32,7 +32,7 @@ from .._runtime.task_view import reason_for
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
 from . import outcomes
-from .approve import approve, is_waiting_or_rejected, wait_for_decision
+from .approve import approve, hold_if_required, is_waiting_or_rejected, wait_for_decision
 from .execute import execute
 from .recheck import NOT_RECHECKED, has_unchecked_failure, needs_recheck, recheck
 from .recover import recover
@@ -104,6 +104,8 @@ def _choose_action(state: CallState) -> Action | Outcome:
         return wait_for_decision
     if state.attempt.limit_violation:
         return _refuse_over_limit
+    if state.attempt.look_alike:
+        return hold_if_required  # A dry run could fail only because the other took the funds.
     if dry_run_time_left(state) <= 0:
         return simulate
     if not state.attempt.approved:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import attrs
 from attrs import evolve
 
+from .._limits.look_alikes import LookAlike
 from .._runtime.commands import CallService, Flow
 from .._runtime.task_view import reason_for
 from .._task import events
@@ -39,7 +40,7 @@ class NotSent(enum.Enum):
     """The send was recorded, but it could not leave in time."""
 
 
-Obstacle: TypeAlias = Problem | TaskConflict | NotSent
+Obstacle: TypeAlias = Problem | TaskConflict | LookAlike | NotSent
 """What stops a send. A ``Problem`` ends the attempt, and a ``TaskConflict`` is raised."""
 
 
@@ -81,6 +82,8 @@ def send(state: CallState, make_rules: Callable[[], SendRules]) -> Flow[Undecide
             raise result
         case Problem():
             yield from state.refuse_attempt(result)
+        case LookAlike():
+            state.attempt.look_alike = result
         case NotSent.NEEDS_APPROVAL:
             state.attempt.approved = False
         case NotSent.HELD_UP:

@@ -9,7 +9,7 @@ from .._runtime.context import CallContext
 from .._runtime.pacing import Priority
 from .._runtime.task_view import TaskView
 from .._task import events
-from .._task.record import Record, new_record
+from .._task.record import Record
 from .._values.chains import Chain
 from .._values.executions import ExecutionSnapshot
 from .._values.limits import Limits
@@ -43,9 +43,10 @@ def simulate(state: CallState) -> Flow[None]:
         yield from state.refuse_attempt(prepared)
         return
     if prepared != state.requested.operation:  # Its spending is now known: check the limits again.
-        state.requested = new_record(prepared)
-        check = yield from load_for_attempt(context, state.task, prepared, state.limits)
-        state.attempt.limit_violation = check.violation(state.task.stored)
+        state.requested = evolve(state.requested, operation=prepared)
+        _, state.attempt = yield from load_for_attempt(
+            context, state.task, state.requested, state.limits, state.row
+        )
         return
     result = yield from dry_run(context, state.task, state.requested)
     if isinstance(result, Problem):

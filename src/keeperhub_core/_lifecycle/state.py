@@ -5,6 +5,7 @@ import enum
 import attrs
 
 from .._limits.checks import LimitCheck
+from .._limits.look_alikes import LookAlike, LookAlikeCheck, RowContext, duplicate_window
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -42,6 +43,8 @@ class Attempt:
 
     limit_violation: Problem | None = None
     """What the limits said when the task was loaded. This only avoids a pointless dry run."""
+    look_alike: LookAlike | None = None
+    """What the last check found. The transaction that holds the task checks again."""
     dry_run: DryRunPassed | None = None
     simulated_at: Instant | None = None
     approved: bool = False
@@ -64,12 +67,14 @@ class CallState:
         requested: Record | None = None,
         limits: tuple[Limits, ...] = (),
         waits_for_approval: bool = False,
+        row: RowContext | None = None,
     ) -> None:
         self.context = context
         self.task = task
         self.mode = mode
         self.limits = limits
         self.waits_for_approval = waits_for_approval
+        self.row = row
         self.requested = requested or task.record
         self.initial = task.record
         """The record as it was when this call began."""
@@ -102,6 +107,10 @@ class CallState:
 
     def limit_check(self) -> LimitCheck:
         return LimitCheck(self.limits, self.requested.operation, self.context.stamp())
+
+    def look_alike_check(self) -> LookAlikeCheck:
+        window = duplicate_window(self.limits)
+        return LookAlikeCheck(self.requested, self.context.stamp(), window, self.row)
 
     def failure_since_start(self, record: Record) -> Problem | None:
         """Return a failure of the requested operation that anyone recorded since the call began."""

@@ -6,7 +6,7 @@ The operation's own fields were checked when the user built it.
 from attrs import evolve
 
 from .._limits.checks import LimitCheck
-from .._operations.base import Operation
+from .._limits.look_alikes import LookAlikeCheck, RowContext, duplicate_window
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -20,7 +20,7 @@ from .._wire.account import SPEND_CAP_PATH, read_daily_cap
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
 from .namesakes import check_namesakes_of_key
-from .state import CallState
+from .state import Attempt, CallState
 from .verdicts import Undecided, undecided_after
 
 _SERVER_IS_RECENT = "server is recent"
@@ -58,17 +58,24 @@ def check_no_conflict(record: Record, requested: Record, all_limits: tuple[Limit
 
 
 def load_for_attempt(
-    context: CallContext, task: TaskView, operation: Operation, limits: tuple[Limits, ...]
-) -> Flow[LimitCheck]:
-    """Read the task, and with it the pause switch and the totals that the limits need.
+    context: CallContext,
+    task: TaskView,
+    requested: Record,
+    limits: tuple[Limits, ...],
+    row: RowContext | None = None,
+) -> Flow[tuple[LimitCheck, Attempt]]:
+    """Read the task, and with it the pause switch, the limits' totals and its look-alikes.
 
-    The check that counts is made again in ``execute.py``, in the transaction that records the send.
+    ``execute.py`` makes the checks that count, in the transaction that records the send.
     """
-    check = LimitCheck(limits, operation, context.stamp())
-    yield from task.load(check.reads)
+    check = LimitCheck(limits, requested.operation, context.stamp())
+    look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(limits), row)
+    yield from task.load(look_alikes.added_to(check.reads))
+    attempt = Attempt(limit_violation=check.violation(task.stored))
     if task.record.is_unpaid:
         check_namesakes_of_key(context, task.stored)
-    return check
+        attempt.look_alike = look_alikes.find(task.record, task.stored, context.client.lost_tasks)
+    return check, attempt
 
 
 def check_server(context: CallContext, task: TaskView) -> Flow[RequestError | None]:

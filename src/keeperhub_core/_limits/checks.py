@@ -11,10 +11,8 @@ from .._values.limits import Limits
 from .._values.policy import format_duration
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, Stamp
-from .._values.transfer import USDC
 from .usage import usage_query, usage_status
 
-_FAR_FUTURE = 1e10
 _PAUSED = Problem(Reason.PAUSED, "A person has paused new sends, so nothing was sent.")
 
 
@@ -45,11 +43,6 @@ class LimitCheck:
         self._thresholds = [
             each for limits in all_limits for each in self._of(limits.ask_above_total)
         ]
-        self._duplicates = [
-            self._duplicate_query(limits.duplicate_window)
-            for limits in all_limits
-            if limits.duplicate_window is not None and spending.is_amount_known
-        ]
         self._asks_if_new = bool(spending.recipient) and any(
             limits.ask_new_recipients for limits in all_limits
         )
@@ -58,7 +51,6 @@ class LimitCheck:
         )
 
         queries = [
-            *self._duplicates,
             *map(self._query, self._budgets + self._thresholds),
             *map(self._query, self._counts),
             *([self._earlier_payments] if self._asks_if_new or describe else []),
@@ -79,11 +71,6 @@ class LimitCheck:
         for limits in self._all_limits:
             if what := self._forbidden_operation(limits) or self._forbidden_spending(limits):
                 yield Problem(Reason.NOT_ALLOWED, f"The limits do not allow {what}.")
-        for query in self._duplicates:
-            if other := self._total(query, stored).example:
-                fate = "was just paid" if other.state == "paid" else "is still unresolved"
-                message = f"Task {other.task_id!r} is the same payment, and {fate}."
-                yield Problem(Reason.DUPLICATE, message, related_task_id=other.task_id)
         for budget in self._budgets:
             if self._spending.amount > budget.amount:
                 message = f"The amount is over the whole {self._describe(budget)}."
@@ -159,13 +146,6 @@ class LimitCheck:
             reasons.append("This recipient has never been paid on this chain.")
         return tuple(dict.fromkeys(reasons))
 
-    def may_need_approval(self, stored: Stored) -> bool:
-        """Like ``reasons_to_ask``, but also True for an amount that is not known yet."""
-        can_hold = any(limits.can_hold for limits in self._all_limits)
-        return bool(self.reasons_to_ask(stored)) or (
-            can_hold and not self._spending.is_amount_known
-        )
-
     def paid_before(self, stored: Stored) -> bool | None:
         """Return whether the journal has a payment to the recipient, if any, on this chain."""
         if not self._spending.recipient:
@@ -196,16 +176,6 @@ class LimitCheck:
 
     def _query(self, limit: Budget | CountLimit) -> SpendingQuery:
         return usage_query(limit, self._spending.recipient, self._now)
-
-    def _duplicate_query(self, window: float) -> SpendingQuery:
-        return SpendingQuery(
-            # A window of 0 must match no paid task, however far the clocks disagree.
-            since=self._now - window if window else _FAR_FUTURE,
-            token=USDC if USDC in self._token_names else self._spending.token,
-            recipient=self._spending.recipient,
-            chain_id=self._chain.id,
-            amount=self._spending.amount,
-        )
 
     def _total(self, query: SpendingQuery, stored: Stored) -> SpendingTotal:
         assert stored.totals is not None

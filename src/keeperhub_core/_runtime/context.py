@@ -42,6 +42,8 @@ class ClientState:
     """The server is the hosted one, or has shown that it has dry runs and idempotency keys."""
     server_executes_dry_runs: bool = False
     """The server once took a dry run for a real send, so this client makes no more of them."""
+    lost_tasks: set[str] = attrs.Factory(set)
+    """The tasks that are known to have lost their callers, although the journal does not say so."""
     queues: ClientQueues = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:

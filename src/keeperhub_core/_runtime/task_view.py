@@ -154,20 +154,24 @@ class TaskView:
             return False
 
         def with_totals(stored: Stored) -> Stored:
-            return evolve(stored, totals=totals_of(command, stored), spending=())
+            found = stored.spending if stored.found is None else stored.found
+            return evolve(stored, totals=totals_of(command, stored), found=found, spending=())
 
         def change(decide: Decision, if_new: Record, stored: Stored) -> Row | None:
             before = decode(stored.document) if stored.document is not None else if_new
             after = decide(_apply_all(events, before), with_totals(stored))
             return None if after is before else encode(after)
 
+        starts = (reads.spending_since, *(query.since for query in reads.spending_queries))
         command = UseJournal(
             task_id=context.task_id,
             timeout=max(self._timeout(wait_until_deadline), _MIN_TIMEOUT),
             change=partial(change, decision, self.record) if decision else None,
-            spending_since=min((query.since for query in reads.spending_queries), default=None),
+            spending_since=min((start for start in starts if start is not None), default=None),
             spending_queries=reads.spending_queries,
             execution_ids=reads.execution_ids,
+            searches=reads.searches,
+            lock=reads.lock,
             read_pause=reads.pause,
             read_namesakes=reads.namesakes,
             read_facts=reads.facts,

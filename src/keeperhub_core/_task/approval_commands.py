@@ -4,13 +4,10 @@ Each function takes the time in epoch seconds as ``now``, and the journal's time
 command's ``change`` raises ``ApprovalRefused`` if the decision cannot be recorded.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
-from attrs import evolve
-
-from .._values.approvals import ApprovalRefused, ApprovalRequest
-from .._values.contracts.call import ContractCall
+from .._values.approvals import ApprovalRefused
 from .._values.policy import check_note
 from .._values.time import Stamp
 from .._values.transfer import parse_task_id
@@ -69,22 +66,3 @@ def _command(
         return None if after is before else encode(after)
 
     return UseJournal(task_id=task_id, timeout=timeout, change=change)
-
-
-def mark_repeats(requests: Iterable[ApprovalRequest]) -> list[ApprovalRequest]:
-    """Set ``repeats_task_id`` where the same operation was rejected under another task id."""
-    requests = list(requests)
-    rejected = {_details(each): each.task_id for each in requests if each.state == "rejected"}
-    return [
-        each
-        if each.state == "rejected"
-        else evolve(each, repeats_task_id=rejected.get(_details(each)))
-        for each in requests
-    ]
-
-
-def _details(request: ApprovalRequest) -> str:
-    """Everything but the task id. How a call's ABI was written does not count."""
-    if isinstance(request.operation, ContractCall):
-        return request.operation.transaction_digest
-    return repr(request.operation.to_dict() | {"task_id": None})

@@ -28,6 +28,7 @@ _AWAITING = Problem(
 )
 _REJECTED = Problem(Reason.NOT_APPROVED, "A person rejected it.", vouched_by="person")
 _APPROVED = Problem(Reason.NOT_SENT, "A person approved it, and it has not been sent yet.")
+_NO_LONGER_HELD = Problem(Reason.NOT_SENT, "Its hold was lifted, and it has not been sent yet.")
 _LIFTED = Problem(Reason.NOT_SENT, "A person lifted its rejection, and it has not been sent.")
 
 
@@ -50,6 +51,7 @@ def public_request(record: Record) -> ApprovalRequest | None:
         expires_at=None if approval.state == "rejected" else as_datetime(approval.expires_at),
         paid_before=approval.paid_before,
         budgets=approval.budgets,
+        repeats_task_id=record.repeats,
         decided_by=approval.decided_by,
         note=approval.note,
         approvals=tuple(
@@ -60,17 +62,42 @@ def public_request(record: Record) -> ApprovalRequest | None:
     )
 
 
-def requested(record: Record, operation: Record, approval: Approval, at: Stamp) -> Record:
-    """Hold the operation, in place of any earlier request or approval for the task."""
+def requested(
+    record: Record, operation: Record, approval: Approval, at: Stamp, repeats: str | None = None
+) -> Record:
+    """Hold the operation, in place of any earlier request or approval for the task.
+
+    If it ``repeats`` another task, the first of the approval's reasons describes that one.
+    """
+    failure = _AWAITING
+    if repeats:
+        message = f"{approval.reasons[0]} So nothing was sent, and a person must decide."
+        failure = Problem(Reason.DUPLICATE, message, related_task_id=repeats)
     record = evolve(
         for_new_attempt(record, operation),
         wallet=record.wallet,
         key_fingerprints=record.key_fingerprints,
         approval=approval,
-        failure=_AWAITING,
+        failure=failure,
+        repeats=repeats,
     )
     message = f"Held for approval: {record.operation.value}. {' '.join(approval.reasons)}"
     return add_history(record, at, "held", message)
+
+
+def no_longer_a_repeat(record: Record, operation: Record, at: Stamp) -> Record:
+    """Drop a request that only a look-alike caused, if the repeat is meant or details change."""
+    approval = record.approval
+    if not (record.is_unpaid and approval and approval.only_repeat and approval.state == "waiting"):
+        return record
+    if record.key != operation.key:
+        why = "it has been given other details"
+    elif operation.allow_repeat:
+        why = "the caller means the repeat"
+    else:
+        return record
+    record = evolve(record, approval=None, repeats=None, failure=_NO_LONGER_HELD)
+    return add_history(record, at, "withdrawn", f"The request was withdrawn, since {why}.")
 
 
 def approved(

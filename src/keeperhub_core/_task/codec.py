@@ -30,6 +30,7 @@ from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
+from .payment_keys import indexed_fields
 from .record import (
     Approval,
     Approver,
@@ -82,12 +83,13 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Approver: _same("name at note"),
     Approval: _same(
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
-        "budgets decided_by note approvers"
+        "budgets decided_by note approvers only_repeat duplicate_window"
     ),
     Entry: _same("at kind message execution_id by"),
     Record: {
         **_same("operation key body wallet sends executions payment failure history"),
         **_same("dismissed chain_watch claimed_hash earlier_details approval"),
+        **_same("allow_repeat invoice repeats attended_until"),
         "key_fingerprints": "fingerprints",
         "key_used_elsewhere": "shared_key",
         "resend_blocker": "blocked",
@@ -196,6 +198,7 @@ def encode(record: Record) -> Row:
         token=spending.token,
         asset=spending.asset,
         amount=spending.amount,
+        **indexed_fields(record),
     )
     owned = (*(execution.id for execution in record.executions), record.claimed_hash)
     return Row(

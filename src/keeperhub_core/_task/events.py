@@ -40,6 +40,9 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         history=record.history,
         earlier_details=tuple(unproven.values()),
         approval=record.approval if is_same_key else None,
+        invoice=requested.invoice or record.invoice,
+        repeats=record.repeats if is_same_key else None,
+        attended_until=0.0,
     )
     if not sent_before:
         return fresh
@@ -60,6 +63,11 @@ def attempt_began(
 ) -> Record:
     record = for_new_attempt(record, requested)
     return evolve(record, wallet=wallet, key_fingerprints=(fingerprint,))
+
+
+def reported_unknown(record: Record) -> Record:
+    """A caller was told ``Unknown``, and may now try to pay the same debt under another id."""
+    return evolve(record, attended_until=0.0) if record.attended_until else record
 
 
 def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stamp) -> Record:
@@ -279,7 +287,7 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     approved = record.approval if record.approval and record.approval.state == "approved" else None
     approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
     payment = evolve(payment, at=at.latest, approved_by=approved_by)
-    record = evolve(record, payment=payment, sends=(), failure=None)
+    record = evolve(record, payment=payment, sends=(), failure=None, attended_until=0.0)
     record = evolve(record, dismissed=None, chain_watch=None, earlier_details=(), approval=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)

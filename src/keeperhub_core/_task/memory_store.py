@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 import attrs
 
-from .spending_index import SpendingIndex
+from .spending_index import KeyIndex, SpendingIndex
 from .storage import (
+    KeySearch,
     Row,
     SpendingQuery,
     SpendingTotal,
     Stored,
+    Summary,
     UseJournal,
     pause_scopes,
     with_owners,
@@ -29,6 +31,7 @@ class MemoryStore:
         self._facts: dict[str, str] = {}
         self._lease_queues: dict[str, str] = {}
         self._indexes: dict[tuple[bool, bool], SpendingIndex] = {}
+        self._key_index: KeyIndex | None = None
         self._scope = ""
         # The stores of all the journal's scopes share these two.
         self._stores = {self._scope: self}
@@ -73,6 +76,7 @@ class MemoryStore:
         stored = Stored(
             document=row.document if row else None,
             namesakes=self._namesakes(command.task_id) if command.read_namesakes else {},
+            found=self._search(command.searches) if command.searches else None,
             pause=next(filter(None, pauses), None) if command.read_pause else None,
             facts={name: facts[name] for name in command.read_facts if name in facts},
         )
@@ -81,7 +85,7 @@ class MemoryStore:
         if command.spending_queries:
             totals = tuple(self._total(query, row) for query in command.spending_queries)
             return attrs.evolve(stored, totals=totals)
-        if command.spending_since is not None:
+        if command.spending_since is not None and not command.searches:
             query = SpendingQuery(since=command.spending_since)
             tasks = (row.summary for row in self._rows.values())
             return attrs.evolve(stored, spending=tuple(filter(query.matches, tasks)))
@@ -93,6 +97,14 @@ class MemoryStore:
             for scope, store in self._stores.items()
             if store is not self and task_id in store._rows
         }
+
+    def _search(self, searches: tuple[KeySearch, ...]) -> tuple[Summary, ...]:
+        if self._key_index is None:
+            index = KeyIndex()
+            for row in self._rows.values():
+                index.update(row.summary, present=True)
+            self._key_index = index
+        return tuple(task for search in searches for task in self._key_index.search(search))
 
     def _total(self, query: SpendingQuery, own: Row | None) -> SpendingTotal:
         filters = by_recipient, by_amount = query.recipient is not None, query.amount is not None
@@ -107,11 +119,12 @@ class MemoryStore:
         # The indexes are set aside meanwhile, so that a Ctrl-C here makes the next query rebuild
         # them, and cannot leave them half updated.
         indexes, self._indexes = self._indexes, {}
-        for index in indexes.values():
+        key_index, self._key_index = self._key_index, None
+        for index in (*indexes.values(), *filter(None, [key_index])):
             if before := self._rows.get(row.summary.task_id):
                 index.update(before.summary, present=False)
             index.update(row.summary, present=True)
         for execution_id in row.execution_ids:
             self._owners.setdefault(execution_id, (self._scope, row.summary.task_id))
         self._rows[row.summary.task_id] = row
-        self._indexes = indexes
+        self._indexes, self._key_index = indexes, key_index

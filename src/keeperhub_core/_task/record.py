@@ -117,6 +117,10 @@ class Approval:
     """``decided_by`` and ``note`` belong to the decision that gave the request its state."""
     approvers: tuple[Approver, ...] = ()
     """Each different person whose approval stands, in the order in which they gave it."""
+    only_repeat: bool = False
+    """A look-alike is the only reason that the task has ever been held."""
+    duplicate_window: float | None = None
+    """The window under which it was held, so that its look-alike can be found again."""
 
     def time_left(self, now: Stamp) -> float:
         """Return the seconds until it expires by the wall clock or the server's, if sooner."""
@@ -168,6 +172,16 @@ class Record:
     dismissed: DismissedSends | None = None
     chain_watch: ChainWatch | None = None
     earlier_details: tuple[EarlierDetails, ...] = ()
+
+    # These four are for the check of look-alikes. See ``_limits/look_alikes.py``.
+    allow_repeat: bool = False
+    invoice: str | None = None
+    """The invoice number of a payout's row."""
+    repeats: str | None = None
+    """The look-alike for which the task was held."""
+    attended_until: float = 0.0
+    """When the call that made the open attempt ends, by its wall clock. It is 0 once a call has
+    reported ``Unknown``."""
 
     approval: Approval | None = None
     history: tuple[Entry, ...] = ()

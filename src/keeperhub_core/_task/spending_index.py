@@ -1,19 +1,21 @@
-"""Answers spending queries in memory, without visiting every task in the window."""
+"""Answers spending queries and searches in memory, without visiting every task."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from decimal import Decimal
 from operator import attrgetter
+from typing import get_args
 
 from .._values.amounts import MAX_DECIMALS, from_units, to_units
-from .storage import SpendingQuery, SpendingTotal, Summary
+from .storage import KeyColumn, KeySearch, SpendingQuery, SpendingTotal, Summary
 
 _time = attrgetter("at")
 _order = attrgetter("at", "task_id")
 
 
 class _Series:
-    """Tasks of one state and token in the order of their times, with running sums."""
+    """Tasks in the order of their times, with running sums."""
 
     def __init__(self) -> None:
         self.tasks: list[Summary] = []
@@ -32,6 +34,27 @@ class _Series:
         for task in self.tasks[len(self._sums) - 1 :]:
             self._sums.append(self._sums[-1] + to_units(task.amount, MAX_DECIMALS))
         return self._sums[-1] - self._sums[position]
+
+
+class KeyIndex:
+    """Answers searches by key."""
+
+    def __init__(self) -> None:
+        self._series: defaultdict[tuple[str, str], _Series] = defaultdict(_Series)
+
+    def update(self, task: Summary, *, present: bool) -> None:
+        """Add a task, or remove one that was added."""
+        for column in get_args(KeyColumn):
+            if key := getattr(task, column):
+                self._series[column, key].update(task, present)
+
+    def search(self, search: KeySearch) -> Iterator[Summary]:
+        for key in search.keys:
+            if series := self._series.get((search.column, key)):
+                start = bisect_right(series.tasks, search.since, key=_time)
+                if search.latest is not None:
+                    start = max(start, len(series.tasks) - search.latest)
+                yield from series.tasks[start:]
 
 
 class SpendingIndex:

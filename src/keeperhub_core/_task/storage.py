@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -30,6 +31,35 @@ class Summary:
     asset: str
     amount: Decimal
     """What the task spends. It is 0 for a contract call that spends nothing."""
+
+    # The rest serve the check for look-alikes. ``payment_keys.py`` makes them.
+    state_key: str = ""
+    name_key: str = ""
+    reference_key: str = ""
+    invoice_key: str = ""
+    batch_key: str = ""
+    invoice: str = ""
+    repeats: str = ""
+    attended_until: float = 0.0
+    sending_from: str = ""
+    """The wallet, while the request of the task's only open send has not ended."""
+
+
+KeyColumn: TypeAlias = Literal[
+    "task_id", "state_key", "name_key", "reference_key", "invoice_key", "batch_key"
+]
+
+
+@attrs.frozen(kw_only=True)
+class KeySearch:
+    """Selects the tasks whose ``Summary`` has one of ``keys`` in an indexed field."""
+
+    column: KeyColumn
+    keys: tuple[str, ...]
+    since: float = 0.0
+    """Only tasks whose ``at`` is later are selected."""
+    latest: int | None = None
+    """If set, only this many are needed for each key: the latest ones."""
 
 
 @attrs.frozen(kw_only=True)
@@ -149,6 +179,8 @@ class Stored:
     """The document of each task that has the same id in another scope, by that scope."""
     totals: tuple[SpendingTotal, ...] | None = None
     """The answer to each of the ``spending_queries``, or None if the journal ignored them."""
+    found: tuple[Summary, ...] | None = None
+    """The tasks that any of the ``searches`` selects, or None if the journal ignored them."""
     pause: str | None = None
     """The document that was stored when sending was paused, or None if it is not paused."""
     facts: Mapping[str, str] = attrs.field(factory=dict)
@@ -180,6 +212,11 @@ class UseJournal:
 
     A journal may ignore the queries, since ``spending_since`` is set to cover them all.
     """
+    searches: tuple[KeySearch, ...] = ()
+    """Also read the tasks that each search selects. A journal that ignores these holds no
+    look-alike, except among the tasks that it gives for ``spending_since``."""
+    lock: str | None = None
+    """Transactions that write under the same lock must run one after the other."""
     read_pause: bool = False
     """Also read whether sending is paused."""
     read_namesakes: bool = False
@@ -244,6 +281,9 @@ class ExtraReads:
     pause: bool = False
     facts: tuple[str, ...] = ()
     namesakes: bool = False
+    searches: tuple[KeySearch, ...] = ()
+    lock: str | None = None
+    spending_since: float | None = None
 
 
 NO_READS = ExtraReads()

@@ -37,11 +37,14 @@ class ApprovalRequest(JsonValue):
     expires_at: datetime | None
     """When the request, or else its approval, expires. A rejection never does."""
     paid_before: bool | None = None
-    """Whether the recipient had been paid before. It is None if that was not looked up."""
+    """Whether the recipient has been paid before. It is None if that was not looked up."""
     budgets: tuple[BudgetStatus, ...] = ()
     """What was left of the budgets that apply, when the request was made."""
     repeats_task_id: str | None = None
-    """A rejected task that has the same operation under another id."""
+    """The task that this one looks like, and may repeat."""
+    look_alike: str | None = None
+    """That task's state and why it looks alike, in sentences. ``approval`` and ``approvals`` give
+    these two fields and ``paid_before`` as they stand when the request is read."""
     decided_by: str | None = None
     note: str | None = None
     approvals: tuple[GivenApproval, ...] = ()

@@ -222,6 +222,7 @@ def _take(locks: WriteLocks) -> list[str]:
         _lock("journal", shared=not locks.whole_journal),
         _lock("scope", locks.scope, shared=not locks.whole_scope),
         *([] if locks.task_id is None else [_lock("task", locks.task_id)]),
+        *([] if locks.name is None else [_lock("name", locks.scope, locks.name)]),
         *lease,
     ]
 

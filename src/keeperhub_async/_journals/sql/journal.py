@@ -35,6 +35,8 @@ class WriteLocks:
     """Whether the write depends on other tasks, as under a budget, so that none may change."""
     whole_journal: bool = False
     """Whether the write depends on, or affects, the tasks of other scopes."""
+    name: str | None = None
+    """The command's own ``lock``, which stands for the few other tasks that it depends on."""
     lease: str | None = None
     lease_only: bool = False
     """Whether only a lease is written. The commit then need not wait for the disk."""
@@ -140,7 +142,8 @@ class SQLJournal(Journal):
 
 def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
     task_id, spending = command.task_id or "", []
-    if not command.spending_queries and (since := command.spending_since) is not None:
+    is_indexed = command.spending_queries or command.searches
+    if not is_indexed and (since := command.spending_since) is not None:
         paid = "scope = ? AND state = 'paid' AND at > ?"
         spending = tables.read_summaries(execute, "scope = ? AND state = 'unresolved'", [scope])
         spending += tables.read_summaries(execute, paid, [scope, since])
@@ -153,6 +156,7 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         document=tables.read_document(execute, scope, task_id) if task_id else None,
         spending=tuple(spending),
         totals=_read_totals(execute, scope, command) if command.spending_queries else None,
+        found=tuple(tables.search(execute, scope, command.searches)) if command.searches else None,
         pause=next(filter(None, pauses), None) if command.read_pause else None,
         facts={name: value for name, value in facts.items() if value is not None},
         namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},
@@ -208,12 +212,14 @@ def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
     lease = command.lease.name if command.lease else None
     if command.change is None and not command.write_facts:
         return None if lease is None else WriteLocks(scope=scope, lease=lease, lease_only=True)
-    reads_spending = bool(command.spending_queries) or command.spending_since is not None
+    reads_all = command.spending_since is not None and not command.searches
+    reads_spending = bool(command.spending_queries) or reads_all
     return WriteLocks(
         scope=scope,
         task_id=command.task_id,
         whole_scope=reads_spending or bool(command.write_facts),
         whole_journal=bool(command.execution_ids),
+        name=command.lock,
         lease=lease,
     )
 

@@ -36,7 +36,19 @@ _FORMAT_1 = (
         PRIMARY KEY (scope, name)) {compact}""",
 )
 
+_KEYS = ("state_key", "name_key", "reference_key", "invoice_key", "batch_key")
+
 _FORMAT_2 = (
+    *(
+        f"ALTER TABLE keeperhub_tasks ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
+        for name in (*_KEYS, "invoice", "repeats", "sending_from")
+    ),
+    "ALTER TABLE keeperhub_tasks ADD COLUMN attended_until DOUBLE PRECISION NOT NULL DEFAULT 0",
+    *(
+        f"""CREATE INDEX keeperhub_tasks_by_{key} ON keeperhub_tasks (scope, {key}, at)
+        WHERE {key} <> ''"""
+        for key in _KEYS
+    ),
     # Format 1 could also have these two indexes, and totals of another shape.
     """CREATE INDEX IF NOT EXISTS keeperhub_tasks_by_recipient
         ON keeperhub_tasks (scope, recipient, state, at)""",

@@ -8,7 +8,7 @@ import attrs
 
 from keeperhub_core import JournalError
 from keeperhub_core._shared import format_amount
-from keeperhub_core.machine import Summary
+from keeperhub_core.machine import KeySearch, Summary
 
 Execute = Callable[[str, Sequence[object]], list[Any]]
 """Runs one statement, whose parameters are written ``?``, and returns its rows."""
@@ -53,11 +53,29 @@ def read_columns(execute: Execute, where: str, values: Sequence[object]) -> list
 
 def read_summaries(execute: Execute, where: str, values: Sequence[object]) -> list[Summary]:
     """Return the summaries of the tasks that match an SQL condition."""
+    return _summaries(read_columns(execute, where, values))
+
+
+def search(execute: Execute, scope: str, searches: Sequence[KeySearch]) -> list[Summary]:
+    """Return the summaries of the tasks that any of the searches selects, in one statement."""
+    selects: list[str] = []
+    values: list[object] = []
+    for each in searches:
+        column = each.column
+        order = "" if each.latest is None else f"ORDER BY at DESC LIMIT {each.latest:d}"
+        for keys in zip(each.keys) if order else [each.keys]:
+            # The column's index leaves out empty keys, and is used only by a query that says so.
+            selects.append(f"""SELECT * FROM (SELECT {_SUMMARY} FROM keeperhub_tasks
+                WHERE scope = ? AND {column} IN ({", ".join("?" * len(keys))}) AND {column} <> ''
+                AND at > ? {order}) AS found""")
+            values += [scope, *keys, float(each.since)]
+    rows = execute(" UNION ALL ".join(selects), values)
+    return _summaries([dict(zip(_NAMES, row, strict=True)) for row in rows])
+
+
+def _summaries(rows: list[Columns]) -> list[Summary]:
     try:
-        return [
-            Summary(**{**columns, "amount": Decimal(columns["amount"])})
-            for columns in read_columns(execute, where, values)
-        ]
+        return [Summary(**{**columns, "amount": Decimal(columns["amount"])}) for columns in rows]
     except (ArithmeticError, TypeError):
         raise JournalError(CORRUPT_AMOUNT) from None
 

@@ -1,0 +1,245 @@
+"""The check that holds a payment for a person if it looks like another task's.
+
+The journal pays each task id once, but people and models give one debt two ids. So a new task is
+held if an *equal* one (see ``payment_keys.py``) is paid, unresolved, held or rejected, and:
+
+    Rule       The other task
+    -------    ----------------------------------------------------------------------------
+    name       has a name that looks like this one's.
+    doubt      is unresolved, and no call attends to it. Or a person rejected it lately.
+    window     is within ``duplicate_window``, which the tools set when a model chooses ids.
+    batch      is a row of this row's batch that its file lacks, or of another recent batch.
+
+Rows of one file never hold each other. The searches only narrow down which tasks are read, and
+``find`` applies every rule to each of those.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import attrs
+
+from .._task.approvals import public_request
+from .._task.codec import decode
+from .._task.payment_keys import (
+    ROW_ID,
+    Name,
+    Names,
+    Standing,
+    batch_key,
+    numbers_key,
+    payment_of,
+    state_key,
+)
+from .._task.record import Record
+from .._task.storage import ExtraReads, KeySearch, Stored, Summary, UseJournal, totals_of
+from .._values.approvals import ApprovalRequest
+from .._values.limits import Limits
+from .._values.policy import format_duration
+from .._values.time import DAY, Stamp
+from .checks import LimitCheck
+
+_REJECTION_LASTS = 30 * DAY
+_RECENT_BATCH = 3 * DAY
+_LATEST_IN_WINDOW = 10
+"""One is enough, unless it is a repeat of this very task that a person has approved."""
+_FATES = {"paid": "is paid", "unresolved": "may be paid", "held": "is held for approval"}
+
+
+@attrs.frozen(kw_only=True)
+class RowContext:
+    """What a payout knows about one of its rows, beyond the transfer."""
+
+    equal_rows: frozenset[str]
+    """The task ids of the file's rows that make this same payment."""
+    invoice: str | None = None
+    may_repeat_batch: bool = False
+    """The user has accepted that another batch has just made the same payments."""
+
+
+@attrs.frozen
+class LookAlike:
+    """The task that holds another, and why, in whole sentences."""
+
+    task_id: str
+    message: str
+
+
+def duplicate_window(all_limits: Iterable[Limits]) -> float | None:
+    windows = (limits.duplicate_window for limits in all_limits)
+    return max((window for window in windows if window is not None), default=None)
+
+
+class LookAlikeCheck:
+    """Add its searches to a read of the journal, and pass the answer to ``find``."""
+
+    def __init__(
+        self, requested: Record, now: Stamp, window: float | None, row: RowContext | None = None
+    ) -> None:
+        self._requested = requested
+        self._now = now
+        self._window = window
+        self._row = row
+        self._names = Names.of(requested.task_id, requested.invoice)
+        self.payment = payment_of(requested.operation)
+        # While a token's decimals are unread, nothing is sent, and the check is made again after.
+        self._is_off = requested.allow_repeat or not requested.operation.spending.is_amount_known
+        self.searches = () if self._is_off else tuple(self._searches())
+
+    def added_to(self, reads: ExtraReads) -> ExtraReads:
+        """Return ``reads`` with this check's own. Equal tasks then take turns to be written."""
+        if self._is_off:
+            return reads
+        since = None if self._window is None else self._since(self._window)
+        return attrs.evolve(reads, searches=self.searches, lock=self.payment, spending_since=since)
+
+    def _searches(self) -> Iterator[KeySearch]:
+        names, payment = self._names, self.payment
+        every_name = (names.full, names.reference, names.invoice)
+        for column, compared in (
+            ("name_key", every_name),
+            ("invoice_key", every_name),
+            ("reference_key", [names.invoice if names.batch else names.full]),
+        ):
+            if keys := sorted({numbers_key(payment, name) for name in compared if name}):
+                yield KeySearch(column=column, keys=tuple(keys))
+
+        yield self._in_state(["unresolved"], math.inf)
+        yield self._in_state(["rejected"], max(_REJECTION_LASTS, self._window or 0))
+        if self._window:
+            yield attrs.evolve(self._in_state(["paid"], self._window), latest=_LATEST_IN_WINDOW)
+        if seconds := max(self._window or 0, _RECENT_BATCH if names.batch else 0):
+            yield self._in_state(["paid row", "held"], seconds)
+        if names.batch:
+            yield KeySearch(column="batch_key", keys=(batch_key(payment, names.batch),))
+
+    def _in_state(self, standings: Sequence[Standing], seconds: float) -> KeySearch:
+        keys = tuple(state_key(self.payment, each) for each in standings)
+        return KeySearch(column="state_key", keys=keys, since=self._since(seconds))
+
+    def _since(self, seconds: float) -> float:
+        # A task leaves a window only when both the local and the server's clock say so.
+        return max(self._now.earliest - seconds, 0)
+
+    def find(self, record: Record, stored: Stored, lost: Collection[str]) -> LookAlike | None:
+        """Return what holds the task, unless an approval in its ``record`` covers that.
+
+        ``lost`` names tasks that are known to have lost their callers.
+        """
+        found: Iterable[Summary] = stored.found or ()
+        approval = record.approval if record.key == self._requested.key else None
+        if approval and approval.state == "approved" and not approval.is_expired(self._now):
+            if record.repeats:
+                return None
+            # The approver could see every look-alike but one that has been sent since.
+            found = (
+                other
+                for other in found
+                if other.state in ("paid", "unresolved")
+                and other.at >= approval.approvers[-1].at
+                and other.repeats != record.task_id
+            )
+        return self.closest(found, lost)
+
+    def closest(self, found: Iterable[Summary], lost: Collection[str] = ()) -> LookAlike | None:
+        """Return the look-alike to show: an original before its repeats, and then the latest."""
+        others = filter(self._can_hold, () if self._is_off else found)
+        for other in sorted(others, key=lambda each: (bool(each.repeats), -each.at, each.task_id)):
+            if (why := next(self._rules_met(other, lost), None)) is not None:
+                fate = _FATES.get(other.state, "was rejected")
+                message = f"Task {other.task_id!r} is the same payment, and {fate}. {why}"
+                return LookAlike(other.task_id, message.strip())
+        return None
+
+    def _can_hold(self, other: Summary) -> bool:
+        own_id = self._requested.task_id
+        # A task that was held for repeating this one must not hold this one in return.
+        is_unsent_repeat = other.repeats == own_id and other.state not in ("paid", "unresolved")
+        is_equal = other.state_key.startswith(self.payment)
+        return is_equal and other.task_id != own_id and not is_unsent_repeat
+
+    def _rules_met(self, other: Summary, lost: Collection[str]) -> Iterator[str]:
+        """Yield a sentence for each rule that the other task meets. It may be empty."""
+        if self._is_in_same_file(other):
+            return
+        mine, theirs = self._names, Names.of(other.task_id, other.invoice)
+        if _any_look_alike(mine, theirs) or _any_look_alike(theirs, mine):
+            yield "Their names look alike."
+
+        is_unresolved = other.state == "unresolved"
+        if is_unresolved and (other.attended_until <= self._now.wall or other.task_id in lost):
+            yield "Its outcome is not known yet."
+        if other.state == "failed" and not other.repeats and self._within(other, _REJECTION_LASTS):
+            yield ""
+
+        if self._window is not None and is_unresolved:
+            yield ""
+        if self._window and self._within(other, self._window):
+            yield f"That was within the last {format_duration(self._window)}."
+
+        if mine.batch and mine.batch == theirs.batch:
+            yield "It is in this batch, but not in this file."
+        elif mine.batch and theirs.batch and self._within(other, _RECENT_BATCH):
+            is_series = Name.of(mine.batch).differs_only_in_numbers(Name.of(theirs.batch))
+            if not (is_series or (self._row and self._row.may_repeat_batch)):
+                yield f"Its batch ran within the last {format_duration(_RECENT_BATCH)}."
+
+        if other.task_id == self._requested.repeats:
+            yield ""
+
+    def _is_in_same_file(self, other: Summary) -> bool:
+        if self._row:
+            return other.task_id in self._row.equal_rows
+        if other.task_id == self._requested.repeats:
+            return False
+        # Without its file, a row counts as coming from one with the rest of its batch and chain.
+        mine, theirs = ROW_ID.match(self._requested.task_id), ROW_ID.match(other.task_id)
+        return bool(
+            mine and theirs and mine.group("batch", "chain") == theirs.group("batch", "chain")
+        )
+
+    def _within(self, other: Summary, seconds: float) -> bool:
+        return other.at > self._since(seconds)
+
+
+class RequestReport:
+    """Reports a stored task's request as it stands now. Pass ``command``'s answer to ``read``."""
+
+    def __init__(self, document: str, now: float, timeout: float) -> None:
+        self._record, stamp = decode(document), Stamp(now, 0, "")
+        record = attrs.evolve(self._record, allow_repeat=False)
+        window = record.approval.duplicate_window if record.approval else None
+        self._look_alikes = LookAlikeCheck(record, stamp, window)
+        self._limits = LimitCheck((), record.operation, stamp, describe=True)
+        held_for = [KeySearch(column="task_id", keys=(record.repeats,))] if record.repeats else []
+        self.command = UseJournal(
+            task_id=record.task_id,
+            timeout=timeout,
+            spending_queries=self._limits.reads.spending_queries,
+            searches=(*self._look_alikes.searches, *held_for),
+        )
+
+    def read(self, stored: Stored) -> ApprovalRequest | None:
+        """Return None if the task has no request, or has been sent."""
+        if not (self._record.is_unpaid and (request := public_request(self._record))):
+            return None
+        other = self._look_alikes.closest(stored.found or ())
+        stored = attrs.evolve(stored, totals=totals_of(self.command, stored))
+        return attrs.evolve(
+            request,
+            paid_before=self._limits.paid_before(stored),
+            repeats_task_id=other.task_id if other else None,
+            look_alike=other.message if other else None,
+        )
+
+
+def _any_look_alike(one: Names, other: Names) -> bool:
+    """An invoice is compared with every name, and a reference alone with tasks that are no rows."""
+    pairs = [(one.full, other.full)]
+    if one.invoice:
+        pairs += [
+            (one.invoice, name) for name in (other.full, other.reference, other.invoice) if name
+        ]
+    if one.reference and not other.batch:
+        pairs.append((one.reference, other.full))
+    return any(first.looks_like(second) for first, second in pairs)

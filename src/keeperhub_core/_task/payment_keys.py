@@ -1,0 +1,153 @@
+"""The keys under which a journal indexes a task, so that its look-alikes can be found at once.
+
+Each key is a hash of the payment and of one more thing, such as the numbers in the task's name. So
+a search reads only the equal tasks that share that thing, however many others there are. The keys
+are stored: a change to how they are made needs a migration. ``_limits/look_alikes.py`` uses them.
+"""
+
+import hashlib
+import re
+import unicodedata
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+
+from .._operations.base import Operation
+from .._values.amounts import format_amount
+from .._values.chains import is_testnet
+from .._values.contracts.call import ContractCall
+from .._values.transfer import NATIVE, USDC
+from .record import Record
+
+Standing: TypeAlias = Literal["paid", "paid row", "unresolved", "held", "rejected"]
+
+ROW_ID = re.compile(r"(?P<batch>[a-z0-9._-]+):(?P<chain>[0-9]+):(?:ref:(?P<reference>.*)|to:)")
+"""Matches the start of the task id of a payout's row."""
+_NUMBER_OR_WORD = re.compile(r"\d+|[^\W\d_]+")
+_INVISIBLE = ("Cf", "Mn")
+
+
+@attrs.frozen
+class Name:
+    """A name as its numbers and words, whatever its case, punctuation and Unicode form."""
+
+    parts: tuple[int | str, ...]
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        if not text.isascii():
+            composed = unicodedata.normalize("NFKC", text)
+            text = "".join(c for c in composed if unicodedata.category(c) not in _INVISIBLE)
+        parts = _NUMBER_OR_WORD.findall(text.casefold())
+        return cls(tuple(int(part) if part.isdecimal() else part for part in parts))
+
+    @property
+    def numbers(self) -> list[int]:
+        return [part for part in self.parts if isinstance(part, int)]
+
+    @property
+    def words(self) -> list[str]:
+        return [part for part in self.parts if isinstance(part, str)]
+
+    def looks_like(self, other: Self) -> bool:
+        """Whether the numbers are the same, and every word of one begins a word of the other."""
+        return self.numbers == other.numbers and (self._begins(other) or other._begins(self))
+
+    def differs_only_in_numbers(self, other: Self) -> bool:
+        """Whether the two belong to one series, as ``daily-30`` and ``daily-31`` do."""
+        return self.parts != other.parts and self._pattern == other._pattern
+
+    def _begins(self, other: Self) -> bool:
+        return all(any(longer.startswith(word) for longer in other.words) for word in self.words)
+
+    @property
+    def _pattern(self) -> list[str | None]:
+        return [part if isinstance(part, str) else None for part in self.parts]
+
+
+@attrs.frozen
+class Names:
+    """The names by which a task is compared. Only a payout's row has more than the first."""
+
+    full: Name
+    """The task id, or a row's batch and reference together."""
+    batch: str | None = None
+    reference: Name | None = None
+    invoice: Name | None = None
+
+    @classmethod
+    def of(cls, task_id: str, invoice: str | None) -> Self:
+        if not (row := ROW_ID.match(task_id)):
+            return cls(Name.of(task_id))
+        batch, text = row["batch"], row["reference"]
+        reference = Name.of(text) if text else None
+        is_invoice = reference and reference.parts[:1] in (("inv",), ("invoice",))
+        return cls(
+            full=Name.of(f"{batch} {text or ''}"),
+            batch=batch,
+            reference=reference,
+            invoice=Name.of(invoice) if invoice else reference if is_invoice else None,
+        )
+
+
+def payment_of(operation: Operation) -> str:
+    """Return a hash that equal operations share, whatever their task ids."""
+    value, spending = operation.value, operation.spending
+    if isinstance(value, ContractCall) and not _is_token_transfer(value):
+        return _hash(value.transaction_digest)
+    chain, amount = value.chain, format_amount(spending.amount)
+    # USDC, or a coin such as ETH, is one asset on every mainnet that has it.
+    has_symbol = spending.asset == USDC or spending.token == NATIVE
+    where = "mainnets" if has_symbol and not is_testnet(chain) else chain.id
+    return _hash(where, spending.asset, spending.recipient, amount)
+
+
+def _is_token_transfer(call: ContractCall) -> bool:
+    return call.function.signature == "transfer(address,uint256)" and not call.value
+
+
+def state_key(payment: str, standing: Standing) -> str:
+    return f"{payment}:{standing}"
+
+
+def numbers_key(payment: str, name: Name | None) -> str:
+    return _hash(payment, *name.numbers) if name else ""
+
+
+def batch_key(payment: str, batch: str | None) -> str:
+    return _hash(payment, batch) if batch else ""
+
+
+def indexed_fields(record: Record) -> dict[str, Any]:
+    """Return the fields of ``Summary`` that the check reads. A task that holds nothing has none."""
+    names = Names.of(record.task_id, record.invoice)
+    if not (standing := _standing(record, names)):
+        return {}
+    payment, sends = payment_of(record.operation), record.sends
+    is_sending = len(sends) == 1 and sends[0].ended is None
+    return {
+        "state_key": state_key(payment, standing),
+        "name_key": numbers_key(payment, names.full),
+        "reference_key": numbers_key(payment, names.reference),
+        "invoice_key": numbers_key(payment, names.invoice),
+        "batch_key": batch_key(payment, names.batch),
+        "invoice": record.invoice or "",
+        "repeats": record.repeats or "",
+        "attended_until": record.attended_until,
+        "sending_from": (record.wallet or "") if is_sending else "",
+    }
+
+
+def _standing(record: Record, names: Names) -> Standing | None:
+    match record.state:
+        case "paid":
+            return "paid row" if names.batch else "paid"
+        case "unresolved":
+            return "unresolved"
+        case "held":
+            return "held"
+    return "rejected" if record.approval and record.approval.state == "rejected" else None
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256("|".join(map(str, parts)).encode()).hexdigest()[:24]
