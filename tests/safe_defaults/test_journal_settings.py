@@ -70,8 +70,9 @@ def test_a_slip_in_an_argument_is_refused(cli, tmp_path, setting):  # noqa: F811
 )
 def test_the_mcp_server_refuses_a_slip(tmp_path, setting):
     need(importlib.util.find_spec("mcp"), "the mcp extra")
+    command = [sys.executable, "-m", "keeperhub_agentkit.mcp", "--chain", "base-sepolia"]
     result = subprocess.run(
-        [sys.executable, "-m", "keeperhub_agentkit.mcp", "--journal", setting.format(tmp_path)],
+        [*command, "--journal", setting.format(tmp_path)],
         env=os.environ | {"HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)},
         input="",
         capture_output=True,

@@ -13,6 +13,7 @@ from .._runtime.task_view import TaskView
 from .._task.codec import decode
 from .._task.record import Record
 from .._task.storage import ExtraReads, Stored, describe_scope
+from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict
 from .._wire.lookups import USER_PATH, read_wallet
 
@@ -22,6 +23,17 @@ def namesake_conflict(stored: Stored, wallet: str | None) -> TaskConflict | None
     for scope, other in _sent_namesakes(stored):
         if wallet is None or other.wallet in (None, wallet):
             return _conflict(scope, other)
+    return None
+
+
+def paid_namesake(stored: Stored, wallet: str | None) -> Problem | None:
+    """Return why an open send must not be repeated, if its wallet has paid a namesake.
+
+    A migrated journal can hold such a pair, and the key may expire by the earlier payment's time.
+    """
+    for scope, other in _sent_namesakes(stored):
+        if other.payment and (wallet is None or other.wallet in (None, wallet)):
+            return Problem(Reason.TASK_CONFLICT, str(_conflict(scope, other)))
     return None
 
 

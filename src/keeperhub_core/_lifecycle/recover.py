@@ -40,6 +40,7 @@ from .key_protection import (
     sends_are_recent,
     sync_server_clock,
 )
+from .namesakes import paid_namesake
 from .recheck import recheck_time_left
 from .send import SEND_UNANSWERED, NotSent, SendRules, send
 from .state import CallState
@@ -49,7 +50,7 @@ from .verdicts import Cause, Undecided, undecided_after
 _KEY_LIFETIME = DAY + HOUR
 """A key lasts for a day after its execution ends, which can be well after the send."""
 
-_PAUSE = ExtraReads(pause=True)
+_PAUSE_AND_NAMESAKES = ExtraReads(pause=True, namesakes=True)
 _PAUSED = Problem(
     Reason.PAUSED,
     "A send was never answered. It is not repeated while sending is paused, because the repeat "
@@ -68,7 +69,10 @@ def recover(state: CallState) -> Flow[Undecided | None]:
         return undecided_after(error, "retry")
     if state.may_send:
         yield from context.turns.wait_to_recover(record.operation.value.chain.id)
-        is_paused = (yield from state.task.refresh(_PAUSE)) and state.task.stored.pause is not None
+        if (yield from state.task.refresh(_PAUSE_AND_NAMESAKES)):
+            is_paused = state.task.stored.pause is not None
+            if problem := paid_namesake(state.task.stored, record.wallet):
+                return Undecided(problem, "review")
 
     result = None
     if not _has_changed(state, record):
@@ -151,6 +155,8 @@ def _repeat_rules(state: CallState, clearance: Clearance) -> SendRules:
         is_ours = context.client.key_fingerprint in latest.key_fingerprints
         is_safe = latest.key == key and protection_left(latest, clearance, now) > 0
         may_repeat = is_open and is_ours and is_safe and stored.pause is None
+        if paid_namesake(stored, latest.wallet):
+            return NotSent.OUTDATED
         return latest if may_repeat else NotSent.OUTDATED
 
     def safe_for(latest: Record) -> float:
@@ -159,4 +165,4 @@ def _repeat_rules(state: CallState, clearance: Clearance) -> SendRules:
         protected_for = protection_left(latest, clearance, context.stamp())
         return min(protected_for, recheck_time_left(state, latest))
 
-    return SendRules(still_recoverable, safe_for, _PAUSE)
+    return SendRules(still_recoverable, safe_for, _PAUSE_AND_NAMESAKES)

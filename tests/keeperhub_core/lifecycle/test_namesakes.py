@@ -4,8 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keeperhub_core import Succeeded, TaskConflict
+from keeperhub_core.machine import MemoryStore, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
+from tests.keeperhub_core.lifecycle.scenario import TASK, Scenario
 from tests.support import invoice
 
 DAY = 86_400
@@ -52,3 +54,17 @@ def test_one_task_id_is_paid_once_and_in_one_namespace(plan):
     assert all(isinstance(each, TaskConflict) for each in outcomes if isinstance(each, Exception))
     if all(not each["fault"] and not each["crashes"] for each in plan):
         assert any(isinstance(each, Succeeded) for each in outcomes)
+
+
+def test_an_open_send_in_a_migrated_journal_is_not_repeated_once_its_namesake_is_paid():
+    scenario, separate = Scenario(), MemoryStore()
+    scenario.hub(store=separate).transfer(invoice(TASK)).raise_for_outcome()
+    scenario.advance(DAY - 60)
+    scenario.abandon(Fault.REQUEST_LOST)
+    (paid,) = separate
+    scenario.store.in_scope(" sales").use(
+        UseJournal(task_id=TASK, timeout=1, change=lambda _: paid)
+    )
+    scenario.advance(120)  # The first payment's key has now expired.
+    outcome = scenario.pay()
+    assert (scenario.paid, outcome.outcome, outcome.reason) == (1, "unknown", "task_conflict")
