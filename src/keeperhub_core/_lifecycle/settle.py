@@ -95,8 +95,13 @@ def settle(state: CallState, undecided: Undecided) -> Flow[Undecided | None]:
         if (yield from _record_payment(evidence, payment)):
             return None
         return _adding(undecided, "One payment matches, but an equal task may have made it.")
+    # If another client used the key, its run may have begun long before our send.
+    blocker = record.resend_blocker
+    if record.key_used_elsewhere or (blocker and blocker.reason == Reason.KEY_CONFLICT):
+        return undecided
     if evidence.search_error:
-        return _adding(undecided, f"The chain could not be searched. {evidence.search_error}")
+        message = f"The chain could not be searched. {evidence.search_error}"
+        return evolve(_adding(undecided, message), next_step="review")
     if evidence.shows_never_arrived(undecided):
         return (yield from _record_unpaid(evidence, _NEVER_ARRIVED, None))
     return (yield from _settle_by_absence(evidence, undecided))
@@ -175,22 +180,16 @@ class _Evidence:
         return finding.payment(evolve(snapshot, link=None, receipts=(finding.receipt,)))
 
     @property
-    def sends_have_arrived(self) -> bool:
-        """Whether any run that the open sends became must be among the possible runs."""
-        record = self.record
-        # If another client used the key, its run may have begun long before our send.
-        blocker = record.resend_blocker
-        if record.key_used_elsewhere or (blocker and blocker.reason == Reason.KEY_CONFLICT):
-            return False
-        lost = any(not send.execution_id for send in record.sends)
-        windows = search_windows(record, self.state.context.stamp()) if lost else []
-        return all(end < self.read_at for _, end in windows)
+    def arrivals_end(self) -> float:
+        """The server's time after which no lost send can become a run."""
+        lost = evolve(self.record, sends=tuple(s for s in self.record.sends if not s.execution_id))
+        return max((end for _, end in search_windows(lost, self.state.context.stamp())), default=0)
 
     def shows_never_arrived(self, undecided: Undecided) -> bool:
         is_too_old = undecided.problem.reason == Reason.KEY_EXPIRED
-        if self.runs or not is_too_old:
+        if self.runs or not is_too_old or self.read_at <= self.arrivals_end:
             return False
-        return self.sends_have_arrived and set(self.matches.values()) <= {Match.DIFFERENT}
+        return set(self.matches.values()) <= {Match.DIFFERENT}
 
     def stored_snapshot(self, run: PossibleRun) -> ExecutionSnapshot:
         """The journal remembers a nonce or a deadline that the node may have forgotten."""
@@ -235,7 +234,7 @@ def _settle_by_absence(evidence: _Evidence, undecided: Undecided) -> Flow[Undeci
     if any(each.nonce is None and each.deadline is None for each in transactions):
         return _adding(undecided, may_be_mined)
 
-    wait_ends = max(pays_until(run.report) for run in runs)
+    wait_ends = max(evidence.arrivals_end, *(pays_until(run.report) for run in runs))
     if min(final.time, evidence.read_at) <= wait_ends:
         message = (
             "The node shows no such payment so far. It can settle the task once a block from after "
@@ -243,12 +242,11 @@ def _settle_by_absence(evidence: _Evidence, undecided: Undecided) -> Flow[Undeci
         )
         return evolve(_adding(undecided, message), next_step="wait")
     if evidence.has_pending_nonce:
-        return _adding(undecided, "The wallet has a pending transaction, which may be this one.")
+        message = "The wallet has a pending transaction, which may be this one."
+        return evolve(_adding(undecided, message), next_step="wait")
     for each in transactions:
         if not (yield from _has_expired(evidence, each, final)):
             return _adding(undecided, may_be_mined)
-    if not evidence.sends_have_arrived:
-        return undecided
     others = tuple(each.hash for each in evidence.transfers if not each.owner)
     watch = ChainWatch(evidence.since, others, required=True)
     return (yield from _record_unpaid(evidence, _NOT_ON_CHAIN, watch))
