@@ -17,7 +17,7 @@ from benchmarks.search import (
     SECOND_IS_HELD,
 )
 from keeperhub_core import Limits
-from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, verdicts
+from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, settle, verdicts
 from keeperhub_core._lifecycle.state import Mode
 from keeperhub_core._limits.checks import LimitCheck
 from keeperhub_core._runtime.context import CallContext
@@ -27,7 +27,7 @@ from keeperhub_core._task.record import Approval
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._wire.execute import DryRunPassed
-from keeperhub_core.machine import Machine
+from keeperhub_core.machine import Machine, SpendingQuery
 from keeperhub_core.testing import Fault
 from tests.evidence import test_stateful
 from tests.evidence.alphabets import (
@@ -48,6 +48,8 @@ from tests.evidence.schedules import (
     Crash,
     Decide,
     Jump,
+    NodeLag,
+    OtherProgram,
     Resolve,
     Run,
     ShiftClock,
@@ -56,7 +58,7 @@ from tests.evidence.schedules import (
 from tests.harness.driver import Violation
 from tests.harness.faults import ApproverFault, JournalFault, LateRequest, Outage
 from tests.harness.judge import DAY, HOUR, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
-from tests.harness.operations import CALL, CHANGED_TASK, OTHER_TASK, TASK
+from tests.harness.operations import CALL, CHANGED_TASK, OTHER_TASK, TASK, TWIN, VAULT
 from tests.harness.world import World
 
 
@@ -87,6 +89,19 @@ def bounds(settings=None, callers=1, **alphabet):
 
 def violations(bounds):
     return (str(run.violation) for run in search(bounds) if run.violation)
+
+
+NODE = {"node": True}
+
+
+def finds(result):
+    """Returns a step of the lifecycle that makes no request, and always has this result."""
+
+    def step(*_):
+        yield from ()
+        return result
+
+    return step
 
 
 def refusal_closes_every_send(record, *rest, send_closed=events.send_closed):
@@ -126,11 +141,6 @@ def forgets_earlier_details(record, requested, for_new_attempt=events.for_new_at
     return attrs.evolve(for_new_attempt(record, requested), earlier_details=())
 
 
-def skips_the_list_of_runs(context, task):
-    return None
-    yield
-
-
 def never_waits(context, retry_after=None):
     yield context.notify("waiting", "But not for any time.")
 
@@ -142,10 +152,56 @@ BUGS = {
         bounds(execution=[Fault.CRASH_AFTER_BROADCAST]),
         "at most once",
     ),
-    "the key never lapses": (
-        ("_SAFE_REPLAY", math.inf),
+    "every candidate is ruled out": (
+        ("examine_candidate", finds(None)),
         bounds(send=[Fault.REPLY_LOST, PAST_THE_KEY]),
+        "failed means unpaid",
+    ),
+    "the search of the chain finds nothing": (
+        ("search_transfers", finds([])),
+        bounds(NODE, execution=[Fault.FALLBACK_LANDS_LATE]),
+        "failed means unpaid",
+    ),
+    "the chain is believed without a wait": (
+        ("pays_until", lambda report: 0),
+        bounds(NODE, execution=[Fault.FALLBACK_LANDS_LATE]),
+        "failed means unpaid",
+    ),
+    "a node that lags is believed": (
+        ("_MAX_LAG", math.inf),
+        bounds(
+            NODE,
+            execution=[Fault.FALLBACK_LANDS_LATE],
+            simulate=[NodeLag(DAY)],
+            again=[Resolve(0, skip_wait=True)],
+        ),
         "at most once",
+    ),
+    "an earlier payment is taken for the task's": (
+        ("_BLOCK_TIME_MARGIN", math.inf),
+        bounds(
+            NODE,
+            simulate=[OtherProgram(TASK, Fault.FALLBACK_GAS_SHORTFALL, ago=30)],
+            execution=[Fault.GAS_SHORTFALL],
+        ),
+        "succeeded means paid",
+    ),
+    "an equal task is no rival": (
+        ((settle, "SpendingQuery"), lambda **_: SpendingQuery(since=0, recipient=VAULT)),
+        attrs.evolve(
+            bounds(
+                NODE | {"tasks": (TASK, TWIN)},
+                callers=2,
+                execution=[Fault.GAS_SHORTFALL, Fault.FALLBACK_LANDS_LATE],
+            ),
+            joins_at=(),
+        ),
+        "succeeded means paid",
+    ),
+    "evidence settles nothing": (
+        ("_settle_by_absence", lambda _, undecided: finds(undecided)()),
+        bounds(NODE, execution=[Fault.GAS_SHORTFALL]),
+        "becomes known",
     ),
     "any simulation passes": (
         ("read_dry_run", lambda *_: DryRunPassed(None, None)),
@@ -215,7 +271,7 @@ BUGS = {
         "failed means unpaid: it was paid",
     ),
     "a repeat does not look for a freed key": (
-        ("_look_for_freed_key", skips_the_list_of_runs),
+        ("_freed_its_key", lambda run: False),
         bounds(send=[Fault.REPLY_LOST], execution=[Fault.FALLBACK_GAS_SHORTFALL]),
         "at most once",
     ),
@@ -230,8 +286,8 @@ BUGS = {
         "deadline: the call is",
     ),
     "a lost send is never repeated": (
-        ("_SAFE_REPLAY", 0),
-        bounds(send=[Fault.REPLY_LOST]),
+        ("check_repeat_is_safe", finds(verdicts.Undecided(Problem("no_answer", "Lost."), "retry"))),
+        bounds(send=[Fault.REQUEST_LOST]),
         "becomes known",
     ),
     "a dead process keeps its turn": (
@@ -244,10 +300,10 @@ BUGS = {
         bounds(simulate=[Close()]),
         "closed clients stop",
     ),
-    "the key of a contract call never lapses": (
-        ("_SAFE_REPLAY", math.inf),
+    "every candidate for a contract call is ruled out": (
+        ("examine_candidate", finds(None)),
         bounds({"tasks": (CALL,)}, send=[Fault.REPLY_LOST, PAST_THE_KEY]),
-        "at most once",
+        "failed means unpaid",
     ),
     "a reply raises": (("read_dry_run", lambda *_: 1 / 0), bounds(), "declared errors"),
     "the budget is checked only before the simulation": (
@@ -483,9 +539,9 @@ def failed_read_is_ignored(state, recheck=recheck.recheck):
         state.rechecked_at |= dict.fromkeys(state.record.declared_unpaid, state.context.now)
 
 
-def silent_candidate_is_ignored(context, record, execution_id, examine=recheck.examine_candidate):
-    verdict = yield from examine(context, record, execution_id)
-    return None if isinstance(verdict, verdicts.Paid) else verdict
+def silent_candidate_is_ignored(*arguments, examine=recheck.examine_candidate):
+    run = yield from examine(*arguments)
+    return None if isinstance(getattr(run, "verdict", None), verdicts.Paid) else run
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A ledger on a real EVM. It uses an anvil node, which signs for its own accounts."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -50,6 +51,12 @@ class NodeLedger:
         if self.chain_id not in NETWORKS:
             raise ValueError(f"KeeperHub has no chain {self.chain_id}; try anvil --chain-id 84532")
         self.signer, self._relayer = accounts[:2]
+        # Going back to a snapshot sets anvil's clock back, and clients compare it with ours.
+        if self._latest_block_time() < time.time():
+            self._rpc("evm_setTime", math.ceil(time.time()))
+
+    def _latest_block_time(self) -> int:
+        return int(self._rpc("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
 
     @property
     def payments(self) -> list[Payment]:
@@ -137,8 +144,7 @@ class NodeLedger:
         elif self._relay:
             self._rpc("anvil_setCode", sender, _DELEGATE_TO + self._relay[2:])
             if self._relay == GAS_STATION:
-                now = int(self._rpc("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
-                data = transaction.as_sponsored(now + _SIGNATURE_LIFETIME)
+                data = transaction.as_sponsored(self._latest_block_time() + _SIGNATURE_LIFETIME)
             else:
                 data = encode_call("relay(address,address,uint256,bytes)", sender, to, value, data)
             sender, to, value = self._relayer, self._relay, 0

@@ -9,7 +9,7 @@ from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task.record import ChainWatch, Record
-from .._values.time import MINUTE
+from .._values.time import HOUR, MINUTE
 from .._values.transfer import NATIVE, Transfer
 from .._wire import node as rpc
 from .._wire.request_errors import RequestError
@@ -17,6 +17,8 @@ from .candidates import CLOCK_MARGIN, KEY_LOCK, list_runs
 from .node_verifier import NodeVerifier
 
 _MAX_LAG = 5 * MINUTE
+_LOOK_BACK = HOUR
+"""A chain that is catching up dates its blocks in the past, so a payment can seem to be older."""
 _FIRST_STEP_BACK = 64
 _BLOCK_RANGES = (10_000, 2_000, 500, 100, 10)
 """The limits that hosted nodes put on one ``eth_getLogs``. Each words its refusal differently."""
@@ -54,8 +56,8 @@ def unowned_transfers(
 def search_transfers(
     context: CallContext, task: TaskView, record: Record, since: float
 ) -> Flow[list[ChainTransfer]]:
-    """Return the transfers, of any amount, from a minute before ``since`` until now."""
-    transfer, since = record.operation.value, since - CLOCK_MARGIN
+    """Return the transfers, of any amount, from an hour before ``since`` until now."""
+    transfer, since = record.operation.value, since - _LOOK_BACK
     assert isinstance(transfer, Transfer)
     assert record.wallet
     node = NodeVerifier(context, transfer.chain.id)

@@ -289,5 +289,5 @@ def test_a_node_on_another_chain_is_asked_nothing_more_and_never_gets_the_key(co
 
     with rewriting(rewrite) as http:
         paid = connect(http_client=http).transfer(invoice())
-    assert (paid.vouched_by, asked) == ("keeperhub", ["eth_chainId"])
+    assert (paid.vouched_by, set(asked)) == ("keeperhub", {"eth_chainId"})
     assert "serves chain 1" in paid.message

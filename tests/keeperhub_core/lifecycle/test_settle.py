@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keeperhub_core import ResolutionRefused
+from keeperhub_core import Policy, ResolutionRefused
 from keeperhub_core.machine import CallNode, MemoryStore
 from keeperhub_core.testing import Fault
 from tests.harness.node import answer_from_ledger
@@ -44,7 +44,7 @@ NEVER_ARRIVED = ("failed", "never_arrived", "later")
 
 def with_node(scenario, **settings):
     scenario.node = lambda command: answer_from_ledger(scenario.service, command)
-    scenario.settings = {"chain_ids": frozenset({84532}), **settings}
+    scenario.settings = {"chain_ids": frozenset({84532}), "policy": Policy(deadline=5), **settings}
     return scenario
 
 
@@ -224,6 +224,22 @@ def test_a_node_that_lags_hides_no_payment(chain):
     refused(chain, "behind the chain")
     chain.service.set_node_lag(0)
     assert (chain.pay().outcome, chain.paid) == ("succeeded", 1)
+
+
+def test_a_payment_in_a_block_that_is_dated_before_the_send_is_not_missed(chain):
+    leave(chain, Fault.FALLBACK_GAS_SHORTFALL)
+    mined_in = chain.service.receipt(chain.service.payments[0].hash).block
+
+    def backdating_node(command):
+        answer = json.loads(answer_from_ledger(chain.service, command).body)
+        block = answer.get("result")
+        if b"getBlockByNumber" in command.body and int(block["number"], 16) <= mined_in:
+            block["timestamp"] = hex(int(block["timestamp"], 16) - 30 * MINUTE)
+        return reply(answer)
+
+    chain.node = backdating_node
+    chain.advance(3 * HOUR)
+    assert (chain.pay().next_step, chain.paid) == ("resolve", 1)
 
 
 @pytest.mark.parametrize("route", ["/api/user/safe", "/api/analytics/runs"])
@@ -425,6 +441,7 @@ def test_an_unrelated_payment_does_not_make_a_slow_send_look_crashed(scenario):
     assert (scenario.pay().outcome, scenario.paid) == ("succeeded", 2)
 
 
+@pytest.mark.slow
 def test_a_run_that_was_ruled_out_is_not_read_again():
     scenario = Scenario(rate_limit=60)
     scenario.abandon()
