@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 import attrs
 
@@ -68,6 +68,10 @@ class ExportRow:
     execution_id: str | None
     call: str | None = None
     """For a contract call, the function and its arguments."""
+    payee: str | None = None
+    memo: str | None = None
+    labels_by: Literal["model"] | None = None
+    """Says when a model wrote ``payee`` and ``memo``."""
 
     def to_dict(self) -> dict[str, str | None]:
         """Return the fields as strings, with the time in ISO 8601."""
@@ -211,6 +215,9 @@ def _row_of(task: Task) -> ExportRow:
         approved_by=task.approved_by,
         resolved_by=task.resolved_by,
         execution_id=latest_execution if payment is None else payment.execution_id,
+        payee=operation.payee,
+        memo=operation.memo,
+        labels_by="model" if operation.labels_by_model else None,
     )
 
 

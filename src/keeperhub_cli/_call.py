@@ -18,7 +18,7 @@ from ._invocation import (
     wait_for_approval_option,
 )
 from ._outcomes import Exit
-from ._transfer import allow_burn_option, run_operation
+from ._transfer import allow_burn_option, label_words, memo_option, payee_option, run_operation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,6 +62,8 @@ def _function_options(command: F) -> F:
 )
 @_function_options
 @click.option("--value", default="0", metavar="N", help="Native coin to send, in whole units.")
+@payee_option
+@memo_option
 @allow_burn_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
@@ -77,6 +79,8 @@ def call(
     abi: Path | None,
     arguments: tuple[str, ...],
     value: str,
+    payee: str | None,
+    memo: str | None,
     allow_burn: bool,
     dry_run: bool,
     wait_for_approval: bool,
@@ -95,6 +99,8 @@ def call(
         args=_parse_arguments(described, arguments),
         value=value,
         allow_burn=allow_burn,
+        payee=payee,
+        memo=memo,
     )
     words = [
         *("call", "--task-id", work.task_id, "--chain", work.chain.name),
@@ -102,6 +108,7 @@ def call(
         *(("--abi", str(abi)) if abi else ()),
         *(("--value", format_amount(work.value)) if work.value else ()),
         *(("--allow-burn",) if allow_burn else ()),
+        *label_words(work),
     ]
     again = invocation.command(*words, about=arguments)
     return run_operation(invocation, work, again, dry_run=dry_run, wait=wait_for_approval)

@@ -95,7 +95,7 @@ def operation_fields(
     chain = operation.chain
     if isinstance(operation, Transfer):
         amount = f"{summarise(operation)} on {chain.name}"
-        return {"Amount": amount, "Recipient": operation.recipient}
+        return {"Amount": amount, "Recipient": operation.recipient, **_label_fields(operation)}
     fields: dict[str, object] = {
         "Function": operation.function.signature,
         "Contract": f"{operation.contract} on {chain.name}",
@@ -108,7 +108,12 @@ def operation_fields(
         moves = operation.function.name.startswith("transfer")
         fields["Amount" if moves else "Allowance"] = describe_spending(spending)
         fields["Recipient" if moves else "Spender"] = spending.recipient
-    return fields
+    return fields | _label_fields(operation)
+
+
+def _label_fields(operation: Transfer | ContractCall) -> dict[str, object]:
+    source = ", by a model" if operation.labels_by_model else ""
+    return {f"Payee{source}": operation.payee, f"Memo{source}": operation.memo}
 
 
 def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = None) -> list[str]:

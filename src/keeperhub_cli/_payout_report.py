@@ -28,6 +28,7 @@ from ._terminal import Page, shorten
 _LABELS = ("paid", "paid earlier", "held for approval", "failed", "unknown", "not sent")
 _MAX_SHOWN = 10
 _MAX_SKIPPED_TEXT = 200
+_MAX_LABELS = 120
 _WIDTH = 79
 _LEAST_REFERENCE_WIDTH = 6
 
@@ -93,10 +94,13 @@ def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow], names: dict[st
     amounts = [f"{format_amount(r.transfer.amount)} {names[r.transfer.token]}" for r in shown]
     used = len(f"  line {shown[-1].line}  {shown[0].transfer.recipient}  {max(amounts, key=len)}  ")
     room = max(_WIDTH - used, _LEAST_REFERENCE_WIDTH)
-    page.table(
-        (f"line {row.line}", row.transfer.recipient, amount, shorten(row.reference or "", room))
-        for row, amount in zip(shown, amounts, strict=True)
-    )
+    line_width, amount_width = len(str(shown[-1].line)), max(map(len, amounts))
+    for row, amount in zip(shown, amounts, strict=True):
+        line, reference = f"line {row.line:<{line_width}}", shorten(row.reference or "", room)
+        page.table([(line, row.transfer.recipient, amount.ljust(amount_width), reference)])
+        if labels := ": ".join(filter(None, (row.payee, row.memo))):
+            cut = labels if len(labels) <= _MAX_LABELS else labels[: _MAX_LABELS - 3] + "..."
+            page.prose(cut, label=" " * len(f"  {line}  "))
     _show_remainder(page, len(rows))
 
 

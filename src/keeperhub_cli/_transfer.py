@@ -27,6 +27,14 @@ _SECONDS_TO_CHECK_HOLD = 2
 allow_burn_option = click.option(
     "--allow-burn", is_flag=True, help="Let the recipient be a burn address, such as 0x...dEaD."
 )
+payee_option = click.option("--payee", metavar="TEXT", help="Who is paid, for people to read.")
+memo_option = click.option("--memo", metavar="TEXT", help="What it is for, for people to read.")
+
+
+def label_words(operation: Transfer | ContractCall) -> list[str]:
+    """Return the options that give an operation its labels again."""
+    labels = {"payee": operation.payee, "memo": operation.memo}
+    return [f"--{name}={text}" for name, text in labels.items() if text]
 
 
 @click.command()
@@ -39,6 +47,8 @@ allow_burn_option = click.option(
 @click.option("--to", required=True, metavar="ADDRESS", help="The recipient.")
 @click.option("--amount", required=True, metavar="N", help="In whole units, such as 1.5.")
 @click.option("--token", required=True, metavar="TOKEN", help="USDC, native, or a token's address.")
+@payee_option
+@memo_option
 @allow_burn_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
@@ -52,6 +62,8 @@ def transfer(
     to: str,
     amount: str,
     token: str,
+    payee: str | None,
+    memo: str | None,
     allow_burn: bool,
     dry_run: bool,
     wait_for_approval: bool,
@@ -68,12 +80,15 @@ def transfer(
         amount=amount,
         token=token,
         allow_burn=allow_burn,
+        payee=payee,
+        memo=memo,
     )
     again = invocation.command(
         *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
         *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
         *("--token", parse_token_name(token)),
         *(("--allow-burn",) if allow_burn else ()),
+        *label_words(payment),
     )
     return run_operation(invocation, payment, again, dry_run=dry_run, wait=wait_for_approval)
 

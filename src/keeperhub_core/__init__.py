@@ -30,7 +30,7 @@ from ._values.errors import (
     ResolutionRefused,
 )
 from ._values.executions import Receipt
-from ._values.limits import Limits
+from ._values.limits import Limits, LimitsChange
 from ._values.operations import Spending, operation_from_dict
 from ._values.outcomes import (
     BatchStopped,
@@ -83,6 +83,7 @@ __all__ = [
     "JournalTimeout",
     "KeeperHubError",
     "Limits",
+    "LimitsChange",
     "LookupFailed",
     "NextStep",
     "Outcome",

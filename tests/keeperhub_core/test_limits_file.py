@@ -19,6 +19,7 @@ daily_budget = {{ USDC = 200, native = "0.01" }}
 duplicate_window = "10min"
 ask_above = {{ usdc = "10" }}
 ask_new_recipients = true
+approvals_needed = 2
 replace_requests = false
 approval_lifetime = 3600
 budgets = [{{ token = "USDC", amount = "500", window = "7d", per_recipient = true }}]
@@ -53,6 +54,7 @@ def test_every_argument_that_is_data_has_a_key(load, newline, encoding):
         "duplicate_window": 600,
         "ask_above": {"USDC": 10},
         "ask_new_recipients": True,
+        "approvals_needed": 2,
         "replace_requests": False,
         "approval_lifetime": timedelta(hours=1),
         "budgets": [Budget(token="USDC", amount=500, window=7 * 86400, per_recipient=True)],

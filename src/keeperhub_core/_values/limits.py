@@ -1,6 +1,7 @@
 """The limits that the host of an agent or a script sets on new operations."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, NewType, Self, TypeVar
 
@@ -13,8 +14,9 @@ from .chains import CHAINS, Chain, parse_chain
 from .contracts.allowed import AllowedCall
 from .errors import ConfigurationError, InvalidTransfer
 from .files import FilePath, read_toml
+from .json_values import JsonValue, as_json
 from .outcomes import Simulation
-from .policy import Duration, check_flag, parse_duration
+from .policy import Duration, check_count, check_flag, parse_duration
 from .structuring import converter, keyword_table, structure
 from .text import quote_value
 from .time import DAY, HOUR
@@ -51,6 +53,7 @@ class Limits:
         ask_above: Hold a payment for approval if it is over this amount, by token.
         ask_above_total: Hold a payment for approval if it takes a period's total over one of these.
         ask_new_recipients: Hold a payment for approval if its recipient is new on that chain.
+        approvals_needed: How many different people must approve a payment that is held.
         approval_lifetime: How long a request for approval lasts, and then its approval.
         replace_requests: Whether other details under the id of a task that is held for approval
             make a new request in its place. If false, they raise ``TaskConflict``.
@@ -74,6 +77,7 @@ class Limits:
     ask_above: Mapping[str, Decimal] = attrs.field(hash=False)
     ask_above_total: tuple[Budget, ...]
     ask_new_recipients: bool
+    approvals_needed: int
     approval_lifetime: float
     replace_requests: bool
     approve: Callable[[Transfer, Simulation], object] | None
@@ -94,6 +98,7 @@ class Limits:
         ask_above: Amounts = _NO_AMOUNTS,
         ask_above_total: Iterable[Budget] = (),
         ask_new_recipients: bool = False,
+        approvals_needed: int = 1,
         approval_lifetime: Duration = 72 * HOUR,
         replace_requests: bool = True,
         approve: Callable[[Transfer, Simulation], object] | None = None,
@@ -114,6 +119,7 @@ class Limits:
             ask_above=_amounts("ask_above", ask_above),
             ask_above_total=_instances("ask_above_total", ask_above_total, Budget),
             ask_new_recipients=check_flag("Limits.ask_new_recipients", ask_new_recipients),
+            approvals_needed=check_count("Limits.approvals_needed", approvals_needed),
             approval_lifetime=parse_duration("Limits.approval_lifetime", approval_lifetime),
             replace_requests=check_flag("Limits.replace_requests", replace_requests),
             approve=approve,
@@ -145,6 +151,11 @@ class Limits:
             ) from None
         return limits
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return every limit but ``approve`` as JSON types. Periods are in seconds."""
+        names = (field.name for field in attrs.fields(Limits) if field.name != "approve")
+        return {name: _limit_as_json(getattr(self, name)) for name in names}
+
     @property
     def all_budgets(self) -> tuple[Budget, ...]:
         """``budgets``, preceded by ``daily_budget`` in the same form."""
@@ -170,6 +181,25 @@ class Limits:
         """The tokens that may be paid, or None if any may be."""
         # A cap on USDC alone must not leave the native coin uncapped by oversight.
         return (self.limited_tokens or None) if self.tokens is None else self.tokens
+
+
+@attrs.frozen(kw_only=True)
+class LimitsChange(JsonValue):
+    """One change of the limits that a journal stores."""
+
+    limits: Limits | None
+    """The limits from then on. It is None if they were removed."""
+    by: str
+    at: datetime
+    note: str | None = None
+
+
+def _limit_as_json(value: object) -> Any:
+    if isinstance(value, frozenset):
+        return [as_json(each) for each in sorted(value, key=str)]
+    if isinstance(value, Mapping):
+        return {token: as_json(value[token]) for token in sorted(value)}
+    return as_json(value)
 
 
 def _list(name: str, values: object, parse: Callable[[Any], T]) -> list[T]:

@@ -13,6 +13,7 @@ from .amounts import decimals_of, format_amount, parse_amount
 from .chains import CHAINS, Chain, parse_chain
 from .errors import InvalidTransfer, RefusedRecipient
 from .json_values import read_chain, read_fields
+from .labels import labels_in, labels_of, parse_labels
 from .recipients import USDC_HOMES, parse_allow_burn, recipient_problem
 from .structuring import NumberText
 from .text import quote_value
@@ -38,6 +39,9 @@ class _Json(TypedDict):
     chain_id: NotRequired[Any]
     asset: NotRequired[Any]
     allow_burn: NotRequired[bool]
+    payee: NotRequired[Any]
+    memo: NotRequired[Any]
+    labels_by_model: NotRequired[bool]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -54,6 +58,10 @@ class Transfer:
         amount: The amount in whole units, as a ``str``, an ``int`` or a ``Decimal``.
         token: ``"USDC"``, ``"native"`` for the chain's own coin, or a token's address.
         allow_burn: Lets the recipient be a burn address. It is no part of the task's identity.
+        payee: Who is paid, in up to 200 characters. Like ``memo``, it is a label for people to
+            read, which is never sent and is no part of the task's identity.
+        memo: What the payment is for, in up to 1,000 characters.
+        labels_by_model: Tells an approver that a model wrote ``payee`` and ``memo``.
 
     Raises:
         InvalidTransfer: A field is wrong. The error names it.
@@ -65,6 +73,9 @@ class Transfer:
     amount: Decimal
     token: str
     allow_burn: bool = attrs.field(default=False, eq=False, kw_only=True)
+    payee: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    memo: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    labels_by_model: bool = attrs.field(default=False, eq=False, kw_only=True)
 
     def __init__(
         self,
@@ -75,6 +86,9 @@ class Transfer:
         amount: Decimal | str | int,
         token: str,
         allow_burn: bool = False,
+        payee: str | None = None,
+        memo: str | None = None,
+        labels_by_model: bool = False,
     ) -> None:
         chain = parse_chain(chain)
         self.__attrs_init__(
@@ -84,6 +98,7 @@ class Transfer:
             parse_amount(amount),
             parse_token(token, chain),
             allow_burn=parse_allow_burn(allow_burn),
+            **parse_labels(payee, memo, labels_by_model),
         )
         decimals = self.decimals
         if decimals is not None and decimals_of(self.amount) > decimals:
@@ -128,6 +143,7 @@ class Transfer:
             "token": self.token,
             "asset": self.asset,
             **({"allow_burn": True} if self.allow_burn else {}),
+            **labels_of(self),
         }
 
     @classmethod
@@ -150,6 +166,7 @@ class Transfer:
             amount=data["amount"],
             token=data["token"],
             allow_burn=data.get("allow_burn", False),
+            **labels_in(data),
         )
         if data.get("asset", transfer.asset) != transfer.asset:
             raise InvalidTransfer(

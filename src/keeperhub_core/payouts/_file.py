@@ -25,13 +25,18 @@ class PayoutRow:
     """How much ``round_down`` cut from the amount in the file."""
     other_cells: tuple[str, ...] = ()
     """The row's cells under ``PayoutFile.other_columns``."""
-
-    payee: str | None = None
-    """Who is paid, from the file's name columns."""
-    memo: str | None = None
-    """What the payment is for, from the file's note columns."""
     invoice: str | None = None
     """The row's invoice number as written, whether or not it is the reference."""
+
+    @property
+    def payee(self) -> str | None:
+        """Who is paid, from the file's name columns."""
+        return self.transfer.payee
+
+    @property
+    def memo(self) -> str | None:
+        """What the payment is for, from the file's note columns."""
+        return self.transfer.memo
 
     @property
     def reference_is_invoice(self) -> bool:

@@ -12,6 +12,7 @@ from .._values.addresses import parse_address
 from .._values.amounts import MAX_DECIMALS, format_amount, from_units, to_units
 from .._values.chains import Chain, parse_chain
 from .._values.errors import InvalidTransfer
+from .._values.labels import MAX_MEMO, MAX_PAYEE
 from .._values.transfer import Transfer
 from ._assets import Asset, AssetNames, TokenFinder, check_decimals, check_unit
 from ._chains import address_on, check_chain
@@ -297,6 +298,8 @@ class _Reader:
                 amount=amount,
                 token=asset.token,
                 allow_burn=self.allow_burn,
+                payee=_label(row, self.payee_columns, MAX_PAYEE),
+                memo=_label(row, self.memo_columns, MAX_MEMO),
             )
             if task_id:
                 cut = to_units(written, MAX_DECIMALS) - to_units(amount, MAX_DECIMALS)
@@ -306,8 +309,6 @@ class _Reader:
                     transfer=transfer,
                     rounded_off=from_units(cut, MAX_DECIMALS),
                     other_cells=tuple(row.cell(column.index) for column in self.other_columns),
-                    payee=_joined(row, self.payee_columns),
-                    memo=_joined(row, self.memo_columns),
                     invoice=self.invoice(row),
                 )
         return None
@@ -378,5 +379,7 @@ class _Reader:
         return self.prefix + key
 
 
-def _joined(row: Record, columns: Sequence[Column]) -> str | None:
-    return " ".join(filter(None, (row.cell(column.index) for column in columns))) or None
+def _label(row: Record, columns: Sequence[Column], limit: int) -> str:
+    """Join the cells. A long note is cut, since it is no reason to refuse the payment."""
+    text = " ".join(filter(None, (row.cell(column.index) for column in columns)))
+    return text if len(text) <= limit else text[: limit - 3] + "..."

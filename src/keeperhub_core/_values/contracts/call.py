@@ -13,6 +13,7 @@ from ..addresses import parse_address
 from ..amounts import decimals_of, format_amount, parse_amount
 from ..chains import Chain, parse_chain
 from ..json_values import read_chain, read_fields
+from ..labels import labels_in, labels_of, parse_labels
 from ..recipients import parse_allow_burn, recipient_problem
 from ..structuring import NumberText
 from ..transfer import NATIVE, parse_task_id, parse_token
@@ -57,6 +58,9 @@ class _Json(TypedDict):
     abi: NotRequired[Any]
     chain_id: NotRequired[Any]
     allow_burn: NotRequired[bool]
+    payee: NotRequired[Any]
+    memo: NotRequired[Any]
+    labels_by_model: NotRequired[bool]
 
 
 @attrs.frozen(init=False, repr=False)
@@ -77,6 +81,9 @@ class ContractCall:
         abi: A JSON ABI, build artifact or explorer's reply, parsed or as text, or a list of
             signatures. Its errors name reverts, and its events decode logs.
         allow_burn: Lets a token's ``transfer`` or ``transferFrom`` pay a burn address.
+        payee: Who gains. This and the next two are as for ``Transfer``.
+        memo: What the call is for.
+        labels_by_model: Whether a model wrote those two.
 
     Raises:
         InvalidCall: A field is wrong, or KeeperHub could not send this call.
@@ -90,6 +97,9 @@ class ContractCall:
     args: tuple[Any, ...]
     value: Decimal
     allow_burn: bool = attrs.field(default=False, eq=False, kw_only=True)
+    payee: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    memo: str | None = attrs.field(default=None, eq=False, kw_only=True)
+    labels_by_model: bool = attrs.field(default=False, eq=False, kw_only=True)
 
     def __init__(
         self,
@@ -102,6 +112,9 @@ class ContractCall:
         value: Decimal | str | int = 0,
         abi: Abi | None = None,
         allow_burn: bool = False,
+        payee: str | None = None,
+        memo: str | None = None,
+        labels_by_model: bool = False,
     ) -> None:
         function = as_function(function, abi)
         if function.read_only:
@@ -118,6 +131,7 @@ class ContractCall:
                 check_arguments(function, args),
                 _parse_value(value, function, chain),
                 allow_burn=parse_allow_burn(allow_burn),
+                **parse_labels(payee, memo, labels_by_model),
             )
         if (recipient := token_recipient(self)) and (
             problem := recipient_problem(recipient, self.contract, chain, allow_burn)
@@ -157,6 +171,7 @@ class ContractCall:
             "value": format_amount(self.value),
             "abi": self.function.abi,
             **({"allow_burn": True} if self.allow_burn else {}),
+            **labels_of(self),
         }
 
     @classmethod
@@ -186,6 +201,7 @@ class ContractCall:
                 args=args,
                 value=data.get("value", "0"),
                 allow_burn=data.get("allow_burn", False),
+                **labels_in(data),
             )
 
     def describe(self, *, whole: bool = True) -> str:
@@ -234,12 +250,12 @@ def restore_call(
     abi: Any,
     args: Any,
     value: Decimal,
-    allow_burn: bool = False,
+    **options: Any,
 ) -> ContractCall:
     """Rebuild a call that was checked before it was stored. This needs no eth-abi."""
     call, function = ContractCall.__new__(ContractCall), restore_function(abi)
     arguments = as_tuple(function.inputs).restore(args)
-    call.__attrs_init__(task_id, chain, contract, function, arguments, value, allow_burn=allow_burn)
+    call.__attrs_init__(task_id, chain, contract, function, arguments, value, **options)
     return call
 
 
