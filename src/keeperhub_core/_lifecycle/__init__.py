@@ -30,6 +30,7 @@ Read ``loop.py`` first, which chooses the next phase, and then the five phases i
     verify.py     Read the execution's status until it proves that the money did or did not move.
 
 ``state.py`` holds what the phases of one call share, and ``key_protection.py`` decides whether a
-repeat is safe. ``resolve.py`` records a person's decision about a task that evidence cannot
-settle, and ``recheck.py`` checks such a decision again before it leads to a new send.
+repeat is safe. When the phases can learn no more, ``settle.py`` looks at the candidates and at the
+token's logs. ``resolve.py`` records a person's decision about a task that is still unknown then.
+``recheck.py`` checks an "unpaid" from either of them again, before it leads to a new send.
 """
