@@ -241,7 +241,7 @@ def test_a_file_that_another_program_has_open_is_left_to_it(old, sandbox, monkey
         with pytest.raises(JournalError, match=r"older keeperhub-sdk\. Stop that program"):
             pay_sync(sandbox, old.setting)
         assert other.execute("PRAGMA user_version").fetchone() == (1,)
-    assert pay_sync(sandbox, old.setting).outcome == "succeeded"
+    assert pay_sync(sandbox, old.setting, invoice(amount="9")).outcome == "succeeded"
 
 
 @postgres_only
@@ -258,8 +258,8 @@ def test_a_role_that_cannot_migrate_is_told_what_the_owner_must_run(old, sandbox
     with KeeperHub(**settings(sandbox, clerk, limits=LIMITS)) as hub:
         hub.pause()
         hub.unpause()
-        assert hub.transfer(invoice()).outcome == "succeeded"
-        assert (hub.budgets()[0].used, hub.journal.check()) == (USED + 1, [])
+        assert hub.transfer(invoice(amount="9")).outcome == "succeeded"
+        assert (hub.budgets()[0].used, hub.journal.check()) == (USED + 9, [])
 
 
 @postgres_only
