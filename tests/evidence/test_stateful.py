@@ -119,6 +119,7 @@ class Callers(RuleBasedStateMachine):
     """
 
     world = None
+    lag = 0
     reached_by_any = Counter()  # noqa: RUF012
 
     @initialize(
@@ -299,7 +300,10 @@ class Callers(RuleBasedStateMachine):
 
     @rule(seconds=one_of([0, 30, 4 * MINUTE, 3 * HOUR]))
     def lag_the_node(self, seconds):
-        self.world.lag_node(seconds)
+        # A node that fell behind and caught up within one search would break an assumption.
+        if seconds > self.lag or not self.world.running:
+            self.lag = seconds
+            self.world.lag_node(seconds)
 
     @rule(who=INDEX, fault=one_of(ApproverFault))
     def disturb_the_approver(self, who, fault):

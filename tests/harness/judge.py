@@ -598,6 +598,8 @@ class Judge:
             return task.outside_assumptions
         if task.document.get("payment"):
             return None
+        if self._has_node and len(self.effects(task_id)) > 1:
+            return self.counted_apart(task_id)  # The node shows two payments that could be it.
         rows = task.executions.values()
         paid = {row.id for row in rows if row.id in self._recorded and shows_paid(row)}
         if paid - task.written_off.keys():

@@ -53,8 +53,9 @@ def test_an_error_while_resuming_is_unknown(cli, sandbox, monkeypatch):
 
 
 def test_a_person_attaches_a_candidate_that_an_equal_task_could_claim(cli, sandbox):
-    leave_unanswered(cli, sandbox)
     leave_unanswered(cli, sandbox, PAY.replace("inv-1", "other-2"), fault=Fault.REQUEST_LOST)
+    cli("resolve other-2 --declare paid --note guessed")
+    leave_unanswered(cli, sandbox)
     sandbox.advance(2 * 86_400)
     attach, paid, unpaid = cli("status --task-id inv-1 --json").json["next_commands"]
     assert f"--execution-id {sandbox.payments[0].execution_id}" in attach
@@ -75,7 +76,7 @@ def test_no_command_attaches_a_candidate_whose_details_are_unknown(cli, sandbox)
 def run_out_of_gas(cli, sandbox):
     for number, fault in enumerate([Fault.GAS_SHORTFALL, Fault.GAS_SHORTFALL, Fault.NO_RECEIPTS]):
         sandbox.inject(fault)
-        assert cli(PAY.replace("inv-1", f"inv-{number}")).code == 3
+        assert cli(PAY.replace("inv-1", f"inv-{number}").replace("1.5", f"{number}.5")).code == 3
 
 
 def test_one_command_decides_the_tasks_that_have_one_cause(cli, sandbox):
@@ -145,7 +146,7 @@ def test_a_command_names_the_database_without_its_password(url, monkeypatch):
 
 
 def test_an_unreadable_task_is_reported_and_the_others_are_served(cli, sandbox):
-    leave_unanswered(cli, sandbox, PAY.replace("inv-1", "inv-0"))
+    leave_unanswered(cli, sandbox, PAY.replace("inv-1", "inv-0").replace("1.5", "2"))
     leave_unanswered(cli, sandbox)
     with contextlib.closing(sqlite3.connect(os.environ["KEEPERHUB_JOURNAL"])) as db, db:
         db.execute("UPDATE keeperhub_tasks SET document = '{' WHERE task_id = 'inv-0'")

@@ -175,7 +175,8 @@ class _Evidence:
             return None
         # A candidate is not attached on a guess, since it could then hide another task's crash.
         snapshot = makers[0].report.snapshot
-        if len(makers) > 1 or not self.record.execution(snapshot.id):
+        is_only_maker = len(makers) == 1 and not self.record.unproven_details
+        if not (is_only_maker and self.record.execution(snapshot.id)):
             snapshot = ExecutionSnapshot(id="", status="completed")
         return finding.payment(evolve(snapshot, link=None, receipts=(finding.receipt,)))
 

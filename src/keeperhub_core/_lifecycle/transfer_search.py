@@ -66,9 +66,7 @@ def search_transfers(
     safes = yield from node.list_safes()
     if safes is None:
         raise rpc.Unreadable("KeeperHub's list of the Safes that may have paid cannot be read.")
-    head = yield from node.block("latest")
-    if head.time < (context.stamp().server or context.now.wall) - _MAX_LAG:
-        raise rpc.Unreadable("The node is over 5 minutes behind the chain.")
+    head = yield from _recent_head(context, node)
 
     senders = {record.wallet, *safes, *node.paying_accounts}
     query = rpc.transfer_filter(transfer.token, senders, transfer.recipient)
@@ -79,8 +77,17 @@ def search_transfers(
         if each.log.units and each.hash not in found:
             block = yield from node.block(hex(each.block_number))
             found[each.hash] = ChainTransfer(each.hash, block.time)
+    # A server that lacks the blocks may answer with no logs, and the URL can lead to several.
+    yield from _recent_head(context, node)
     recent = [each for each in found.values() if each.mined_at >= since]
     return (yield from _with_owners(context, task, recent))
+
+
+def _recent_head(context: CallContext, node: NodeVerifier) -> Flow[rpc.Block]:
+    head = yield from node.block("latest")
+    if head.time < (context.stamp().server or context.now.wall) - _MAX_LAG:
+        raise rpc.Unreadable("The node is over 5 minutes behind the chain.")
+    return head
 
 
 def _block_before(node: NodeVerifier, head: rpc.Block, time: float) -> Flow[int]:

@@ -122,7 +122,7 @@ def test_the_key_answers_until_it_expires(hub, sandbox, abandon):
 
 
 def test_once_the_key_has_expired_a_person_must_settle_it(hub, sandbox, abandon):
-    abandon()
+    abandon(Fault.FAILED_BUT_LANDED, Fault.REPLY_LOST)
     sandbox.advance(25 * HOUR)
     outcome = hub.transfer(invoice())
     assert (outcome.reason, outcome.next_step) == ("key_expired", "resolve")
@@ -137,7 +137,8 @@ def test_a_crashed_handlers_send_is_not_repeated(hub, sandbox, abandon, fault, a
     abandon(fault, occurrence=answers)
     sandbox.advance(2 * HOUR)
     outcome = hub.transfer(invoice())
-    assert (outcome.reason, outcome.next_step) == ("crash_suspected", "resolve")
+    assert isinstance(outcome, Succeeded) == (fault is Fault.CRASH_BEFORE_KEY_STORED)
+    assert isinstance(outcome, Succeeded) or outcome.reason == "crash_suspected"
     assert len(sandbox.payments) == 1
 
 
@@ -155,7 +156,7 @@ def test_runs_of_other_tasks_chains_and_times_are_no_candidates(hub, connect, sa
     def crash(transfer):
         sandbox.inject(Fault.CRASH_BEFORE_BROADCAST)
         with pytest.raises(Killed):
-            stranger.transfer(transfer)
+            stranger.transfer(transfer, allow_repeat=True)
 
     crash(invoice("before"))
     sandbox.advance(5 * MINUTE)
@@ -165,7 +166,7 @@ def test_runs_of_other_tasks_chains_and_times_are_no_candidates(hub, connect, sa
     sandbox.advance(15 * MINUTE)
     crash(invoice("after"))
     sandbox.advance(24 * HOUR)
-    assert hub.transfer(invoice()).candidates == ()
+    assert hub.status(task_id=invoice().task_id).reason == "never_arrived"
 
 
 @pytest.mark.parametrize("fault", [Fault.NOT_FOUND, Fault.BLOCKED])

@@ -40,7 +40,7 @@ def test_reconcile_only_reads_and_resume_only_recovers(hub, sandbox, abandon, un
 
 
 def test_an_attached_execution_settles_the_task_by_its_own_evidence(hub, sandbox, abandon):
-    abandon()
+    abandon(Fault.UNCONFIRMED_NO_ECHO, Fault.REPLY_LOST)
     sandbox.advance(2 * 86400)
     (candidate,) = hub.status(task_id=TASK).candidates
     paid = hub.resolve(TASK, execution_id=candidate.execution_id, note="seen in\nthe explorer")

@@ -73,7 +73,7 @@ def leave(scenario, fault, **changes):
     """Leaves the task unresolved after this fault, without looking at the chain."""
     settings, scenario.settings = scenario.settings, {}
     scenario.inject(fault)
-    scenario.hub().transfer(invoice(**changes), deadline=5)
+    scenario.hub().transfer(invoice(**changes), deadline=5, allow_repeat=True)
     scenario.settings = settings
 
 
@@ -224,6 +224,15 @@ def test_a_node_that_lags_hides_no_payment(chain):
     refused(chain, "behind the chain")
     chain.service.set_node_lag(0)
     assert (chain.pay().outcome, chain.paid) == ("succeeded", 1)
+
+
+def test_a_node_that_falls_behind_during_the_search_hides_no_payment(chain):
+    leave(chain, Fault.FALLBACK_LANDS_LATE)
+    chain.advance(3 * HOUR)
+    break_node(
+        chain, lambda method, *_: method == "eth_getLogs" and chain.service.set_node_lag(DAY)
+    )
+    assert ("behind the chain" in chain.pay().message, chain.paid) == (True, 1)
 
 
 def test_a_payment_in_a_block_that_is_dated_before_the_send_is_not_missed(chain):
