@@ -99,9 +99,10 @@ def read_safes(answer: Reply | NoReply) -> dict[int, str] | RequestError:
 
 
 def read_all_safes(answer: Reply | NoReply, chain_id: int) -> set[str] | None:
-    """Read a chain's Safes, even those that are switched off, since they may have paid before."""
-    if isinstance(answer, Reply) and answer.status == 404:
-        return set()
+    """Read a chain's Safes, even those that are switched off, since they may have paid before.
+
+    Even a 404 gives None, because a search that leaves out the paying Safe finds no payment.
+    """
     body = _decode_success(answer, _Safes)
     if body is None:
         return None

@@ -251,11 +251,12 @@ def test_a_payment_in_a_block_that_is_dated_before_the_send_is_not_missed(chain)
     assert (chain.pay().next_step, chain.paid) == ("resolve", 1)
 
 
+@pytest.mark.parametrize("status", [404, 500])
 @pytest.mark.parametrize("route", ["/api/user/safe", "/api/analytics/runs"])
-def test_keeperhubs_lists_must_be_read_too(chain, route):
+def test_keeperhubs_lists_must_be_read_too(chain, route, status):
     leave(chain, Fault.FALLBACK_GAS_SHORTFALL)
     chain.advance(3 * HOUR)
-    chain.intercept = lambda command: reply({}, 500) if asks(command, route) else None
+    chain.intercept = lambda command: reply({}, status) if asks(command, route) else None
     assert "could not be searched" in chain.status().message
 
 
