@@ -46,6 +46,7 @@ from ._values.outcomes import (
     outcome_from_dict,
 )
 from ._values.policy import Policy
+from ._values.queue import CancelRefused, TaskEvent, WorkerStatus
 from ._values.reason_names import ReasonName
 from ._values.reasons import Reason
 from ._values.tasks import HistoryEntry, Task, TaskConflict, TaskState
@@ -63,6 +64,7 @@ __all__ = [
     "BatchStopped",
     "Budget",
     "BudgetStatus",
+    "CancelRefused",
     "Candidate",
     "Chain",
     "ClientBusy",
@@ -104,11 +106,13 @@ __all__ = [
     "SupportedToken",
     "Task",
     "TaskConflict",
+    "TaskEvent",
     "TaskState",
     "Transfer",
     "TransferFailed",
     "TransferUnknown",
     "Unknown",
+    "WorkerStatus",
     "operation_from_dict",
     "outcome_from_dict",
 ]

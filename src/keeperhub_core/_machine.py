@@ -14,6 +14,7 @@ from ._lookups import read_contract
 from ._operations.base import Operation
 from ._operations.call import CallOperation
 from ._operations.transfer import TransferOperation
+from ._runtime.batches import Breaker
 from ._runtime.commands import Command, Event, Finish, Flow, Notify
 from ._runtime.context import CallContext, ClientState
 from ._task.decisions import Decider
@@ -32,6 +33,7 @@ from ._values.text import quote_value
 from ._values.time import Instant
 from ._values.transfer import Transfer, parse_task_id
 from ._wire.decoding import as_id
+from ._worker import Worker
 
 T = TypeVar("T")
 
@@ -120,10 +122,10 @@ class Core:
         verification: Verification | None = None,
         hosted: bool = False,
     ) -> None:
-        policy = _checked("policy", policy or Policy(), Policy)
+        policy = checked("policy", policy or Policy(), Policy)
         self._client = ClientState(
             policy,
-            () if limits is None else (_checked("limits", limits, Limits),),
+            () if limits is None else (checked("limits", limits, Limits),),
             verification or Verification(),
             hashlib.sha256(f"keeperhub-sdk key {api_key}".encode()).hexdigest()[:16],
             seed,
@@ -142,14 +144,23 @@ class Core:
         wait_for_approval: bool = False,
         allow_repeat: bool = False,
         row: RowContext | None = None,
+        breaker: Breaker | None = None,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline.
 
-        Only the SDK's own payouts pass ``row``.
+        Only the SDK's own payouts and batches pass ``row`` and ``breaker``.
         """
-        operation = TransferOperation(_checked("transfer", transfer, Transfer))
+        operation = TransferOperation(checked("transfer", transfer, Transfer))
         return self._pay(
-            "transfer", operation, deadline, limits, queued, wait_for_approval, allow_repeat, row
+            "transfer",
+            operation,
+            deadline,
+            limits,
+            queued,
+            wait_for_approval,
+            allow_repeat,
+            breaker,
+            row,
         )
 
     def call(
@@ -161,11 +172,12 @@ class Core:
         queued: bool = False,
         wait_for_approval: bool = False,
         allow_repeat: bool = False,
+        breaker: Breaker | None = None,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
-        operation = CallOperation(_checked("call", call, ContractCall))
+        operation = CallOperation(checked("call", call, ContractCall))
         return self._pay(
-            "call", operation, deadline, limits, queued, wait_for_approval, allow_repeat
+            "call", operation, deadline, limits, queued, wait_for_approval, allow_repeat, breaker
         )
 
     def _pay(
@@ -177,6 +189,7 @@ class Core:
         queued: bool,
         waits: bool,
         allow_repeat: bool,
+        breaker: Breaker | None,
         row: RowContext | None = None,
     ) -> Machine[Outcome]:
         chain, settings = operation.value.chain, self._client.verification
@@ -187,8 +200,9 @@ class Core:
             operation=operation,
             limits=self._limits(limits),
             wait_for_approval=waits,
-            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+            allow_repeat=checked("allow_repeat", allow_repeat, bool),
             row=row,
+            breaker=breaker,
         )
         return self._machine(method, run, deadline, queued)
 
@@ -202,12 +216,12 @@ class Core:
         row: RowContext | None = None,
     ) -> Machine[Simulation]:
         """Start ``KeeperHub.simulate``."""
-        operation = _as_operation(transfer)
+        operation = as_operation(transfer)
         run = partial(
             entry_points.preview,
             operation=operation,
             limits=self._limits(limits),
-            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+            allow_repeat=checked("allow_repeat", allow_repeat, bool),
             row=row,
         )
         return self._machine("simulate", run, deadline)
@@ -221,12 +235,12 @@ class Core:
         allow_repeat: bool = False,
     ) -> Machine[ApprovalRequest | None]:
         """Start ``KeeperHub.request_approval``."""
-        held, all_limits = _as_operation(operation), self._limits(limits)
+        held, all_limits = as_operation(operation), self._limits(limits)
         run = partial(
             entry_points.request_approval,
             operation=held,
             limits=all_limits,
-            allow_repeat=_checked("allow_repeat", allow_repeat, bool),
+            allow_repeat=checked("allow_repeat", allow_repeat, bool),
         )
         return self._machine("request_approval", run, deadline)
 
@@ -257,6 +271,18 @@ class Core:
         run = partial(entry_points.follow_task, task_id=parse_task_id(task_id), mode=Mode.RESUME)
         return self._machine("resume", run, deadline, queued)
 
+    def poll(self, worker: Worker) -> Machine[str | None]:
+        """Find a task to pass to ``work_on``, or wait for up to a second and give None."""
+        return self._machine("poll", worker.poll, None)
+
+    def work_on(self, worker: Worker, task_id: str) -> Machine[Outcome]:
+        """Recover or pay a task that ``poll`` gave. Run this beside the next ``poll``."""
+        return self._machine("work", partial(worker.work_on, task_id=task_id), None, queued=True)
+
+    def retire(self, worker: Worker) -> Machine[None]:
+        """Record that a worker has stopped, so that another takes over at once."""
+        return self._machine("retire", worker.retire, None)
+
     def resolve(
         self,
         task_id: str,
@@ -274,7 +300,7 @@ class Core:
         if isinstance(ruled_out, str) or not isinstance(ruled_out, Iterable):
             raise ConfigurationError("ruled_out must be a list of execution ids")
         named = frozenset(map(_execution_id, ruled_out))
-        if (_checked("skip_wait", skip_wait, bool) or named) and declare != "unpaid":
+        if (checked("skip_wait", skip_wait, bool) or named) and declare != "unpaid":
             raise ConfigurationError("ruled_out and skip_wait apply only to declaring 'unpaid'")
         if execution_id is not None and declare is None:
             attached = _execution_id(execution_id)
@@ -350,7 +376,7 @@ class Core:
         return machines
 
     def _limits(self, more: Limits | None) -> tuple[Limits, ...]:
-        return self._client.limits + (() if more is None else (_checked("limits", more, Limits),))
+        return self._client.limits + (() if more is None else (checked("limits", more, Limits),))
 
     def _machine(
         self,
@@ -369,13 +395,13 @@ class Core:
         )
 
 
-def _as_operation(value: Transfer | ContractCall) -> Operation:
+def as_operation(value: Transfer | ContractCall) -> Operation:
     if isinstance(value, ContractCall):
         return CallOperation(value)
-    return TransferOperation(_checked("transfer", value, Transfer))
+    return TransferOperation(checked("transfer", value, Transfer))
 
 
-def _checked(name: str, value: T, kind: type) -> T:
+def checked(name: str, value: T, kind: type) -> T:
     if not isinstance(value, kind):
         raise ConfigurationError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
     return value

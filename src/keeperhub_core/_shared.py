@@ -2,10 +2,20 @@
 
 from ._limits.look_alikes import RequestReport, RowContext
 from ._limits.usage import BudgetReport
+from ._queue import cancel_command, submit_command
 from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, reject_command, withdraw_command
 from ._task.codec import read_row
-from ._task.storage import describe_scope, encode_pause, pause_scopes, read_pause, with_owners
+from ._task.heartbeat import HEARTBEAT, Heartbeat
+from ._task.storage import (
+    DUE_STATES,
+    describe_scope,
+    encode_pause,
+    pause_scopes,
+    read_pause,
+    with_owners,
+)
+from ._task.submissions import DEFAULT_LIFETIME as SUBMISSION_LIFETIME
 from ._values.account import DEFAULT_TRANSFER_CAP
 from ._values.addresses import checksum_address, parse_address
 from ._values.amounts import (
@@ -21,27 +31,35 @@ from ._values.contracts.abi_sources import read_abi_file
 from ._values.contracts.argument_text import parse_argument
 from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
 from ._values.files import read_toml
-from ._values.policy import check_count, check_seconds, check_unquoted, parse_duration
+from ._values.policy import Duration, check_count, check_seconds, check_unquoted, parse_duration
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
 from ._values.text import counted, printable, quote_value, spreadsheet_cell
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
+from ._worker import IDLE_HORIZON
 
 __all__ = [
     "CHAINS",
     "CONCURRENCY",
     "DEFAULT_TRANSFER_CAP",
+    "DUE_STATES",
+    "HEARTBEAT",
+    "IDLE_HORIZON",
     "MAX_DECIMALS",
     "NATIVE",
+    "SUBMISSION_LIFETIME",
     "TOKEN_FUNCTIONS",
     "USDC",
     "Batch",
     "BudgetReport",
+    "Duration",
+    "Heartbeat",
     "RequestReport",
     "RowContext",
     "approve_command",
     "as_execution_id",
+    "cancel_command",
     "check_count",
     "check_seconds",
     "check_unquoted",
@@ -76,6 +94,7 @@ __all__ = [
     "reject_command",
     "spreadsheet_cell",
     "structure",
+    "submit_command",
     "to_units",
     "with_owners",
     "withdraw_command",

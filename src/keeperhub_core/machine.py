@@ -5,6 +5,7 @@ from ._machine import Core, Machine
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
 from ._task.memory_store import MemoryStore
 from ._task.storage import (
+    DueQuery,
     KeySearch,
     Lease,
     Row,
@@ -18,6 +19,7 @@ from ._task.storage import (
 from ._values.policy import Verification
 from ._values.time import Instant
 from ._wire.replies import NoReply, Reply
+from ._worker import Worker
 
 __all__ = [
     "Approve",
@@ -25,6 +27,7 @@ __all__ = [
     "CallService",
     "Command",
     "Core",
+    "DueQuery",
     "Event",
     "Finish",
     "Instant",
@@ -43,6 +46,7 @@ __all__ = [
     "UseJournal",
     "Verification",
     "Wait",
+    "Worker",
     "read_task",
     "totals_of",
 ]

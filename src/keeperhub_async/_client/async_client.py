@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -13,7 +13,9 @@ from keeperhub_core.machine import Core, Machine
 
 from .async_batch import run_batch
 from .async_driver import AsyncDriver
+from .driver import log
 from .methods import Methods
+from .scheduler import Call
 from .sync_and_async import Async
 
 if TYPE_CHECKING:
@@ -57,6 +59,20 @@ class AsyncKeeperHub(
 
     async def _drive(self, make: Callable[[Core], Machine[T]]) -> T:
         return await self._driver.run(self._driver.open(make))
+
+    def _start(self, make: Callable[[Core], Machine[Any]]) -> Call[Any]:
+        async def run() -> None:
+            try:
+                await self._driver.run(call)
+            except Exception:
+                log.exception("A task was set aside for a while, after this error.")
+
+        call = self._driver.open(make)
+        self._driver.background.start(run)
+        return call
+
+    def _shield(self) -> anyio.CancelScope:
+        return anyio.CancelScope(shield=True)
 
     async def _in_thread(self, work: Callable[..., T], *args: object) -> T:
         return await anyio.to_thread.run_sync(work, *args)

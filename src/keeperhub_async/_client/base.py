@@ -1,6 +1,7 @@
 """The settings that both clients share, and the operations that each does in its own way."""
 
 import abc
+import contextlib
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from .._journals.location import JournalSetting
 from .driver import CloseWatch, Driver
 from .endpoints import DEFAULT_BASE_URL, Endpoints
 from .journal_client import JournalClient
+from .scheduler import Call
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -121,6 +123,14 @@ class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
     @abc.abstractmethod
     async def _drive(self, make: Callable[[Core], Machine[T]]) -> T:
         """Run one machine of the core to its end."""
+
+    @abc.abstractmethod
+    def _start(self, make: Callable[[Core], Machine[Any]]) -> Call[Any]:
+        """Run one machine in the background, and log any error that it raises."""
+
+    def _shield(self) -> contextlib.AbstractContextManager[object]:
+        """Return a scope that a cancellation does not reach."""
+        return contextlib.nullcontext()
 
     @abc.abstractmethod
     async def _in_thread(self, work: Callable[..., T], *args: object) -> T:

@@ -1,4 +1,4 @@
-"""Approvals, the pause switch and budget reports. They use only the journal, and no API key."""
+"""The queue, approvals, the pause switch and budgets. They use only the journal, and no API key."""
 
 import abc
 import time
@@ -12,20 +12,30 @@ from keeperhub_core import (
     ApprovalState,
     BudgetStatus,
     ConfigurationError,
+    ContractCall,
     Limits,
     Pause,
     Task,
     TaskState,
+    Transfer,
+    WorkerStatus,
 )
 from keeperhub_core._shared import (
+    HEARTBEAT,
+    SUBMISSION_LIFETIME,
     BudgetReport,
+    Duration,
+    Heartbeat,
     RequestReport,
+    RowContext,
     approve_command,
+    cancel_command,
     encode_pause,
     parse_task_id,
     quote_value,
     read_pause,
     reject_command,
+    submit_command,
     withdraw_command,
 )
 from keeperhub_core.machine import Stored, UseJournal, read_task
@@ -52,6 +62,71 @@ class ControlMethods(abc.ABC):
     @abc.abstractmethod
     def _require_tasks_to_pause(self) -> None: ...
 
+    def submit(
+        self,
+        operation: Transfer | ContractCall,
+        *,
+        limits: Limits | None = None,
+        expires_after: Duration = SUBMISSION_LIFETIME,
+        allow_repeat: bool = False,
+        hold: bool = False,
+        by: str | None = None,
+        _row: RowContext | None = None,
+    ) -> Task:
+        """Put a payment in the queue, for a worker to pay. It makes one durable write.
+
+        A task that is already submitted, paid or rejected is left as it is. One that has failed or
+        was cancelled is queued again.
+
+        Args:
+            operation: What to pay, and the task id that identifies the payment.
+            limits: Limits for the worker to obey, besides this client's, its own and the journal's.
+            expires_after: When the worker gives up, if it is still unpaid. The default is 7 days.
+            allow_repeat: Pay it even if it looks like another task's payment.
+            hold: Whatever the limits say, wait until someone other than ``by`` approves it.
+            by: Your name, which is kept in the task's history.
+
+        Raises:
+            TaskConflict: The task id already names different work that is queued, paid or may be.
+            ConfigurationError: An argument is invalid, or the limits have an ``approve`` function.
+            JournalError: The journal cannot be used. Submit again, since the write may be stored.
+        """
+        command = submit_command(
+            operation,
+            limits=[each for each in (self.limits, limits) if each is not None],
+            expires_after=expires_after,
+            allow_repeat=allow_repeat,
+            hold=hold,
+            by=by,
+            row=_row,
+            now=time.time(),
+            timeout=TIMEOUT,
+        )
+        return self._change(command)
+
+    def cancel(self, task_id: str, *, by: str | None = None) -> Task:
+        """Make a task that has not been sent finally failed, and end its request for approval.
+
+        Args:
+            task_id: The task to cancel.
+            by: Your name, which is kept in the task's history.
+
+        Raises:
+            CancelRefused: The task has been sent, or the journal has no such task.
+            JournalError: The journal cannot be used.
+        """
+        return self._change(cancel_command(task_id, by=by, now=time.time(), timeout=TIMEOUT))
+
+    def worker_status(self) -> WorkerStatus:
+        """Return whether a worker is running for this journal, by this machine's clock.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
+        stored = self._transact(UseJournal(task_id=None, timeout=TIMEOUT, read_facts=(HEARTBEAT,)))
+        heartbeat = Heartbeat.decode(stored.facts.get(HEARTBEAT))
+        return heartbeat.status(time.time()) if heartbeat else WorkerStatus()
+
     def approvals(
         self, state: ApprovalState | Literal["expired"] | None = "waiting"
     ) -> list[ApprovalRequest]:
@@ -69,8 +144,13 @@ class ControlMethods(abc.ABC):
         if state not in (None, *choices):
             raise ConfigurationError(f"state is one of {choices}, not {quote_value(state)}")
         now = datetime.fromtimestamp(time.time(), UTC)
-        # A task can change its state between the two reads, and must not be listed twice.
-        unsent = chain(self._requests("held"), self._requests("failed"))
+        # Only an approved request can belong to a queued task, and there may be very many of those.
+        may_be_queued = state not in ("waiting", "rejected")
+        states: list[TaskState] = (
+            ["held", "queued", "failed"] if may_be_queued else ["held", "failed"]
+        )
+        # A task can change its state between the reads, and must not be listed twice.
+        unsent = chain(*map(self._requests, states))
         ids = dict.fromkeys(each.task_id for each in unsent if state in (None, each.state_at(now)))
         current = filter(None, map(self.approval, ids))
         wanted = (each for each in current if state in (None, each.state_at(now)))
@@ -99,8 +179,9 @@ class ControlMethods(abc.ABC):
         by: str,
         note: str | None = None,
         lift_rejection: bool = False,
+        pay: bool = False,
     ) -> ApprovalRequest:
-        """Approve a held operation. This sends nothing: the next call for the task does.
+        """Approve a held operation. This sends nothing: a worker or the task's next call does.
 
         Each different person who approves is recorded. The first approval decides when it expires.
 
@@ -110,6 +191,7 @@ class ControlMethods(abc.ABC):
             by: Your name, which is kept in the task's history.
             note: The reason for the decision, which is kept there too.
             lift_rejection: Whether to overrule a rejection, if the task has one.
+            pay: Whether to submit the task too, so that a worker pays it.
 
         Raises:
             ApprovalRefused: The request has changed or expired, the task has been sent, or it has
@@ -125,6 +207,8 @@ class ControlMethods(abc.ABC):
             now=time.time(),
             timeout=TIMEOUT,
             lift_rejection=lift_rejection,
+            pay=pay,
+            limits=[self.limits] if self.limits else [],
         )
         request = self._decide(command)
         assert request
@@ -226,6 +310,9 @@ class ControlMethods(abc.ABC):
         return (task.approval for task in self.tasks(state) if task.approval)
 
     def _decide(self, command: UseJournal) -> ApprovalRequest | None:
+        return self._change(command).approval
+
+    def _change(self, command: UseJournal) -> Task:
         document = self._transact(command).document
         assert document is not None
-        return read_task(document).approval
+        return read_task(document)

@@ -10,7 +10,15 @@ from typing import Any, Self, get_args
 
 import attrs
 
-from keeperhub_core import ConfigurationError, JournalError, Limits, Task, TaskState, Unknown
+from keeperhub_core import (
+    ConfigurationError,
+    JournalError,
+    Limits,
+    Task,
+    TaskEvent,
+    TaskState,
+    Unknown,
+)
 from keeperhub_core._shared import (
     check_count,
     check_unquoted,
@@ -211,6 +219,28 @@ class JournalClient(ControlMethods):
                     yield task
                 else:
                     on_unreadable(task)
+
+    def events(self, after: int = 0) -> Iterator[TaskEvent]:
+        """Yield each change of a task's state, oldest first, until there are no more.
+
+        Args:
+            after: The id of the last event that you have handled. None is ever missed.
+
+        Raises:
+            ConfigurationError: ``after`` is not a whole number from 0.
+            JournalError: The journal cannot be used.
+        """
+        if type(after) is not int or after < 0:
+            raise ConfigurationError(f"after must be an event's id or 0, not {quote_value(after)}")
+        while True:
+            with self._naming_variable():
+                page = self.journal.events(
+                    self.scope, after=after, limit=_PAGE_SIZE, timeout=TIMEOUT
+                )
+            if not page:
+                return
+            yield from page
+            after = page[-1].id
 
     def to_settle(
         self, task_ids: Iterable[str] | None = None

@@ -33,6 +33,7 @@ from keeperhub_core.machine import Core, Machine
 from .base import BaseClient, D, HttpClient, Outcomes
 from .journal_client import JournalClient
 from .sync_and_async import method
+from .worker import Delivery, run_worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -238,7 +239,8 @@ class Methods(
         An error is raised only after the outcomes of the transfers under way have been yielded.
         """
         make = partial(Core.transfer, deadline=deadline, queued=True, allow_repeat=allow_repeat)
-        return self._run_batch(transfers, make, Batch(concurrency, stoppable=True))
+        batch = Batch(concurrency, stoppable=True)
+        return self._run_batch(transfers, partial(make, breaker=batch.breaker), batch)
 
     def call_many(
         self,
@@ -253,7 +255,27 @@ class Methods(
         The calls run in no fixed order. If one depends on another, use ``call`` for each in turn.
         """
         make = partial(Core.call, deadline=deadline, queued=True, allow_repeat=allow_repeat)
-        return self._run_batch(calls, make, Batch(concurrency, stoppable=True))
+        batch = Batch(concurrency, stoppable=True)
+        return self._run_batch(calls, partial(make, breaker=batch.breaker), batch)
+
+    @method
+    async def work(self, *, until_idle: bool = False, deliveries: Iterable[Delivery] = ()) -> None:
+        """Pay the submitted tasks and recover the unresolved ones, until the client is closed.
+
+        Cancelling it, or Ctrl-C, also stops it. Sends in flight then get ``Policy.close_timeout``
+        to record their outcomes. If several workers share a journal, one works and the rest wait.
+
+        Args:
+            until_idle: Return once nothing is due within a minute.
+            deliveries: Plain functions that pass events on. The active worker calls each about
+                once a second, on a thread of its own. Each returns the seconds until it has more
+                to do, or None if nothing is waiting.
+
+        Raises:
+            JournalError: The journal cannot be opened or, with ``until_idle``, has failed.
+            ConfigurationError: With ``until_idle``, the client cannot pay until it is put right.
+        """
+        await run_worker(self, until_idle, deliveries)
 
     @method
     async def reconcile(self, *, deadline: float | None = None) -> builtins.list[Outcome]:
@@ -464,6 +486,9 @@ class Methods(
         """
         return await self._run(lambda core: core.node_chain_id(chain, deadline=deadline))
 
+    submit = journal_method(JournalClient.submit)
+    cancel = journal_method(JournalClient.cancel)
+    worker_status = journal_method(JournalClient.worker_status)
     show = journal_method(JournalClient.show)
     list = journal_method(JournalClient.list)
     approvals = journal_method(JournalClient.approvals)

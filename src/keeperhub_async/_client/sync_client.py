@@ -1,16 +1,19 @@
 """The blocking client."""
 
 import builtins
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from keeperhub_core import ContractCall, Outcome, Transfer
 from keeperhub_core._shared import Batch
 from keeperhub_core.machine import Core, Machine
 
 from .batch import run_batch
+from .driver import log, start_thread
 from .methods import Methods
+from .scheduler import Call
 from .sync_and_async import Sync
 from .sync_driver import SyncDriver
 
@@ -55,6 +58,19 @@ class KeeperHub(
 
     async def _drive(self, make: Callable[[Core], Machine[T]]) -> T:
         return self._driver.run(self._driver.open(make))
+
+    def _start(self, make: Callable[[Core], Machine[Any]]) -> Call[Any]:
+        def run() -> None:
+            call.thread = threading.current_thread()
+            try:
+                self._driver.run(call)
+            except Exception:
+                log.exception("A task was set aside for a while, after this error.")
+
+        call = self._driver.open(make)
+        call.thread = None
+        start_thread(run)
+        return call
 
     async def _in_thread(self, work: Callable[..., T], *args: object) -> T:
         return work(*args)

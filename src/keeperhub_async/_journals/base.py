@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import attrs
 
-from keeperhub_core import JournalError
+from keeperhub_core import JournalError, TaskEvent
 from keeperhub_core.machine import Stored, UseJournal
 
 
@@ -51,6 +51,13 @@ class Journal(abc.ABC):
         """Return up to ``limit`` tasks whose ids follow ``after``, in the order of their ids.
 
         If ``state`` is given, only the tasks in that state are returned.
+        """
+
+    @abc.abstractmethod
+    def events(self, scope: str, *, after: int, limit: int, timeout: float) -> list[TaskEvent]:
+        """Return up to ``limit`` events whose ids follow ``after``, in order.
+
+        An event must never become visible after one with a greater id.
         """
 
     @abc.abstractmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import TypeVar
 
-from keeperhub_core import JournalTimeout
+from keeperhub_core import JournalTimeout, TaskEvent
 from keeperhub_core.machine import MemoryStore, Stored, UseJournal
 
 from .base import Entry, Journal
@@ -49,6 +49,11 @@ class MemoryJournal(Journal, ForkSafe):
             return list(islice(entries, limit))
 
         return self._locked(read, timeout)
+
+    def events(self, scope: str, *, after: int, limit: int, timeout: float) -> list[TaskEvent]:
+        return self._locked(
+            lambda: self._store.in_scope(scope).events[after : after + limit], timeout
+        )
 
     def scopes(self, *, timeout: float) -> list[str]:
         return self._locked(self._store.scopes, timeout)

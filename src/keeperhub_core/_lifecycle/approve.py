@@ -10,7 +10,7 @@ from .._limits.checks import LimitCheck
 from .._limits.look_alikes import duplicate_window
 from .._runtime.commands import Approve, Flow
 from .._runtime.task_view import reason_for
-from .._task import approvals
+from .._task import approvals, submissions
 from .._task.record import Approval, Record
 from .._task.storage import Stored
 from .._values.reasons import Problem, Reason
@@ -75,6 +75,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
     lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
     now, request_id = context.stamp(), context.new_id()
     check = LimitCheck(state.limits, requested.operation, now, describe=True)
+    kept_limits = submissions.limits_to_keep(state.limits, requested.operation)
     lifetimes = [
         limits.approval_lifetime
         for limits in state.limits
@@ -87,6 +88,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
             reasons = (other.message, *check.reasons_to_ask(stored))
         if (
             not record.is_unpaid
+            or state.was_ended(record)
             or is_waiting_or_rejected(record, requested, now)
             or is_conflict(record, requested, state.limits)
             or not reasons
@@ -110,6 +112,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
             only_repeat=(earlier.only_repeat if earlier else True)
             and not check.reasons_to_ask(stored),
             duplicate_window=duplicate_window(state.limits),
+            limits=() if state.is_worker else kept_limits,
         )
         return approvals.requested(
             record, requested, approval, now, other.task_id if other else None

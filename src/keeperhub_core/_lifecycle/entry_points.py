@@ -7,6 +7,7 @@ from attrs import evolve
 
 from .._limits.look_alikes import RowContext
 from .._operations.base import Operation
+from .._runtime.batches import Breaker
 from .._runtime.commands import Flow, Phase
 from .._runtime.context import CallContext
 from .._runtime.deadline import GaveUp
@@ -52,6 +53,7 @@ def pay(
     wait_for_approval: bool,
     allow_repeat: bool = False,
     row: RowContext | None = None,
+    breaker: Breaker | None = None,
 ) -> Flow[Outcome]:
     """Carry out the operation, unless its task is already paid."""
 
@@ -64,10 +66,10 @@ def pay(
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval, row)
         state.attempt = attempt
         yield from lift_hold_if_meant(state)
-        return (yield from _attend(state))
+        return (yield from attend(state))
 
-    context.task_id = operation.value.task_id
-    return _report_outcome(context, flow(), operation)
+    context.task_id, context.breaker = operation.value.task_id, breaker or context.breaker
+    return report_outcome(context, flow(), operation)
 
 
 def _requested(operation: Operation, allow_repeat: bool, row: RowContext | None) -> Record:
@@ -75,7 +77,7 @@ def _requested(operation: Operation, allow_repeat: bool, row: RowContext | None)
     return evolve(new_record(operation), allow_repeat=allow_repeat, invoice=invoice)
 
 
-def _attend(state: CallState) -> Flow[Outcome]:
+def attend(state: CallState) -> Flow[Outcome]:
     """Run a task, and note if the call leaves it unresolved, since it then holds its equals."""
     lost, task_id = state.context.client.lost_tasks, state.requested.task_id
     try:
@@ -163,7 +165,7 @@ def preview(
 
 def follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome]:
     """Learn the outcome of a stored task, for ``status`` and ``resume``."""
-    return _report_outcome(context, _follow_task(context, task_id, mode))
+    return report_outcome(context, _follow_task(context, task_id, mode))
 
 
 def follow_execution(context: CallContext, execution_id: str, mode: Mode) -> Flow[Outcome]:
@@ -186,7 +188,7 @@ def follow_execution(context: CallContext, execution_id: str, mode: Mode) -> Flo
         yield context.notify("started", "Asked what became of the execution.", execution_id)
         return (yield from _follow_unowned_execution(context, execution_id, mode))
 
-    return _report_outcome(context, flow())
+    return report_outcome(context, flow())
 
 
 def resolve(
@@ -203,7 +205,7 @@ def resolve(
         raise ResolutionRefused(f"Task {task_id!r} could not be checked in time.") from None
     reporting = CallState(context, task, Mode.READ_ONCE)
     reporting.rechecked_at = deciding.rechecked_at
-    return (yield from _report_outcome(context, run_task(reporting)))
+    return (yield from report_outcome(context, run_task(reporting)))
 
 
 def _follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome]:
@@ -211,7 +213,7 @@ def _follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome
     yield context.notify("started", "Asked what became of the task.")
     if (yield from task.load()):
         state = CallState(context, task, mode)
-        return (yield from _attend(state) if state.may_send else run_task(state))
+        return (yield from attend(state) if state.may_send else run_task(state))
     # This is not Failed, since a mistyped id or the wrong journal would then invite a new payment.
     return outcomes.unknown(task_id, None, Undecided(_NO_SUCH_TASK, "review"))
 
@@ -236,7 +238,7 @@ def _follow_unowned_execution(context: CallContext, execution_id: str, mode: Mod
     return evolve(outcomes.unknown(None, None, undecided), execution_id=execution_id)
 
 
-def _report_outcome(
+def report_outcome(
     context: CallContext, flow: Flow[Outcome], operation: Operation | None = None
 ) -> Flow[Outcome]:
     """Run a flow, release the call's turns, and report the outcome as the call's last step."""

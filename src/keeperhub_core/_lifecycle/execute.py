@@ -15,6 +15,7 @@ from .recheck import recheck_time_left
 from .send import NotSent, Obstacle, SendRules, send
 from .simulate import dry_run_time_left
 from .state import CallState
+from .validate import is_conflict
 from .verdicts import Undecided
 
 
@@ -27,6 +28,7 @@ def _first_send_rules(state: CallState) -> SendRules:
     context, requested, dry_run = state.context, state.requested, state.attempt.dry_run
     assert dry_run
     limits, now = state.limit_check(), context.stamp()
+    outage = context.breaker.problem(requested.operation.value.chain.id)
     lost_here = set(context.client.lost_tasks)
     look_alikes, ends_at = state.look_alike_check(), now.wall + context.time_left
 
@@ -47,6 +49,12 @@ def _first_send_rules(state: CallState) -> SendRules:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
         if not record.is_unpaid or state.failure_since_start(record):
             return NotSent.OUTDATED  # Another caller has sent the task since this one last looked.
+        if is_conflict(record, requested, state.limits):
+            return record.conflict()
+        if state.submission_time_left(record, now) <= 0:
+            return NotSent.OUTDATED
+        if outage:
+            return outage
         if conflict := namesake_conflict(stored, dry_run.wallet):
             return conflict
         if problem := limits.violation(stored):
@@ -64,6 +72,8 @@ def _first_send_rules(state: CallState) -> SendRules:
         # Until the send is recorded, ``begin_attempt`` deals with an approval that has expired.
         approval = record.approval if record.sends else None
         approved_for = approval.time_left(context.stamp()) if approval else math.inf
-        return min(dry_run_time_left(state), recheck_time_left(state, record), approved_for)
+        wanted_for = state.submission_time_left(record, context.stamp())
+        checked_for = min(dry_run_time_left(state), recheck_time_left(state, record))
+        return min(checked_for, approved_for, wanted_for)
 
     return SendRules(begin_attempt, safe_for, look_alikes.added_to(limits.reads))

@@ -10,7 +10,8 @@ record, which other callers may have changed, and the record decides what comes 
     a failure without proof     recheck: read the executions concerned again.
     an open send                recover: repeat it if that is safe, without a new dry run.
     none of these               simulate and execute, or return ``Failed`` if this call's
-                                attempt is over.
+                                attempt is over. A submitted task is ``Unknown`` instead,
+                                since a worker may still pay it.
 
 So a call that follows a crash, or one that races with another process, needs no special code.
 
@@ -29,6 +30,8 @@ from typing import TypeAlias
 from .._runtime.commands import Flow
 from .._runtime.deadline import GaveUp
 from .._runtime.task_view import reason_for
+from .._task.record import Record
+from .._task.submissions import QUEUED
 from .._values.outcomes import Outcome
 from .._values.reasons import Problem, Reason
 from . import outcomes
@@ -139,6 +142,8 @@ def _fail(state: CallState) -> Flow[Outcome | None]:
     refusal = state.attempt.refusal if state.mode is Mode.PAY else None
     problem = state.failure or refusal or record.failure
     assert problem
+    if record.submission:
+        return _unknown(state, _still_queued(record, problem))
     if task.is_current:
         execution = record.execution(problem.execution_id)
         operation = (state.requested if state.mode is Mode.PAY else record).operation
@@ -150,6 +155,16 @@ def _fail(state: CallState) -> Flow[Outcome | None]:
         f"open, cannot be used: {task.error}"
     )
     return _unknown(state, Undecided(Problem(reason_for(task.error), message), "retry"))
+
+
+def _still_queued(record: Record, problem: Problem) -> Undecided:
+    if record.state == "held":
+        message = "It is held until a person approves it, and a worker will pay it then."
+    elif problem.reason in (Reason.QUEUED, Reason.NOT_SENT):
+        message = QUEUED.message
+    else:
+        message = f"It is still in the queue, for a worker to try again. {problem.message}"
+    return Undecided(Problem(Reason.QUEUED, message, detail=problem.detail), "wait")
 
 
 def _give_up(state: CallState) -> Flow[None]:

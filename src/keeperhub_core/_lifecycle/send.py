@@ -169,6 +169,7 @@ def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[
     """KeeperHub named the execution. Record it, so that the verify phase reads its status."""
     context, snapshot, now = state.context, accepted.snapshot, state.context.stamp()
     context.last_problem = state.last_undecided = None
+    context.breaker.reset(state.record.operation.value.chain.id)
     state.may_have_paid |= not accepted.is_replay
     yield from state.task.apply(
         lambda record: events.send_answered(record, entry.id, snapshot, now)
@@ -208,6 +209,7 @@ def _handle_error(state: CallState, entry: Send, error: RequestError) -> Flow[Un
         yield from _apply(state, events.send_closed, entry, problem)
     else:
         state.may_have_paid = True
+        context.breaker.send_was_lost(state.record.operation.value.chain.id, state.record.task_id)
         yield from _apply(state, events.send_unanswered, entry, problem)
     yield context.notify("refused" if error.unsent else "no_answer", problem.message)
 

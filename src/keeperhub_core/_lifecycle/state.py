@@ -1,6 +1,7 @@
 """What one call remembers while it works on one task."""
 
 import enum
+import math
 
 import attrs
 
@@ -9,12 +10,13 @@ from .._limits.look_alikes import LookAlike, LookAlikeCheck, RowContext, duplica
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
-from .._task import events
+from .._task import events, submissions
 from .._task.record import Record
+from .._task.storage import Stored
 from .._values.errors import JournalTimeout
 from .._values.limits import Limits
 from .._values.reasons import Problem, Reason
-from .._values.time import MINUTE, Instant
+from .._values.time import MINUTE, Instant, Stamp
 from .._wire.execute import DryRunPassed
 from .examine import Examiner
 from .retries import RetryBudget
@@ -75,6 +77,8 @@ class CallState:
         self.limits = limits
         self.waits_for_approval = waits_for_approval
         self.row = row
+        self.is_worker = False
+        """A worker begins an attempt only while the task is submitted."""
         self.requested = requested or task.record
         self.initial = task.record
         """The record as it was when this call began."""
@@ -103,7 +107,16 @@ class CallState:
 
     @property
     def may_begin_attempt(self) -> bool:
-        return self.mode is Mode.PAY and not (self.failure or self.attempt.refusal)
+        is_wanted = self.submission_time_left(self.record, self.context.stamp()) > 0
+        return self.mode is Mode.PAY and is_wanted and not (self.failure or self.attempt.refusal)
+
+    def submission_time_left(self, record: Record, now: Stamp) -> float:
+        """Return for how many more seconds the queue lets this call begin an attempt."""
+        return submissions.time_left(record, now) if self.is_worker else math.inf
+
+    def was_ended(self, record: Record) -> bool:
+        """Return whether the task has been cancelled or given up since this call began."""
+        return record.times_ended > self.initial.times_ended
 
     def limit_check(self) -> LimitCheck:
         return LimitCheck(self.limits, self.requested.operation, self.context.stamp())
@@ -114,9 +127,13 @@ class CallState:
 
     def failure_since_start(self, record: Record) -> Problem | None:
         """Return a failure of the requested operation that anyone recorded since the call began."""
+        if self.was_ended(record):
+            is_final = record.failure and record.failure.is_final
+            return record.failure if is_final else submissions.CANCELLED
         if record.key != self.requested.key:
             return None
-        new_history = record.history[len(self.initial.history) :]
+        added = record.position - self.initial.position
+        new_history = record.history[-added:] if added > 0 else ()
         is_declared = record.failure and record.failure.reason == Reason.DECLARED_UNPAID
         if is_declared and any(entry.kind == "resolved" for entry in new_history):
             return record.failure
@@ -133,11 +150,13 @@ class CallState:
         """End this call's attempt without a send, and store the reason in the task's record."""
         self.attempt.refusal = problem
         requested, now = self.requested, self.context.stamp()
-        saved = yield from self.task.commit(
-            lambda record, _: events.attempt_failed(record, requested, problem, now),
-            wait_until_deadline=False,
-        )
-        if not saved:
+
+        def fail(record: Record, _: Stored) -> Record:
+            if self.was_ended(record):
+                return record
+            return events.attempt_failed(record, requested, problem, now)
+
+        if not (yield from self.task.commit(fail, wait_until_deadline=False)):
             self.raise_if_journal_is_broken()
 
     def raise_if_journal_is_broken(self) -> None:

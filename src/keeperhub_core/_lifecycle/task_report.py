@@ -1,5 +1,6 @@
 """Building the public ``Task`` from a stored document."""
 
+from .._task import submissions
 from .._task.approvals import public_request
 from .._task.codec import decode
 from .._values.operations import known_spending
@@ -29,6 +30,7 @@ def read_task(document: str) -> Task:
     open_snapshot = record.unsettled[-1].snapshot if record.unsettled else None
     snapshot = payment.snapshot if payment else open_snapshot
     resolutions = [entry for entry in history if entry.kind == "resolved"]
+    expires_at = submissions.expires_at(record)
     return Task(
         operation=operation.value,
         task_id=record.task_id,
@@ -46,6 +48,8 @@ def read_task(document: str) -> Task:
         approved_by=payment.approved_by if payment else None,
         resolved_by=resolutions[-1].by if resolutions else None,
         approval=public_request(record),
+        submitted_at=as_datetime(record.submission.at) if record.submission else None,
+        expires_at=None if expires_at is None else as_datetime(expires_at),
         spending=known_spending(operation.spending),
         payment=outcomes.succeeded(operation, payment, paid_earlier=True) if payment else None,
     )

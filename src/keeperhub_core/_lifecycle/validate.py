@@ -42,19 +42,12 @@ def check_same_operation(state: CallState) -> None:
 
 def is_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> bool:
     """Return whether the details differ from those of a task that cannot be given others."""
-    has_request = record.approval is not None and record.approval.state != "rejected"
-    keeps_request = has_request and not all(limits.replace_requests for limits in all_limits)
-    return record.key != requested.key and (keeps_request or not record.is_unpaid)
+    return record.conflicts_with(requested, all(limits.replace_requests for limits in all_limits))
 
 
 def check_no_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> None:
     if is_conflict(record, requested, all_limits):
-        raise TaskConflict(
-            f"Task {record.task_id!r} is already {record.operation.value}, and it is "
-            f"{record.state}. A different payment needs a task id of its own.",
-            earlier=record.operation.value,
-            state=record.state,
-        )
+        raise record.conflict()
 
 
 def load_for_attempt(

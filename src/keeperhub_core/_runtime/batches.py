@@ -4,11 +4,41 @@ from .._task.storage import describe_scope
 from .._values.operations import AnyOperation
 from .._values.outcomes import BatchStopped, Outcome, Succeeded, Unknown
 from .._values.policy import check_count
-from .._values.reasons import STOPS_A_BATCH, Reason
+from .._values.reasons import STOPS_A_BATCH, Problem, Reason
 from .._values.tasks import TaskConflict
 
 CONCURRENCY = 4
 """The default number of calls that a batch runs at once. It keeps one chain's sends busy."""
+
+_LOST_IN_A_ROW = 3
+_OUTAGE = Problem(
+    Reason.OUTAGE,
+    f"KeeperHub failed or did not answer the sends of {_LOST_IN_A_ROW} tasks in a row, so no more "
+    "are begun. Try again when it has recovered.",
+)
+
+
+class Breaker:
+    """Stops a group of calls from opening more sends on a chain where several in a row were lost.
+
+    In an outage each new send would leave one more task in doubt. Repeats are never stopped.
+    """
+
+    def __init__(self) -> None:
+        self._lost: dict[int, set[str]] = {}
+
+    def send_was_lost(self, chain_id: int, task_id: str) -> None:
+        self._lost.setdefault(chain_id, set()).add(task_id)
+
+    def reset(self, chain_id: int) -> None:
+        self._lost.pop(chain_id, None)
+
+    def allow_one_more(self, chain_id: int) -> None:
+        self._lost[chain_id] = set(sorted(self._lost.get(chain_id, ()))[: _LOST_IN_A_ROW - 1])
+
+    def problem(self, chain_id: int) -> Problem | None:
+        """Return why no new attempt may be sent on this chain, if there is a reason."""
+        return _OUTAGE if len(self._lost.get(chain_id, ())) >= _LOST_IN_A_ROW else None
 
 
 class Batch:
@@ -26,6 +56,7 @@ class Batch:
 
     def __init__(self, concurrency: int, *, stoppable: bool) -> None:
         self.running = 0
+        self.breaker = Breaker()
         self._concurrency = check_count("concurrency", concurrency)
         self._stoppable = stoppable
         self._feeding = True

@@ -15,6 +15,7 @@ from .._wire import decoding
 from .._wire.execute import Accepted, read_send
 from .._wire.replies import NoReply, Reply
 from .._wire.request_errors import RequestError
+from .batches import Breaker
 from .commands import CallService, Flow, Notify, Phase, Step
 from .deadline import CallDeadline, GaveUp
 from .pacing import Priority
@@ -66,6 +67,8 @@ class CallContext(CallDeadline):
         self.client = client
         announce = partial(self.notify, "waiting")
         self.turns = Turns(client.queues, client.policy, owner, self, announce)
+        self.breaker = Breaker()
+        """The calls of a batch or a worker share one."""
         self.task_id: str | None = None
         self.phase = Phase.VALIDATE
         self.io_count = 0

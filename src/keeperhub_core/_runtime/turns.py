@@ -380,6 +380,10 @@ class Turns:
             if self._queues.is_congested:
                 until = max(until, min(until_if_congested, self._now + _LOOK_AGAIN))
 
+    def wake(self) -> None:
+        """End this call's ``Wait`` early. Another of the client's calls may use this."""
+        self._queues.woken.append(self._ticket.owner)
+
     def sleep(self, seconds: float) -> Flow[None]:
         """Wait for at most ``seconds``, without letting the lease expire."""
         yield Wait(seconds=max(min(seconds, RENEW_EVERY) if self._lease else seconds, MIN_WAIT))

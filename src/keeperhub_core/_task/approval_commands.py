@@ -4,16 +4,18 @@ Each function takes the time in epoch seconds as ``now``, and the journal's time
 command's ``change`` raises ``ApprovalRefused`` if the decision cannot be recorded.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+
+from attrs import evolve
 
 from .._values.approvals import ApprovalRefused
+from .._values.limits import Limits
 from .._values.policy import check_note
 from .._values.time import Stamp
 from .._values.transfer import parse_task_id
-from . import approvals
+from . import approvals, submissions
 from .codec import decode, encode
-from .record import Record
+from .record import Record, Submission, new_record
 from .storage import Row, Stored, UseJournal
 
 
@@ -26,10 +28,24 @@ def approve_command(
     now: float,
     timeout: float,
     lift_rejection: bool = False,
+    pay: bool = False,
+    limits: Sequence[Limits] = (),
 ) -> UseJournal:
-    """Return the command that approves the operation with this fingerprint."""
+    """Return the command that approves the operation with this fingerprint.
+
+    With ``pay``, it also submits the task, under ``limits`` and those under which it was held.
+    """
     given = check_note("fingerprint", fingerprint).lower()
-    event = partial(approvals.approved, given_fingerprint=given, lift_rejection=lift_rejection)
+
+    def event(record: Record, by: str, note: str | None, at: Stamp) -> Record:
+        record = approvals.approved(record, given, by, note, at, lift_rejection)
+        if not pay or record.submission:
+            return record
+        kept = submissions.limits_to_keep(limits, record.operation)
+        submission = Submission(now, now + submissions.DEFAULT_LIFETIME, kept, record.allow_repeat)
+        requested = evolve(new_record(record.operation), allow_repeat=record.allow_repeat)
+        return submissions.submitted(record, requested, submission, at, by)
+
     return _command(event, task_id, by, note, now, timeout)
 
 

@@ -18,7 +18,7 @@ from .._values.approvals import ApprovalRefused, ApprovalRequest, GivenApproval
 from .._values.operations import known_spending
 from .._values.reasons import Problem, Reason
 from .._values.time import HOUR, Stamp, as_datetime
-from .events import add_history, for_new_attempt
+from .events import add_history, finally_failed, for_new_attempt
 from .record import Approval, Approver, Record
 
 DEFAULT_LIFETIME = 72 * HOUR
@@ -26,7 +26,9 @@ DEFAULT_LIFETIME = 72 * HOUR
 _AWAITING = Problem(
     Reason.AWAITING_APPROVAL, "It is held until a person approves it, and nothing was sent."
 )
-_REJECTED = Problem(Reason.NOT_APPROVED, "A person rejected it.", vouched_by="person")
+_REJECTED = Problem(
+    Reason.NOT_APPROVED, "A person rejected it.", vouched_by="person", is_final=True
+)
 _APPROVED = Problem(Reason.NOT_SENT, "A person approved it, and it has not been sent yet.")
 _NO_LONGER_HELD = Problem(Reason.NOT_SENT, "Its hold was lifted, and it has not been sent yet.")
 _LIFTED = Problem(Reason.NOT_SENT, "A person lifted its rejection, and it has not been sent.")
@@ -141,7 +143,10 @@ def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
     if approval.state == "rejected":
         return record
     approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
-    record = evolve(record, approval=approval, failure=evolve(_REJECTED, detail=note))
+    problem = evolve(_REJECTED, detail=note)
+    record = evolve(record, approval=approval, failure=problem)
+    if record.submission:
+        record = finally_failed(record, problem, at)
     return add_history(record, at, "rejected", _entry("Rejected", by, note), by=by)
 
 

@@ -39,10 +39,13 @@ from .record import (
     EarlierDetails,
     Entry,
     Execution,
+    Postponement,
     Record,
     Send,
+    Submission,
 )
 from .storage import Row, Summary
+from .submissions import due_at
 from .upgrades import upgraded
 
 FORMAT = 3
@@ -58,7 +61,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Chain: _same("id name coin usdc usdc_decimals explorer_url"),
     Stamp: _same("wall monotonic clock server"),
     Problem: _same(
-        "reason message detail request_id vouched_by execution_id retry_at related_task_id"
+        "reason message detail request_id vouched_by execution_id retry_at related_task_id is_final"
     ),
     Receipt: _same("hash status source block_number gas_used"),
     ExecutionSnapshot: _same("id status hash link receipts nonce deadline"),
@@ -83,13 +86,16 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Approver: _same("name at note"),
     Approval: _same(
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
-        "budgets decided_by note approvers only_repeat duplicate_window"
+        "budgets decided_by note approvers only_repeat duplicate_window limits"
     ),
+    Submission: _same("at expires_at limits allow_repeat equal_rows may_repeat_batch reverts"),
+    Postponement: _same("state until times"),
     Entry: _same("at kind message execution_id by"),
     Record: {
         **_same("operation key body wallet sends executions payment failure history"),
         **_same("dismissed chain_watch claimed_hash earlier_details approval"),
         **_same("allow_repeat invoice repeats attended_until"),
+        **_same("submission postponement times_ended entries_dropped"),
         "key_fingerprints": "fingerprints",
         "key_used_elsewhere": "shared_key",
         "resend_blocker": "blocked",
@@ -188,7 +194,7 @@ def encode(record: Record) -> Row:
     fields = _converter.unstructure(record)
     fields = fields.pop("operation") | fields
     document = {"format": FORMAT, **fields}
-    spending = record.operation.spending
+    spending, failure = record.operation.spending, record.failure if record.is_unpaid else None
     summary = Summary(
         task_id=record.task_id,
         state=record.state,
@@ -198,6 +204,8 @@ def encode(record: Record) -> Row:
         token=spending.token,
         asset=spending.asset,
         amount=spending.amount,
+        due_at=due_at(record),
+        final=bool(record.payment or (failure and failure.is_final)),
         **indexed_fields(record),
     )
     owned = (*(execution.id for execution in record.executions), record.claimed_hash)
@@ -205,6 +213,7 @@ def encode(record: Record) -> Row:
         summary=summary,
         document=json.dumps(document, separators=(",", ":")),
         execution_ids=tuple(filter(None, owned)),
+        reason=str(failure.reason) if failure else None,
     )
 
 

@@ -6,12 +6,21 @@ change. An event that has already been applied, or no longer applies, returns th
 so a write that may or may not have committed can safely be made again.
 """
 
+import math
+
 from attrs import evolve
 
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
-from .._values.time import Stamp, least_age
+from .._values.time import Stamp, greatest_age, least_age
 from .record import Entry, Execution, Record, Send
+
+# A task can be retried thousands of times, so these bound its document.
+_MAX_HISTORY = 60
+_FIRST_ENTRIES_KEPT = 10
+_MAX_OPEN_SENDS = 10
+_MAX_REFUSED_EXECUTIONS = 10
+_RETRY_KINDS = ("failed", "sent", "resent", "refused", "unanswered", "answered", "status")
 
 
 def add_history(
@@ -23,7 +32,24 @@ def add_history(
     by: str | None = None,
 ) -> Record:
     entry = Entry(at.wall, kind, message, execution_id, by)
-    return evolve(record, history=(*record.history, entry))
+    history = (*record.history, entry)
+    middle = range(_FIRST_ENTRIES_KEPT, len(history) - 1) if len(history) > _MAX_HISTORY else ()
+    oldest = next((index for index in middle if history[index].kind in _RETRY_KINDS), None)
+    if oldest is None:
+        return evolve(record, history=history)
+    history = history[:oldest] + history[oldest + 1 :]
+    return evolve(record, history=history, entries_dropped=record.entries_dropped + 1)
+
+
+def finally_failed(record: Record, problem: Problem, at: Stamp) -> Record:
+    """End an unpaid task's submission and its approval, and stop the calls that are under way."""
+    return evolve(
+        _without_live_request(record, at),
+        failure=evolve(problem, is_final=True),
+        submission=None,
+        postponement=None,
+        times_ended=record.times_ended + 1,
+    )
 
 
 # Attempts
@@ -38,6 +64,9 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         requested,
         executions=record.executions,
         history=record.history,
+        entries_dropped=record.entries_dropped,
+        submission=record.submission if is_same_key else None,
+        times_ended=record.times_ended,
         earlier_details=tuple(unproven.values()),
         approval=record.approval if is_same_key else None,
         invoice=requested.invoice or record.invoice,
@@ -77,7 +106,7 @@ def attempt_failed(record: Record, requested: Record, problem: Problem, at: Stam
     if record.approval and record.approval.state != "approved":
         return record  # Being held or rejected is the reason that the task has not been paid.
     is_tied_to_details = record.declared_unpaid or record.dismissed or record.approval
-    if record.key != requested.key and is_tied_to_details:
+    if record.key != requested.key and (is_tied_to_details or record.submission):
         return record  # Details that were never sent must not displace a decision about others.
     record = evolve(
         for_new_attempt(record, requested),
@@ -111,7 +140,7 @@ def key_confirmed(record: Record, wallet: str | None, fingerprint: str) -> Recor
 
 
 def send_began(record: Record, send: Send) -> Record:
-    position = len(record.history)
+    position = record.position
     # A caller that was killed never reports that its request ended, so its time-out is used.
     earlier = tuple(
         evolve(other, ended=position)
@@ -139,7 +168,27 @@ def send_unanswered(record: Record, send_id: str, problem: Problem, at: Stamp) -
     send = record.send(send_id)
     if not send or send.ended is not None:
         return record
-    return add_history(_request_ended(record, send_id), at, "unanswered", problem.message)
+    record = _with_fewer_sends(_request_ended(record, send_id))
+    return add_history(record, at, "unanswered", problem.message)
+
+
+def _with_fewer_sends(record: Record) -> Record:
+    """Once many sends are open, keep the second and third as one that lasted as long as both.
+
+    Whatever either may have done, the long one may have done too, so no rule becomes less careful.
+    """
+    if len(record.sends) <= _MAX_OPEN_SENDS:
+        return record
+    first, second, third, *rest = record.sends
+    timeout = max(second.timeout, greatest_age(second.at, third.at) + third.timeout)
+    if not (second.ended and third.ended) or second.execution_id or third.execution_id:
+        return record
+    if not math.isfinite(timeout):
+        return record
+    # It takes no send's id, since a late refusal of one of its requests must not close it.
+    ended = max(second.ended, third.ended)
+    merged = evolve(second, id=f"after {first.id}", timeout=timeout, ended=ended)
+    return evolve(record, sends=(first, merged, *rest))
 
 
 def send_answered(record: Record, send_id: str, snapshot: ExecutionSnapshot, at: Stamp) -> Record:
@@ -179,7 +228,7 @@ def key_answered(record: Record, key: str, snapshot: ExecutionSnapshot, at: Stam
 
 
 def _request_ended(record: Record, send_id: str, execution_id: str | None = None) -> Record:
-    position = len(record.history) + 1  # This is just after the entry that will report it.
+    position = record.position + 1  # This is just after the entry that will report it.
     sends = tuple(
         evolve(send, ended=position, execution_id=execution_id) if send.id == send_id else send
         for send in record.sends
@@ -234,8 +283,23 @@ def execution_failed(
     if not known or known.failure or record.payment or (known.disputed and not node_agrees):
         return record
     record = _replace_execution(record, evolve(known, snapshot=snapshot, failure=problem))
-    record = _close_sends_of(record, snapshot.id, problem)
+    record = _with_fewer_refusals(_close_sends_of(record, snapshot.id, problem))
+    if (submission := record.submission) and snapshot.hash:
+        record = evolve(record, submission=evolve(submission, reverts=submission.reverts + 1))
     return add_history(record, at, "failed", problem.message, snapshot.id)
+
+
+def _with_fewer_refusals(record: Record) -> Record:
+    """Forget the oldest executions that KeeperHub refused. The journal still knows their owner."""
+    unproven = {id for details in record.unproven_details for id in details.execution_ids}
+    refused = [
+        each
+        for each in record.executions
+        if each.failure and not each.snapshot.hash and each.id not in unproven
+    ]
+    forgotten = refused[:-_MAX_REFUSED_EXECUTIONS]
+    executions = tuple(each for each in record.executions if each not in forgotten)
+    return evolve(record, executions=executions)
 
 
 def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record:
@@ -256,7 +320,8 @@ def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record
         record = evolve(record, resend_blocker=Problem(Reason.UNPROVEN, message))
         return add_history(record, at, "blocked", message)
     if earlier:
-        record = _without_live_request(record.with_details(earlier), at)
+        # Nobody has submitted or approved the earlier details.
+        record = evolve(_without_live_request(record.with_details(earlier), at), submission=None)
 
     known = record.execution(execution_id)
     if known and known.failure:
@@ -273,7 +338,7 @@ def failure_contradicted(record: Record, execution_id: str, at: Stamp) -> Record
 
 
 def _without_live_request(record: Record, at: Stamp) -> Record:
-    """Expire a request or an approval that was for other details. A rejection stays."""
+    """Expire the task's request or its approval. A rejection stays."""
     if not record.approval or record.approval.state == "rejected":
         return record
     expired = evolve(record.approval, state="waiting", expires_at=at.wall, approvers=())
@@ -289,6 +354,7 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     payment = evolve(payment, at=at.latest, approved_by=approved_by)
     record = evolve(record, payment=payment, sends=(), failure=None, attended_until=0.0)
     record = evolve(record, dismissed=None, chain_watch=None, earlier_details=(), approval=None)
+    record = evolve(record, submission=None, postponement=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()
     return add_history(record, at, "paid", message, known.id if known else None)
 

@@ -1,11 +1,17 @@
 """The reference implementation of ``UseJournal``, in memory."""
 
+import bisect
 from collections.abc import Iterator
+from itertools import islice, takewhile
 
 import attrs
 
+from .._values.queue import TaskEvent
+from .._values.time import as_datetime
 from .spending_index import KeyIndex, SpendingIndex
 from .storage import (
+    DUE_STATES,
+    DueQuery,
     KeySearch,
     Row,
     SpendingQuery,
@@ -27,6 +33,10 @@ class MemoryStore:
     def __init__(self) -> None:
         self.pause: str | None = None
         """The pause's document, or None while sending is not paused."""
+        self.events: list[TaskEvent] = []
+        """Every change of a task's state, oldest first."""
+        self._due: dict[str, list[tuple[float, str]]] | None = None
+        """For each state, its tasks' due times and ids, in order. It is built on first use."""
         self._rows: dict[str, Row] = {}
         self._facts: dict[str, str] = {}
         self._lease_queues: dict[str, str] = {}
@@ -77,6 +87,7 @@ class MemoryStore:
             document=row.document if row else None,
             namesakes=self._namesakes(command.task_id) if command.read_namesakes else {},
             found=self._search(command.searches) if command.searches else None,
+            due=self._read_due(command.read_due) if command.read_due else (),
             pause=next(filter(None, pauses), None) if command.read_pause else None,
             facts={name: facts[name] for name in command.read_facts if name in facts},
         )
@@ -106,6 +117,20 @@ class MemoryStore:
             self._key_index = index
         return tuple(task for search in searches for task in self._key_index.search(search))
 
+    def _read_due(self, query: DueQuery) -> tuple[Summary, ...]:
+        if self._due is None:
+            index: dict[str, list[tuple[float, str]]] = {state: [] for state in DUE_STATES}
+            for row in self._rows.values():
+                _update_due(index, None, row.summary)
+            self._due = index
+        found: list[Summary] = []
+        for state, entries in self._due.items():
+            due = takewhile(lambda entry: entry[0] <= query.before, entries)
+            tasks = (self._rows[task_id].summary for _, task_id in due)
+            skipped = query.except_chains if state == "queued" else ()
+            found += islice((each for each in tasks if each.chain_id not in skipped), query.limit)
+        return tuple(found)
+
     def _total(self, query: SpendingQuery, own: Row | None) -> SpendingTotal:
         filters = by_recipient, by_amount = query.recipient is not None, query.amount is not None
         if filters not in self._indexes:
@@ -120,11 +145,36 @@ class MemoryStore:
         # them, and cannot leave them half updated.
         indexes, self._indexes = self._indexes, {}
         key_index, self._key_index = self._key_index, None
+        due, self._due = self._due, None
+        task, earlier_row = row.summary, self._rows.get(row.summary.task_id)
+        before = earlier_row.summary if earlier_row else None
         for index in (*indexes.values(), *filter(None, [key_index])):
-            if before := self._rows.get(row.summary.task_id):
-                index.update(before.summary, present=False)
-            index.update(row.summary, present=True)
+            if before:
+                index.update(before, present=False)
+            index.update(task, present=True)
+        if due:
+            _update_due(due, before, task)
+        if row.is_event(before.state if before else None, bool(before and before.final)):
+            event = TaskEvent(
+                id=len(self.events) + 1,
+                task_id=task.task_id,
+                state=task.state,
+                at=as_datetime(task.at),
+                final=task.final,
+                reason=row.reason,
+            )
+            self.events.append(event)
         for execution_id in row.execution_ids:
             self._owners.setdefault(execution_id, (self._scope, row.summary.task_id))
         self._rows[row.summary.task_id] = row
-        self._indexes, self._key_index = indexes, key_index
+        self._indexes, self._key_index, self._due = indexes, key_index, due
+
+
+def _update_due(
+    index: dict[str, list[tuple[float, str]]], before: Summary | None, after: Summary
+) -> None:
+    if before and before.due_at is not None:
+        entries = index[before.state]
+        del entries[bisect.bisect_left(entries, (before.due_at, before.task_id))]
+    if after.due_at is not None:
+        bisect.insort(index[after.state], (after.due_at, after.task_id))

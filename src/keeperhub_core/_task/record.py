@@ -1,7 +1,7 @@
 """A task's record: everything that the journal stores about it.
 
-``events.py``, ``decisions.py`` and ``approvals.py`` hold the only functions that change a record,
-and ``codec.py`` holds its stored format.
+``events.py``, ``decisions.py``, ``approvals.py`` and ``submissions.py`` hold the only functions
+that change a record, and ``codec.py`` holds its stored format.
 """
 
 import attrs
@@ -11,7 +11,7 @@ from .._values.approvals import ApprovalState
 from .._values.budgets import BudgetStatus
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
-from .._values.tasks import TaskState
+from .._values.tasks import TaskConflict, TaskState
 from .._values.time import Stamp
 
 
@@ -121,6 +121,8 @@ class Approval:
     """A look-alike is the only reason that the task has ever been held."""
     duplicate_window: float | None = None
     """The window under which it was held, so that its look-alike can be found again."""
+    limits: tuple[str, ...] = ()
+    """The limits under which it was held, in their stored form, in case a worker pays it."""
 
     def time_left(self, now: Stamp) -> float:
         """Return the seconds until it expires by the wall clock or the server's, if sooner."""
@@ -129,6 +131,31 @@ class Approval:
 
     def is_expired(self, now: Stamp) -> bool:
         return self.time_left(now) <= 0
+
+
+@attrs.frozen
+class Submission:
+    """A request that a worker pay the task. Its times are the submitter's wall clock."""
+
+    at: float
+    expires_at: float
+    limits: tuple[str, ...] = ()
+    """The limits under which it was submitted or held, in their stored form."""
+    allow_repeat: bool = False
+    equal_rows: tuple[str, ...] = ()
+    """For a payout's row, the ids of its file's rows that make the same payment, its own too."""
+    may_repeat_batch: bool = False
+    reverts: int = 0
+    """How many of its attempts have cost gas and paid nothing."""
+
+
+@attrs.frozen
+class Postponement:
+    """When a worker will look at the task again, unless the task leaves ``state`` before then."""
+
+    state: TaskState
+    until: float
+    times: int
 
 
 @attrs.frozen
@@ -183,8 +210,21 @@ class Record:
     """When the call that made the open attempt ends, by its wall clock. It is 0 once a call has
     reported ``Unknown``."""
 
+    # These three are for the queue. See ``submissions.py``.
+    submission: Submission | None = None
+    postponement: Postponement | None = None
+    times_ended: int = 0
+    """How often the task was cancelled or given up. A call that sees this grow sends nothing."""
+
     approval: Approval | None = None
     history: tuple[Entry, ...] = ()
+    entries_dropped: int = 0
+    """How many entries about retries have been left out of a long history."""
+
+    @property
+    def position(self) -> int:
+        """How many entries the history has ever had."""
+        return self.entries_dropped + len(self.history)
 
     @property
     def task_id(self) -> str:
@@ -205,10 +245,32 @@ class Record:
         """The task's public state. Every view, and the journal's index, takes it from here."""
         if not self.is_unpaid:
             return "paid" if self.payment else "unresolved"
+        if self.failure and self.failure.is_final:
+            return "failed"
         decision = self.approval.state if self.approval else None
+        if self.submission and decision != "waiting":
+            return "queued"
         is_untried = self.failure is not None and self.failure.reason == Reason.NOT_SENT
         is_held = decision == "waiting" or (decision == "approved" and is_untried)
         return "held" if is_held else "failed"
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.approval is not None and self.approval.state == "rejected"
+
+    def conflicts_with(self, requested: "Record", may_replace_request: bool) -> bool:
+        """Return whether the details differ from those of a task that cannot be given others."""
+        keeps_request = self.approval and not (self.is_rejected or may_replace_request)
+        is_fixed = keeps_request or self.submission or not self.is_unpaid
+        return self.key != requested.key and bool(is_fixed)
+
+    def conflict(self) -> TaskConflict:
+        return TaskConflict(
+            f"Task {self.task_id!r} is already {self.operation.value}, and it is "
+            f"{self.state}. A different payment needs a task id of its own.",
+            earlier=self.operation.value,
+            state=self.state,
+        )
 
     @property
     def unproven_details(self) -> tuple[EarlierDetails, ...]:

@@ -31,6 +31,10 @@ class Summary:
     asset: str
     amount: Decimal
     """What the task spends. It is 0 for a contract call that spends nothing."""
+    due_at: float | None = None
+    """When a worker should next look at the task. It is None if there is nothing for one to do."""
+    final: bool = False
+    """Whether the task is paid, cancelled, rejected or given up."""
 
     # The rest serve the check for look-alikes. ``payment_keys.py`` makes them.
     state_key: str = ""
@@ -69,6 +73,26 @@ class Row:
     summary: Summary
     document: str
     execution_ids: tuple[str, ...]
+    reason: str | None = None
+    """Why the task is unpaid, for its event."""
+
+    def is_event(self, state_before: str | None, was_final: bool) -> bool:
+        """Return whether a journal must store an event with this row, given the one before it."""
+        return self.summary.state != state_before or (self.summary.final and not was_final)
+
+
+@attrs.frozen(kw_only=True)
+class DueQuery:
+    """Selects up to ``limit`` tasks of each of ``DUE_STATES`` in turn, by ``due_at`` and id."""
+
+    before: float
+    """The latest ``due_at`` to select."""
+    limit: int
+    except_chains: tuple[int, ...] = ()
+    """The chains whose queued tasks are left out."""
+
+
+DUE_STATES: tuple[TaskState, ...] = ("unresolved", "held", "queued")
 
 
 def token_names(chain_id: int, token: str, asset: str) -> set[str]:
@@ -185,6 +209,8 @@ class Stored:
     """The document that was stored when sending was paused, or None if it is not paused."""
     facts: Mapping[str, str] = attrs.field(factory=dict)
     """The value of each requested fact that has one. A journal that keeps no facts gives none."""
+    due: tuple[Summary, ...] = ()
+    """The answer to ``read_due``."""
     ahead: int | None = None
     """How many others must leave the lease's queue first. At 0, the caller holds the lease.
 
@@ -217,6 +243,8 @@ class UseJournal:
     look-alike, except among the tasks that it gives for ``spending_since``."""
     lock: str | None = None
     """Transactions that write under the same lock must run one after the other."""
+    read_due: DueQuery | None = None
+    """Also read the tasks that a worker should look at. Only a worker asks for this."""
     read_pause: bool = False
     """Also read whether sending is paused."""
     read_namesakes: bool = False

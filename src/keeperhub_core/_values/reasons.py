@@ -38,6 +38,8 @@ class Reason(enum.StrEnum):
     NOT_ALLOWED = "not_allowed", _Trait.FIX
     NOT_APPROVED = "not_approved", _Trait.FIX
     DUPLICATE = "duplicate", _Trait.FIX
+    CANCELLED = "cancelled", _Trait.FIX
+    EXPIRED = "expired", _Trait.FIX
 
     # The same request may work later.
     INSUFFICIENT_BALANCE = "insufficient_balance"
@@ -52,6 +54,7 @@ class Reason(enum.StrEnum):
     RATE_LIMITED = "rate_limited"
     UNREACHABLE = "unreachable", _Trait.STOPS_A_BATCH
     UNAVAILABLE = "unavailable"
+    OUTAGE = "outage", _Trait.STOPS_A_BATCH
     DEADLINE = "deadline"
     CLIENT_BUSY = "client_busy"
     CLIENT_CLOSED = "client_closed"
@@ -62,6 +65,7 @@ class Reason(enum.StrEnum):
     PAUSED = "paused", _Trait.STOPS_A_BATCH
 
     # Nobody knows yet.
+    QUEUED = "queued"
     NO_ANSWER = "no_answer"
     IN_PROGRESS = "in_progress"
     PENDING = "pending"
@@ -105,3 +109,5 @@ class Problem:
     execution_id: str | None = None
     retry_at: float | None = None
     related_task_id: str | None = None
+    is_final: bool = False
+    """The task was cancelled, rejected or given up, and is only sent if someone asks again."""

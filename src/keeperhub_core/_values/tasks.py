@@ -14,9 +14,10 @@ from .outcomes import Succeeded, operation_if_transfer
 from .reason_names import ReasonName, as_optional_reason
 from .transfer import Transfer
 
-TaskState: TypeAlias = Literal["held", "unresolved", "paid", "failed"]
-"""A ``held`` task waits for a person's approval or, once it has that, for a call to send it. An
-``unresolved`` one may have moved money. A ``failed`` one has not, which includes a rejected one."""
+TaskState: TypeAlias = Literal["queued", "held", "unresolved", "paid", "failed"]
+"""A ``queued`` task waits for a worker. A ``held`` one waits for a person's approval or, if it has
+that and was not submitted, for a call to send it. An ``unresolved`` one may have moved money. A
+``failed`` one has not, which includes a rejected or cancelled one."""
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +48,7 @@ class Task(JsonValue):
     transfer: Transfer | None = attrs.field(init=False, repr=False, default=operation_if_transfer)
     """The same as ``operation`` if that is a transfer, and otherwise None."""
     reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
-    """Why the last attempt of a held or failed task ended."""
+    """Why the last attempt of a queued, held or failed task ended."""
     transaction_hash: str | None = None
     """The transaction that paid, or for an unresolved task the latest one that is known."""
     explorer_link: str | None = None
@@ -60,6 +61,10 @@ class Task(JsonValue):
     resolved_by: str | None = None
     approval: ApprovalRequest | None = None
     """The request for approval of a task that was held and is not paid yet."""
+    submitted_at: datetime | None = None
+    """When the task was submitted. It is None unless a worker is still meant to pay it."""
+    expires_at: datetime | None = None
+    """When a worker will give the submitted task up, if it is still unpaid."""
     spending: Spending | None = None
     """What the operation pays, or lets another account spend. It is None for a contract call that
     sends no native coin and is not one of a token's own functions."""

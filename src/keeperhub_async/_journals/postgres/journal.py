@@ -7,6 +7,7 @@ first and reads afterwards, so that it decides on the latest data:
     the scope's lock      exclusive for a change that reads other tasks, and otherwise shared
     the task id's lock    for a change to a task
     the lease's lock      for a request for a lease, which needs none of the others
+    the events' lock      last of all, for a change of a task's state
 
 Every lock and setting lasts for one transaction. So none outlives a worker's connection, and the
 journal works through a connection pooler in transaction mode.
@@ -96,6 +97,9 @@ class PostgresJournal(SQLJournal):
 
     def _now(self, execute: Execute) -> float:
         return float(execute("SELECT extract(epoch FROM clock_timestamp())", ())[0][0])
+
+    def _lock_events(self, execute: Execute, scope: str) -> None:
+        execute(_lock("events", scope), ())
 
     def rebuild_totals(self, *, timeout: float) -> None:
         work = partial(totals.rebuild, dialect=self._dialect)

@@ -9,7 +9,7 @@ from typing import ClassVar, TypeVar
 
 import attrs
 
-from keeperhub_core import JournalError
+from keeperhub_core import JournalError, TaskEvent
 from keeperhub_core._shared import describe_scope, pause_scopes, quote_value, read_row, with_owners
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
@@ -64,6 +64,12 @@ class SQLJournal(Journal):
     def _now(self, execute: Execute) -> float:
         """Read a clock that all users of the journal share."""
 
+    def _lock_events(self, execute: Execute, scope: str) -> None:
+        """Keep others from adding an event until this transaction ends, if they could be writing.
+
+        Events then commit in the order of their ids, so a reader's cursor never passes one.
+        """
+
     def use(self, scope: str, command: UseJournal) -> Stored:
         work = partial(self._use, scope, command)
         return self._run(work, _locks_for(scope, command), command.timeout)
@@ -82,6 +88,10 @@ class SQLJournal(Journal):
         if rows and not (isinstance(last := rows[-1][0], str) and last > after):
             raise JournalError(f"The journal {self.location} is corrupt; restore it from a backup.")
         return [Entry(task_id=id, state=state, document=document) for id, state, document in rows]
+
+    def events(self, scope: str, *, after: int, limit: int, timeout: float) -> list[TaskEvent]:
+        read = partial(tables.read_events, scope=scope, after=after, limit=limit)
+        return self._run(read, None, timeout)
 
     def scopes(self, *, timeout: float) -> list[str]:
         sql = "SELECT DISTINCT scope FROM keeperhub_tasks ORDER BY scope"
@@ -132,6 +142,9 @@ class SQLJournal(Journal):
         for execution_id in row.execution_ids:
             tables.write_owner(execute, scope, task_id, execution_id)
         totals.update(execute, self._dialect, scope, before, after)
+        if row.is_event(before["state"] if before else None, bool(before and before["final"])):
+            self._lock_events(execute, scope)
+            tables.write_event(execute, scope, row)
 
     def _apply_lease(self, execute: Execute, scope: str, lease: Lease) -> int:
         before = tables.read_value(execute, "keeperhub_leases", scope, lease.name)
@@ -157,6 +170,7 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         spending=tuple(spending),
         totals=_read_totals(execute, scope, command) if command.spending_queries else None,
         found=tuple(tables.search(execute, scope, command.searches)) if command.searches else None,
+        due=tuple(tables.read_due(execute, scope, command.read_due)) if command.read_due else (),
         pause=next(filter(None, pauses), None) if command.read_pause else None,
         facts={name: value for name, value in facts.items() if value is not None},
         namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},

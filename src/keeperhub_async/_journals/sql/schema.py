@@ -49,6 +49,14 @@ _FORMAT_2 = (
         WHERE {key} <> ''"""
         for key in _KEYS
     ),
+    "ALTER TABLE keeperhub_tasks ADD COLUMN due_at DOUBLE PRECISION",
+    "ALTER TABLE keeperhub_tasks ADD COLUMN final INTEGER NOT NULL DEFAULT 0",
+    """CREATE INDEX keeperhub_tasks_by_due_time
+        ON keeperhub_tasks (scope, state, due_at, task_id, chain_id) WHERE due_at IS NOT NULL""",
+    """CREATE TABLE keeperhub_events (
+        scope {key} NOT NULL, id BIGINT NOT NULL, task_id TEXT NOT NULL, state TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL, final INTEGER NOT NULL, reason TEXT,
+        PRIMARY KEY (scope, id)) {compact}""",
     # Format 1 could also have these two indexes, and totals of another shape.
     """CREATE INDEX IF NOT EXISTS keeperhub_tasks_by_recipient
         ON keeperhub_tasks (scope, recipient, state, at)""",

@@ -1,14 +1,15 @@
 """How tasks, executions, pauses and named values are read from and written to their tables."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
 import attrs
 
-from keeperhub_core import JournalError
-from keeperhub_core._shared import format_amount
-from keeperhub_core.machine import KeySearch, Summary
+from keeperhub_core import JournalError, TaskEvent
+from keeperhub_core._shared import DUE_STATES, format_amount
+from keeperhub_core.machine import DueQuery, KeySearch, Row, Summary
 
 Execute = Callable[[str, Sequence[object]], list[Any]]
 """Runs one statement, whose parameters are written ``?``, and returns its rows."""
@@ -42,7 +43,8 @@ class Dialect:
 
 def columns_of(task: Summary) -> Columns:
     """Return the values that the table of tasks holds beside a task's document."""
-    return attrs.asdict(task, recurse=False) | {"amount": format_amount(task.amount)}
+    converted = {"amount": format_amount(task.amount), "final": int(task.final)}
+    return attrs.asdict(task, recurse=False) | converted
 
 
 def read_columns(execute: Execute, where: str, values: Sequence[object]) -> list[Columns]:
@@ -71,6 +73,17 @@ def search(execute: Execute, scope: str, searches: Sequence[KeySearch]) -> list[
             values += [scope, *keys, float(each.since)]
     rows = execute(" UNION ALL ".join(selects), values)
     return _summaries([dict(zip(_NAMES, row, strict=True)) for row in rows])
+
+
+def read_due(execute: Execute, scope: str, query: DueQuery) -> list[Summary]:
+    """Return the summaries of the tasks that a worker should look at."""
+    found = []
+    for state in DUE_STATES:
+        chains = query.except_chains if state == "queued" else ()
+        where = f"""scope = ? AND state = ? AND due_at <= ? {"AND chain_id <> ? " * len(chains)}
+            ORDER BY due_at, task_id LIMIT {query.limit:d}"""
+        found += read_summaries(execute, where, [scope, state, float(query.before), *chains])
+    return found
 
 
 def _summaries(rows: list[Columns]) -> list[Summary]:
@@ -111,6 +124,31 @@ def read_namesakes(execute: Execute, scope: str, task_id: str) -> dict[str, str]
 def write_task(execute: Execute, scope: str, columns: Columns, document: str) -> None:
     """Insert or replace a task's row, and nothing else."""
     execute(_WRITE_TASK, (scope, document, *(columns[name] for name in _NAMES)))
+
+
+def write_event(execute: Execute, scope: str, row: Row) -> None:
+    """Store the row's state as the scope's next event. No other writer may be adding one."""
+    task = row.summary
+    sql = """INSERT INTO keeperhub_events VALUES (?,
+        (SELECT coalesce(max(id), 0) + 1 FROM keeperhub_events WHERE scope = ?), ?, ?, ?, ?, ?)"""
+    execute(sql, (scope, scope, task.task_id, task.state, task.at, int(task.final), row.reason))
+
+
+def read_events(execute: Execute, scope: str, after: int, limit: int) -> list[TaskEvent]:
+    """Return the events whose ids follow ``after``."""
+    sql = """SELECT id, task_id, state, at, final, reason FROM keeperhub_events
+        WHERE scope = ? AND id > ? ORDER BY id LIMIT ?"""
+    return [
+        TaskEvent(
+            id=id,
+            task_id=task_id,
+            state=state,
+            at=datetime.fromtimestamp(at, UTC),
+            final=bool(final),
+            reason=reason,
+        )
+        for id, task_id, state, at, final, reason in execute(sql, (scope, after, limit))
+    ]
 
 
 def read_owners(
