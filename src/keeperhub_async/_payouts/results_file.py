@@ -27,7 +27,10 @@ _COLUMNS = (
     "message",
 )
 _RESULTS = OutputKind("a results file", (b'"line","reference","task_id","chain","recipient"',))
+LARGE_FILE_ROWS = 200
+# These are the seconds for which an outcome may wait to be written. Each write is the whole file.
 _WRITE_INTERVAL = 0.2
+_LARGE_FILE_WRITE_INTERVAL = 60.0
 
 
 class ResultsNotWritten(KeeperHubError):
@@ -116,7 +119,8 @@ class ResultsFile:
             self._file_lock.release(force=True)
 
     def _write_changes(self) -> None:
-        while not self._closed.wait(_WRITE_INTERVAL):
+        is_large = len(self._lines) >= LARGE_FILE_ROWS
+        while not self._closed.wait(_LARGE_FILE_WRITE_INTERVAL if is_large else _WRITE_INTERVAL):
             # The run itself flushes before it sends more, and reports an error that lasts.
             with contextlib.suppress(ResultsNotWritten):
                 self.flush()

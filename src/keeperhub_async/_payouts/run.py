@@ -22,11 +22,12 @@ from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowSt
 from .._client.sync_client import KeeperHub
 from .pins import pin_batch
 from .planning import read_history
-from .results_file import ResultsFile, check_results_path
+from .results_file import LARGE_FILE_ROWS, ResultsFile, check_results_path
 from .rivals import RivalPayments
 
 # A row is marked in the results file before it is sent. A large payout marks its rows in groups,
-# so that it waits for the whole file to be written no more than this many times.
+# so that it writes the whole file about once a minute at most, and no more than 200 times.
+_SENDS_PER_MINUTE = 20
 _MAX_WRITES_BEFORE_SENDS = 200
 
 
@@ -138,7 +139,9 @@ class Run:
         ]
 
     def _feed(self, rows: Sequence[PayoutRow]) -> Iterator[Transfer]:
-        size = 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS
+        size = 1
+        if len(self._rows) >= LARGE_FILE_ROWS:
+            size = max(_SENDS_PER_MINUTE, 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS)
         for start in range(0, len(rows), size):
             self._mark_in_progress(rows[start : start + size])
             yield from (
@@ -160,7 +163,7 @@ class Run:
 
     def _mark_in_progress(self, rows: Iterable[PayoutRow]) -> None:
         """Make the file say ``unknown`` first, so that it stays true if the process is killed."""
-        message = "The run had reached this row, and its outcome was not yet known."
+        message = "The run may have reached this row, and its outcome was not yet recorded here."
         with self._lock:
             for row in rows:
                 task_id = row.transfer.task_id

@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
+from keeperhub_async._payouts import results_file
 from keeperhub_async.payouts import AsyncPayout, ResultsNotWritten
 from keeperhub_async.testing import Fault
 from keeperhub_core import BatchStopped, Policy
@@ -160,3 +161,22 @@ def test_nothing_is_sent_if_the_results_cannot_be_written(hub, sandbox):
     assert sandbox.payments == []
     Path(".out.csv.tmp").rmdir()
     assert outcomes(prepare(hub, *ROWS).run(out="out.csv")) == ["succeeded"] * 3
+
+
+def test_a_large_results_file_is_written_seldom_and_is_always_true(hub, sandbox, monkeypatch):
+    monkeypatch.setattr(results_file, "_WRITE_INTERVAL", 0.001)
+    versions = set()
+
+    def look(_):
+        paid = {payment.recipient for payment in sandbox.payments}
+        shown = dict(zip(saved("recipient"), saved(), strict=True))
+        assert {shown[to] for to in paid} <= {"unknown", "succeeded"}
+        versions.add(tuple(shown.values()))
+        if len(paid) >= 25:
+            raise KeyboardInterrupt
+
+    payout = prepare(hub, *(f"r{n},0x{n:02x}{'a1' * 19},1" for n in range(1, 201)))
+    with pytest.raises(KeyboardInterrupt):
+        payout.run(out="out.csv", on_outcome=look)
+    assert len(versions) <= 2
+    assert saved() == outcomes(payout.results)
