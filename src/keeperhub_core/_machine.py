@@ -375,8 +375,10 @@ class Core:
         woken.clear()
         return machines
 
-    def _limits(self, more: Limits | None) -> tuple[Limits, ...]:
-        return self._client.limits + (() if more is None else (checked("limits", more, Limits),))
+    def _limits(self, more: Limits | tuple[Limits, ...] | None) -> tuple[Limits, ...]:
+        # The agent tools pass a tuple, of their own limits and the stored ones that they rely on.
+        given = more if isinstance(more, tuple) else () if more is None else (more,)
+        return self._client.limits + tuple(checked("limits", each, Limits) for each in given)
 
     def _machine(
         self,

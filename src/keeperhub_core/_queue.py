@@ -13,11 +13,13 @@ from ._task import approvals, submissions
 from ._task.codec import decode, encode
 from ._task.record import Approval, Record, Submission, new_record
 from ._task.storage import Row, Stored, UseJournal
+from ._task.stored_limits import readable_limits
 from ._values.contracts.call import ContractCall
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.policy import Duration, check_flag, check_note, parse_duration
 from ._values.queue import CancelRefused
+from ._values.tasks import TaskConflict
 from ._values.time import Stamp
 from ._values.transfer import Transfer, parse_task_id
 
@@ -57,13 +59,21 @@ def submit_command(
         may_repeat_batch=bool(row and row.may_repeat_batch),
     )
 
-    def submit(record: Record) -> Record:
+    excluded = (by,) if hold and by else ()
+
+    def submit(record: Record, needed: int) -> Record:
+        rejection = approvals.rejection_of(record, requested)
+        if rejection and record.key != requested.key:
+            message = f"{rejection.detail} Task {record.task_id!r} is now {record.operation.value}."
+            raise TaskConflict(message, earlier=record.operation.value, state=record.state)
         if record.conflicts_with(requested, all(each.replace_requests for each in limits)):
             raise record.conflict()
-        if record.payment or record.is_rejected or (hold and not record.is_unpaid):
+        if record.payment or rejection or (hold and not record.is_unpaid):
             return record
         record = approvals.no_longer_a_repeat(record, requested, at)
         if earlier := record.submission:
+            if hold:
+                record = approvals.tightened(record, at, needed, excluded)
             if allow_repeat and not earlier.allow_repeat:
                 return evolve(record, submission=evolve(earlier, allow_repeat=True))
             return record
@@ -72,6 +82,8 @@ def submit_command(
         request = None
         if record.is_unpaid and (hold or has_lapsed):
             request = _new_request(record.approval, limits, by if hold else None, now)
+            request = evolve(request, needed=needed, excluded=excluded)
+            request = approvals.in_place_of(record, request)
         record = submissions.submitted(record, requested, submission, at, by)
         if not request:
             return record
@@ -80,10 +92,11 @@ def submit_command(
 
     def change(stored: Stored) -> Row | None:
         before = requested if stored.document is None else decode(stored.document)
-        after = submit(before)
+        all_limits = (*limits, *readable_limits(stored.limits))
+        after = submit(before, max((each.approvals_needed for each in all_limits), default=1))
         return None if after is before else encode(after)
 
-    return UseJournal(task_id=requested.task_id, timeout=timeout, change=change)
+    return UseJournal(task_id=requested.task_id, timeout=timeout, change=change, read_limits=hold)
 
 
 def cancel_command(task_id: str, *, by: str | None, now: float, timeout: float) -> UseJournal:

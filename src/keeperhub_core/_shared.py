@@ -9,11 +9,20 @@ from ._task.codec import read_row
 from ._task.heartbeat import HEARTBEAT, Heartbeat
 from ._task.storage import (
     DUE_STATES,
+    LIMITS_FACT,
     describe_scope,
     encode_pause,
+    limits_of_scope,
     pause_scopes,
     read_pause,
     with_owners,
+)
+from ._task.stored_limits import (
+    HISTORY_FACT,
+    decode_limits,
+    encode_limits,
+    read_limits_history,
+    set_limits_command,
 )
 from ._task.submissions import DEFAULT_LIFETIME as SUBMISSION_LIFETIME
 from ._values.account import DEFAULT_TRANSFER_CAP
@@ -45,7 +54,9 @@ __all__ = [
     "DEFAULT_TRANSFER_CAP",
     "DUE_STATES",
     "HEARTBEAT",
+    "HISTORY_FACT",
     "IDLE_HORIZON",
+    "LIMITS_FACT",
     "MAX_DECIMALS",
     "NATIVE",
     "SUBMISSION_LIFETIME",
@@ -66,7 +77,9 @@ __all__ = [
     "checksum_address",
     "counted",
     "decimals_of",
+    "decode_limits",
     "describe_scope",
+    "encode_limits",
     "encode_pause",
     "find_chain",
     "format_amount",
@@ -74,6 +87,7 @@ __all__ = [
     "hide_secrets",
     "is_testnet",
     "keyword_table",
+    "limits_of_scope",
     "parse_address",
     "parse_amount",
     "parse_argument",
@@ -87,11 +101,13 @@ __all__ = [
     "printable",
     "quote_value",
     "read_abi_file",
+    "read_limits_history",
     "read_pause",
     "read_row",
     "read_toml",
     "redact_url",
     "reject_command",
+    "set_limits_command",
     "spreadsheet_cell",
     "structure",
     "submit_command",

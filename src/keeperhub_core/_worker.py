@@ -262,7 +262,7 @@ def _run(state: CallState) -> Flow[Outcome]:
     context, chain = state.context, state.requested.operation.value.chain
     if state.is_worker:
         _, state.attempt = yield from load_for_attempt(
-            context, state.task, state.requested, state.limits, state.row
+            context, state.task, state.requested, state.own_limits, state.row
         )
     settings = context.client.verification
     if settings.require_chain and chain.id not in settings.chain_ids:

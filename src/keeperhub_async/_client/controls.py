@@ -1,4 +1,4 @@
-"""The queue, approvals, the pause switch and budgets. They use only the journal, and no API key."""
+"""The queue, approvals, the pause switch and limits. They use only the journal, and no API key."""
 
 import abc
 import time
@@ -14,6 +14,7 @@ from keeperhub_core import (
     ConfigurationError,
     ContractCall,
     Limits,
+    LimitsChange,
     Pause,
     Task,
     TaskState,
@@ -22,6 +23,7 @@ from keeperhub_core import (
 )
 from keeperhub_core._shared import (
     HEARTBEAT,
+    HISTORY_FACT,
     SUBMISSION_LIFETIME,
     BudgetReport,
     Duration,
@@ -30,11 +32,14 @@ from keeperhub_core._shared import (
     RowContext,
     approve_command,
     cancel_command,
+    decode_limits,
     encode_pause,
     parse_task_id,
     quote_value,
+    read_limits_history,
     read_pause,
     reject_command,
+    set_limits_command,
     submit_command,
     withdraw_command,
 )
@@ -183,7 +188,8 @@ class ControlMethods(abc.ABC):
     ) -> ApprovalRequest:
         """Approve a held operation. This sends nothing: a worker or the task's next call does.
 
-        Each different person who approves is recorded. The first approval decides when it expires.
+        Each different person who approves is recorded. The request that is returned is still
+        ``waiting`` if it needs more of them.
 
         Args:
             task_id: The task that was held.
@@ -194,8 +200,8 @@ class ControlMethods(abc.ABC):
             pay: Whether to submit the task too, so that a worker pays it.
 
         Raises:
-            ApprovalRefused: The request has changed or expired, the task has been sent, or it has
-                been rejected and ``lift_rejection`` is false.
+            ApprovalRefused: The request has changed or expired, the task has been sent, it has
+                been rejected and ``lift_rejection`` is false, or ``by`` may not approve it.
             ConfigurationError: ``by`` or ``note`` is empty or too long.
             JournalError: The journal cannot be used.
         """
@@ -289,13 +295,50 @@ class ControlMethods(abc.ABC):
         document = self._transact(UseJournal(task_id=None, timeout=TIMEOUT, read_pause=True)).pause
         return None if document is None else read_pause(document)
 
+    def set_limits(self, limits: Limits | None, *, by: str, note: str | None = None) -> None:
+        """Store limits that every client of the journal obeys, as well as its own.
+
+        They replace those that were stored with this client's namespace. With no namespace, they
+        bind every namespace. No send is recorded under the old limits once this has returned.
+
+        Args:
+            limits: The new limits, or None to remove the stored ones.
+            by: Your name, which is kept in ``limits_history``.
+            note: The reason for the change, which is kept there too.
+
+        Raises:
+            ConfigurationError: ``limits`` has an ``approve`` function, or ``by`` or ``note`` is
+                empty or too long.
+            JournalError: The journal cannot be used.
+        """
+        command = set_limits_command(limits, by=by, note=note, now=time.time(), timeout=TIMEOUT)
+        self._transact(command)
+
+    def stored_limits(self) -> list[Limits]:
+        """Return the stored limits that bind this client: its namespace's, and those for all.
+
+        Raises:
+            JournalError: The journal cannot be used, or its limits cannot be read.
+        """
+        stored = self._transact(UseJournal(task_id=None, timeout=TIMEOUT, read_limits=True))
+        return [decode_limits(document) for document in stored.limits]
+
+    def limits_history(self) -> list[LimitsChange]:
+        """Return each use of ``set_limits`` with this client's namespace, oldest first.
+
+        Raises:
+            JournalError: The journal cannot be used, or the history cannot be read.
+        """
+        command = UseJournal(task_id=None, timeout=TIMEOUT, read_facts=(HISTORY_FACT,))
+        return read_limits_history(self._transact(command).facts.get(HISTORY_FACT, ""))
+
     def budgets(
         self, limits: Limits | None = None, *, recipient: str | None = None
     ) -> list[BudgetStatus]:
         """Return what is left of each budget and count limit, by this machine's clock.
 
         Args:
-            limits: Limits to report in addition to the client's own.
+            limits: Limits to report in addition to the client's own and the journal's.
             recipient: Whom to report the limits per recipient for. The default is each recipient in
                 the allow-list, if there is one.
 
@@ -303,6 +346,7 @@ class ControlMethods(abc.ABC):
             JournalError: The journal cannot be used.
         """
         all_limits = [each for each in (self.limits, limits) if each]
+        all_limits += [each for each in self.stored_limits() if each not in all_limits]
         report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)
         return report.read(self._transact(report.command))
 

@@ -499,6 +499,9 @@ class Methods(
     pause = journal_method(JournalClient.pause)
     unpause = journal_method(JournalClient.unpause)
     paused = journal_method(JournalClient.paused)
+    set_limits = journal_method(JournalClient.set_limits)
+    stored_limits = journal_method(JournalClient.stored_limits)
+    limits_history = journal_method(JournalClient.limits_history)
     budgets = journal_method(JournalClient.budgets)
 
     async def _run(self, make: Callable[[Core], Machine[T]]) -> T:

@@ -6,6 +6,8 @@ from any process. A ``Limits.approve`` callback answers within this call.
 Once a task has been held, no client sends it without an approval, whatever its own limits are.
 """
 
+from attrs import evolve
+
 from .._limits.checks import LimitCheck
 from .._limits.look_alikes import duplicate_window
 from .._runtime.commands import Approve, Flow
@@ -43,10 +45,14 @@ def approve(state: CallState) -> Flow[None]:
 
 
 def is_waiting_or_rejected(record: Record, requested: Record, now: Stamp) -> bool:
-    """Return whether the task is rejected, or this very operation is waiting for a decision."""
+    """Return whether this very operation is waiting for a decision, or has been rejected."""
+    return _is_waiting(record, requested, now) or bool(approvals.rejection_of(record, requested))
+
+
+def _is_waiting(record: Record, requested: Record, now: Stamp) -> bool:
     approval = record.approval
     if not approval or approval.state != "waiting":
-        return bool(approval and approval.state == "rejected")
+        return False
     return record.key == requested.key and not approval.is_expired(now)
 
 
@@ -58,7 +64,8 @@ def missing_approval(
     if not approval:
         return reasons
     is_same_operation = record.key == requested.key
-    if is_same_operation and approval.state == "approved" and not approval.is_expired(now):
+    has_enough = approval.state == "approved" and len(approval.approvers) >= check.approvals_needed
+    if is_same_operation and has_enough and not approval.is_expired(now):
         return ()
     earlier_reasons = approval.reasons if is_same_operation else ()
     return reasons or earlier_reasons or ("This task has been held before.",)
@@ -70,19 +77,26 @@ def hold_if_required(state: CallState) -> Flow[None]:
     suspect, state.attempt.look_alike = state.attempt.look_alike, None
     if not (suspect or state.record.approval or any(limits.can_hold for limits in state.limits)):
         return
-    look_alikes = state.look_alike_check()
+    look_alikes, expected_limits = state.look_alike_check(), context.client.stored_limits
+    all_limits = state.limits
     # Only the transaction of a send can tell from the lease that another task has lost its caller.
     lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
     now, request_id = context.stamp(), context.new_id()
-    check = LimitCheck(state.limits, requested.operation, now, describe=True)
-    kept_limits = submissions.limits_to_keep(state.limits, requested.operation)
+    check = LimitCheck(all_limits, requested.operation, now, describe=True)
+    kept_limits = submissions.limits_to_keep(state.own_limits, requested.operation)
     lifetimes = [
         limits.approval_lifetime
-        for limits in state.limits
+        for limits in all_limits
         if limits.can_hold or limits.approval_lifetime != approvals.DEFAULT_LIFETIME
     ]
 
     def hold(record: Record, stored: Stored) -> Record:
+        if stored.limits != expected_limits:
+            return record
+        if submissions.has_live_request(record, requested, now):
+            before, record = record, approvals.tightened(record, now, check.approvals_needed)
+            if record.approval and record.position > before.position:  # It is waiting again.
+                record = evolve(record, approval=evolve(record.approval, request_id=request_id))
         reasons = missing_approval(record, requested, check, stored, now)
         if other := look_alikes.find(record, stored, lost):
             reasons = (other.message, *check.reasons_to_ask(stored))
@@ -90,7 +104,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
             not record.is_unpaid
             or state.was_ended(record)
             or is_waiting_or_rejected(record, requested, now)
-            or is_conflict(record, requested, state.limits)
+            or is_conflict(record, requested, all_limits)
             or not reasons
         ):
             return record
@@ -106,12 +120,13 @@ def hold_if_required(state: CallState) -> Flow[None]:
             requested_at=now.wall,
             expires_at=now.wall + lifetime,
             lifetime=lifetime,
+            needed=check.approvals_needed,
             clock_offset=0 if now.server is None else now.server - now.wall,
             paid_before=check.paid_before(stored),
             budgets=check.budgets_left(stored),
             only_repeat=(earlier.only_repeat if earlier else True)
             and not check.reasons_to_ask(stored),
-            duplicate_window=duplicate_window(state.limits),
+            duplicate_window=duplicate_window(all_limits),
             limits=() if state.is_worker else kept_limits,
         )
         return approvals.requested(
@@ -122,6 +137,10 @@ def hold_if_required(state: CallState) -> Flow[None]:
         state.raise_if_journal_is_broken()
         message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
         state.attempt.refusal = Problem(reason_for(task.error), message)
+        return
+    if task.stored.limits != expected_limits:
+        state.attempt.look_alike = suspect
+        yield from hold_if_required(state)
         return
     check_same_operation(state)
     if task.record.approval and task.record.approval.request_id == request_id:
@@ -168,13 +187,11 @@ def wait_for_decision(state: CallState) -> Flow[None]:
     if not record.is_unpaid or (is_approved and record.key == requested.key):
         context.last_problem = None
     else:
-        state.attempt.refusal = record.failure
+        state.attempt.refusal = approvals.rejection_of(record, requested) or record.failure
 
 
 def is_waiting(state: CallState) -> bool:
-    record = state.record
-    is_undecided = bool(record.approval and record.approval.state == "waiting")
-    return is_undecided and is_waiting_or_rejected(record, state.requested, state.context.stamp())
+    return _is_waiting(state.record, state.requested, state.context.stamp())
 
 
 def _ask_callbacks(state: CallState) -> Flow[Problem | None]:

@@ -13,7 +13,7 @@ from .._runtime.context import CallContext
 from .._runtime.deadline import GaveUp
 from .._runtime.task_view import TaskView, reason_for
 from .._task import events
-from .._task.approvals import no_longer_a_repeat, public_request
+from .._task.approvals import no_longer_a_repeat, public_request, rejection_of
 from .._task.record import Record, new_record
 from .._task.storage import ExtraReads, describe_scope
 from .._values.approvals import ApprovalRequest
@@ -102,7 +102,7 @@ def request_approval(
     context.task_id, requested = operation.value.task_id, _requested(operation, allow_repeat, None)
     task = TaskView(context, requested)
     check, attempt = yield from load_for_attempt(context, task, requested, limits)
-    check_no_conflict(task.record, requested, limits)
+    check_no_conflict(task.record, requested, context.client.with_stored_limits(limits))
     state = CallState(context, task, Mode.PAY, requested, limits)
     state.attempt = attempt
     is_unchecked = not operation.spending.is_amount_known
@@ -132,7 +132,7 @@ def preview(
     context.task_id, requested = operation.value.task_id, _requested(operation, allow_repeat, row)
     task = TaskView(context, requested)
     check, attempt = yield from load_for_attempt(context, task, requested, limits, row)
-    check_no_conflict(task.record, requested, limits)
+    check_no_conflict(task.record, requested, context.client.with_stored_limits(limits))
     problem = attempt.limit_violation
     if attempt.look_alike and not problem:
         message = f"{attempt.look_alike.message} So this one would be held for a person."
@@ -144,13 +144,13 @@ def preview(
     elif task.record.state == "unresolved":
         message = "The task may be paid already, so it is not simulated; repeat it to find out."
         problem = Problem(Reason.UNRESOLVED, message)
-    elif task.record.approval and task.record.approval.state == "rejected":
-        problem = task.record.failure
+    elif rejection := rejection_of(task.record, requested):
+        problem = rejection
     if problem:
         return outcomes.simulation(operation, problem)
     context.phase = Phase.SIMULATE
     try:
-        prepared = yield from prepare(context, operation, limits)
+        prepared = yield from prepare(context, operation, context.client.with_stored_limits(limits))
         if isinstance(prepared, Problem):
             return outcomes.simulation(operation, prepared)
         if prepared != operation:  # Its spending is now known: check the limits again.

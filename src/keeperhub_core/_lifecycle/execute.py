@@ -28,6 +28,7 @@ def _first_send_rules(state: CallState) -> SendRules:
     context, requested, dry_run = state.context, state.requested, state.attempt.dry_run
     assert dry_run
     limits, now = state.limit_check(), context.stamp()
+    all_limits, expected_limits = state.limits, context.client.stored_limits
     outage = context.breaker.problem(requested.operation.value.chain.id)
     lost_here = set(context.client.lost_tasks)
     look_alikes, ends_at = state.look_alike_check(), now.wall + context.time_left
@@ -49,7 +50,7 @@ def _first_send_rules(state: CallState) -> SendRules:
         # This runs inside the journal's transaction, so two callers cannot both pass it.
         if not record.is_unpaid or state.failure_since_start(record):
             return NotSent.OUTDATED  # Another caller has sent the task since this one last looked.
-        if is_conflict(record, requested, state.limits):
+        if is_conflict(record, requested, all_limits):
             return record.conflict()
         if state.submission_time_left(record, now) <= 0:
             return NotSent.OUTDATED
@@ -57,6 +58,8 @@ def _first_send_rules(state: CallState) -> SendRules:
             return outage
         if conflict := namesake_conflict(stored, dry_run.wallet):
             return conflict
+        if stored.limits != expected_limits:
+            return NotSent.OUTDATED  # The next round's rules read the totals for the new limits.
         if problem := limits.violation(stored):
             return problem
         if look_alike := look_alikes.find(record, stored, lost_tasks(stored)):

@@ -45,7 +45,7 @@ def simulate(state: CallState) -> Flow[None]:
     if prepared != state.requested.operation:  # Its spending is now known: check the limits again.
         state.requested = evolve(state.requested, operation=prepared)
         _, state.attempt = yield from load_for_attempt(
-            context, state.task, state.requested, state.limits, state.row
+            context, state.task, state.requested, state.own_limits, state.row
         )
         return
     result = yield from dry_run(context, state.task, state.requested)

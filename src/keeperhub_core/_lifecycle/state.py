@@ -74,7 +74,7 @@ class CallState:
         self.context = context
         self.task = task
         self.mode = mode
-        self.limits = limits
+        self.own_limits = limits
         self.waits_for_approval = waits_for_approval
         self.row = row
         self.is_worker = False
@@ -100,6 +100,11 @@ class CallState:
     @property
     def record(self) -> Record:
         return self.task.record
+
+    @property
+    def limits(self) -> tuple[Limits, ...]:
+        """The call's own limits, and the journal's."""
+        return self.context.client.with_stored_limits(self.own_limits)
 
     @property
     def may_send(self) -> bool:

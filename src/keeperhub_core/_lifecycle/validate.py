@@ -11,6 +11,7 @@ from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task import events
+from .._task.approvals import rejection_of
 from .._task.record import Record
 from .._task.storage import ExtraReads
 from .._values.limits import Limits
@@ -42,6 +43,8 @@ def check_same_operation(state: CallState) -> None:
 
 def is_conflict(record: Record, requested: Record, all_limits: tuple[Limits, ...]) -> bool:
     """Return whether the details differ from those of a task that cannot be given others."""
+    if record.is_unpaid and rejection_of(record, requested):
+        return False  # A conflict's advice, to use another id, would get round the rejection.
     return record.conflicts_with(requested, all(limits.replace_requests for limits in all_limits))
 
 
@@ -61,9 +64,16 @@ def load_for_attempt(
 
     ``execute.py`` makes the checks that count, in the transaction that records the send.
     """
-    check = LimitCheck(limits, requested.operation, context.stamp())
-    look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(limits), row)
-    yield from task.load(look_alikes.added_to(check.reads))
+    while True:
+        expected, all_limits = (
+            context.client.stored_limits,
+            context.client.with_stored_limits(limits),
+        )
+        check = LimitCheck(all_limits, requested.operation, context.stamp())
+        look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(all_limits), row)
+        yield from task.load(look_alikes.added_to(check.reads))
+        if task.stored.limits == expected:
+            break
     attempt = Attempt(limit_violation=check.violation(task.stored))
     if task.record.is_unpaid:
         check_namesakes_of_key(context, task.stored)

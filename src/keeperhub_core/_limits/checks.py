@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from .._operations.base import Operation
 from .._task.storage import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
+from .._task.stored_limits import decode_limits
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
 from .._values.contracts.call import ContractCall
+from .._values.errors import JournalError
 from .._values.limits import Limits
 from .._values.policy import format_duration
 from .._values.reasons import Problem, Reason
@@ -18,6 +20,9 @@ _PAUSED = Problem(Reason.PAUSED, "A person has paused new sends, so nothing was 
 
 class LimitCheck:
     """Ask the journal for ``reads``, and pass its answer to the other methods.
+
+    The queries depend on the limits, so the journal's own must be among ``all_limits`` already. If
+    the answer's ``limits`` show that they have changed, make a new check.
 
     With ``describe``, the reads also cover what ``paid_before`` needs.
     """
@@ -56,7 +61,7 @@ class LimitCheck:
             *([self._earlier_payments] if self._asks_if_new or describe else []),
         ]
         self.reads = ExtraReads(
-            spending_queries=tuple(dict.fromkeys(queries)), pause=True, namesakes=True
+            spending_queries=tuple(dict.fromkeys(queries)), pause=True, limits=True, namesakes=True
         )
 
     # What is refused
@@ -68,6 +73,11 @@ class LimitCheck:
     def _violations(self, stored: Stored) -> Iterator[Problem]:
         if stored.pause is not None:
             yield _PAUSED
+        for document in stored.limits:
+            try:
+                decode_limits(document)
+            except JournalError as error:
+                yield Problem(Reason.JOURNAL_UNAVAILABLE, f"Nothing was sent. {error}")
         for limits in self._all_limits:
             if what := self._forbidden_operation(limits) or self._forbidden_spending(limits):
                 yield Problem(Reason.NOT_ALLOWED, f"The limits do not allow {what}.")
@@ -124,6 +134,10 @@ class LimitCheck:
         return None
 
     # What needs approval
+
+    @property
+    def approvals_needed(self) -> int:
+        return max((limits.approvals_needed for limits in self._all_limits), default=1)
 
     def reasons_to_ask(self, stored: Stored) -> tuple[str, ...]:
         """Return why a person must approve the operation. It is empty if nobody needs to."""

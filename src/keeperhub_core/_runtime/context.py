@@ -6,6 +6,7 @@ from functools import partial
 
 import attrs
 
+from .._task.stored_limits import readable_limits
 from .._values.approvals import ApprovalRequest
 from .._values.limits import Limits
 from .._values.outcomes import Outcome
@@ -45,6 +46,8 @@ class ClientState:
     """The server once took a dry run for a real send, so this client makes no more of them."""
     lost_tasks: set[str] = attrs.Factory(set)
     """The tasks that are known to have lost their callers, although the journal does not say so."""
+    stored_limits: tuple[str, ...] = ()
+    """The journal's limits when a call last read them. Each send checks that they still stand."""
     queues: ClientQueues = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -53,6 +56,10 @@ class ClientState:
     listed_tokens: frozenset[str] = frozenset()
     """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
     tokens_read_at: Instant | None = None
+
+    def with_stored_limits(self, own: tuple[Limits, ...]) -> tuple[Limits, ...]:
+        """Return every ``Limits`` that binds a call that was given ``own``."""
+        return (*own, *(each for each in readable_limits(self.stored_limits) if each not in own))
 
 
 class CallContext(CallDeadline):

@@ -173,6 +173,7 @@ class TaskView:
             searches=reads.searches,
             lock=reads.lock,
             read_pause=reads.pause,
+            read_limits=reads.limits,
             read_namesakes=reads.namesakes,
             read_facts=reads.facts,
             write_facts=write_facts or {},
@@ -190,6 +191,8 @@ class TaskView:
             self.error, self._read_at_io_count = error, None
             return False
         context.turns.journal_answered(answer.ahead)
+        if reads.limits:
+            context.client.stored_limits = answer.limits
         if decision:
             self._unsaved = ()
         self.stored, self.error = with_totals(answer), None

@@ -17,6 +17,7 @@ from . import approvals, submissions
 from .codec import decode, encode
 from .record import Record, Submission, new_record
 from .storage import Row, Stored, UseJournal
+from .stored_limits import decode_limits
 
 
 def approve_command(
@@ -46,7 +47,7 @@ def approve_command(
         requested = evolve(new_record(record.operation), allow_repeat=record.allow_repeat)
         return submissions.submitted(record, requested, submission, at, by)
 
-    return _command(event, task_id, by, note, now, timeout)
+    return _command(event, task_id, by, note, now, timeout, read_limits=True)
 
 
 def reject_command(
@@ -70,6 +71,7 @@ def _command(
     note: str | None,
     now: float,
     timeout: float,
+    read_limits: bool = False,
 ) -> UseJournal:
     task_id, by = parse_task_id(task_id), check_note("by", by)
     note = check_note("note", note) if note else None
@@ -78,7 +80,10 @@ def _command(
         if stored.document is None:
             raise ApprovalRefused(f"This journal has no task {task_id!r}.")
         before = decode(stored.document)
-        after = event(before, by=by, note=note, at=Stamp(now, 0, ""))
+        # The journal's limits may have come to need more people since the request was made.
+        needed = max((decode_limits(each).approvals_needed for each in stored.limits), default=1)
+        at = Stamp(now, 0, "")
+        after = event(approvals.tightened(before, at, needed), by=by, note=note, at=at)
         return None if after is before else encode(after)
 
-    return UseJournal(task_id=task_id, timeout=timeout, change=change)
+    return UseJournal(task_id=task_id, timeout=timeout, change=change, read_limits=read_limits)

@@ -3,23 +3,28 @@
     (none) --requested--> waiting --approved--> approved --the task is paid--> (none)
 
 A person can reject the task in any of those states, and can withdraw either decision. Every person
-who approves is recorded, and a rejection or a withdrawal cancels all of their approvals. The
-request is part of the task's record, so a decision and a send are writes to the same row: exactly
-one of them wins a race.
+who approves is recorded, and the request waits until there are enough of them. A rejection or a
+withdrawal cancels all of their approvals. The request is part of the task's record, so a decision
+and a send are writes to the same row: exactly one of them wins a race.
+
+Other details correct a rejected task. They always make a new request, which shows the rejection,
+and the rejected details stay rejected.
 """
 
 import hashlib
 import json
 import unicodedata
+from collections.abc import Iterable
 
 from attrs import evolve
 
 from .._values.approvals import ApprovalRefused, ApprovalRequest, GivenApproval
 from .._values.operations import known_spending
 from .._values.reasons import Problem, Reason
+from .._values.text import counted
 from .._values.time import HOUR, Stamp, as_datetime
 from .events import add_history, finally_failed, for_new_attempt
-from .record import Approval, Approver, Record
+from .record import Approval, Approver, Record, Rejection
 
 DEFAULT_LIFETIME = 72 * HOUR
 
@@ -60,8 +65,20 @@ def public_request(record: Record) -> ApprovalRequest | None:
             GivenApproval(by=each.name, at=as_datetime(each.at), note=each.note)
             for each in approval.approvers
         ),
+        approvals_needed=approval.needed,
+        excluded_approvers=approval.excluded,
         spending=known_spending(record.operation.spending),
     )
+
+
+def rejection_of(record: Record, operation: Record) -> Problem | None:
+    """Return the outcome for these details, if a person has rejected them."""
+    if not (approval := record.approval):
+        return None
+    if record.key == operation.key:
+        return record.failure if approval.state == "rejected" else None
+    earlier = (each for each in approval.rejections if each.key == operation.key)
+    return next((evolve(_REJECTED, detail=each.description) for each in earlier), None)
 
 
 def requested(
@@ -71,7 +88,7 @@ def requested(
 
     If it ``repeats`` another task, the first of the approval's reasons describes that one.
     """
-    failure = _AWAITING
+    failure, approval = _AWAITING, in_place_of(record, approval)
     if repeats:
         message = f"{approval.reasons[0]} So nothing was sent, and a person must decide."
         failure = Problem(Reason.DUPLICATE, message, related_task_id=repeats)
@@ -85,6 +102,50 @@ def requested(
     )
     message = f"Held for approval: {record.operation.value}. {' '.join(approval.reasons)}"
     return add_history(record, at, "held", message)
+
+
+def in_place_of(record: Record, approval: Approval) -> Approval:
+    """Make a new request as hard to pass as the task's last one, and show its rejections."""
+    if not (earlier := record.approval):
+        return approval
+    rejections = earlier.rejections
+    if earlier.state == "rejected":
+        note = f", with the note {earlier.note!r}" if earlier.note else ""
+        description = f"{earlier.decided_by} rejected this task as {record.operation.value}{note}."
+        rejections += (Rejection(record.key, description),)
+    reasons = (*approval.reasons, *(each.description for each in rejections))
+    return evolve(
+        approval,
+        reasons=tuple(dict.fromkeys(reasons)),
+        needed=max(approval.needed, earlier.needed),
+        excluded=tuple(dict.fromkeys((*earlier.excluded, *approval.excluded))),
+        rejections=rejections,
+        only_repeat=approval.only_repeat and not rejections,
+    )
+
+
+def tightened(record: Record, at: Stamp, needed: int = 1, excluded: Iterable[str] = ()) -> Record:
+    """Make an unsent task's request need at least ``needed`` people, and none of ``excluded``.
+
+    The other approvals stand. If they are now too few, the request waits again.
+    """
+    if not (record.is_unpaid and (before := record.approval)):
+        return record
+    names = tuple(dict.fromkeys((*before.excluded, *excluded)))
+    approval = evolve(
+        before,
+        needed=max(needed, before.needed),
+        excluded=names,
+        approvers=tuple(each for each in before.approvers if not _is_among(each.name, names)),
+        only_repeat=before.only_repeat and not names,
+    )
+    if approval == before:
+        return record
+    if approval.state != "approved" or len(approval.approvers) >= approval.needed:
+        return evolve(record, approval=approval)
+    approval = evolve(approval, state="waiting", decided_by=None, note=None)
+    message = f"Held again: it needs {counted(approval.needed, 'approval')}."
+    return add_history(evolve(record, approval=approval, failure=_AWAITING), at, "held", message)
 
 
 def no_longer_a_repeat(record: Record, operation: Record, at: Stamp) -> Record:
@@ -110,7 +171,7 @@ def approved(
     at: Stamp,
     lift_rejection: bool = False,
 ) -> Record:
-    """Record one person's approval. A later person's is added, and does not extend the first."""
+    """Record one person's approval. The one that makes them enough starts its lifetime."""
     approval = _unsent(record).approval
     if not approval:
         raise _refusal(record, "it has no request for approval.")
@@ -124,10 +185,15 @@ def approved(
         )
     if approval.state != "rejected" and approval.is_expired(at):
         raise _refusal(record, "its request has expired. Run it again to make a new one.")
-    if any(_person(each.name) == _person(by) for each in approval.approvers):
+    if _is_among(by, approval.excluded):
+        raise _refusal(record, f"{by} asked for this payment, so someone else must approve it.")
+    if _is_among(by, (each.name for each in approval.approvers)):
         return record
+    if approval.state == "rejected":
+        approval = _waiting_again(approval, at)
+        record = evolve(record, failure=_AWAITING)
     approval = evolve(approval, approvers=(*approval.approvers, Approver(by, at.wall, note)))
-    if approval.state != "approved":
+    if approval.state != "approved" and len(approval.approvers) >= approval.needed:
         expires_at = at.wall + approval.lifetime
         approval = evolve(
             approval, state="approved", expires_at=expires_at, decided_by=by, note=note
@@ -153,28 +219,33 @@ def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
 def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
     """Take a decision back. The task then waits for a new one, unless it was only rejected."""
     approval = _unsent(record).approval
-    if not approval or approval.state == "waiting":
+    if not approval or (approval.state == "waiting" and not approval.approvers):
         raise _refusal(record, "it has no approval or rejection to withdraw.")
-    action = "Approval withdrawn" if approval.state == "approved" else "Rejection lifted"
-    if approval.reasons or approval.state == "approved":
-        expires_at = at.wall + approval.lifetime
-        approval = evolve(
-            approval,
-            state="waiting",
-            expires_at=expires_at,
-            decided_by=None,
-            note=None,
-            approvers=(),
-        )
-        record = evolve(record, approval=approval, failure=_AWAITING)
+    is_rejected = approval.state == "rejected"
+    action = "Rejection lifted" if is_rejected else "Approval withdrawn"
+    if approval.reasons or not is_rejected:
+        approval = evolve(approval, rejections=() if is_rejected else approval.rejections)
+        record = evolve(record, approval=_waiting_again(approval, at), failure=_AWAITING)
     else:
         record = evolve(record, approval=None, failure=_LIFTED)
     return add_history(record, at, "withdrawn", _entry(action, by, note), by=by)
 
 
+def _waiting_again(approval: Approval, at: Stamp) -> Approval:
+    expires_at = at.wall + approval.lifetime
+    return evolve(
+        approval, state="waiting", expires_at=expires_at, decided_by=None, note=None, approvers=()
+    )
+
+
+def _is_among(name: str, names: Iterable[str]) -> bool:
+    return _person(name) in map(_person, names)
+
+
 def _person(name: str) -> str:
     """Names that differ only in case, spacing or Unicode form belong to one person."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
+    return "".join(char for char in folded if char.isprintable() and not char.isspace())
 
 
 def _unsent(record: Record) -> Record:

@@ -27,6 +27,7 @@ from .._values.contracts.call import restore_call
 from .._values.contracts.parameters import as_tuple
 from .._values.errors import JournalError
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
+from .._values.labels import labels_in, labels_of
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
@@ -41,6 +42,7 @@ from .record import (
     Execution,
     Postponement,
     Record,
+    Rejection,
     Send,
     Submission,
 )
@@ -84,7 +86,9 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     ),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
     Approver: _same("name at note"),
+    Rejection: _same("key description"),
     Approval: _same(
+        "needed excluded rejections "
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
         "budgets decided_by note approvers only_repeat duplicate_window limits"
     ),
@@ -110,6 +114,7 @@ def _encode_operation(operation: Operation) -> dict[str, Any]:
     stored = {"task_id": value.task_id, "chain": _converter.unstructure(value.chain)}
     if value.allow_burn:
         stored["allow_burn"] = True
+    stored |= labels_of(value)
     if isinstance(value, Transfer):
         amount = format_amount(value.amount)
         stored |= {"recipient": value.recipient, "amount": amount, "token": value.token}
@@ -142,6 +147,7 @@ def _decode_call(stored: dict[str, Any]) -> Operation:
         args=stored["args"],
         value=Decimal(stored["value"]),
         allow_burn=stored.get("allow_burn") is True,
+        **labels_in(stored),
     )
     return CallOperation(call, stored["token_decimals"])
 
@@ -156,6 +162,7 @@ def _decode_transfer(stored: dict[str, Any]) -> Operation:
         amount=Decimal(stored["amount"]),
         token=stored["token"],
         allow_burn=stored.get("allow_burn") is True,
+        **labels_in(stored),
     )
     return TransferOperation(transfer)
 

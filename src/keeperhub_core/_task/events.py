@@ -11,6 +11,7 @@ import math
 from attrs import evolve
 
 from .._values.executions import ExecutionSnapshot, Payment
+from .._values.labels import labels_of
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp, greatest_age, least_age
 from .record import Entry, Execution, Record, Send
@@ -58,6 +59,8 @@ def finally_failed(record: Record, problem: Problem, at: Stamp) -> Record:
 def for_new_attempt(record: Record, requested: Record) -> Record:
     """Start again with the requested operation, whose details may differ, and keep the past."""
     is_same_key = record.key == requested.key
+    if is_same_key:
+        requested = _with_kept_labels(record, requested)
     unproven = {each.key: each for each in record.unproven_details}
     sent_before = unproven.pop(requested.key, record if is_same_key and record.executions else None)
     fresh = evolve(
@@ -85,6 +88,15 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         dismissed=sent_before.dismissed,
         chain_watch=sent_before.chain_watch,
     )
+
+
+def _with_kept_labels(record: Record, requested: Record) -> Record:
+    """Keep the labels that an approver is shown, and those that a retry has merely left out."""
+    old, new = record.operation.value, requested.operation.value
+    if labels_of(old) == labels_of(new) or (labels_of(new) and not record.approval):
+        return requested
+    value = evolve(new, payee=old.payee, memo=old.memo, labels_by_model=old.labels_by_model)
+    return evolve(requested, operation=evolve(requested.operation, value=value))  # type: ignore[misc]
 
 
 def attempt_began(

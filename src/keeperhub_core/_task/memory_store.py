@@ -19,6 +19,7 @@ from .storage import (
     Stored,
     Summary,
     UseJournal,
+    limits_of_scope,
     pause_scopes,
     with_owners,
 )
@@ -68,6 +69,7 @@ class MemoryStore:
         ``now`` is a clock's reading in seconds. Without it, the store ignores leases.
         """
         facts = self._facts | dict(command.write_facts)
+        facts |= {name: facts.get(name, "") + text for name, text in command.append_facts.items()}
         stored = self._read(command, facts)
         if (lease := command.lease) and now is not None:
             queue = self._lease_queues.get(lease.name)
@@ -89,6 +91,7 @@ class MemoryStore:
             found=self._search(command.searches) if command.searches else None,
             due=self._read_due(command.read_due) if command.read_due else (),
             pause=next(filter(None, pauses), None) if command.read_pause else None,
+            limits=limits_of_scope(self._scope, self._read_fact) if command.read_limits else (),
             facts={name: facts[name] for name in command.read_facts if name in facts},
         )
         owners = {id: self._owners[id] for id in command.execution_ids if id in self._owners}
@@ -101,6 +104,9 @@ class MemoryStore:
             tasks = (row.summary for row in self._rows.values())
             return attrs.evolve(stored, spending=tuple(filter(query.matches, tasks)))
         return stored
+
+    def _read_fact(self, scope: str, name: str) -> str | None:
+        return self.in_scope(scope)._facts.get(name)
 
     def _namesakes(self, task_id: str | None) -> dict[str, str]:
         return {

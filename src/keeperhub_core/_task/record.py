@@ -98,6 +98,15 @@ class Approver:
 
 
 @attrs.frozen
+class Rejection:
+    """Details that a person rejected, and that the task has since exchanged for others."""
+
+    key: str
+    description: str
+    """Who rejected what, and why, in a sentence."""
+
+
+@attrs.frozen
 class Approval:
     """A request for a person's approval of the record's operation, and their decision."""
 
@@ -117,6 +126,11 @@ class Approval:
     """``decided_by`` and ``note`` belong to the decision that gave the request its state."""
     approvers: tuple[Approver, ...] = ()
     """Each different person whose approval stands, in the order in which they gave it."""
+    needed: int = 1
+    """The request goes on waiting until it has this many ``approvers``."""
+    excluded: tuple[str, ...] = ()
+    """The people who may not approve it, such as the one who asked for the payment."""
+    rejections: tuple[Rejection, ...] = ()
     only_repeat: bool = False
     """A look-alike is the only reason that the task has ever been held."""
     duplicate_window: float | None = None

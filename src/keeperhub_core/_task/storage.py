@@ -207,6 +207,8 @@ class Stored:
     """The tasks that any of the ``searches`` selects, or None if the journal ignored them."""
     pause: str | None = None
     """The document that was stored when sending was paused, or None if it is not paused."""
+    limits: tuple[str, ...] = ()
+    """The documents of the stored limits that bind the scope."""
     facts: Mapping[str, str] = attrs.field(factory=dict)
     """The value of each requested fact that has one. A journal that keeps no facts gives none."""
     due: tuple[Summary, ...] = ()
@@ -247,12 +249,16 @@ class UseJournal:
     """Also read the tasks that a worker should look at. Only a worker asks for this."""
     read_pause: bool = False
     """Also read whether sending is paused."""
+    read_limits: bool = False
+    """Also read the limits that are stored for the scope, and for all of its service's scopes."""
     read_namesakes: bool = False
     """Also read the tasks that have the same id in other scopes."""
     read_facts: tuple[str, ...] = ()
     """Also read these facts. A fact is a named text that belongs to the scope, not to a task."""
     write_facts: Mapping[str, str] = attrs.field(factory=dict)
     """Also replace these facts, before any is read, whatever ``change`` returns."""
+    append_facts: Mapping[str, str] = attrs.field(factory=dict)
+    """Also add each of these texts to the end of its fact, at the same moment."""
     lease: Lease | None = None
     """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
 
@@ -263,6 +269,17 @@ def pause_scopes(scope: str) -> tuple[str, ...]:
     A scope is a service's URL, followed by a space and the namespace if there is one.
     """
     return tuple(dict.fromkeys([scope, scope.partition(" ")[0]]))
+
+
+LIMITS_FACT = "limits"
+NO_LIMITS = "none"
+"""The value of that fact once a scope's limits have been removed."""
+
+
+def limits_of_scope(scope: str, read_fact: Callable[[str, str], str | None]) -> tuple[str, ...]:
+    """Return the value for ``Stored.limits``. Like a pause, a service's bind all its namespaces."""
+    documents = (read_fact(each, LIMITS_FACT) for each in pause_scopes(scope))
+    return tuple(each for each in documents if each is not None and each != NO_LIMITS)
 
 
 def describe_scope(scope: str) -> str:
@@ -307,6 +324,7 @@ class ExtraReads:
     execution_ids: tuple[str, ...] = ()
     spending_queries: tuple[SpendingQuery, ...] = ()
     pause: bool = False
+    limits: bool = False
     facts: tuple[str, ...] = ()
     namesakes: bool = False
     searches: tuple[KeySearch, ...] = ()

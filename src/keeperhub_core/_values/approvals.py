@@ -49,6 +49,10 @@ class ApprovalRequest(JsonValue):
     note: str | None = None
     approvals: tuple[GivenApproval, ...] = ()
     """Each person's approval, oldest first. A rejection or a withdrawal cancels them all."""
+    approvals_needed: int = 1
+    """The request goes on waiting until this many different people have approved."""
+    excluded_approvers: tuple[str, ...] = ()
+    """The people who may not approve it, because they asked for the payment."""
     spending: Spending | None = None
     """What the operation pays, or lets another account spend. It is None for a contract call that
     sends no native coin and is not one of a token's own functions."""

@@ -10,7 +10,15 @@ from typing import ClassVar, TypeVar
 import attrs
 
 from keeperhub_core import JournalError, TaskEvent
-from keeperhub_core._shared import describe_scope, pause_scopes, quote_value, read_row, with_owners
+from keeperhub_core._shared import (
+    LIMITS_FACT,
+    describe_scope,
+    limits_of_scope,
+    pause_scopes,
+    quote_value,
+    read_row,
+    with_owners,
+)
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal
@@ -125,6 +133,9 @@ class SQLJournal(Journal):
     def _use(self, scope: str, command: UseJournal, execute: Execute) -> Stored:
         for name, value in command.write_facts.items():
             tables.write_value(execute, "keeperhub_facts", scope, name, value)
+        for name, text in command.append_facts.items():
+            before = tables.read_value(execute, "keeperhub_facts", scope, name) or ""
+            tables.write_value(execute, "keeperhub_facts", scope, name, before + text)
         stored = _read(execute, scope, command)
         if command.lease:
             stored = attrs.evolve(stored, ahead=self._apply_lease(execute, scope, command.lease))
@@ -161,10 +172,8 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         spending = tables.read_summaries(execute, "scope = ? AND state = 'unresolved'", [scope])
         spending += tables.read_summaries(execute, paid, [scope, since])
     pauses = (tables.read_pause(execute, each) for each in pause_scopes(scope))
-    facts = {
-        name: tables.read_value(execute, "keeperhub_facts", scope, name)
-        for name in command.read_facts
-    }
+    read_fact = partial(tables.read_value, execute, "keeperhub_facts")
+    facts = {name: read_fact(scope, name) for name in command.read_facts}
     stored = Stored(
         document=tables.read_document(execute, scope, task_id) if task_id else None,
         spending=tuple(spending),
@@ -172,6 +181,7 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         found=tuple(tables.search(execute, scope, command.searches)) if command.searches else None,
         due=tuple(tables.read_due(execute, scope, command.read_due)) if command.read_due else (),
         pause=next(filter(None, pauses), None) if command.read_pause else None,
+        limits=limits_of_scope(scope, read_fact) if command.read_limits else (),
         facts={name: value for name, value in facts.items() if value is not None},
         namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},
     )
@@ -224,15 +234,16 @@ def _check_task(execute: Execute, scope: str, document: str, columns: Columns) -
 
 def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
     lease = command.lease.name if command.lease else None
-    if command.change is None and not command.write_facts:
+    changes_facts = bool(command.write_facts or command.append_facts)
+    if command.change is None and not changes_facts:
         return None if lease is None else WriteLocks(scope=scope, lease=lease, lease_only=True)
     reads_all = command.spending_since is not None and not command.searches
     reads_spending = bool(command.spending_queries) or reads_all
     return WriteLocks(
         scope=scope,
         task_id=command.task_id,
-        whole_scope=reads_spending or bool(command.write_facts),
-        whole_journal=bool(command.execution_ids),
+        whole_scope=reads_spending or changes_facts,
+        whole_journal=bool(command.execution_ids) or LIMITS_FACT in command.write_facts,
         name=command.lock,
         lease=lease,
     )
