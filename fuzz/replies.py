@@ -180,8 +180,14 @@ def _node(reply):
         assert node.read_number(reply) == raw.quantity(result)
         yield "node: number"
     with suppress(node.Unreadable):
-        assert node.read_transaction(reply).value == raw.quantity(result["value"])
+        sent = node.read_transaction(reply)
+        assert sent.is_sponsored or sent.value == raw.quantity(result["value"])
         yield "node: transaction"
+    with suppress(node.Unreadable):
+        assert node.read_block(reply).time == raw.quantity(result["timestamp"])
+    with suppress(node.Unreadable):
+        found = node.read_transfers(reply)
+        assert len(found) == sum(log.get("removed") is not True for log in result)
     with suppress(node.Unreadable):
         if mined := node.read_receipt(reply, _HASH):
             assert raw.receipt_status(reply, _HASH) == int(mined.succeeded)

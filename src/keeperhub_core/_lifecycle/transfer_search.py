@@ -85,6 +85,8 @@ def search_transfers(
 
 def _recent_head(context: CallContext, node: NodeVerifier) -> Flow[rpc.Block]:
     head = yield from node.block("latest")
+    if not context.server_clock_synced:  # This machine has slept, and its own clock may be wrong.
+        raise rpc.Unreadable("The node's age cannot be checked against KeeperHub's clock.")
     if head.time < (context.stamp().server or context.now.wall) - _MAX_LAG:
         raise rpc.Unreadable("The node is over 5 minutes behind the chain.")
     return head
