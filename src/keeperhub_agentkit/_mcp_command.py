@@ -77,7 +77,7 @@ _file_option = partial(click.option, metavar="FILE", multiple=True, callback=_at
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.option("--chain", metavar="NAME", help="The chain to pay on, such as base-sepolia.")
-@_file_option("--limits", help="A TOML file of limits. A mainnet needs one.")
+@_file_option("--limits", help="A TOML file of limits. A mainnet needs these or stored ones.")
 @click.option("--journal", metavar="PATH|URL", help="The record of payments [KEEPERHUB_JOURNAL].")
 @_file_option("--contracts", help="A TOML file that declares contract tools.")
 @_file_option("--payables", help="A payout file. The model can pay its rows and nothing else.")

@@ -13,7 +13,14 @@ from ._controls import describe_pause
 from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options
 from ._outcomes import Exit, show_commands
-from ._requests import current_state, headline, joint_fingerprint, requests_as_json, show_requests
+from ._requests import (
+    count_approvals,
+    current_state,
+    headline,
+    joint_fingerprint,
+    requests_as_json,
+    show_requests,
+)
 from ._tasks import describe_journal, task_not_found
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -140,7 +147,7 @@ def reject(
     """Refuse held payments, even approved ones.
 
     No client of the journal sends a rejected task, until a person approves it or withdraws the
-    rejection.
+    rejection. Corrected details under the same id make a new request.
     """
     name, unrejected = _check_usage(task_ids, batch, by), ["waiting", "approved", "expired"]
     with invocation.journal_client() as journal:
@@ -274,6 +281,9 @@ def _decide(
         else:
             decided.append({"task_id": task_id, "request": request and request.to_dict()})
             terminal.out.prose(f"{task_id!r}.", "good", label=f"{verb} ")
+            if request and request.state == "waiting" and request.approvals:
+                message = f"Its approvals are {count_approvals(request)}, each from another person."
+                terminal.out.prose(message, "warning", label="  Still held. ")
     if decided:
         terminal.out.prose(advice)
     if refused:

@@ -98,21 +98,24 @@ def unpause(invocation: Invocation) -> Exit:
 @journal_options
 @click.pass_obj
 def budget(invocation: Invocation, recipient: str | None) -> Exit:
-    """Show what is left of each budget in --limits.
+    """Show what is left of each budget, stored or in --limits.
 
     Unresolved payments count as spent. It needs no API key.
     """
-    if invocation.limits is None:
-        raise click.UsageError("Give --limits, the file that sets the budgets.")
     page = invocation.terminal.out
     address = None if recipient is None else parse_address(recipient, "--recipient")
     with invocation.journal_client() as journal:
+        if invocation.limits is None and not journal.stored_limits():
+            raise click.UsageError(
+                f"No limits are stored {describe_journal(invocation)}. Give --limits, the file "
+                "that sets the budgets."
+            )
         budgets, current = journal.budgets(invocation.limits, recipient=address), journal.paused()
         is_empty = bool(budgets) and _warn_if_empty(invocation, journal)
     for each in budgets:
         page.prose(str(each), "bad" if each.left == 0 else None, label="- ")
     if not budgets:
-        page.prose("The limits file sets no budget and no count limit.")
+        page.prose("The limits set no budget and no count limit.")
     elif any(each.left is None for each in budgets):
         page.prose("To see what is left for one recipient, add --recipient ADDRESS.")
     if current:

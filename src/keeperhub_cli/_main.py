@@ -23,6 +23,7 @@ from ._doctor import doctor
 from ._errors import report_error
 from ._export import export
 from ._invocation import Invocation
+from ._limits import limits
 from ._payout import payout
 from ._sandbox import sandbox
 from ._selftest import selftest
@@ -34,7 +35,7 @@ from ._transfer import status, transfer
 _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read),
     *(status, list_tasks, show, export, reconcile, resume, resolve),
-    *(approvals, approve, reject, withdraw, pause, unpause, budget, migrate),
+    *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _REPEATED_SIGNAL_SECONDS = 3.0

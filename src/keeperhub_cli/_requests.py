@@ -70,11 +70,17 @@ def _fields(request: ApprovalRequest) -> dict[str, object]:
         "Asked": f"{format_duration(age)} ago",
         "Budget then": "; ".join(map(str, request.budgets)) or None,
         "Approved by": "; ".join(map(_describe_approval, request.approvals)) or None,
+        "Approvals": count_approvals(request) if request.approvals_needed > 1 else None,
+        "Asked by": ", ".join(request.excluded_approvers) or None,
         "Rejected by": request.decided_by if request.state == "rejected" else None,
         "Note": request.note,
         expiry: request.expires_at and format_time(request.expires_at),
         "Fingerprint": request.fingerprint,
     }
+
+
+def count_approvals(request: ApprovalRequest) -> str:
+    return f"{len(request.approvals)} of the {request.approvals_needed} that it needs"
 
 
 def _describe_approval(approval: GivenApproval) -> str:

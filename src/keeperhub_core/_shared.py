@@ -41,6 +41,7 @@ from ._values.contracts.argument_text import parse_argument
 from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
 from ._values.files import read_toml
 from ._values.policy import Duration, check_count, check_seconds, check_unquoted, parse_duration
+from ._values.policy import format_duration as format_period
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
 from ._values.text import counted, printable, quote_value, spreadsheet_cell
@@ -83,6 +84,7 @@ __all__ = [
     "encode_pause",
     "find_chain",
     "format_amount",
+    "format_period",
     "from_units",
     "hide_secrets",
     "is_testnet",

@@ -49,6 +49,7 @@ TaskId = Annotated[Digits, AfterValidator(_refuse_null_word)]
 """The task id of a payment. A word such as "null" is refused, since status ignores it."""
 
 OptionalId = Annotated[Digits | None, AfterValidator(_none_if_null_word)]
+OptionalText = OptionalId
 
 
 def _remove_titles(schema: dict[str, Any]) -> None:
@@ -61,8 +62,8 @@ ARGUMENTS = ConfigDict(extra="forbid", protected_namespaces=(), json_schema_extr
 
 
 class TransferArguments(BaseModel):
-    # No field has a default. If the native coin were one, a forgotten token would turn 100 USDC
-    # into 100 ETH. No description has an example, because a small model would send it.
+    # Only the labels have defaults. If the token had one, forgetting it could turn 100 USDC into
+    # 100 ETH. No description has an example, because a small model would send it.
     model_config = ARGUMENTS
 
     recipient_address: str = Field(description="The payee: 0x and 40 hexadecimal digits.")
@@ -76,6 +77,8 @@ class TransferArguments(BaseModel):
         description="The user's own reference for this payment, copied exactly, with its period "
         "if it recurs. A retry never changes it."
     )
+    payee: OptionalText = Field(default=None, description="Their name, if the user gave it.")
+    memo: OptionalText = Field(default=None, description="What it is for, if the user said.")
 
     def to_transfer(self, chain: Chain) -> Transfer:
         # Arc's coin is called USDC, but that name means the token contract on every chain.
@@ -86,6 +89,9 @@ class TransferArguments(BaseModel):
             recipient=self.recipient_address,
             amount=self.amount,
             token=NATIVE if is_coin else self.token,
+            payee=self.payee,
+            memo=self.memo,
+            labels_by_model=True,
         )
 
 

@@ -15,8 +15,19 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from keeperhub_core import AllowedCall, Budget, Chain, ConfigurationError, CountLimit, Limits
+from keeperhub_core import (
+    AllowedCall,
+    Budget,
+    Chain,
+    ConfigurationError,
+    ContractCall,
+    CountLimit,
+    Limits,
+    Transfer,
+)
 from keeperhub_core._shared import NATIVE, TOKEN_FUNCTIONS, USDC, checksum_address, is_testnet
+
+_STORE = "keeperhub limits set FILE"
 
 
 @attrs.frozen
@@ -53,12 +64,26 @@ def call_exposure(
     )
 
 
+def exposure_of(operation: Transfer | ContractCall) -> Exposure:
+    """Describe one operation, which a host's payable can put on any chain."""
+    if isinstance(operation, Transfer):
+        return Exposure(operation.chain, (operation.token,))
+    call = AllowedCall(
+        contract=operation.contract, function=operation.function, chain=operation.chain
+    )
+    return call_exposure(call, sends_value=bool(operation.value))
+
+
+def has_bounded_total(exposure: Exposure, all_limits: Sequence[Limits]) -> bool:
+    return is_testnet(exposure.chain) or not _missing_limit(exposure, all_limits)
+
+
 def require_bounded_total(exposure: Exposure, all_limits: Sequence[Limits]) -> None:
     """Raise ``ConfigurationError``, with the line to add, if the total has no bound."""
     if not is_testnet(exposure.chain) and (advice := _missing_limit(exposure, all_limits)):
         raise ConfigurationError(
             f"Payments on {exposure.chain.name} spend real money, so they need limits that bound "
-            f"their total. {advice}"
+            f"their total, in the journal ({_STORE}) or of their own. {advice}"
         )
 
 

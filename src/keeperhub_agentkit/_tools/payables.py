@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 from pydantic import BaseModel, Field
 
-from keeperhub_core import AllowedCall, ConfigurationError, ContractCall, Outcome, Transfer, Unknown
+from keeperhub_core import ConfigurationError, ContractCall, Outcome, Transfer, Unknown
 from keeperhub_core._shared import quote_value
 
 from .._registry.tool import Tool
@@ -16,7 +16,7 @@ from . import conclusions
 from .answers import Answer, BriefAnswer, Report, from_outcome, with_checksums
 from .arguments import ARGUMENTS, LIST_PAYABLES, PAY, Digits, OptionalId
 from .conclusions import ToolNames
-from .exposure import Exposure, call_exposure, require_bounded_total
+from .exposure import Exposure, exposure_of
 from .runner import Operation, ToolRunner, result_of
 
 _Listed: TypeAlias = Iterable[Operation] | AsyncIterable[Operation]
@@ -70,7 +70,7 @@ def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
     async def find(arguments: PayArguments) -> Operation | None:
         operation = (await _ask_host(runner, payables)).get(arguments.id.strip())
         if operation:  # It can be a call, or on another chain than the tools were built for.
-            require_bounded_total(_exposure(operation), runner.all_limits)
+            await runner.run_blocking(runner.require_bounds, [exposure_of(operation)])
         return operation
 
     async def task_ids(arguments: PayArguments) -> list[str]:
@@ -122,21 +122,14 @@ def _by_id(listed: object) -> dict[str, Operation]:
 
 def _row(runner: ToolRunner, operation: Operation) -> dict[str, str]:
     row = {"id": operation.task_id, "payment": with_checksums(str(operation))}
+    if operation.payee:
+        row["payee"] = operation.payee
     if task := runner.hub.journal.show(operation.task_id):
         is_rejected = task.approval and task.approval.state == "rejected"
-        row["state"] = "rejected" if is_rejected else task.state
+        row["state"] = "rejected" if is_rejected and task.operation == operation else task.state
         if task.state in _SENT and task.operation != operation:
             row["state"] = "conflict"
     return row
-
-
-def _exposure(operation: Operation) -> Exposure:
-    if isinstance(operation, Transfer):
-        return Exposure(operation.chain, (operation.token,))
-    call = AllowedCall(
-        contract=operation.contract, function=operation.function, chain=operation.chain
-    )
-    return call_exposure(call, sends_value=bool(operation.value))
 
 
 async def _answer_unlisted(runner: ToolRunner, names: ToolNames, task_id: str) -> Answer:

@@ -8,7 +8,7 @@ import contextlib
 import inspect
 import logging
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
@@ -23,6 +23,7 @@ from keeperhub_core import (
     ContractCall,
     Failed,
     InvalidTransfer,
+    JournalError,
     Limits,
     Outcome,
     Policy,
@@ -38,7 +39,7 @@ from .._registry.approvals import ToolApprovals, report_hold
 from .._registry.tool import Tool, wait_for
 from .answers import Answer, BriefAnswer, Report, brief, from_conflict, from_error, from_outcome
 from .conclusions import ToolNames
-from .exposure import Exposure, require_bounded_total, why_forbidden
+from .exposure import Exposure, exposure_of, has_bounded_total, require_bounded_total, why_forbidden
 
 T = TypeVar("T")
 Arguments = TypeVar("Arguments", bound=BaseModel)
@@ -81,6 +82,8 @@ class ToolRunner:
     hub: KeeperHub | AsyncKeeperHub
     limits: Limits | None
     deadline: float
+    _exposures: set[Exposure] = attrs.field(factory=set)
+    """The ways in which the tools that have been made can spend."""
 
     @classmethod
     def from_settings(
@@ -104,8 +107,8 @@ class ToolRunner:
         return cls(hub, limits, deadline or min(_DEFAULT_DEADLINE, hub.policy.deadline))
 
     @property
-    def all_limits(self) -> list[Limits]:
-        """Every ``Limits`` that binds the tools: their own and the client's."""
+    def own_limits(self) -> list[Limits]:
+        """The tools' limits and the client's, which cannot change as the journal's can."""
         return [limits for limits in (self.limits, self.hub.journal.limits) if limits]
 
     @property
@@ -116,6 +119,36 @@ class ToolRunner:
     def options(self) -> dict[str, Any]:
         """The keywords for a method of the client that checks the limits."""
         return {"limits": self.limits, "deadline": self.deadline}
+
+    def require_bounds(self, exposures: Collection[Exposure]) -> list[Limits]:
+        """Return the journal's limits if a total on a mainnet needs them for a bound. This blocks.
+
+        Raises:
+            ConfigurationError: A total has no bound.
+            JournalError: The journal's limits are needed, and cannot be read.
+        """
+        if all(has_bounded_total(each, self.own_limits) for each in exposures):
+            return []
+        stored = self.hub.journal.stored_limits()
+        for exposure in exposures:
+            require_bounded_total(exposure, [*self.own_limits, *stored])
+        return stored
+
+    async def _bounded_options(self, operation: Operation) -> dict[str, Any]:
+        """Return ``options`` with the stored limits that bound the tools now.
+
+        Given to the call as its own, they bind it even if a person removes them before the send.
+        """
+        exposures = self._exposures | {exposure_of(operation)}
+        try:
+            stored = await self.run_blocking(self.require_bounds, exposures)
+        except (ConfigurationError, JournalError) as error:
+            log.error("A KeeperHub tool begins no new payment. %s", error)
+            stored = [
+                Limits(chains=[])
+            ]  # A task that was sent can still be recovered and reported.
+        all_limits = tuple(filter(None, (self.limits, *stored)))
+        return self.options | ({"limits": all_limits} if stored else {})
 
     # For a tool's body
 
@@ -131,8 +164,9 @@ class ToolRunner:
     async def send(self, operation: Operation, names: ToolNames) -> Answer:
         """Carry out an operation within the limits and the deadline."""
         method: Any = self.hub.transfer if isinstance(operation, Transfer) else self.hub.call
+        options = await self._bounded_options(operation)
         try:
-            outcome: Outcome = await result_of(method(operation, **self.options))
+            outcome: Outcome = await result_of(method(operation, **options))
         except TaskConflict as conflict:
             task = await result_of(self.hub.show(operation.task_id))
             return from_conflict(conflict, operation, task.paid_at if task else None, names)
@@ -163,8 +197,8 @@ class ToolRunner:
         Raises:
             ConfigurationError: The limits do not bound what the tool can spend on a mainnet.
         """
-        for exposure in exposures:
-            require_bounded_total(exposure, self.all_limits)
+        self.require_bounds(exposures)
+        self._exposures.update(exposures)
         tool = self.reading_tool(
             name=name,
             description=description,
@@ -178,7 +212,7 @@ class ToolRunner:
             next_operation=partial(self._from_event_loop, next_operation),
             task_ids=partial(self._from_event_loop, task_ids),
             request_approval=partial(self._from_event_loop, self._request_approval),
-            forbidden=why_forbidden(exposures, self.all_limits),
+            forbidden=why_forbidden(exposures, self.own_limits),
         )
         return attrs.evolve(tool, read_only=False, approvals=approvals)
 

@@ -100,6 +100,11 @@ def _question(request: ApprovalRequest) -> str:
     if isinstance(operation, ContractCall) and (spending := request.spending):
         amount = f"{format_amount(spending.amount)} {spending.asset}"
         lines.append(f"It lets {spending.recipient} receive or spend {amount}.")
+    if request.approvals_needed > 1:
+        lines.append(f"It has {len(request.approvals)} of {request.approvals_needed} approvals.")
+    source = "The agent says that the" if operation.labels_by_model else "The"
+    labels = {"payee": operation.payee, "memo": operation.memo}
+    lines += [f"{source} {name} is {quote_value(text)}." for name, text in labels.items() if text]
     # The model chose the task ids, so they are quoted, shortened and put last.
     if request.repeats_task_id:
         earlier = quote_value(request.repeats_task_id)

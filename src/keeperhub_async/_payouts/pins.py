@@ -1,4 +1,4 @@
-"""What a batch's first run fixes in the journal, because its task ids depend on it."""
+"""What a batch's first run fixes in the journal, because later runs depend on it."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import cast
 import attrs
 
 from keeperhub_core import Chain, SupportedToken
+from keeperhub_core._shared import decode_limits, encode_limits
 from keeperhub_core.payouts import PayoutFile, PayoutRefused, TaskIdScheme
 
 from .._client.journal_client import JournalClient
@@ -55,6 +56,28 @@ def check_scheme(journal: JournalClient, file: PayoutFile, *, pin: bool) -> None
             f"batch {file.batch} began {had} a reference column, and this file has {has}, so "
             f"every row would be paid again. {fix}; or, if none of these payments was made, use a "
             "new batch name.",
+        )
+
+
+def check_limits(journal: JournalClient, file: PayoutFile, *, pin: bool) -> None:
+    """Refuse a run that has forgotten the limits under which the batch ran before.
+
+    Other limits are accepted, since raising a budget is how a batch that stopped at it goes on.
+    """
+    name = f"payout limits:{file.batch}"
+    if journal.limits:
+        journal.pin(name, encode_limits(journal.limits) if pin else None)
+        return
+    earlier = journal.pin(name)
+    if earlier is None or "no_limits" in file.allowed:
+        return
+    if decode_limits(earlier) not in journal.stored_limits():
+        raise PayoutRefused(
+            "no_limits",
+            f"batch {file.batch} ran under limits, and this run has none, so it would pay the rows "
+            "that they stopped. Add --limits FILE (in Python, give the client limits=), or store "
+            'the same limits with "keeperhub limits set FILE". To go on without them, add '
+            '--allow no_limits (in Python, allow=["no_limits"]).',
         )
 
 

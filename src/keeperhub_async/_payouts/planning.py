@@ -34,7 +34,7 @@ from keeperhub_core.payouts import (
 from .._client.controls import TIMEOUT
 from .._client.journal_client import JournalClient, UnreadableTask
 from .._client.sync_client import KeeperHub
-from .pins import TokenLookup, check_scheme
+from .pins import TokenLookup, check_limits, check_scheme
 
 # It is under a month, so that a monthly payroll with the same rows is not taken for a repeat.
 _RECENT_SECONDS = 25 * 86_400
@@ -48,6 +48,8 @@ def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
     history = read_history(hub.journal, file)
     if not (plan := make_plan(file, history)).totals:
         return plan  # Nothing is left to pay, so there is nothing to ask KeeperHub.
+    if plan.rows_in("new"):
+        check_limits(hub.journal, file, pin=False)
     recent = hub.journal.use(
         UseJournal(task_id=None, spending_since=time.time() - _RECENT_SECONDS, timeout=TIMEOUT)
     )

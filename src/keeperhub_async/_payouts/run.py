@@ -20,7 +20,7 @@ from keeperhub_core._shared import NATIVE
 from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowState, make_plan
 
 from .._client.sync_client import KeeperHub
-from .pins import pin_batch
+from .pins import check_limits, pin_batch
 from .planning import read_history
 from .results_file import LARGE_FILE_ROWS, ResultsFile, check_results_path
 from .rivals import RivalPayments
@@ -71,6 +71,8 @@ class Run:
             for planned, now in zip(self._plan.rows, current.rows, strict=True):
                 if not planned.conflict:
                     self._outcomes[now.row.transfer.task_id] = _stored_outcome(now)
+            if current.rows_in("new"):
+                check_limits(self._hub.journal, file, pin=True)
             unconfirmed = self._confirm_wallet(current)
             if self._plan.totals:
                 pin_batch(self._hub.journal, file)

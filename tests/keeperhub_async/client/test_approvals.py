@@ -216,9 +216,8 @@ def test_a_request_and_a_rejection_hold_for_a_client_with_no_limits(company):
     assert why(free.transfer(BIG)) == HELD
     company.approver.reject("big", by="finance", note="Not our supplier")
     company.advance(30 * DAY)
-    for transfer in (BIG, invoice("big", amount=1)):
-        refused = free.transfer(transfer)
-        assert (why(refused), refused.detail) == (REJECTED, "Not our supplier")
+    refused = free.transfer(BIG)
+    assert (why(refused), refused.detail) == (REJECTED, "Not our supplier")
     assert free.simulate(BIG).reason == "not_approved"
     company.approver.withdraw("big", by="finance")
     assert (why(free.transfer(BIG)), company.paid) == (HELD, [])

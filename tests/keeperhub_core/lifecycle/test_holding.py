@@ -71,11 +71,11 @@ def test_an_approval_does_not_cover_other_details(scenario):
     assert scenario.hub().show(TASK).approval.operation == invoice(amount=2)
 
 
-def test_a_rejected_task_is_neither_simulated_nor_held_again_with_any_details(scenario):
+def test_a_rejected_task_is_neither_simulated_nor_held_again(scenario):
     hold(scenario)
     reject(scenario)
     scenario.forget()
-    assert [scenario.pay(amount=amount).reason for amount in ("1.5", 2)] == ["not_approved"] * 2
+    assert scenario.pay().reason == "not_approved"
     assert (hold(scenario), scenario.hub().simulate(invoice()).reason) == (None, "not_approved")
     assert (scenario.history, scenario.requests) == (["held", "rejected"], [])
 
