@@ -147,7 +147,7 @@ def test_a_tool_on_a_mainnet_is_bounded_while_it_relies_on_stored_limits(sandbox
             store(removals.pop())
 
     with KeeperHub(policy=QUICK, on_step=remove_limits) as hub:
-        context, factory = ToolContext(chain="base"), keeperhub_tools(client=hub)
+        context, factory = ToolContext(chain="base-mainnet"), keeperhub_tools(client=hub)
         with pytest.raises(ConfigurationError, match="keeperhub limits set"):
             build_tools(context, [factory])
         store(TWO_A_DAY)

@@ -171,6 +171,21 @@ def test_a_fact_keeps_its_latest_value(journal, connect):
     assert use(journal, scope=f"{SCOPE} team", read_facts=("a",)).facts == {}
 
 
+def test_a_fact_can_be_added_to(journal):
+    use(journal, append_facts={"a": "1"})
+    assert use(journal, append_facts={"a": "2"}, read_facts=("a",)).facts == {"a": "12"}
+
+
+def test_the_limits_of_a_service_bind_its_namespaces(journal):
+    team = f"{SCOPE} team"
+    use(journal, write_facts={"limits": "all"})
+    use(journal, scope=team, write_facts={"limits": "own"})
+    found = [use(journal, scope=each, read_limits=True).limits for each in (team, SCOPE, "other")]
+    assert found == [("own", "all"), ("all",), ()]
+    use(journal, write_facts={"limits": "none"})
+    assert use(journal, scope=team, read_limits=True).limits == ("own",)
+
+
 def test_an_execution_has_one_owner_in_the_whole_journal(journal):
     other = f"{SCOPE} team"
     put(journal, "a", execution_ids=("x",))
