@@ -20,7 +20,7 @@ SIZES = (6_250, 12_500, 25_000, 50_000)
 
 
 def file_of(count):
-    rows = (f"Inv-{n},Member {n},0x{n + 1:040x},1.5,Pending" for n in range(count))
+    rows = (f"Inv-{n},Member {n},0xfee7{n:036x},1.5,Pending" for n in range(count))
     return "\n".join(["Reference,Name,Wallet,Grant amount,Status", *rows]).encode()
 
 

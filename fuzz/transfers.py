@@ -59,7 +59,8 @@ _CHAINS |= {
 _UNSPENDABLE = {network.usdc for network in NETWORKS.values()} | {
     f"0x{digits}"
     for digits in (
-        *("dead".rjust(40, "0"), "dead".ljust(40, "0"), "dead" * 10, "e" * 40, "f" * 40),
+        *(f"{number:040x}" for number in range(0x10000)),
+        *("dead".ljust(40, "0"), "dead" * 10, "e" * 40, "f" * 40),
         "dead000000000000000042069420694206942069",
     )
 }

@@ -140,7 +140,7 @@ def test_an_outcome_is_neither_true_nor_false():
 
 
 units = st.integers(1, 10**45)
-addresses = st.integers(1, 2**159).map(lambda number: f"0x{number:040x}")
+addresses = st.integers(2**16, 2**159).map(lambda number: f"0x{number:040x}")
 task_ids = st.text("a|%7C25 é", min_size=1, max_size=6).filter(lambda text: text == text.strip())
 works = st.tuples(task_ids, st.sampled_from([1, 10, 8453]), addresses, units, st.none() | addresses)
 

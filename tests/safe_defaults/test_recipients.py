@@ -18,6 +18,7 @@ MAINNET_USDC = "0xa0b86991c6218b36c1d19d4a2e9eb0ce3606eb48"
 LISTED = "0x" + "70" * 20
 UNSPENDABLE = {
     DEAD: "burn address",
+    "0x" + "1".zfill(40): "burn address",
     "0xdead000000000000000042069420694206942069": "burn address",
     "0x" + "e" * 40: "burn address",
     USDC: "contract",
@@ -61,6 +62,10 @@ def test_a_token_that_keeperhub_lists_is_refused(hub, sandbox, chain):  # noqa: 
         assert (outcome.outcome, outcome.reason) == ("failed", "invalid_input")
         assert "a token that KeeperHub lists" in outcome.message
     assert sandbox.payments == []
+
+
+def test_an_address_that_only_starts_with_zeros_is_paid(hub):
+    hub.transfer(invoice("vanity", recipient="0x" + "00" * 8 + "c4" * 12)).raise_for_outcome()
 
 
 def test_a_payee_is_paid_and_a_token_can_be_approved(hub, sandbox):  # noqa: F811

@@ -1,13 +1,12 @@
 """The recipients that could never spend a payment: token contracts and burn addresses."""
 
-from .addresses import ZERO_ADDRESS
 from .chains import CHAINS, Chain
 from .errors import InvalidTransfer
 from .text import quote_value
 
+_LAST_RESERVED_ADDRESS = 0xFFFF
+"""The lowest addresses are kept for precompiled contracts. They include 0x…0001 and 0x…dEaD."""
 _BURN_ADDRESSES = {
-    ZERO_ADDRESS,
-    "0x000000000000000000000000000000000000dead",
     "0xdead000000000000000000000000000000000000",
     "0xdead000000000000000042069420694206942069",
     "0x" + "dead" * 10,
@@ -32,7 +31,8 @@ def recipient_problem(recipient: str, token: str, chain: Chain, allow_burn: bool
         return token_contract_problem(recipient, "the token's own contract")
     if home := (chain if recipient == chain.usdc else USDC_HOMES.get(recipient)):
         return token_contract_problem(recipient, f"USDC's contract on {home.name}")
-    if recipient in _BURN_ADDRESSES and not allow_burn:
+    is_burn = int(recipient, 16) <= _LAST_RESERVED_ADDRESS or recipient in _BURN_ADDRESSES
+    if is_burn and not allow_burn:
         return (
             f"{recipient} is a burn address, so nobody could ever spend the money; give the "
             "payee's address, or burn it on purpose with allow_burn=True or --allow-burn"
