@@ -161,6 +161,14 @@ RACES = {
     "send": [Fault.REQUEST_LOST],
 }
 
+# One debt has two ids. Its first caller is told Unknown, dies, or is overtaken by the second.
+LOOK_ALIKES = {
+    "write": [OVERTAKEN, JournalFault.COMMITTED_BUT_REFUSED],
+    "send": [Outage(Fault.REPLY_LOST), Crash(returns=False)],
+    "execution": [Fault.REVERT, Fault.LANDS_AFTER_A_DAY],
+    "again": [APPROVE, REJECT],
+}
+
 # A task is declared unpaid, other details are then held, refused or sent, and the old ones land.
 LATE_LANDINGS = {
     "execution": [Fault.LANDS_AFTER_A_DAY, Fault.FALLBACK_LANDS_LATE],

@@ -49,6 +49,7 @@ SMALL = [
         EQUAL_PAYMENT,
         slow=True,
     ),
+    small("look-alikes", attrs.evolve(benchmark.SEARCHES["look-alikes"], faults=1), slow=True),
     small(
         "limits",
         Bounds(alphabet=LIMITS, faults=1, callers=2, settings=TIMING | benchmark.ROOM_FOR_ONE),

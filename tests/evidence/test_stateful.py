@@ -37,6 +37,7 @@ from tests.harness.operations import (
     CHANGED_CALL,
     CHANGED_TASK,
     OTHER_TASK,
+    RESPELT,
     TASK,
     TOKEN_CALL,
     TWIN,
@@ -72,6 +73,7 @@ WORK = one_of(
         (TASK, OTHER_TASK, CHANGED_TASK),
         (TASK, TOKEN_CALL, CALL),
         (TASK, TWIN, CHANGED_TASK),
+        (TASK, RESPELT, CHANGED_TASK),
         (CALL, OTHER_TASK, CHANGED_CALL),
     ]
 )
@@ -97,6 +99,7 @@ DEEP = {
     "sent a ContractCall",
     "resolved",
     "failed: not_on_chain",
+    "failed: duplicate",
     "closed during a call",
     "waited for another process's turn",
     "expiry",
@@ -200,10 +203,13 @@ class Callers(RuleBasedStateMachine):
         deadline=one_of([45, 0.5, 3, 120, 700]),
         wait=st.booleans(),
         by_execution=st.booleans(),
+        allow_repeat=one_of([False, False, True]),
     )
-    def call(self, who, method, which, deadline, wait, by_execution):
+    def call(self, who, method, which, deadline, wait, by_execution, allow_repeat):
         world, operation = self.world, self.operations[which]
         options = {"status": {"wait": wait}, "pay": {"wait_for_approval": wait}}.get(method, {})
+        if method == "pay" and allow_repeat:
+            options["allow_repeat"] = True
         executions = world.judge.tasks[operation.task_id].executions
         if method == "status" and by_execution and executions:
             options["execution_id"] = pick(executions, who)

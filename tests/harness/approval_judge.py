@@ -19,7 +19,7 @@ _SERVER_CLOCK_ERROR = 60  # A client knows the server's clock only from replies 
 _ROUNDING = 1e-5
 
 PAUSED, WAITING, REJECTED = "paused", "awaiting_approval", "not_approved"
-APPROVED = "approved"
+APPROVED, DUPLICATE = "approved", "duplicate"
 STOPS = frozenset([PAUSED, WAITING, REJECTED])
 """The reasons that a caller is given when a person stands between it and the send."""
 
@@ -36,6 +36,8 @@ class Hold:
     lifetime: float = _DEFAULT_LIFETIME
     was_requested: bool = False
     """A client asked for approval. A person can also reject a task that was never held."""
+    only_repeat: bool = False
+    """It was only ever held as a look-alike."""
     may_have_ended: bool = False
     requester_clock_error: float = 0
     approver_clock_error: float = 0
@@ -100,12 +102,14 @@ class ApprovalJudge:
         call.facts.stops_seen |= in_force
         call.facts.stops_at_last_read = in_force
 
-    def requested(self, call):
+    def requested(self, call, is_repeat):
         """The call has written a request for approval."""
         hold, limits = self.holds[call.task_id], limits_of(call)
         if hold.state == REJECTED:
             raise Violation("held for everyone", "a client replaced a rejection with a request")
-        if hold.state and hold.operation == call.operation and self._is_surely_live(hold):
+        is_live = hold.state and hold.operation == call.operation and self._is_surely_live(hold)
+        # The approver of another request may not have seen the look-alike.
+        if is_live and not (is_repeat and hold.state == APPROVED and not hold.only_repeat):
             raise Violation("one request", f"it was asked for again while it was {hold.state}")
         self.holds[call.task_id] = Hold(
             state=WAITING,
@@ -113,8 +117,16 @@ class ApprovalJudge:
             since=call.facts.issued_at,
             lifetime=limits.approval_lifetime if limits and limits.can_hold else hold.lifetime,
             was_requested=True,
+            only_repeat=hold.only_repeat if hold.state else is_repeat,
             requester_clock_error=_clock_error(call),
         )
+
+    def lifted(self, call):
+        """The call has withdrawn a request by itself."""
+        hold = self.holds.pop(call.task_id)
+        is_meant = call.options.get("allow_repeat") or hold.operation != call.operation
+        if not (hold.state == WAITING and hold.only_repeat and is_meant):
+            raise Violation("held for everyone", f"a client withdrew a request, {hold.state}")
 
     def attempt_recorded(self, call):
         """Checks the first send of an attempt, and returns when its approval expires."""
@@ -154,6 +166,7 @@ class ApprovalJudge:
     def returned(self, call, outcome, was_ever_sent):
         facts, limits = call.facts, limits_of(call)
         reason = outcome.reason if isinstance(outcome, Failed) else None
+        reason = WAITING if reason == DUPLICATE else reason
         is_callbacks_answer = reason == REJECTED and limits and limits.approve
         if reason in STOPS - facts.stops_seen and not is_callbacks_answer:
             raise Violation("the loser is told", f"the call said {reason}, which was never so")

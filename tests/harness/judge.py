@@ -17,8 +17,9 @@ import attrs
 
 from keeperhub_core import Failed, JournalError, ResolutionRefused, Succeeded, TaskConflict
 from tests.harness import replies
-from tests.harness.approval_judge import ApprovalJudge, limits_of
+from tests.harness.approval_judge import APPROVED, ApprovalJudge, limits_of
 from tests.harness.driver import Violation
+from tests.harness.look_alike_judge import LookAlikeJudge
 from tests.harness.operations import effects, is_effect_of, spending
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -177,6 +178,7 @@ class Judge:
         self._outside = {}
         """The operation of each execution that another program started, by the execution's id."""
         self.approvals = ApprovalJudge(service, self._spent_by_others)
+        self.look_alikes = LookAlikeJudge(self)
 
     def effects(self, task_id):
         """Returns the payments or contract calls that the task's executions really made."""
@@ -285,8 +287,11 @@ class Judge:
         task.document = document
         if any(entry["kind"] == "resolved" for entry in new_entries):
             self._resolved(call)
+        if any(entry["kind"] == "withdrawn" and "by" not in entry for entry in new_entries):
+            self.approvals.lifted(call)
         if any(entry["kind"] == "held" for entry in new_entries):
-            self.approvals.requested(call)
+            self.approvals.requested(call, is_repeat="repeats" in document)
+            self.look_alikes.requested(call, document.get("repeats"))
         if any(entry["kind"] == "reopened" for entry in new_entries):
             self.approvals.reopened(call.task_id)
         if any(entry["kind"] == "closed" for entry in new_entries):
@@ -348,6 +353,8 @@ class Judge:
             now, wall, key, body, is_resend, known, listed_at if is_resend else now
         )
         if not is_resend:
+            is_approved = self.approvals.holds[call.task_id].state == APPROVED
+            self.look_alikes.attempt_recorded(call, is_approved)
             send.approval_expires = self.approvals.attempt_recorded(call)
             _, task.amount = spending(call.operation)
             task.sent_without_limits |= not limits_of(call)
@@ -382,6 +389,7 @@ class Judge:
         """A person tried to approve, reject or withdraw, after looking at ``shown``."""
         task = self.tasks[task_id]
         if was_accepted:
+            self.look_alikes.is_orderly &= action != "reject"
             objection = not task.outside_assumptions and self._objection_to_unsent(task_id)
             self.approvals.decided(task_id, action, shown, clock_error, objection)
         else:
@@ -506,6 +514,7 @@ class Judge:
             self._check_succeeded(call, outcome)
         elif isinstance(outcome, Failed):
             self._check_failed(call, outcome)
+        self.look_alikes.returned(call, outcome)
         if call.method == "pay":
             self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
 

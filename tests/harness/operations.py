@@ -22,6 +22,9 @@ def contract_call(task_id, function, *args, contract=VAULT):
 TASK, OTHER_TASK = transfer("task", "1"), transfer("other-task", "2")
 TWIN = transfer("twin", "1")
 """It is the same payment as ``TASK``, under another task id."""
+RESPELT = transfer("Task (retry)", "1")
+ONE_DEBT = {TASK.task_id, RESPELT.task_id}
+"""A person would take these two ids for the same work."""
 CALL = contract_call("task", "claim(uint256 round) returns (uint256)", 1)
 TOKEN_CALL = contract_call(
     "other-task", "transfer(address,uint256)", OTHER_TASK.recipient, 10**6, contract=TASK.token

@@ -20,7 +20,7 @@ import attrs
 from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
 from keeperhub_core._shared import approve_command, encode_pause, reject_command, withdraw_command
 from keeperhub_core.machine import Approve, Reply, Verification, read_task
-from tests.harness.approval_judge import STOPS
+from tests.harness.approval_judge import DUPLICATE, STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
 from tests.harness.judge import DAY, MINUTE, CallFacts, Judge
@@ -131,6 +131,7 @@ class World(Driver):
 
     def cancel(self, call):
         self.log(call.process.name, "is cut off before", call.next_step)
+        self.judge.look_alikes.is_orderly = False
         super().cancel(call)
 
     def close(self, process):
@@ -207,12 +208,14 @@ class World(Driver):
         """The client sleeps as a laptop does: its monotonic clock stops, and replies are kept."""
         if self._may_disturb_clock(client, "sleep"):
             self.log(client.name, "sleeps for", seconds)
+            self.judge.look_alikes.is_orderly = False
             client.wakes_at = max(self.service.now, client.wakes_at) + seconds
             client.origin += seconds
 
     def freeze(self, client, seconds):
         """The client is stopped as by SIGSTOP: both clocks run on, so deadlines are extended."""
         self.log(client.name, "is frozen for", seconds)
+        self.judge.look_alikes.is_orderly = False
         client.wakes_at = max(self.service.now, client.wakes_at) + seconds
         for call in self.calls_of(client):
             if call.next_step == "start":
@@ -248,6 +251,7 @@ class World(Driver):
 
     def step(self, call, fault=None):
         self.judge.check_deadline(call)
+        self.judge.look_alikes.is_orderly &= fault is None and not call.process.skew
         if call.next_step == "start":
             self.judge.call_started(call)
         if call.next_step in ("read", "write", "approve", "node"):
@@ -409,7 +413,7 @@ class World(Driver):
         # A request that was made on a wrong clock can expire early, and must then be made again.
         for _ in range(3):
             outcome = self.finish(self.ask(client, "pay", operation, deadline=deadline))
-            if not (isinstance(outcome, Failed) and outcome.reason in STOPS):
+            if not (isinstance(outcome, Failed) and outcome.reason in {*STOPS, DUPLICATE}):
                 return outcome
             self.decide("approve", operation.task_id)
         raise Violation("approved work is sent", f"{operation.task_id}: {outcome}")
