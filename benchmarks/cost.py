@@ -143,7 +143,8 @@ def _fill(path, count):
             task, execution = uuid.uuid4().hex, uuid.uuid4().hex[:21]
             copy = document.replace(task_id, task).replace(execution_id, execution)
             database.execute(
-                "INSERT INTO keeperhub_tasks VALUES (?,?,?,?,?,?,?,?,?,?)",
+                "INSERT INTO keeperhub_tasks (scope, task_id, state, at, chain_id, recipient, "
+                "token, asset, amount, document) VALUES (?,?,?,?,?,?,?,?,?,?)",
                 (scope, task, *rest, copy),
             )
             database.execute(

@@ -7,7 +7,7 @@ import csv
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -16,7 +16,6 @@ import attrs
 
 from keeperhub_core import (
     Chain,
-    ConfigurationError,
     ContractCall,
     JournalError,
     Task,
@@ -27,8 +26,8 @@ from keeperhub_core._shared import (
     format_amount,
     is_testnet,
     parse_chain,
+    parse_period,
     parse_token_name,
-    quote_value,
     spreadsheet_cell,
 )
 from keeperhub_core.payouts._shared import batch_of
@@ -118,10 +117,7 @@ def export_rows(
         InvalidTransfer: ``token`` does not name a token, or ``chain`` a chain.
         JournalError: While iterating, the journal or one of its tasks cannot be read.
     """
-    first = _as_moment("since", date.min if since is None else since, time.min)
-    last = _as_moment("until", date.max if until is None else until, time.max)
-    if first > last:
-        raise ConfigurationError("since must not be later than until.")
+    first, last = parse_period(since, until)
     name = None if token is None else _token_name(token)
     chain_id = None if chain is None else parse_chain(chain).id
 
@@ -239,14 +235,6 @@ def _token_name(token: str) -> str:
     if isinstance(token, str) and any(chain.coin == token.strip().upper() for chain in CHAINS):
         return token.strip().upper()
     return parse_token_name(token)
-
-
-def _as_moment(name: str, value: object, time_of_day: time) -> datetime:
-    if isinstance(value, datetime):
-        return value if value.tzinfo else value.replace(tzinfo=UTC)
-    if isinstance(value, date):
-        return datetime.combine(value, time_of_day, UTC)
-    raise ConfigurationError(f"{name} must be a date or a datetime, not {quote_value(value)}")
 
 
 def _as_text(value: str | Decimal | datetime | None) -> str | None:

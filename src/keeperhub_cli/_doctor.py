@@ -44,6 +44,7 @@ class _Report:
     balances: tuple[Balance, ...] = ()
     cap: DailyCap | None = None
     pause: Pause | None = None
+    has_tasks: bool = False
     chains_in_use: set[int] = attrs.Factory(set)
     """The ids of the chains that have funds or tasks."""
 
@@ -59,6 +60,7 @@ class _Report:
                 unresolved = 0
                 for task in journal.tasks(on_unreadable=lambda _: None):  # Those are problems.
                     unresolved += task.state == "unresolved"
+                    self.has_tasks = True
                     self.chains_in_use.add(task.operation.chain.id)
                 self.pause = journal.paused()
             except JournalError as error:
@@ -99,6 +101,7 @@ class _Report:
         else:
             self.add("wallet", "problem", "The organisation has none. Create one in KeeperHub.")
         self._check_caps(hub)
+        self._check_runs(hub)
 
     def _describe_paying_accounts(self, account: Account) -> None:
         unless = ", except where a Safe pays" if account.safes else ""
@@ -144,6 +147,21 @@ class _Report:
             return self.add("caps", "warning", f"They cannot be read. {error}")
         stable = f"One stablecoin transfer can move up to {DEFAULT_TRANSFER_CAP} USD by default."
         self.add("caps", "warning" if cap.left == 0 else "ok", f"{cap_in_words(cap)} {stable}")
+
+    def _check_runs(self, hub: KeeperHub) -> None:
+        """Only an audit can tell whether the journal is whole, and that can take an hour."""
+        try:
+            has_runs = hub.has_direct_runs()
+        except LookupFailed as error:
+            message = f"KeeperHub's list cannot be read, so nothing new can be sent. {error}"
+            return self.add("runs", "problem", message)
+        if not has_runs:
+            return self.add("runs", "ok", "KeeperHub lists none yet.")
+        if self.has_tasks:
+            self.add("runs", "ok", "To check that the journal has all that KeeperHub lists, run:")
+        else:
+            self.add("runs", "warning", "KeeperHub lists runs, but the journal is empty. Run:")
+        self.invocation.terminal.out.line(f"  {self.invocation.command('audit')}")
 
     def check_nodes(self, hub: KeeperHub) -> None:
         for chain in self.invocation.nodes:

@@ -19,7 +19,7 @@ from ._outcomes import Exit
 from ._tasks import report_unreadable
 
 
-def _parse_date(_: object, __: object, text: str | None) -> date | datetime | None:
+def parse_date(_: object, __: object, text: str | None) -> date | datetime | None:
     if text is None:
         return None
     for kind in (date, datetime):
@@ -29,8 +29,8 @@ def _parse_date(_: object, __: object, text: str | None) -> date | datetime | No
 
 
 @click.command()
-@click.option("--since", metavar="DATE", callback=_parse_date, help="The first day, in UTC.")
-@click.option("--until", metavar="DATE", callback=_parse_date, help="The last day, in UTC.")
+@click.option("--since", metavar="DATE", callback=parse_date, help="The first day, in UTC.")
+@click.option("--until", metavar="DATE", callback=parse_date, help="The last day, in UTC.")
 @click.option("--batch", metavar="NAME", help="Only the rows of this payout.")
 @click.option("--state", type=click.Choice(get_args(TaskState)), help="Only these tasks.")
 @click.option("--token", metavar="TOKEN", help="Only USDC, native, or a token's address.")

@@ -15,6 +15,7 @@ import click
 from keeperhub_async import __version__
 
 from ._approvals import approvals, approve, reject, withdraw
+from ._audit import audit
 from ._balances import balances
 from ._call import call, read
 from ._controls import budget, migrate, pause, unpause
@@ -34,7 +35,7 @@ from ._transfer import status, transfer
 
 _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read),
-    *(status, list_tasks, show, export, reconcile, resume, resolve),
+    *(status, list_tasks, show, export, audit, reconcile, resume, resolve),
     *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")

@@ -128,6 +128,12 @@ def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = 
         return [invocation.command("show", about=[task_id], online=False)]
     if unknown.reason == Reason.NOT_FOUND and unknown.operation is None:
         return [invocation.command("list", online=False)]
+    if unknown.reason == Reason.OUTSIDE_PAYMENT and step == "resolve":
+        ids = [each.execution_id for each in unknown.candidates if each.matches]
+        attach = [
+            invocation.command("resolve", "--execution-id", id, about=[task_id]) for id in ids
+        ]
+        return [invocation.command("audit"), *attach]
     if step == "resolve":
         choices = [
             ["--execution-id", each.execution_id] for each in unknown.candidates if each.matches

@@ -7,7 +7,7 @@ import attrs
 import click
 
 from keeperhub_async.selftest import NOT_CHECKED, CheckResult, Report, SelfTest
-from keeperhub_core import Chain, ConfigurationError, Transfer
+from keeperhub_core import Chain, ConfigurationError, Reason, Transfer
 from keeperhub_core._shared import NATIVE, counted, parse_chain
 
 from ._errors import Refusal, confirm
@@ -48,7 +48,13 @@ def selftest(
     terminal, testnet = invocation.terminal, parse_chain(chain)
     node = _node_url(invocation, testnet, rpc_url)
     with SelfTest(
-        testnet, to=to, token=token, base_url=invocation.base_url, rpc_url=node, deadline=deadline
+        testnet,
+        to=to,
+        token=token,
+        base_url=invocation.base_url,
+        rpc_url=node,
+        deadline=deadline,
+        journal=invocation.journal,
     ) as test:
         plan = test.plan()
         terminal.before_asking(yes).prose(str(plan))
@@ -78,7 +84,8 @@ def _require_allowed(invocation: Invocation, dust: Transfer) -> None:
     """The self-test sends without the journal, so the limits are checked once, for all its dust."""
     with invocation.hub() as hub:
         simulation = hub.simulate(dust)
-    if not simulation.passed:
+    # The dust has fresh task ids, so no outside run can have paid it.
+    if not simulation.passed and simulation.reason != Reason.OUTSIDE_PAYMENT:
         why = simulation.message
     elif simulation.approval_reasons:
         why = f"It cannot wait for approval. {' '.join(simulation.approval_reasons)}"

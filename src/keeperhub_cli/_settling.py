@@ -100,7 +100,9 @@ def _show_alike(invocation: Invocation, outcomes: Sequence[Outcome]) -> None:
     if isinstance(first, Failed):
         page.prose("No money moved. Try again with the same task ids.")
     elif isinstance(first, Unknown):
-        if first.next_step == "retry":
+        if first.reason in (Reason.OUTSIDE_PAYMENT, Reason.CATCHING_UP):
+            advice, command = "To see the runs, and what to do:", invocation.command("audit")
+        elif first.next_step == "retry":
             advice, command = "To continue, without paying twice:", invocation.command("resume")
         elif first.next_step == "wait":
             advice, command = "To check again later:", invocation.command("reconcile")
@@ -173,6 +175,7 @@ def resume(invocation: Invocation, task_ids: Sequence[str], yes: bool) -> Exit:
     help="The execution that made this task's payment.",
 )
 @click.option("--declare", type=click.Choice(["paid", "unpaid"]), help="What you found.")
+@click.option("--transaction-hash", metavar="HASH", help="With paid: the transaction that paid.")
 @click.option(
     "--ruled-out",
     multiple=True,
@@ -195,6 +198,7 @@ def resolve(
     reason: str | None,
     execution_id: str | None,
     declare: Literal["paid", "unpaid"] | None,
+    transaction_hash: str | None,
     ruled_out: Sequence[str],
     skip_wait: bool,
     note: str | None,
@@ -213,6 +217,8 @@ def resolve(
         raise click.UsageError("Give either task ids or --reason.")
     if execution_id and len(task_ids) != 1:
         raise click.UsageError("--execution-id goes with one task id, since an execution pays one.")
+    if transaction_hash is not None and (declare != "paid" or len(task_ids) != 1):
+        raise click.UsageError("--transaction-hash goes with one task id and --declare paid.")
     if (ruled_out or skip_wait) and declare != "unpaid":
         raise click.UsageError("--ruled-out and --skip-wait go only with --declare unpaid.")
     for each in ruled_out:
@@ -227,6 +233,7 @@ def resolve(
             note=note,
             execution_id=execution_id,
             declare=declare,
+            transaction_hash=transaction_hash,
             ruled_out=ruled_out,
             skip_wait=skip_wait,
             by=by,

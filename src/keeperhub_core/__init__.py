@@ -9,6 +9,7 @@ from ._values.account import (
     SupportedToken,
 )
 from ._values.approvals import ApprovalRefused, ApprovalRequest, ApprovalState, GivenApproval, Pause
+from ._values.audit import Audit, OutsideRun, UnconfirmedPayment
 from ._values.budgets import Budget, BudgetStatus, CountLimit
 from ._values.chains import Chain
 from ._values.contracts.abi import ContractFunction
@@ -60,6 +61,7 @@ __all__ = [
     "ApprovalRequest",
     "ApprovalState",
     "Arguments",
+    "Audit",
     "Balance",
     "BatchStopped",
     "Budget",
@@ -89,6 +91,7 @@ __all__ = [
     "LookupFailed",
     "NextStep",
     "Outcome",
+    "OutsideRun",
     "Parameter",
     "Pause",
     "Phase",
@@ -111,6 +114,7 @@ __all__ = [
     "Transfer",
     "TransferFailed",
     "TransferUnknown",
+    "UnconfirmedPayment",
     "Unknown",
     "WorkerStatus",
     "operation_from_dict",

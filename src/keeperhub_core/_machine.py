@@ -1,12 +1,14 @@
 """The lifecycle as a machine that any driver can run."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
 from . import _lookups as lookups
 from ._lifecycle import entry_points, resolve
+from ._lifecycle.audit import audit
 from ._lifecycle.declare_unpaid import declare_unpaid
 from ._lifecycle.state import Mode
 from ._limits.look_alikes import RowContext
@@ -21,6 +23,7 @@ from ._task.decisions import Decider
 from ._task.storage import UseJournal
 from ._values.account import Account, Balance, DailyCap, SupportedToken
 from ._values.approvals import ApprovalRequest
+from ._values.audit import Audit
 from ._values.chains import Chain, parse_chain
 from ._values.contracts.abi import ContractFunction
 from ._values.contracts.abi_sources import Abi
@@ -29,10 +32,11 @@ from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.outcomes import Outcome, Simulation
 from ._values.policy import Policy, Verification, check_note, check_seconds
+from ._values.tasks import Task
 from ._values.text import quote_value
 from ._values.time import Instant
 from ._values.transfer import Transfer, parse_task_id
-from ._wire.decoding import as_id
+from ._wire.decoding import as_hash, as_id
 from ._worker import Worker
 
 T = TypeVar("T")
@@ -293,6 +297,7 @@ class Core:
         deadline: float | None = None,
         ruled_out: Iterable[str] = (),
         skip_wait: bool = False,
+        transaction_hash: str | None = None,
         by: str | None = None,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.resolve``."""
@@ -302,17 +307,38 @@ class Core:
         named = frozenset(map(_execution_id, ruled_out))
         if (checked("skip_wait", skip_wait, bool) or named) and declare != "unpaid":
             raise ConfigurationError("ruled_out and skip_wait apply only to declaring 'unpaid'")
+        hash = as_hash(transaction_hash.strip()) if isinstance(transaction_hash, str) else None
+        if transaction_hash is not None and not (hash and declare == "paid"):
+            raise ConfigurationError(
+                "transaction_hash is 0x and 64 hex digits, and applies only to declaring 'paid'"
+            )
         if execution_id is not None and declare is None:
             attached = _execution_id(execution_id)
             decide = partial(resolve.attach, execution_id=attached, decider=decider)
         elif execution_id is None and declare == "paid":
-            decide = partial(resolve.declare_paid, decider=decider)
+            decide = partial(resolve.declare_paid, decider=decider, hash=hash)
         elif execution_id is None and declare == "unpaid":
             decide = partial(declare_unpaid, decider=decider, ruled_out=named, skip_wait=skip_wait)
         else:
             raise ConfigurationError("give an execution id, or declare it 'paid' or 'unpaid'")
         run = partial(entry_points.resolve, task_id=parse_task_id(task_id), decide=decide)
         return self._machine("resolve", run, deadline)
+
+    def audit(
+        self,
+        unresolved: Sequence[Task] = (),
+        paid_ids: Sequence[str] = (),
+        *,
+        since: float | None = None,
+        until: float = math.inf,
+        deadline: float | None = None,
+    ) -> Machine[Audit]:
+        """Start ``KeeperHub.audit``, given the journal's tasks. Times are in epoch seconds.
+
+        ``paid_ids`` are the tasks to look for on the chain. Each must have a hash and a node.
+        """
+        run = partial(audit, unresolved=unresolved, paid_ids=paid_ids, since=since, until=until)
+        return self._machine("audit", run, deadline, queued=True)
 
     def read(
         self,

@@ -1,5 +1,11 @@
 """The helpers that this project's packages share. They are not for users, and change freely."""
 
+from ._lifecycle.audit import (
+    accept_runs_command,
+    other_programs_command,
+    outside_runs_command,
+    read_outside_runs,
+)
 from ._limits.look_alikes import RequestReport, RowContext
 from ._limits.usage import BudgetReport
 from ._queue import cancel_command, submit_command
@@ -10,11 +16,14 @@ from ._task.heartbeat import HEARTBEAT, Heartbeat
 from ._task.storage import (
     DUE_STATES,
     LIMITS_FACT,
+    RunQuery,
+    RunRow,
     describe_scope,
     encode_pause,
     limits_of_scope,
     pause_scopes,
     read_pause,
+    service_of,
     with_owners,
 )
 from ._task.stored_limits import (
@@ -40,11 +49,19 @@ from ._values.contracts.abi_sources import read_abi_file
 from ._values.contracts.argument_text import parse_argument
 from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
 from ._values.files import read_toml
-from ._values.policy import Duration, check_count, check_seconds, check_unquoted, parse_duration
+from ._values.policy import (
+    Duration,
+    check_count,
+    check_flag,
+    check_seconds,
+    check_unquoted,
+    parse_duration,
+)
 from ._values.policy import format_duration as format_period
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
 from ._values.text import counted, printable, quote_value, spreadsheet_cell
+from ._values.time import parse_period
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
 from ._worker import IDLE_HORIZON
@@ -69,10 +86,14 @@ __all__ = [
     "Heartbeat",
     "RequestReport",
     "RowContext",
+    "RunQuery",
+    "RunRow",
+    "accept_runs_command",
     "approve_command",
     "as_execution_id",
     "cancel_command",
     "check_count",
+    "check_flag",
     "check_seconds",
     "check_unquoted",
     "checksum_address",
@@ -90,6 +111,8 @@ __all__ = [
     "is_testnet",
     "keyword_table",
     "limits_of_scope",
+    "other_programs_command",
+    "outside_runs_command",
     "parse_address",
     "parse_amount",
     "parse_argument",
@@ -97,6 +120,7 @@ __all__ = [
     "parse_contract",
     "parse_duration",
     "parse_node_urls",
+    "parse_period",
     "parse_task_id",
     "parse_token_name",
     "pause_scopes",
@@ -104,11 +128,13 @@ __all__ = [
     "quote_value",
     "read_abi_file",
     "read_limits_history",
+    "read_outside_runs",
     "read_pause",
     "read_row",
     "read_toml",
     "redact_url",
     "reject_command",
+    "service_of",
     "set_limits_command",
     "spreadsheet_cell",
     "structure",

@@ -143,6 +143,7 @@ class Driver:
         keep_commands: Whether ``commands`` records every command. Turn it off for large runs.
         leases: Whether the journal has the leases by which processes take turns to send.
         hosted: Whether the clients take the model for the hosted service, and skip its check.
+        checks_wallet: Whether the journal keeps outside runs, so that clients look for them.
         assumptions: The limits on how late a request can be.
         options: Arguments of the model, ``Service``. It has no rate limit by default.
     """
@@ -157,6 +158,7 @@ class Driver:
         leases=False,
         hosted=True,
         lists_tokens=False,
+        checks_wallet=False,
         assumptions=None,
         **options,
     ):
@@ -164,7 +166,7 @@ class Driver:
         self.store = MemoryStore()
         self.assumptions = assumptions or Assumptions()
         self.network = Network(self.service, self.assumptions, self._arrive)
-        self.latency, self.hosted = latency, hosted
+        self.latency, self.hosted, self.checks_wallet = latency, hosted, checks_wallet
         self.lists_tokens = lists_tokens
         """If false, the look-up of supported tokens finds none, and takes no step and no time."""
         self.wall_offset = self.monotonic_offset = 0.0
@@ -469,7 +471,11 @@ class Driver:
 
     def _commit(self, call, answered):
         """Runs the transaction. ``answered`` says whether the call will learn its result."""
-        return call.process.store.use(call.command, self.service.now if self._leases else None)
+        command = call.command
+        query = command.read_runs
+        if not self.checks_wallet and query and query.execution_ids is None:
+            command = attrs.evolve(command, read_runs=None)
+        return call.process.store.use(command, self.service.now if self._leases else None)
 
     def _ask_approver(self, call, fault):
         command = call.command

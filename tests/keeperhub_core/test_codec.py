@@ -12,7 +12,8 @@ from keeperhub_core import BudgetStatus, ContractCall, JournalError, Receipt
 from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._operations.run_details import Arrival, RunDetails
 from keeperhub_core._operations.transfer import TransferOperation
-from keeperhub_core._task.codec import STORED_NAMES, decode, decode_run, encode, encode_run
+from keeperhub_core._task.codec import STORED_NAMES, decode, decode_runs, encode, encode_run
+from keeperhub_core._task.outside_runs import Acceptance, StoredRun
 from keeperhub_core._task.record import (
     Approval,
     Approver,
@@ -136,19 +137,32 @@ STORED_DETAILS = {
     "operation": {"transfer": DOCUMENT["transfer"], "kind": "transfer"}, "key": "k", "body": "b",
     "wallet": "w", "key_fingerprints": ["f"], "declared_unpaid": ["z"],
 }  # fmt: skip
-RUN = RunDetails(
+DETAILS = RunDetails(
     kind="transfer", chain_id=1, paid=False, contract="c", recipient="r", amount=Decimal("1.5"),
     symbol="S", listed_token="t", looks_like_coin_transfer=True, function="f()",
     arguments={"arg0": "1"}, target="to", value=2, input="0x",
     arrivals=(Arrival("t", "r", Decimal(1)),),
 )  # fmt: skip
-STORED_RUN = {
+STORED_RUN_DETAILS = {
     "kind": "transfer", "chain_id": 1, "paid": False, "contract": "c", "recipient": "r",
     "amount": "1.5", "symbol": "S", "listed_token": "t", "looks_like_coin_transfer": True,
     "function": "f()", "arguments": {"arg0": "1"}, "target": "to", "value": 2, "input": "0x",
     "arrivals": [{"token": "t", "recipient": "r", "amount": "1"}],
 }  # fmt: skip
+RUN = StoredRun(
+    id="x", started_at=1.0, status="error", hash="0x1", listed_by=("f",), details=DETAILS,
+    is_read=True, is_final=True, is_other_programs=True, acceptance=Acceptance(2.0, "note", "me"),
+)  # fmt: skip
+STORED_RUN = {
+    "id": "x", "started_at": 1.0, "status": "error", "hash": "0x1", "listed_by": ["f"],
+    "details": STORED_RUN_DETAILS, "is_read": True, "is_final": True, "is_other_programs": True,
+    "acceptance": {"at": 2.0, "note": "note", "by": "me"},
+}  # fmt: skip
 CASES = {
+    "outside runs": (
+        attrs.evolve(RECORD, outside_runs=("a",), other_runs=("b",), closed_lost_sends=(SEND,)),
+        DOCUMENT | {"outside_runs": ["a"], "other_runs": ["b"], "closed_lost_sends": [STORED_SEND]},
+    ),
     "evidence from the chain": (
         attrs.evolve(
             RECORD,
@@ -228,8 +242,9 @@ def test_a_stored_failure_to_broadcast_is_proven_only_by_its_text(text, is_prove
 
 
 def test_a_runs_details_are_stored_and_damaged_ones_say_nothing():
-    assert (json.loads(encode_run(RUN)), decode_run(json.dumps(STORED_RUN))) == (STORED_RUN, RUN)
-    assert decode_run('{"amount": "x"}') == decode_run("{") == RunDetails()
+    assert json.loads(encode_run(RUN).document) == STORED_RUN
+    stored = {"x": json.dumps(STORED_RUN), "y": '{"details": {"amount": "x"}}', "z": "{"}
+    assert decode_runs(stored) == {"x": RUN, "y": StoredRun(id="y"), "z": StoredRun(id="z")}
 
 
 def test_the_cases_use_every_stored_name():
@@ -244,6 +259,7 @@ def test_a_field_that_was_left_out_means_what_it_meant():
         for cls in STORED_NAMES
         for field in attrs.fields(cls)
         if field.default and field.default is not attrs.NOTHING
+        if not isinstance(field.default, attrs.Factory)
         if cls.__name__ != "Chain"  # A chain is stored whole.
     }
     assert defaults == {"Receipt.source": "keeperhub"}

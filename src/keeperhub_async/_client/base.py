@@ -83,6 +83,7 @@ class BaseClient(abc.ABC, Generic[HttpClient, D, Outcomes]):
         """The client's journal. Its methods block, even in the async client."""
         self.journal._is_paid_through = True
         self._policy = policy or Policy()
+        self._chains_with_nodes = frozenset(endpoints.nodes)
         verification = Verification(
             chain_ids=frozenset(endpoints.nodes),
             confirmations=confirmations,

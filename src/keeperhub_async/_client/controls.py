@@ -2,7 +2,7 @@
 
 import abc
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Literal, get_args
@@ -15,6 +15,7 @@ from keeperhub_core import (
     ContractCall,
     Limits,
     LimitsChange,
+    OutsideRun,
     Pause,
     Task,
     TaskState,
@@ -30,13 +31,18 @@ from keeperhub_core._shared import (
     Heartbeat,
     RequestReport,
     RowContext,
+    accept_runs_command,
     approve_command,
     cancel_command,
+    check_flag,
     decode_limits,
     encode_pause,
+    other_programs_command,
+    outside_runs_command,
     parse_task_id,
     quote_value,
     read_limits_history,
+    read_outside_runs,
     read_pause,
     reject_command,
     set_limits_command,
@@ -331,6 +337,46 @@ class ControlMethods(abc.ABC):
         """
         command = UseJournal(task_id=None, timeout=TIMEOUT, read_facts=(HISTORY_FACT,))
         return read_limits_history(self._transact(command).facts.get(HISTORY_FACT, ""))
+
+    def outside_runs(self) -> list[OutsideRun]:
+        """Return the unaccepted runs that no task owns, as far as payments and audits have read.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
+        return read_outside_runs(self._transact(outside_runs_command(timeout=TIMEOUT)))
+
+    def accept_runs(
+        self, execution_ids: Iterable[str], *, note: str | None = None, by: str | None = None
+    ) -> None:
+        """Record that these outside runs are other work. They then hold no task and use no budget.
+
+        If one of them did pay a task of yours, that task can be paid again.
+
+        Args:
+            execution_ids: The runs, as ``audit`` lists them.
+            note: How you know.
+            by: Your name.
+
+        Raises:
+            ConfigurationError: An argument is invalid.
+            JournalError: The journal cannot be used.
+        """
+        now = time.time()
+        self._transact(
+            accept_runs_command(execution_ids, note=note, by=by, now=now, timeout=TIMEOUT)
+        )
+
+    def set_other_programs(self, has_any: bool) -> None:
+        """Say whether other programs pay from the wallet. If so, only an exact match holds a task.
+
+        Args:
+            has_any: True makes the statement, and False withdraws it.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
+        self._transact(other_programs_command(check_flag("has_any", has_any), timeout=TIMEOUT))
 
     def budgets(
         self, limits: Limits | None = None, *, recipient: str | None = None

@@ -8,6 +8,7 @@ and name it here with ``journal_method``.
 import builtins
 import functools
 from collections.abc import Callable, Iterable
+from datetime import date, datetime
 from functools import partial
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
@@ -16,22 +17,25 @@ from keeperhub_core import (
     Account,
     ApprovalRequest,
     Arguments,
+    Audit,
     Balance,
     Chain,
     ContractCall,
     ContractFunction,
     DailyCap,
+    JournalError,
     Limits,
     Outcome,
     Simulation,
     SupportedToken,
+    Task,
     Transfer,
 )
-from keeperhub_core._shared import CONCURRENCY, Batch
+from keeperhub_core._shared import CONCURRENCY, Batch, parse_period
 from keeperhub_core.machine import Core, Machine
 
 from .base import BaseClient, D, HttpClient, Outcomes
-from .journal_client import JournalClient
+from .journal_client import JournalClient, UnreadableTask
 from .sync_and_async import method
 from .worker import Delivery, run_worker
 
@@ -321,6 +325,7 @@ class Methods(
         deadline: float | None = None,
         ruled_out: Iterable[str] = (),
         skip_wait: bool = False,
+        transaction_hash: str | None = None,
         by: str | None = None,
     ) -> Outcome:
         """Record a person's decision about a task that evidence has not settled.
@@ -335,6 +340,7 @@ class Methods(
                 payment: a candidate that paid something else, or one that KeeperHub has lost.
             skip_wait: With ``"unpaid"``, do not wait out an execution that KeeperHub says it did
                 not broadcast. If its transaction lands after all, the task can be paid twice.
+            transaction_hash: With ``"paid"``, the transaction that paid. Your node checks it.
             by: Your name, which is kept in the task's history.
 
         Raises:
@@ -351,9 +357,55 @@ class Methods(
                 deadline=deadline,
                 ruled_out=ruled_out,
                 skip_wait=skip_wait,
+                transaction_hash=transaction_hash,
                 by=by,
             )
         )
+
+    @method
+    async def audit(
+        self,
+        *,
+        since: date | datetime | None = None,
+        until: date | datetime | None = None,
+        deadline: float | None = None,
+    ) -> Audit:
+        """Compare the journal with KeeperHub's runs and with your nodes. It never sends.
+
+        Args:
+            since: The first day or moment. A day, or a time without a zone, is in UTC. By default,
+                it covers every task, and the runs from 90 days before the journal's first use.
+            until: The last day or moment.
+            deadline: Seconds for each step. The whole takes about a second for each new run.
+
+        Raises:
+            LookupFailed: KeeperHub's runs cannot be read. What was read until then is kept.
+            JournalError: The journal cannot be used, or one of its tasks cannot be read.
+            ConfigurationError: An argument is invalid.
+        """
+        first, last = parse_period(since, until)
+        unresolved, paid_ids = await self._in_thread(self._tasks_to_audit, first, last)
+        start, end = since and first.timestamp(), last.timestamp()
+        return await self._run(
+            lambda core: core.audit(unresolved, paid_ids, since=start, until=end, deadline=deadline)
+        )
+
+    def _tasks_to_audit(
+        self, first: datetime, last: datetime
+    ) -> tuple[builtins.list[Task], builtins.list[str]]:
+        """Return every unresolved task, and the ids of the period's paid ones that have a node."""
+
+        def refuse(task: UnreadableTask) -> None:
+            raise JournalError(str(task))
+
+        nodes = self._chains_with_nodes
+        paid_ids = [
+            task.task_id
+            for task in (self.journal.tasks("paid", on_unreadable=refuse) if nodes else ())
+            if task.operation.chain.id in nodes and task.transaction_hash
+            if task.paid_at and first <= task.paid_at <= last
+        ]
+        return self.journal.list("unresolved", on_unreadable=refuse), paid_ids
 
     @method
     async def read(
@@ -460,8 +512,6 @@ class Methods(
     async def has_direct_runs(self, *, deadline: float | None = None) -> bool:
         """Tell whether KeeperHub lists any transfer or call that the organisation has sent.
 
-        If it does and your journal is empty, you may have opened the wrong journal.
-
         Args:
             deadline: Seconds for the whole call. The default is the policy's.
 
@@ -502,6 +552,8 @@ class Methods(
     set_limits = journal_method(JournalClient.set_limits)
     stored_limits = journal_method(JournalClient.stored_limits)
     limits_history = journal_method(JournalClient.limits_history)
+    accept_runs = journal_method(JournalClient.accept_runs)
+    set_other_programs = journal_method(JournalClient.set_other_programs)
     budgets = journal_method(JournalClient.budgets)
 
     async def _run(self, make: Callable[[Core], Machine[T]]) -> T:

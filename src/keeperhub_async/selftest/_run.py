@@ -1,6 +1,7 @@
 """Runs the self-test, and saves and replays its report."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -9,9 +10,10 @@ from typing import Any, Self
 
 import attrs
 
-from keeperhub_core import Chain, ConfigurationError
+from keeperhub_core import Chain, ConfigurationError, JournalError
 from keeperhub_core._shared import (
     NATIVE,
+    as_execution_id,
     check_seconds,
     parse_address,
     parse_chain,
@@ -19,6 +21,8 @@ from keeperhub_core._shared import (
 )
 
 from .._client.endpoints import Endpoints
+from .._client.journal_client import JournalClient
+from .._journals.location import JournalSetting
 from .._output_files import OutputKind
 from .._version import __version__
 from ._checks import NOT_CHECKED, CheckResult, run_checks
@@ -26,6 +30,8 @@ from ._connection import Exchange, LiveConnection, ReplayConnection
 from ._plan import Plan, make_plan
 from ._probe import Probe
 from ._redaction import Redactor, private_parts
+
+log = logging.getLogger("keeperhub")
 
 _REPORT_FORMAT = 1
 _REPORT_FILE = OutputKind("a report", (b'{\n "format"',))
@@ -101,7 +107,8 @@ class Report:
 class SelfTest:
     """Checks a KeeperHub server by sending it dust on a testnet. Use it in a ``with`` block.
 
-    It sends its own requests under fresh idempotency keys, and opens no journal.
+    It sends its own requests under fresh idempotency keys. It stores no task, but records its runs
+    in the journal as other work, so that they hold no later payment.
 
     Args:
         chain: A testnet's name or id, or a ``Chain``.
@@ -109,6 +116,7 @@ class SelfTest:
         token: ``"native"``, ``"USDC"``, or the address of a token that KeeperHub lists.
         api_key: As for ``KeeperHub``; by default it comes from the environment.
         base_url: As for ``KeeperHub``; by default it comes from the environment.
+        journal: As for ``KeeperHub``.
         rpc_url: An RPC node for the chain, on which the payments are counted.
         deadline: The seconds that ``run`` may take. The checks that are left then could not run.
         cut_after: The seconds after which one send's connection is cut. KeeperHub usually takes
@@ -127,6 +135,7 @@ class SelfTest:
         token: str = NATIVE,
         api_key: str | None = None,
         base_url: str | None = None,
+        journal: JournalSetting = None,
         rpc_url: str | None = None,
         deadline: float = 300,
         cut_after: float = 1,
@@ -140,6 +149,7 @@ class SelfTest:
         self._private_words = private_parts([endpoints.base_url, *endpoints.nodes.values()])
         cut_after = check_seconds("cut_after", cut_after)
         self._connection = LiveConnection(endpoints, self._chain.id, cut_after)
+        self._journal = JournalClient(journal, endpoints.base_url)
         self._plan: Plan | None = None
 
     def __enter__(self) -> Self:
@@ -147,6 +157,7 @@ class SelfTest:
 
     def __exit__(self, *exc_info: object) -> None:
         self._connection.close()
+        self._journal.close()
 
     def plan(self) -> Plan:
         """Return what the next ``run`` will spend. This only reads from the server.
@@ -179,11 +190,23 @@ class SelfTest:
         plan, self._plan = self.plan(), None  # Another run needs keys of its own.
         self._connection.set_deadline(self._deadline)
         results = []
-        for result in run_checks(Probe(self._connection, plan)):
-            results.append(result)
-            if on_result:
-                on_result(result)
+        try:
+            for result in run_checks(Probe(self._connection, plan)):
+                results.append(result)
+                if on_result:
+                    on_result(result)
+        finally:
+            self._accept_own_runs()
         return Report(plan, tuple(results), tuple(self._connection.log), self._private_words)
+
+    def _accept_own_runs(self) -> None:
+        posts = (each for each in self._connection.log if each.request is not None)
+        named = (as_execution_id(each.field("executionId")) for each in posts)
+        try:
+            if ids := list(filter(None, named)):
+                self._journal.accept_runs(ids, note="The self-test made it.")
+        except JournalError as error:  # That must not cost the user the results.
+            log.warning("Accept the self-test's runs with `keeperhub audit`. %s", error)
 
 
 def replay(saved: Mapping[str, Any]) -> Report:

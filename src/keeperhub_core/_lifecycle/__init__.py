@@ -29,6 +29,9 @@ Read ``loop.py`` first, which chooses the next phase, and then the five phases i
     recover.py    Repeat a send whose reply was lost, while its idempotency key makes that safe.
     verify.py     Read the execution's status until it proves that the money did or did not move.
 
+Before a new attempt, ``wallet_check.py`` checks that KeeperHub lists no run which paid the task
+without this journal's knowledge.
+
 ``state.py`` holds what the phases of one call share, and ``key_protection.py`` decides whether a
 repeat is safe. When the phases can learn no more, ``settle.py`` looks at the candidates and at the
 token's logs. ``resolve.py`` records a person's decision about a task that is still unknown then.

@@ -15,26 +15,23 @@ from .._operations.run_details import Comparison, Match, RunDetails, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
-from .._task.codec import decode_run, encode_run
-from .._task.record import Record
-from .._task.storage import ExtraReads
+from .._task.codec import decode_runs
+from .._task.outside_runs import StoredRun
+from .._task.record import KEY_LOCK, Record
+from .._task.storage import ExtraReads, RunQuery
 from .._values.executions import ExecutionSnapshot
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
-from .._values.time import MINUTE, Stamp
+from .._values.time import Stamp
 from .._wire.account import TOKENS_PATH, read_token_with_symbol
 from .._wire.lookups import Run, read_runs, runs_path
 from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
-from .examine import Examiner, fetch_status
+from .examine import Examiner, fetch_status, pays_until
 from .node_verifier import NodeVerifier
 from .retries import FEW_TRIES
-from .verdicts import Paid, Undecided, Unpaid, judge
+from .verdicts import Cause, Paid, Undecided, Unpaid, judge
 
-KEY_LOCK = 10 * MINUTE
-"""How long the server keeps a key locked after its handler's last sign of life."""
-CLOCK_MARGIN = MINUTE
-"""How far apart the clocks of KeeperHub's servers and of a chain are allowed to be."""
 _MAX_PAGES = 50
 
 
@@ -78,10 +75,11 @@ def list_candidates(
         for run in runs
         if run.kind in (None, operation.kind) and run.chain_id in (None, operation.value.chain.id)
     }
-    reads = ExtraReads(execution_ids=tuple(found), facts=tuple(map(_fact_name, found)))
+    reads = ExtraReads(execution_ids=tuple(found), runs=RunQuery(execution_ids=tuple(found)))
     if found and (yield from task.refresh(reads)):
+        known = decode_runs(task.stored.outside_runs)
         for id in list(found):
-            details = decode_run(task.stored.facts.get(_fact_name(id), "{}"))
+            details = known[id].details if id in known else RunDetails()
             is_other = compare(operation, details).match is Match.DIFFERENT
             if id in task.stored.owners or is_other or details.paid is False:
                 del found[id]
@@ -90,19 +88,11 @@ def list_candidates(
     return tuple(found.values())
 
 
-def _fact_name(execution_id: str) -> str:
-    return f"run {execution_id}"
-
-
 def search_windows(record: Record, now: Stamp) -> list[tuple[float, float]]:
     """Return the periods, by the server's clock, in which an open send's run can have started."""
-    clock_offset = 0 if now.server is None else now.server - now.wall
-    look_back = CLOCK_MARGIN + (KEY_LOCK if record.key_used_elsewhere else 0)
-    windows = []
-    for send in record.sends:
-        sent_at = send.at.wall + clock_offset if send.at.server is None else send.at.server
-        windows.append((sent_at - look_back, sent_at + send.timeout + KEY_LOCK + CLOCK_MARGIN))
-    return _merged(windows)
+    look_back = KEY_LOCK if record.key_used_elsewhere else 0
+    windows = (send.run_window(now.clock_offset) for send in record.sends)
+    return _merged((start - look_back, end) for start, end in windows)
 
 
 def _merged(periods: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -204,8 +194,32 @@ def examine_candidate(
         if report.snapshot.has_inner_failure:
             return None
         details = attrs.evolve(details, paid=False)
-    yield from task.write_facts({_fact_name(execution_id): encode_run(details)})
+    yield from remember_run(context, task, report, details)
     return None
+
+
+def remember_run(
+    context: CallContext, task: TaskView, report: StatusReport, details: RunDetails
+) -> Flow[bool]:
+    """Store what has been read of a run that no task owns."""
+    verdict, snapshot, fingerprint = judge(report), report.snapshot, context.client.key_fingerprint
+    is_pending = isinstance(verdict, Undecided) and verdict.cause is Cause.PENDING
+    is_final = not is_pending or pays_until(report) < context.stamp().earliest
+    status = {"completed": "success", "failed": "error"}.get(snapshot.status, "running")
+
+    def update(run: StoredRun) -> StoredRun:
+        return attrs.evolve(
+            run,
+            started_at=run.started_at or report.created_at or 0.0,
+            status=status,
+            hash=snapshot.hash or run.hash,
+            listed_by=tuple(sorted({*run.listed_by, fingerprint})),
+            details=details,
+            is_read=True,
+            is_final=is_final,
+        )
+
+    return task.update_runs([snapshot.id], update)
 
 
 def compare_run(

@@ -10,13 +10,13 @@ from attrs import evolve
 from .._operations.run_details import Match
 from .._runtime.commands import Flow
 from .._task import decisions
-from .._task.record import ChainWatch, Record
+from .._task.record import KEY_LOCK, ChainWatch, Record
 from .._task.storage import Stored
 from .._values.reasons import Reason
 from .._values.time import least_age
 from .._wire.node import Unreadable
 from .._wire.request_errors import RequestError
-from .candidates import KEY_LOCK, PossibleRun, examine_candidate, list_candidates
+from .candidates import PossibleRun, examine_candidate, list_candidates
 from .key_protection import sync_server_clock
 from .recheck import executions_to_recheck, recheck
 from .resolve import refuse, require_same_wallet
@@ -46,6 +46,7 @@ def declare_unpaid(
     checked = task.record
     if checked.payment:
         refuse(checked, "it is paid.")
+    check.outside_runs()
     check.age_of_sends()
     if any(not send.execution_id for send in checked.sends):
         yield from check.candidates()
@@ -57,7 +58,7 @@ def declare_unpaid(
     )
 
     def declare(record: Record, _: Stored) -> Record:
-        if record.payment or (record.sends, record.unsettled) != (checked.sends, checked.unsettled):
+        if record.payment or _open_parts(record) != _open_parts(checked):
             return record
         return decisions.declared_unpaid(record, declaration, decider, now)
 
@@ -67,6 +68,10 @@ def declare_unpaid(
     # These were read a moment ago, so the outcome of this call need not read them again.
     just_read = set(executions_to_recheck(task.record)) - set(executions_to_recheck(checked))
     state.rechecked_at |= dict.fromkeys(just_read, context.now)
+
+
+def _open_parts(record: Record) -> tuple[object, ...]:
+    return record.sends, record.unsettled, record.outside_runs
 
 
 class _DeclarationCheck:
@@ -144,6 +149,18 @@ class _DeclarationCheck:
                 return verdict
             if not (yield from state.retries.wait_before_retry(undecided_after(error, "retry"))):
                 return verdict
+
+    def outside_runs(self) -> None:
+        record = self._state.record
+        runs = [id for id in record.outside_runs if not record.execution(id)]
+        if unnamed := tuple(id for id in runs if id not in self._named):
+            why = (
+                f"it may have been paid outside this journal, by execution {', '.join(unnamed)}. "
+                "Look each one up in an explorer. If it paid this task, attach it. If it is "
+                "another payment, name it in ruled_out."
+            )
+            refuse(record, why, unnamed)
+        self.ruled_out += runs
 
     def age_of_sends(self) -> None:
         record, now = self._state.record, self._state.context.stamp()

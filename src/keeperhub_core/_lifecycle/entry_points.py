@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from .._limits.checks import LimitCheck
 from .._limits.look_alikes import RowContext
 from .._operations.base import Operation
 from .._runtime.batches import Breaker
@@ -20,8 +21,9 @@ from .._values.approvals import ApprovalRequest
 from .._values.errors import JournalTimeout, ResolutionRefused
 from .._values.limits import Limits
 from .._values.outcomes import Outcome, Simulation, Unknown
-from .._values.reasons import Problem, Reason
+from .._values.reasons import NEEDS_FIX, Problem, Reason
 from .._values.time import describe_time
+from .._wire.request_errors import RequestError
 from . import outcomes
 from .approve import (
     hold_if_required,
@@ -32,11 +34,14 @@ from .approve import (
 )
 from .examine import Examiner
 from .loop import run_task
+from .outside import explain, find_outside_runs, unreadable
 from .retries import RetryBudget
+from .run_list import is_recent
 from .simulate import dry_run, prepare, simulate
 from .state import CallState, Mode
 from .validate import check_no_conflict, load_for_attempt
 from .verdicts import Paid, Undecided, Unpaid
+from .wallet_check import check_wallet, needs_wallet_check
 
 _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")
 _NO_SUCH_TASK = Problem(
@@ -61,10 +66,13 @@ def pay(
         requested = _requested(operation, allow_repeat, row)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
+        looked_at = context.client.wallet_view.looked_at
         with context.turns.keeping_place(operation.value.chain.id):
             _, attempt = yield from load_for_attempt(context, task, requested, limits, row)
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval, row)
         state.attempt = attempt
+        if not task.stored.outside_runs and is_recent(context, looked_at):
+            state.wallet_checked_at = looked_at
         yield from lift_hold_if_meant(state)
         return (yield from attend(state))
 
@@ -114,6 +122,10 @@ def request_approval(
             while task.record.is_unpaid:
                 if state.attempt.refusal or state.attempt.limit_violation:
                     break
+                if needs_wallet_check(state):
+                    if (yield from check_wallet(state)):
+                        break
+                    continue
                 if state.attempt.dry_run or state.attempt.look_alike:
                     yield from hold_if_required(state)
                     break
@@ -157,10 +169,28 @@ def preview(
             return (yield from preview(context, prepared, limits, allow_repeat, row))
         record = no_longer_a_repeat(task.record, requested, context.stamp())
         reasons = missing_approval(record, requested, check, task.stored, context.stamp())
-        result = yield from dry_run(context, task, requested)
+        result = (yield from _preview_wallet_check(context, task, operation, check)) or (
+            yield from dry_run(context, task, requested)
+        )
         return evolve(outcomes.simulation(operation, result), approval_reasons=reasons)
     except GaveUp:
         return outcomes.simulation(operation, context.last_problem or _TOO_LATE)
+
+
+def _preview_wallet_check(
+    context: CallContext, task: TaskView, operation: Operation, check: LimitCheck
+) -> Flow[Problem | None]:
+    """Return how outside runs would stop the operation, without storing its task."""
+    runs = yield from find_outside_runs(context, task, operation, check.budgets_since)
+    if isinstance(runs, RequestError):
+        is_outage = runs.problem.reason in {*NEEDS_FIX, Reason.UNREACHABLE}
+        return runs.problem if is_outage else unreadable(task, runs)
+    if runs:
+        return explain(context, operation, runs).problem
+    is_read = task.stored.outside_runs or context.client.wallet_view.read_since_look
+    if is_read and (yield from task.refresh(check.reads)):
+        return check.violation(task.stored)
+    return None
 
 
 def follow_task(context: CallContext, task_id: str, mode: Mode) -> Flow[Outcome]:

@@ -9,9 +9,10 @@ record, which other callers may have changed, and the record decides what comes 
     an unsettled execution      verify: read its status, and send nothing.
     a failure without proof     recheck: read the executions concerned again.
     an open send                recover: repeat it if that is safe, without a new dry run.
-    none of these               simulate and execute, or return ``Failed`` if this call's
-                                attempt is over. A submitted task is ``Unknown`` instead,
-                                since a worker may still pay it.
+    outside runs                check the wallet: see whether they may still have paid it.
+    none of these               check the wallet, simulate and execute, or return ``Failed``
+                                if this call's attempt is over. A submitted task is ``Unknown``
+                                instead, since a worker may still pay it.
 
 So a call that follows a crash, or one that races with another process, needs no special code.
 
@@ -51,6 +52,7 @@ from .validate import (
 )
 from .verdicts import Undecided
 from .verify import verify
+from .wallet_check import check_wallet, needs_wallet_check, why_unchecked
 
 Action: TypeAlias = Callable[[CallState], Flow[Outcome | Undecided | None]]
 """One piece of work, such as a phase."""
@@ -99,6 +101,10 @@ def _choose_action(state: CallState) -> Action | Outcome:
         return _unknown(state, _why_unresolved(state)) if gave_up else recover
     if gave_up and has_unchecked_failure(state):
         return _unknown(state, state.last_undecided or NOT_RECHECKED)
+    if gave_up and (unchecked := why_unchecked(state)):
+        return _unknown(state, unchecked)
+    if needs_wallet_check(state):
+        return check_wallet
 
     # From here on, nothing is paid and nothing is open.
     if not state.may_begin_attempt:
@@ -175,11 +181,13 @@ def _give_up(state: CallState) -> Flow[None]:
     is_failed = state.record.is_unpaid and not has_unchecked_failure(state)
     # A call that never left the queue writes nothing, so many time-outs do not flood the journal.
     should_write = not (task.error or context.turns.was_never_admitted)
-    if state.may_begin_attempt and is_failed and should_write:
+    is_checked = not why_unchecked(state)
+    if state.may_begin_attempt and is_failed and is_checked and should_write:
         yield from state.refuse_attempt(problem)
     elif not task.is_current:
         yield from task.refresh()
-    state.attempt.refusal = state.attempt.refusal or problem
+    if is_checked:
+        state.attempt.refusal = state.attempt.refusal or problem
     state.gave_up = True
 
 

@@ -32,7 +32,7 @@ from .._values.reasons import Problem, Reason
 from .._values.time import DAY, HOUR, least_age
 from .._wire.execute import execute_path, read_key_answer
 from .._wire.request_errors import RequestError
-from .candidates import list_candidates
+from .candidates import list_candidates, search_windows
 from .key_protection import (
     Clearance,
     check_repeat_is_safe,
@@ -41,13 +41,14 @@ from .key_protection import (
     sync_server_clock,
 )
 from .namesakes import paid_namesake
+from .outside import explain, find_outside_runs, unreadable
 from .recheck import recheck_time_left
 from .send import SEND_UNANSWERED, NotSent, SendRules, send
 from .state import CallState
 from .validate import check_server
 from .verdicts import Cause, Undecided, undecided_after
 
-_KEY_LIFETIME = DAY + HOUR
+KEY_LIFETIME = DAY + HOUR
 """A key lasts for a day after its execution ends, which can be well after the send."""
 
 _PAUSE_AND_NAMESAKES = ExtraReads(pause=True, namesakes=True)
@@ -77,6 +78,8 @@ def recover(state: CallState) -> Flow[Undecided | None]:
     result = None
     if not _has_changed(state, record):
         result = yield from _investigate(state, is_paused)
+    if isinstance(result, Clearance) and state.may_send and not _has_changed(state, record):
+        result = (yield from _check_later_runs(state)) or result
     if result is None or _has_changed(state, record):
         return None
     if isinstance(result, Clearance):
@@ -109,7 +112,8 @@ def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecide
     is_in_doubt = not relies_on_lock or "error" in statuses
     unanswered = None
     if isinstance(listed, RequestError) or (is_in_doubt and "success" in statuses):
-        unanswered = yield from _attach_by_key(state, record)
+        if any(least_age(send.at, now) <= KEY_LIFETIME for send in record.sends):
+            unanswered = yield from attach_by_key(state, record)
         if _has_changed(state, record):
             return None
 
@@ -123,11 +127,24 @@ def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecide
     return evolve(result, candidates=candidates)
 
 
-def _attach_by_key(state: CallState, record: Record) -> Flow[RequestError | None]:
+def _check_later_runs(state: CallState) -> Flow[Undecided | None]:
+    """A backup can hold an open send, and lack the later send of the same task that paid."""
+    context, record, now = state.context, state.record, state.context.stamp()
+    last_window_ends = max(end for _, end in search_windows(record, now))
+    if (now.server or now.wall) <= last_window_ends:
+        return None  # Every run so far is among the candidates.
+    runs = yield from find_outside_runs(context, state.task, record.operation)
+    if isinstance(runs, RequestError):
+        return undecided_after(evolve(runs, problem=unreadable(state.task, runs)), "retry")
+    if not (later := [run for run in runs if run.started_at > last_window_ends]):
+        return None
+    yield from attach_by_key(state, record)
+    return explain(context, record.operation, later)
+
+
+def attach_by_key(state: CallState, record: Record) -> Flow[RequestError | None]:
     """Give the task the execution that its key names. Return the error if the question failed."""
     now = state.context.stamp()
-    if all(least_age(send.at, now) > _KEY_LIFETIME for send in record.sends):
-        return None
     answer = yield from ask_about_key(state.context, record)
     if not isinstance(answer, ExecutionSnapshot):
         return answer

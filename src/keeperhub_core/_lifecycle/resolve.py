@@ -9,23 +9,27 @@ from typing import NoReturn
 from attrs import evolve
 
 from .._lookups import signing_wallet
-from .._operations.run_details import Match
+from .._operations.base import NodeResult, compare
+from .._operations.run_details import Match, RunDetails
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task import decisions
-from .._task.record import Record
+from .._task.record import KEY_LOCK, Record
 from .._task.storage import ExtraReads, Stored, describe_scope
 from .._values.account import LookupFailed
 from .._values.errors import ResolutionRefused
+from .._values.executions import ExecutionSnapshot, Payment
 from .._values.time import Stamp, least_age
 from .._wire.lookups import USER_PATH, read_wallet
+from .._wire.node import Unreadable, read_transaction
 from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
-from .candidates import KEY_LOCK, compare_run, list_candidates, search_windows
+from .candidates import compare_run, list_candidates, search_windows
 from .examine import fetch_status
 from .loop import wait_and_refresh
 from .state import CallState
+from .transfer_search import ChainTransfer, with_owners
 from .validate import confirm_wallet
 from .verdicts import Paid, Undecided, Verdict, judge
 
@@ -53,11 +57,58 @@ def require_same_wallet(state: CallState) -> Flow[None]:
             refuse(state.record, why)
 
 
-def declare_paid(state: CallState, decider: decisions.Decider) -> Flow[None]:
+def declare_paid(state: CallState, decider: decisions.Decider, hash: str | None) -> Flow[None]:
     """Any API key may do this: it cannot pay twice, and the old wallet's keys may be gone."""
-    now, fingerprint = state.context.stamp(), state.context.client.key_fingerprint
-    yield from state.task.commit_or_raise(
-        lambda record, _: decisions.declared_paid(record, decider, fingerprint, now)
+    context, task, checked = state.context, state.task, state.record
+    payment = (yield from _declared_payment(state, hash)) if hash else None
+    now, fingerprint = context.stamp(), context.client.key_fingerprint
+
+    def declare(record: Record, stored: Stored) -> Record:
+        if payment and (
+            record.key != checked.key or set(stored.owners.values()) - {record.task_id}
+        ):
+            return record
+        return decisions.declared_paid(record, decider, fingerprint, now, payment)
+
+    yield from task.commit_or_raise(declare, ExtraReads(execution_ids=(hash,) if hash else ()))
+    recorded = task.record.payment and task.record.payment.snapshot
+    if hash and not (recorded and recorded.hash == hash):
+        for owner in set(task.stored.owners.values()) - {checked.task_id}:
+            refuse(checked, f"transaction {hash} belongs to task {owner!r}.")
+        refuse(checked, "another transaction paid it." if recorded else "it changed meanwhile.")
+
+
+def _declared_payment(state: CallState, hash: str) -> Flow[Payment]:
+    """Check a transaction that a person names, as far as there is a node to check it with."""
+    context, record = state.context, state.record
+    chain_id, name = record.operation.value.chain.id, f"transaction {hash}"
+    snapshot = ExecutionSnapshot(id="", status="completed", hash=hash)
+    if chain_id not in context.client.verification.chain_ids:
+        return Payment("person", snapshot, remark="No node was set to check the transaction.")
+    record, node = (yield from _with_wallet(context, record)), state.examiner.node(chain_id)
+    finding = yield from node.inspect(hash, None, record, sponsored=False)
+    is_shown = finding.result is NodeResult.PAID or finding.paid_by_other_account
+    if not (finding.receipt and (is_shown or finding.result is NodeResult.CANNOT_TELL)):
+        refuse(record, f"the node does not confirm {name}. {finding.message}")
+    try:
+        mined = yield from node.block(hex(finding.receipt.block_number or 0))
+        (found,) = yield from with_owners(context, state.task, [ChainTransfer(hash, mined.time)])
+        # A person may have paid from any account, so the call is read as its own sender's.
+        sent = read_transaction((yield from node.request("eth_getTransactionByHash", hash)))
+    except Unreadable as error:
+        refuse(record, f"{name} cannot be checked. {error}")
+    if found.owner:
+        refuse(record, f"{name} belongs to task {found.owner!r}.")
+    comparison = compare(
+        record.operation, (yield from node.describe(hash, sent.sender, RunDetails()))
+    )
+    if comparison.match is Match.DIFFERENT:
+        refuse(record, f"{name} {comparison.objection}.")
+    snapshot = evolve(snapshot, receipts=(finding.receipt,))
+    if finding.result is NodeResult.PAID:
+        return evolve(finding.payment(snapshot), vouched_by="person")
+    return Payment(
+        "person", snapshot, payer=sent.sender if comparison.match is Match.SAME else None
     )
 
 

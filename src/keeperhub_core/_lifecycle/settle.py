@@ -7,7 +7,7 @@ that nothing rules out. For a token, the user's node is searched for transfers a
     ------------------------------------------------------------    ---------------------------
     Exactly one run or transaction that no task owns is this        Paid.
     payment, a possible run can have made it, and no equal task
-    could claim it.
+    could claim it. No outside run has been seen to equal it.
     The send is too old to repeat, and there is no possible run.    It never arrived.
     No possible run can still pay, and up to a final block the      Unpaid, until ``recheck.py``
     node shows no transfer to the recipient that no task owns.      finds otherwise.
@@ -24,8 +24,9 @@ from .._operations.base import NodeResult, compare
 from .._operations.run_details import Match, RunDetails
 from .._runtime.commands import Flow
 from .._task import decisions
-from .._task.codec import encode
-from .._task.record import ChainWatch, Record
+from .._task.codec import decode_runs, encode
+from .._task.outside_runs import runs_like
+from .._task.record import CLOCK_MARGIN, ChainWatch, Record
 from .._task.storage import ExtraReads, SpendingQuery, Stored
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
@@ -33,7 +34,6 @@ from .._values.time import as_datetime
 from .._wire import node as rpc
 from .._wire.request_errors import RequestError
 from .candidates import (
-    CLOCK_MARGIN,
     PossibleRun,
     examine_candidates,
     list_candidates,
@@ -92,6 +92,8 @@ def settle(state: CallState, undecided: Undecided) -> Flow[Undecided | None]:
         yield from evidence.search_chain()
 
     if payment := (yield from evidence.find_payment()):
+        if (yield from _others_pay_the_same(evidence, payment)):
+            return _adding(undecided, "One payment matches, but another program makes equal ones.")
         if (yield from _record_payment(evidence, payment)):
             return None
         return _adding(undecided, "One payment matches, but an equal task may have made it.")
@@ -271,6 +273,20 @@ def _has_expired(evidence: _Evidence, snapshot: ExecutionSnapshot, final: rpc.Bl
 def _adding(undecided: Undecided, sentence: str) -> Undecided:
     message = f"{undecided.problem.message} {sentence}"
     return evolve(undecided, problem=evolve(undecided.problem, message=message))
+
+
+def _others_pay_the_same(evidence: _Evidence, payment: Payment) -> Flow[bool]:
+    """Return whether an outside run has ever been seen to make this payment, or may have been."""
+    task, operation = evidence.state.task, evidence.record.operation
+    query = evolve(runs_like(operation), includes_closed=True)
+    if not (yield from task.refresh(ExtraReads(runs=query))):
+        return True
+    assert payment.snapshot
+    return any(
+        compare(operation, run.details).match is Match.SAME and run.details.paid is not False
+        for run in decode_runs(task.stored.outside_runs).values()
+        if run.acceptance or run.hash != payment.snapshot.hash
+    )
 
 
 def _record_payment(evidence: _Evidence, payment: Payment) -> Flow[bool]:

@@ -87,6 +87,9 @@ class CallState:
         self.attempt = Attempt()
         self.rechecked_at: dict[str, Instant] = {}
         """When each execution of an earlier, unproven failure was last read. See ``recheck.py``."""
+        self.wallet_checked_at: Instant | None = None
+        """When no outside run was found to hold the task. See ``wallet_check.py``."""
+        self.was_unresolved = not task.record.is_unpaid
         self.has_sent = False
         self.may_have_paid = False
         """A send of this call may have moved money, as opposed to being refused or replayed."""

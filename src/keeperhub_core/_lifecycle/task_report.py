@@ -4,6 +4,7 @@ from .._task import submissions
 from .._task.approvals import public_request
 from .._task.codec import decode
 from .._values.operations import known_spending
+from .._values.reasons import Reason
 from .._values.tasks import HistoryEntry, Task
 from .._values.time import as_datetime
 from . import outcomes
@@ -31,6 +32,7 @@ def read_task(document: str) -> Task:
     snapshot = payment.snapshot if payment else open_snapshot
     resolutions = [entry for entry in history if entry.kind == "resolved"]
     expires_at = submissions.expires_at(record)
+    failure = record.failure if record.is_unpaid else None
     return Task(
         operation=operation.value,
         task_id=record.task_id,
@@ -39,7 +41,7 @@ def read_task(document: str) -> Task:
         execution_ids=tuple(execution.id for execution in record.executions),
         updated_at=history[-1].at,
         history=history,
-        reason=record.failure.reason if record.failure and record.is_unpaid else None,
+        reason=Reason.OUTSIDE_PAYMENT if record.outside_runs else failure and failure.reason,
         transaction_hash=snapshot.hash if snapshot else None,
         explorer_link=snapshot.explorer_link(operation.value.chain) if snapshot else None,
         paid_at=as_datetime(payment.at) if payment else None,

@@ -8,12 +8,12 @@ import attrs
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
-from .._task.record import ChainWatch, Record
+from .._task.record import CLOCK_MARGIN, KEY_LOCK, ChainWatch, Record
 from .._values.time import HOUR, MINUTE
 from .._values.transfer import NATIVE, Transfer
 from .._wire import node as rpc
 from .._wire.request_errors import RequestError
-from .candidates import CLOCK_MARGIN, KEY_LOCK, list_runs
+from .candidates import list_runs
 from .node_verifier import NodeVerifier
 
 _MAX_LAG = 5 * MINUTE
@@ -80,7 +80,7 @@ def search_transfers(
     # A server that lacks the blocks may answer with no logs, and the URL can lead to several.
     yield from _recent_head(context, node)
     recent = [each for each in found.values() if each.mined_at >= since]
-    return (yield from _with_owners(context, task, recent))
+    return (yield from with_owners(context, task, recent))
 
 
 def _recent_head(context: CallContext, node: NodeVerifier) -> Flow[rpc.Block]:
@@ -121,7 +121,7 @@ def _read_logs(
     return found
 
 
-def _with_owners(
+def with_owners(
     context: CallContext, task: TaskView, transfers: list[ChainTransfer]
 ) -> Flow[list[ChainTransfer]]:
     """Find each transaction's run among those that began shortly before it, and the run's task."""

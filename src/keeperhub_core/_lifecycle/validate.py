@@ -12,6 +12,7 @@ from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
 from .._task import events
 from .._task.approvals import rejection_of
+from .._task.outside_runs import runs_like
 from .._task.record import Record
 from .._task.storage import ExtraReads
 from .._values.limits import Limits
@@ -60,7 +61,7 @@ def load_for_attempt(
     limits: tuple[Limits, ...],
     row: RowContext | None = None,
 ) -> Flow[tuple[LimitCheck, Attempt]]:
-    """Read the task, and with it the pause switch, the limits' totals and its look-alikes.
+    """Read the task, and with it the pause, the limits' totals, its look-alikes and outside runs.
 
     ``execute.py`` makes the checks that count, in the transaction that records the send.
     """
@@ -71,9 +72,11 @@ def load_for_attempt(
         )
         check = LimitCheck(all_limits, requested.operation, context.stamp())
         look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(all_limits), row)
-        yield from task.load(look_alikes.added_to(check.reads))
+        runs = runs_like(requested.operation, check.budgets_since)
+        yield from task.load(evolve(look_alikes.added_to(check.reads), runs=runs))
         if task.stored.limits == expected:
             break
+    context.client.wallet_view.journal_keeps_runs = task.stored.outside_runs is not None
     attempt = Attempt(limit_violation=check.violation(task.stored))
     if task.record.is_unpaid:
         check_namesakes_of_key(context, task.stored)

@@ -1,5 +1,6 @@
 """Checking one operation against the user's ``Limits`` and the pause switch."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from .._operations.base import Operation
@@ -63,6 +64,12 @@ class LimitCheck:
         self.reads = ExtraReads(
             spending_queries=tuple(dict.fromkeys(queries)), pause=True, limits=True, namesakes=True
         )
+
+    @property
+    def budgets_since(self) -> float:
+        """The start of the longest window in which outside runs count."""
+        queries = self.reads.spending_queries
+        return min((each.since for each in queries if each.counts_outside_runs), default=math.inf)
 
     # What is refused
 

@@ -15,6 +15,7 @@ def usage_query(limit: Budget | CountLimit, recipient: str | None, now: float) -
         since=now - limit.window,
         token=limit.token if isinstance(limit, Budget) else None,
         recipient=recipient if limit.per_recipient else None,
+        counts_outside_runs=True,
     )
 
 

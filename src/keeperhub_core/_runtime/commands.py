@@ -43,6 +43,8 @@ class Step:
     """The call's outcome. It is set only on the last step."""
     approval: ApprovalRequest | None = None
     """The new request. It is set only on a step of the kind ``approval_requested``."""
+    progress: tuple[int, int] | None = None
+    """How many items are done, and how many there are. It is set on the kind ``auditing``."""
 
 
 @attrs.frozen(kw_only=True)

@@ -31,6 +31,21 @@ _MAX_REPLY_TIME = 10.0
 
 
 @attrs.define
+class WalletView:
+    """What one client has seen of KeeperHub's runs. See ``_lifecycle/run_list.py``."""
+
+    journal_keeps_runs: bool | None = None
+    """If a driver's journal does not, the journal is not checked against the wallet."""
+    first_look_at: float | None = None
+    """The server's time when the client had first read the whole list."""
+    looked_at: Instant | None = None
+    read_since_look: set[str] = attrs.field(factory=set)
+    foreign_runs: set[str] = attrs.field(factory=set)
+    """The journal's outside runs that belong to another organisation."""
+    wallet: str | None = None
+
+
+@attrs.define
 class ClientState:
     """The settings and state that all the calls of one client share."""
 
@@ -49,6 +64,7 @@ class ClientState:
     stored_limits: tuple[str, ...] = ()
     """The journal's limits when a call last read them. Each send checks that they still stand."""
     queues: ClientQueues = attrs.field(init=False)
+    wallet_view: WalletView = attrs.field(factory=WalletView)
 
     def __attrs_post_init__(self) -> None:
         self.queues = ClientQueues(self.policy.sends_per_chain)

@@ -101,6 +101,7 @@ class ClientQueues:
         """The owners of the calls whose turn may have come, until the driver takes them."""
         self.pacer = Pacer()
         self.rate_slots = Queue(self.woken)
+        self.wallet_check = Semaphore(self.woken, 1)
         self.chains: dict[int, ChainQueues] = {}
         self.requests_due: dict[Ticket, int] = {}
         """How many more requests each admitted call needs, if nothing goes wrong."""

@@ -1,15 +1,25 @@
 """One call's view of one task in the journal."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
 from attrs import evolve
 
-from .._task.codec import decode, encode
+from .._task.codec import decode, decode_runs, encode, encode_run
+from .._task.outside_runs import StoredRun
 from .._task.record import Record
-from .._task.storage import NO_READS, ExtraReads, Row, Stored, UseJournal, totals_of
+from .._task.storage import (
+    NO_READS,
+    ExtraReads,
+    Row,
+    RunQuery,
+    RunRow,
+    Stored,
+    UseJournal,
+    totals_of,
+)
 from .._values.errors import ClientBusy, JournalError
 from .._values.reasons import Reason
 from .commands import Flow
@@ -103,6 +113,23 @@ class TaskView:
         """Replace some of the scope's facts, and read the record again."""
         return self._use(None, NO_READS, wait_until_deadline=False, write_facts=facts)
 
+    def update_runs(
+        self,
+        execution_ids: Iterable[str],
+        update: Callable[[StoredRun], StoredRun],
+        facts: Mapping[str, str] | None = None,
+    ) -> Flow[bool]:
+        """Change each of these runs that no task owns, and replace these facts, all or nothing."""
+        ids = tuple(execution_ids)
+
+        def change_runs(stored: Stored) -> list[RunRow]:
+            known = decode_runs(stored.outside_runs)
+            runs = (known.get(id, StoredRun(id=id)) for id in ids if id not in stored.owners)
+            return [encode_run(after) for run in runs if (after := update(run)) != run]
+
+        reads = ExtraReads(execution_ids=ids, runs=RunQuery(execution_ids=ids))
+        return self._use(None, reads, False, facts, change_runs)
+
     def apply(self, event: RecordEvent) -> Flow[None]:
         """Store an event, or keep it in memory if the journal fails."""
         self._unsaved += (event,)
@@ -148,6 +175,7 @@ class TaskView:
         reads: ExtraReads,
         wait_until_deadline: bool,
         write_facts: Mapping[str, str] | None = None,
+        change_runs: Callable[[Stored], Sequence[RunRow]] | None = None,
     ) -> Flow[bool]:
         context, events = self._context, self._unsaved
         if self.error and context.now.monotonic >= context.ends_at:
@@ -177,6 +205,8 @@ class TaskView:
             read_namesakes=reads.namesakes,
             read_facts=reads.facts,
             write_facts=write_facts or {},
+            read_runs=reads.runs,
+            change_runs=change_runs,
             lease=context.turns.next_lease_request(),
         )
         answer: Stored | JournalError = yield command

@@ -107,6 +107,7 @@ class Turns:
             self._queues.pacer.used(self._slot, None, self._slot.frees_at)
             self._drop_rate_slot()
         self._queues.rate_slots.leave(self._ticket)
+        self._queues.wallet_check.release(self._ticket)
         self.step_aside()
         self.release_send_turn()
 
@@ -115,6 +116,17 @@ class Turns:
         self.leave_queues()
         if self._deadline.time_left > _RELEASE_TIMEOUT and (release := self.next_lease_request()):
             yield UseJournal(task_id=None, timeout=_RELEASE_TIMEOUT, lease=release)
+
+    def wait_to_check_wallet(self) -> Flow[contextlib.AbstractContextManager[object]]:
+        """Let one call at a time read KeeperHub's runs, since the others need the same answers."""
+        turn, has_waited = self._queues.wallet_check, self._has_waited
+        while turn.join(self._ticket, Priority.SIMULATE) or not turn.has_room:
+            yield from self._wait_in_queue(_LOOK_AGAIN, _NO_TURN)
+        turn.take(self._ticket)
+        self._has_waited = has_waited  # This was not a wait for other sends.
+        scope = contextlib.ExitStack()
+        scope.callback(turn.release, self._ticket)
+        return scope
 
     # Admission
 

@@ -31,6 +31,7 @@ from .._values.labels import labels_in, labels_of
 from .._values.reasons import Problem
 from .._values.time import Stamp
 from .._values.transfer import Transfer
+from .outside_runs import Acceptance, StoredRun
 from .payment_keys import indexed_fields
 from .record import (
     Approval,
@@ -46,7 +47,7 @@ from .record import (
     Send,
     Submission,
 )
-from .storage import Row, Summary
+from .storage import Row, RunRow, Summary
 from .submissions import due_at
 from .upgrades import upgraded
 
@@ -84,6 +85,10 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         "kind chain_id paid contract recipient amount symbol listed_token looks_like_coin_transfer "
         "function arguments target value input arrivals"
     ),
+    Acceptance: _same("at note by"),
+    StoredRun: _same(
+        "id started_at status hash listed_by details is_read is_final is_other_programs acceptance"
+    ),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
     Approver: _same("name at note"),
     Rejection: _same("key description"),
@@ -100,6 +105,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         **_same("dismissed chain_watch claimed_hash earlier_details approval"),
         **_same("allow_repeat invoice repeats attended_until"),
         **_same("submission postponement times_ended entries_dropped"),
+        **_same("outside_runs other_runs closed_lost_sends"),
         "key_fingerprints": "fingerprints",
         "key_used_elsewhere": "shared_key",
         "resend_blocker": "blocked",
@@ -211,6 +217,7 @@ def encode(record: Record) -> Row:
         token=spending.token,
         asset=spending.asset,
         amount=spending.amount,
+        lost_send_until=max((send.run_window()[1] for send in record.lost_sends), default=0.0),
         due_at=due_at(record),
         final=bool(record.payment or (failure and failure.is_final)),
         **indexed_fields(record),
@@ -224,16 +231,42 @@ def encode(record: Record) -> Row:
     )
 
 
-def encode_run(details: RunDetails) -> str:
-    return json.dumps(_converter.unstructure(details), separators=(",", ":"))
+def encode_run(run: StoredRun) -> RunRow:
+    chain_id, spending = run.details.chain_id or 0, run.spending
+    summary = None
+    if spending:
+        summary = Summary(
+            task_id=run.id,
+            state="paid",
+            at=run.started_at,
+            chain_id=chain_id,
+            recipient=spending.recipient,
+            token=spending.token,
+            asset=spending.asset,
+            amount=spending.amount,
+        )
+    return RunRow(
+        execution_id=run.id,
+        hash=run.hash or "",
+        at=run.started_at,
+        chain_id=chain_id,
+        kind=run.details.kind or "",
+        party=run.party,
+        is_closed=run.acceptance is not None or run.details.paid is False,
+        spending=summary,
+        document=json.dumps(_converter.unstructure(run), separators=(",", ":")),
+    )
 
 
-def decode_run(document: str) -> RunDetails:
-    """Return a run's stored details. If they are damaged, nothing is known of it."""
-    try:
-        return _converter.structure(json.loads(document), RunDetails)
-    except Exception:  # Damaged bytes can make the decoder raise almost anything.
-        return RunDetails()
+def decode_runs(documents: Mapping[str, str] | None) -> dict[str, StoredRun]:
+    """Return the runs in ``Stored.outside_runs``. Of a damaged one, only the id is known."""
+    runs = {}
+    for id, document in (documents or {}).items():
+        try:
+            runs[id] = _converter.structure(json.loads(document) | {"id": id}, StoredRun)
+        except Exception:  # Damaged bytes can make the decoder raise almost anything.
+            runs[id] = StoredRun(id=id)
+    return runs
 
 
 def decode(document: str) -> Record:

@@ -9,7 +9,7 @@ from attrs import evolve
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
-from .events import add_history, key_confirmed, task_paid
+from .events import add_history, key_confirmed, task_paid, with_open_sends
 from .record import ChainWatch, DismissedSends, EarlierDetails, Execution, Record
 
 _Details = TypeVar("_Details", Record, EarlierDetails)
@@ -38,12 +38,20 @@ class UnpaidDeclaration:
     chain_watch: ChainWatch | None = None
 
 
-def declared_paid(record: Record, decider: Decider, fingerprint: str, at: Stamp) -> Record:
-    if record.payment:
+def declared_paid(
+    record: Record, decider: Decider, fingerprint: str, at: Stamp, shown: Payment | None = None
+) -> Record:
+    """``shown`` is the transaction that the person named, even after an earlier declaration."""
+    earlier = record.payment
+    if earlier and (not shown or earlier.vouched_by != "person" or record.claimed_hash):
         return record
-    snapshot = record.unsettled[-1].snapshot if record.unsettled else None
     record = add_history(record, at, "resolved", f"Declared paid: {decider.note}", by=decider.by)
-    record = task_paid(record, Payment("person", snapshot), True, at)
+    if shown and shown.snapshot:
+        record = evolve(record, claimed_hash=shown.snapshot.hash)
+    if earlier and shown:
+        return evolve(record, payment=evolve(shown, at=earlier.at, approved_by=earlier.approved_by))
+    snapshot = record.unsettled[-1].snapshot if record.unsettled else None
+    record = task_paid(record, shown or Payment("person", snapshot), True, at)
     return key_confirmed(record, record.wallet, fingerprint)
 
 
@@ -76,12 +84,15 @@ def declared_unpaid(
 ) -> Record:
     """Close everything that is open, and keep what must be rechecked before a new send."""
     ruled_out = declaration.ruled_out
-    is_held = record.is_unpaid and record.approval and record.approval.state != "approved"
+    is_unsent = not (record.sends or record.unsettled)
+    is_held = is_unsent and record.approval and record.approval.state != "approved"
     failure = record.failure if is_held else _DECLARED_UNPAID
     record = _closed(record, _DECLARED_UNPAID, declaration.unproven_candidates, ruled_out)
     record = evolve(
         record,
         failure=failure,
+        outside_runs=(),
+        other_runs=_without((*record.other_runs, *ruled_out), ()),
         chain_watch=declaration.chain_watch or record.chain_watch,
         earlier_details=tuple(_rule_out(each, ruled_out) for each in record.earlier_details),
     )
@@ -132,8 +143,7 @@ def _closed(
     candidate_ids = _without((*earlier.candidate_ids, *candidate_ids), ())
     dismissed = DismissedSends((*earlier.sends, *record.sends), candidate_ids)
     return evolve(
-        record,
-        sends=(),
+        with_open_sends(record, ()),
         executions=executions,
         failure=problem,
         declared_unpaid=(*record.declared_unpaid, *(each.id for each in record.unsettled)),

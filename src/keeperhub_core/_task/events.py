@@ -16,6 +16,8 @@ from .._values.reasons import Problem, Reason
 from .._values.time import Stamp, greatest_age, least_age
 from .record import Entry, Execution, Record, Send
 
+_NEVER_SENT = Problem(Reason.NOT_SENT, "It has not been sent. Run it again to pay it.")
+
 # A task can be retried thousands of times, so these bound its document.
 _MAX_HISTORY = 60
 _FIRST_ENTRIES_KEPT = 10
@@ -67,6 +69,8 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         requested,
         executions=record.executions,
         history=record.history,
+        closed_lost_sends=record.closed_lost_sends,
+        other_runs=record.other_runs if is_same_key else (),
         entries_dropped=record.entries_dropped,
         submission=record.submission if is_same_key else None,
         times_ended=record.times_ended,
@@ -148,7 +152,42 @@ def key_confirmed(record: Record, wallet: str | None, fingerprint: str) -> Recor
     return evolve(record, key_fingerprints=(*record.key_fingerprints, fingerprint))
 
 
+def outside_runs_found(
+    record: Record,
+    requested: Record,
+    run_ids: tuple[str, ...],
+    wallet: str | None,
+    fingerprint: str,
+    at: Stamp,
+) -> Record:
+    """Runs that no task owns may have paid the requested operation, so the task is unresolved."""
+    is_same_key = record.key == requested.key
+    if record.payment or record.sends or record.unsettled or record.outside_runs == run_ids:
+        return record
+    if not is_same_key and (record.approval or record.outside_runs):
+        return record  # Details that were never sent must not displace a decision about others.
+    if not record.outside_runs:
+        failure = (is_same_key and record.failure) or _NEVER_SENT
+        record = evolve(attempt_began(record, requested, wallet, fingerprint), failure=failure)
+    message = f"It may have been paid outside this journal, by execution {', '.join(run_ids[:5])}."
+    return add_history(evolve(record, outside_runs=run_ids), at, "outside", message)
+
+
+def outside_runs_ruled_out(record: Record, run_ids: tuple[str, ...], at: Stamp) -> Record:
+    """Each of these runs has failed, has been accepted, or has turned out to be another payment."""
+    if not record.outside_runs or record.outside_runs != run_ids:
+        return record
+    message = "No outside run can have paid it."
+    return add_history(evolve(record, outside_runs=()), at, "released", message)
+
+
 # Sends
+
+
+def with_open_sends(record: Record, still_open: tuple[Send, ...]) -> Record:
+    """Close every other send. One that named no execution is kept, since it may have left a run."""
+    closed = tuple(send for send in record.lost_sends if send not in still_open)
+    return evolve(record, sends=still_open, closed_lost_sends=closed)
 
 
 def send_began(record: Record, send: Send) -> Record:
@@ -233,7 +272,8 @@ def resends_blocked(record: Record, send_id: str, problem: Problem, at: Stamp) -
 
 def key_answered(record: Record, key: str, snapshot: ExecutionSnapshot, at: Stamp) -> Record:
     """KeeperHub named the execution that completed under this idempotency key."""
-    if record.key != key or not record.sends or record.execution(snapshot.id):
+    is_in_doubt = record.sends or record.outside_runs
+    if record.key != key or not is_in_doubt or record.execution(snapshot.id):
         return record
     record = evolve(record, executions=(*record.executions, Execution(snapshot, at)))
     return add_history(record, at, "answered", "It completed under the task's key.", snapshot.id)
@@ -261,7 +301,7 @@ def _close_sends_of(record: Record, execution_id: str, failure: Problem) -> Reco
         for send in record.sends
         if send.execution_id != execution_id and (send.ended is None or send.ended > last_began)
     )
-    return evolve(record, sends=still_open, failure=failure)
+    return evolve(with_open_sends(record, still_open), failure=failure)
 
 
 # Executions
@@ -364,7 +404,8 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     approved = record.approval if record.approval and record.approval.state == "approved" else None
     approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
     payment = evolve(payment, at=at.latest, approved_by=approved_by)
-    record = evolve(record, payment=payment, sends=(), failure=None, attended_until=0.0)
+    record = evolve(with_open_sends(record, ()), outside_runs=())
+    record = evolve(record, payment=payment, failure=None, attended_until=0.0)
     record = evolve(record, dismissed=None, chain_watch=None, earlier_details=(), approval=None)
     record = evolve(record, submission=None, postponement=None)
     message = f"Paid, on the word of {payment.source}. {payment.remark}".strip()

@@ -14,6 +14,8 @@ from .storage import (
     DueQuery,
     KeySearch,
     Row,
+    RunQuery,
+    RunRow,
     SpendingQuery,
     SpendingTotal,
     Stored,
@@ -21,6 +23,7 @@ from .storage import (
     UseJournal,
     limits_of_scope,
     pause_scopes,
+    service_of,
     with_owners,
 )
 
@@ -40,6 +43,7 @@ class MemoryStore:
         """For each state, its tasks' due times and ids, in order. It is built on first use."""
         self._rows: dict[str, Row] = {}
         self._facts: dict[str, str] = {}
+        self._runs: dict[str, RunRow] = {}
         self._lease_queues: dict[str, str] = {}
         self._indexes: dict[tuple[bool, bool], SpendingIndex] = {}
         self._key_index: KeyIndex | None = None
@@ -76,6 +80,8 @@ class MemoryStore:
             self._lease_queues[lease.name], ahead = lease.apply(queue, now)
             stored = attrs.evolve(stored, ahead=ahead)
         row = command.change(stored) if command.change else None
+        runs = command.change_runs(stored) if command.change_runs else ()
+        self._service._runs.update({run.execution_id: run for run in runs})
         self._facts = facts
         if row is None:
             return stored
@@ -96,6 +102,8 @@ class MemoryStore:
         )
         owners = {id: self._owners[id] for id in command.execution_ids if id in self._owners}
         stored = with_owners(stored, self._scope, owners)
+        if command.read_runs:
+            stored = self._with_runs(stored, command.read_runs)
         if command.spending_queries:
             totals = tuple(self._total(query, row) for query in command.spending_queries)
             return attrs.evolve(stored, totals=totals)
@@ -107,6 +115,32 @@ class MemoryStore:
 
     def _read_fact(self, scope: str, name: str) -> str | None:
         return self.in_scope(scope)._facts.get(name)
+
+    @property
+    def _service(self) -> "MemoryStore":
+        """The store that holds the outside runs of all this service's namespaces."""
+        return self.in_scope(service_of(self._scope))
+
+    def _unowned_runs(self, query: RunQuery) -> Iterator[RunRow]:
+        for run in filter(query.matches, self._service._runs.values()):
+            if run.execution_id not in self._owners and run.hash not in self._owners:
+                yield run
+
+    def _with_runs(self, stored: Stored, query: RunQuery) -> Stored:
+        known, tasks = self._service._runs, []
+        if query.execution_ids is not None:
+            runs = [known[id] for id in query.execution_ids if id in known]
+        elif runs := list(self._unowned_runs(query)):
+            since = min(run.at for run in runs)
+            tasks = [
+                row.document
+                for store in list(self._stores.values())
+                if store._service is self._service
+                for row in store._rows.values()
+                if row.summary.lost_send_until > 0 and row.summary.lost_send_until >= since
+            ]
+        documents = {run.execution_id: run.document for run in runs}
+        return attrs.evolve(stored, outside_runs=documents, tasks_with_lost_sends=tuple(tasks))
 
     def _namesakes(self, task_id: str | None) -> dict[str, str]:
         return {
@@ -144,7 +178,11 @@ class MemoryStore:
             for row in self._rows.values():
                 index.update(row.summary, present=True)
             self._indexes[filters] = index
-        return self._indexes[filters].total(query, own.summary if own else None)
+        total = self._indexes[filters].total(query, own.summary if own else None)
+        if not query.counts_outside_runs:
+            return total
+        spent = (run.spending for run in self._unowned_runs(RunQuery()) if run.spending)
+        return total.plus(filter(query.matches, spent))
 
     def _write(self, row: Row) -> None:
         # The indexes are set aside meanwhile, so that a Ctrl-C here makes the next query rebuild

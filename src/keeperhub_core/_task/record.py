@@ -12,7 +12,12 @@ from .._values.budgets import BudgetStatus
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.reasons import Problem, Reason
 from .._values.tasks import TaskConflict, TaskState
-from .._values.time import Stamp
+from .._values.time import MINUTE, Stamp
+
+KEY_LOCK = 10 * MINUTE
+"""How long the server keeps a key locked after its handler's last sign of life."""
+CLOCK_MARGIN = MINUTE
+"""How far apart the clocks of KeeperHub's servers and of a chain are allowed to be."""
 
 
 @attrs.frozen
@@ -31,6 +36,14 @@ class Send:
     ended: int | None = None
     execution_id: str | None = None
     """The execution that the reply named."""
+
+    def run_window(self, clock_offset: float = 0) -> tuple[float, float]:
+        """Return when its run can have begun, by the server's clock.
+
+        ``clock_offset`` is how far that clock is ahead, for a send that did not record it.
+        """
+        sent_at = self.at.wall + clock_offset if self.at.server is None else self.at.server
+        return sent_at - CLOCK_MARGIN, sent_at + self.timeout + KEY_LOCK + CLOCK_MARGIN
 
 
 @attrs.frozen
@@ -230,6 +243,14 @@ class Record:
     times_ended: int = 0
     """How often the task was cancelled or given up. A call that sees this grow sends nothing."""
 
+    # These three are for the check against the wallet. See ``wallet_check.py``.
+    outside_runs: tuple[str, ...] = ()
+    """The runs that no task owns, and that may have paid this one."""
+    other_runs: tuple[str, ...] = ()
+    """The runs that a person has named as not being this task's payment."""
+    closed_lost_sends: tuple[Send, ...] = ()
+    """The sends that were closed without naming an execution. Each may have left a run."""
+
     approval: Approval | None = None
     history: tuple[Entry, ...] = ()
     entries_dropped: int = 0
@@ -252,7 +273,13 @@ class Record:
     @property
     def is_unpaid(self) -> bool:
         """Whether nothing is paid and nothing is open, as in a new, held or failed task."""
-        return not (self.payment or self.sends or self.unsettled)
+        return not (self.payment or self.sends or self.unsettled or self.outside_runs)
+
+    @property
+    def lost_sends(self) -> tuple[Send, ...]:
+        """Every send, open or closed, that may have begun a run which the task does not own."""
+        sends = {send.id: send for send in (*self.closed_lost_sends, *self.sends)}
+        return tuple(send for send in sends.values() if not send.execution_id)
 
     @property
     def state(self) -> TaskState:

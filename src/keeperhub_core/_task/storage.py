@@ -1,7 +1,8 @@
 """The command that reads and writes a journal, its answer, and what is stored beside a task."""
 
 import json
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Literal, TypeAlias
 
@@ -31,6 +32,8 @@ class Summary:
     asset: str
     amount: Decimal
     """What the task spends. It is 0 for a contract call that spends nothing."""
+    lost_send_until: float = 0.0
+    """The last moment at which a send that named no execution can have begun a run, or 0."""
     due_at: float | None = None
     """When a worker should next look at the task. It is None if there is nothing for one to do."""
     final: bool = False
@@ -95,6 +98,52 @@ class DueQuery:
 DUE_STATES: tuple[TaskState, ...] = ("unresolved", "held", "queued")
 
 
+@attrs.frozen(kw_only=True)
+class RunRow:
+    """An outside run that is ready to store. What is not known of it is empty, or 0.
+
+    It is *open* until it is closed, or until a task owns its id or its hash.
+    """
+
+    execution_id: str
+    hash: str
+    at: float
+    chain_id: int
+    kind: str
+    party: str
+    """The recipient of a transfer, or the contract of a call."""
+    is_closed: bool
+    """A person has accepted it, or it has failed for certain."""
+    spending: Summary | None
+    document: str
+
+
+@attrs.frozen(kw_only=True)
+class RunQuery:
+    """Selects outside runs. All the namespaces of a service have the same ones.
+
+    With ``execution_ids``, it selects those runs, in any state. With ``party``, it selects the open
+    runs that can have this party, chain and kind. With neither, it selects every open run.
+    """
+
+    execution_ids: tuple[str, ...] | None = None
+    party: str | None = None
+    chain_id: int = 0
+    kind: str = ""
+    any_since: float = math.inf
+    """A run that began after this time is selected whatever its chain and kind are."""
+    includes_closed: bool = False
+
+    def matches(self, run: RunRow) -> bool:
+        """Return whether a query with no ``execution_ids`` selects a run that no task owns."""
+        if run.is_closed and not self.includes_closed:
+            return False
+        is_alike = run.chain_id in (0, self.chain_id) and run.kind in ("", self.kind)
+        return self.party is None or (
+            run.party in ("", self.party) and (is_alike or run.at > self.any_since)
+        )
+
+
 def token_names(chain_id: int, token: str, asset: str) -> set[str]:
     """Return every name by which a limit can refer to a token. Arc's native coin is also USDC."""
     chain = find_chain(str(chain_id))
@@ -117,6 +166,8 @@ class SpendingQuery:
     amount: Decimal | None = None
     paid_only: bool = False
     """Whether to leave out the unresolved tasks."""
+    counts_outside_runs: bool = False
+    """Whether each open outside run whose spending is known counts as a paid task."""
 
     def matches(self, task: Summary) -> bool:
         """Return whether the query selects this task."""
@@ -144,6 +195,13 @@ class SpendingTotal:
     count: int = 0
     example: Summary | None = None
     """Any one of the selected tasks. It is set only if the query has an ``amount``."""
+
+    def plus(self, others: Iterable[Summary]) -> "SpendingTotal":
+        """Return the total with this spending added."""
+        amounts = [each.amount for each in others]
+        return attrs.evolve(
+            self, amount=total([self.amount, *amounts]), count=self.count + len(amounts)
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -213,6 +271,13 @@ class Stored:
     """The value of each requested fact that has one. A journal that keeps no facts gives none."""
     due: tuple[Summary, ...] = ()
     """The answer to ``read_due``."""
+    outside_runs: Mapping[str, str] | None = None
+    """The document of each selected run, by its id. It is None if the journal keeps no runs."""
+    tasks_with_lost_sends: tuple[str, ...] = ()
+    """The documents of the service's tasks whose ``lost_send_until`` is not before all those runs.
+
+    It is empty if the runs were selected by id.
+    """
     ahead: int | None = None
     """How many others must leave the lease's queue first. At 0, the caller holds the lease.
 
@@ -259,16 +324,22 @@ class UseJournal:
     """Also replace these facts, before any is read, whatever ``change`` returns."""
     append_facts: Mapping[str, str] = attrs.field(factory=dict)
     """Also add each of these texts to the end of its fact, at the same moment."""
+    read_runs: RunQuery | None = None
+    """Also read these outside runs."""
+    change_runs: Callable[[Stored], Sequence[RunRow]] | None = None
+    """Returns the outside runs to insert or replace. Like ``change``, it is pure."""
     lease: Lease | None = None
     """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
 
 
-def pause_scopes(scope: str) -> tuple[str, ...]:
-    """Return the scopes whose pause stops this one: itself, and its service with no namespace.
+def service_of(scope: str) -> str:
+    """A scope is a service's URL, followed by a space and the namespace if there is one."""
+    return scope.partition(" ")[0]
 
-    A scope is a service's URL, followed by a space and the namespace if there is one.
-    """
-    return tuple(dict.fromkeys([scope, scope.partition(" ")[0]]))
+
+def pause_scopes(scope: str) -> tuple[str, ...]:
+    """Return the scopes whose pause stops this one: itself, and its service with no namespace."""
+    return tuple(dict.fromkeys([scope, service_of(scope)]))
 
 
 LIMITS_FACT = "limits"
@@ -327,6 +398,7 @@ class ExtraReads:
     limits: bool = False
     facts: tuple[str, ...] = ()
     namesakes: bool = False
+    runs: RunQuery | None = None
     searches: tuple[KeySearch, ...] = ()
     lock: str | None = None
     spending_since: float | None = None

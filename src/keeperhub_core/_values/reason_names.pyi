@@ -49,6 +49,8 @@ ReasonName: TypeAlias = Literal[
     Reason.KEY_CONFLICT, "key_conflict",
     Reason.KEY_EXPIRED, "key_expired",
     Reason.CRASH_SUSPECTED, "crash_suspected",
+    Reason.OUTSIDE_PAYMENT, "outside_payment",
+    Reason.CATCHING_UP, "catching_up",
     Reason.RUNS_UNREADABLE, "runs_unreadable",
     Reason.WALLET_UNCONFIRMED, "wallet_unconfirmed",
     Reason.JOURNAL_UNAVAILABLE, "journal_unavailable",

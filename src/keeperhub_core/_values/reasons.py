@@ -75,6 +75,8 @@ class Reason(enum.StrEnum):
     KEY_CONFLICT = "key_conflict"
     KEY_EXPIRED = "key_expired"
     CRASH_SUSPECTED = "crash_suspected"
+    OUTSIDE_PAYMENT = "outside_payment"
+    CATCHING_UP = "catching_up"
     RUNS_UNREADABLE = "runs_unreadable"
     WALLET_UNCONFIRMED = "wallet_unconfirmed"
     JOURNAL_UNAVAILABLE = "journal_unavailable"

@@ -48,7 +48,7 @@ class Task(JsonValue):
     transfer: Transfer | None = attrs.field(init=False, repr=False, default=operation_if_transfer)
     """The same as ``operation`` if that is a transfer, and otherwise None."""
     reason: ReasonName | None = attrs.field(default=None, converter=as_optional_reason)
-    """Why the last attempt of a queued, held or failed task ended."""
+    """Why the last attempt of a queued, held or failed task ended, or ``outside_payment``."""
     transaction_hash: str | None = None
     """The transaction that paid, or for an unresolved task the latest one that is known."""
     explorer_link: str | None = None

@@ -5,9 +5,12 @@ is known only from the ``Date`` header of its replies.
 """
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 
 import attrs
+
+from .errors import ConfigurationError
+from .text import quote_value
 
 MINUTE = 60.0
 HOUR = 3600.0
@@ -37,6 +40,11 @@ class Stamp:
     """Identifies the client, since monotonic readings of different clients cannot be compared."""
     server: float | None = None
     """The server's clock, if it was known. Idempotency keys expire by it."""
+
+    @property
+    def clock_offset(self) -> float:
+        """How far the server's clock is ahead of the wall clock, or 0 if that is not known."""
+        return 0 if self.server is None else self.server - self.wall
 
     @property
     def earliest(self) -> float:
@@ -75,3 +83,22 @@ def as_datetime(seconds: float) -> datetime:
 
 def describe_time(seconds: float) -> str:
     return f"{as_datetime(seconds):%Y-%m-%d at %H:%M} UTC"
+
+
+def parse_period(
+    since: date | datetime | None, until: date | datetime | None
+) -> tuple[datetime, datetime]:
+    """Return the first and last moment of a period. A day, or a time with no zone, is in UTC."""
+    first = _as_moment("since", date.min if since is None else since, time.min)
+    last = _as_moment("until", date.max if until is None else until, time.max)
+    if first > last:
+        raise ConfigurationError("since must not be later than until.")
+    return first, last
+
+
+def _as_moment(name: str, value: object, time_of_day: time) -> datetime:
+    if isinstance(value, datetime):
+        return value if value.tzinfo else value.replace(tzinfo=UTC)
+    if isinstance(value, date):
+        return datetime.combine(value, time_of_day, UTC)
+    raise ConfigurationError(f"{name} must be a date or a datetime, not {quote_value(value)}")

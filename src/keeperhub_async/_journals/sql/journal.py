@@ -22,7 +22,7 @@ from keeperhub_core._shared import (
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal
-from . import tables, totals
+from . import outside_runs, tables, totals
 from .tables import Columns, Dialect, Execute
 
 T = TypeVar("T")
@@ -140,6 +140,8 @@ class SQLJournal(Journal):
         if command.lease:
             stored = attrs.evolve(stored, ahead=self._apply_lease(execute, scope, command.lease))
         row = command.change(stored) if command.change else None
+        for run in command.change_runs(stored) if command.change_runs else ():
+            outside_runs.write(execute, scope, run)
         if row is None:
             return stored
         self._write(execute, scope, row)
@@ -152,6 +154,8 @@ class SQLJournal(Journal):
         tables.write_task(execute, scope, after, row.document)
         for execution_id in row.execution_ids:
             tables.write_owner(execute, scope, task_id, execution_id)
+        if row.execution_ids:
+            outside_runs.mark_owned(execute, row.execution_ids)
         totals.update(execute, self._dialect, scope, before, after)
         if row.is_event(before["state"] if before else None, bool(before and before["final"])):
             self._lock_events(execute, scope)
@@ -185,13 +189,23 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         facts={name: value for name, value in facts.items() if value is not None},
         namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},
     )
+    if command.read_runs:
+        runs, tasks = outside_runs.read(execute, scope, command.read_runs)
+        stored = attrs.evolve(stored, outside_runs=runs, tasks_with_lost_sends=tasks)
     return with_owners(stored, scope, tables.read_owners(execute, scope, command.execution_ids))
 
 
 def _read_totals(execute: Execute, scope: str, command: UseJournal) -> tuple[SpendingTotal, ...]:
     rows = tables.read_summaries(execute, _OWN_ROW, [scope, command.task_id or ""])
     own = next(iter(rows), None)
-    return tuple(totals.answer(execute, scope, query, own) for query in command.spending_queries)
+    answers = []
+    for query in command.spending_queries:
+        total = totals.answer(execute, scope, query, own)
+        if query.counts_outside_runs:
+            spent = outside_runs.read_spending(execute, scope, query)
+            total = total.plus(filter(query.matches, spent))
+        answers.append(total)
+    return tuple(answers)
 
 
 def _find_problems(execute: Execute) -> Iterator[str]:
@@ -235,7 +249,7 @@ def _check_task(execute: Execute, scope: str, document: str, columns: Columns) -
 def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
     lease = command.lease.name if command.lease else None
     changes_facts = bool(command.write_facts or command.append_facts)
-    if command.change is None and not changes_facts:
+    if not (command.change or command.change_runs or changes_facts):
         return None if lease is None else WriteLocks(scope=scope, lease=lease, lease_only=True)
     reads_all = command.spending_since is not None and not command.searches
     reads_spending = bool(command.spending_queries) or reads_all
@@ -243,7 +257,8 @@ def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
         scope=scope,
         task_id=command.task_id,
         whole_scope=reads_spending or changes_facts,
-        whole_journal=bool(command.execution_ids) or LIMITS_FACT in command.write_facts,
+        whole_journal=bool(command.execution_ids or command.change_runs)
+        or LIMITS_FACT in command.write_facts,
         name=command.lock,
         lease=lease,
     )

@@ -77,6 +77,19 @@ _FORMAT_2 = (
         scope {key} NOT NULL, name {key} NOT NULL, value TEXT NOT NULL,
         PRIMARY KEY (scope, name)) {compact}""",
     "CREATE TABLE keeperhub_pauses (scope {key} PRIMARY KEY, document TEXT NOT NULL) {compact}",
+    """CREATE TABLE keeperhub_outside_runs (
+        service {key} NOT NULL, execution_id {key} NOT NULL, state TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL, hash TEXT NOT NULL, chain_id BIGINT NOT NULL,
+        kind TEXT NOT NULL, party TEXT NOT NULL, recipient TEXT NOT NULL, token TEXT NOT NULL,
+        asset TEXT NOT NULL, amount TEXT NOT NULL, document TEXT NOT NULL,
+        PRIMARY KEY (execution_id, service))""",
+    "CREATE INDEX keeperhub_outside_runs_by_hash ON keeperhub_outside_runs (hash)",
+    """CREATE INDEX keeperhub_outside_runs_by_party
+        ON keeperhub_outside_runs (service, state, party)""",
+    "CREATE INDEX keeperhub_outside_runs_by_time ON keeperhub_outside_runs (service, state, at)",
+    "ALTER TABLE keeperhub_tasks ADD COLUMN lost_send_until DOUBLE PRECISION NOT NULL DEFAULT 0",
+    """CREATE INDEX keeperhub_tasks_by_lost_send
+        ON keeperhub_tasks (lost_send_until) WHERE lost_send_until > 0""",
     # Format 1 kept a scope's pause and leases among the pins of the scope "reserved <scope>".
     """INSERT INTO keeperhub_pauses SELECT substr(scope, length('reserved ') + 1), value
         FROM keeperhub_pins WHERE scope LIKE 'reserved %' AND name = 'pause'""",
