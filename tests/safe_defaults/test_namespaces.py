@@ -8,7 +8,7 @@ import pytest
 from keeperhub_agentkit import ToolContext, build_tools, keeperhub_tools
 from keeperhub_async import JournalClient, KeeperHub
 from keeperhub_async.testing import Fault
-from keeperhub_core import ResolutionRefused, TaskConflict
+from keeperhub_core import Limits, ResolutionRefused, TaskConflict
 from tests.keeperhub_cli.conftest import cli, sandbox  # noqa: F401
 from tests.support import OTHER, PAYEE, QUICK, at, invoice
 
@@ -42,7 +42,30 @@ def test_a_task_id_that_the_wallet_used_elsewhere_is_a_conflict(service, wait, i
         assert (journal.list(), len(service.payments)) == ([], 1)
 
 
-def test_so_is_one_that_it_used_under_another_base_url(service):
+@pytest.mark.parametrize("state", ["held", "rejected"])
+@pytest.mark.parametrize("is_rotated", [False, True])
+def test_another_namespace_cannot_bypass_a_persons_decision(service, state, is_rotated):
+    with connect("sales", limits=Limits(ask_above={"USDC": 1})) as hub:
+        hub.transfer(invoice())
+        if state == "rejected":
+            hub.reject("invoice-42", by="finance")
+        with pytest.raises(TaskConflict, match=rf"is {state}, under .* namespace 'sales'"):
+            pay(None, api_key=service.add_key() if is_rotated else service.api_key)
+        assert service.payments == []
+
+        fingerprint = hub.approval("invoice-42").fingerprint
+        hub.approve("invoice-42", fingerprint=fingerprint, by="finance", lift_rejection=True)
+        hub.transfer(invoice()).raise_for_outcome()
+
+
+def test_a_task_that_was_held_and_cancelled_can_move_to_another_namespace(service):
+    with connect("sales", limits=Limits(ask_above={"USDC": 1})) as hub:
+        hub.transfer(invoice())
+        hub.cancel("invoice-42")
+    pay(None).raise_for_outcome()
+
+
+def test_a_task_id_is_a_conflict_under_another_base_url(service):
     pay(None).raise_for_outcome()
     with pytest.raises(TaskConflict):
         pay(None, base_url=service.url.replace("127.0.0.1", "localhost"))
@@ -105,6 +128,11 @@ def test_another_wallet_can_use_the_same_id(service):
     pay("ours").raise_for_outcome()
     assert not pay("theirs", api_key=service.add_key(wallet=OTHER)).paid_earlier
     assert len(service.payments) == 2
+
+
+def test_another_wallet_is_not_stopped_by_a_held_task(service):
+    pay("ours", limits=Limits(ask_above={"USDC": 1}))
+    pay("theirs", api_key=service.add_key(wallet=OTHER)).raise_for_outcome()
 
 
 def test_a_task_that_was_refused_in_the_wrong_namespace_is_paid_in_the_right_one(service):

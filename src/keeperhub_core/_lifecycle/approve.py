@@ -82,6 +82,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
     # Only the transaction of a send can tell from the lease that another task has lost its caller.
     lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
     now, request_id = context.stamp(), context.new_id()
+    dry_run, fingerprint = state.attempt.dry_run, context.client.key_fingerprint
     check = LimitCheck(all_limits, requested.operation, now, describe=True)
     kept_limits = submissions.limits_to_keep(state.own_limits, requested.operation)
     lifetimes = [
@@ -129,6 +130,8 @@ def hold_if_required(state: CallState) -> Flow[None]:
             duplicate_window=duplicate_window(all_limits),
             limits=() if state.is_worker else kept_limits,
         )
+        if dry_run and dry_run.wallet and not record.wallet:  # See ``namesakes.py``.
+            record = evolve(record, wallet=dry_run.wallet, key_fingerprints=(fingerprint,))
         return approvals.requested(
             record, requested, approval, now, other.task_id if other else None
         )
