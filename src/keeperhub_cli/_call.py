@@ -18,7 +18,14 @@ from ._invocation import (
     wait_for_approval_option,
 )
 from ._outcomes import Exit
-from ._transfer import allow_burn_option, label_words, memo_option, payee_option, run_operation
+from ._transfer import (
+    allow_burn_option,
+    allow_repeat_option,
+    label_words,
+    memo_option,
+    payee_option,
+    run_operation,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,6 +72,7 @@ def _function_options(command: F) -> F:
 @payee_option
 @memo_option
 @allow_burn_option
+@allow_repeat_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
 @wait_for_approval_option
@@ -82,6 +90,7 @@ def call(
     payee: str | None,
     memo: str | None,
     allow_burn: bool,
+    allow_repeat: bool,
     dry_run: bool,
     wait_for_approval: bool,
 ) -> Exit:
@@ -108,10 +117,13 @@ def call(
         *(("--abi", str(abi)) if abi else ()),
         *(("--value", format_amount(work.value)) if work.value else ()),
         *(("--allow-burn",) if allow_burn else ()),
+        *(("--allow-repeat",) if allow_repeat else ()),
         *label_words(work),
     ]
     again = invocation.command(*words, about=arguments)
-    return run_operation(invocation, work, again, dry_run=dry_run, wait=wait_for_approval)
+    return run_operation(
+        invocation, work, again, dry_run=dry_run, wait=wait_for_approval, allow_repeat=allow_repeat
+    )
 
 
 @click.command(epilog=_ARGUMENTS_HELP)

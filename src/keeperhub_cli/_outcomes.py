@@ -17,7 +17,7 @@ from keeperhub_core import (
     Transfer,
     Unknown,
 )
-from keeperhub_core._shared import counted, format_amount
+from keeperhub_core._shared import HELD, counted, format_amount
 
 from ._invocation import Invocation
 from ._terminal import Page, Tone
@@ -41,6 +41,10 @@ _ADVICE = {
 }
 _PERSON_MUST_ACT = {
     Reason.AWAITING_APPROVAL: ("approve", "A person reviews it with this command:"),
+    Reason.DUPLICATE: (
+        "approve",
+        "If the repeat is meant, add --allow-repeat, or have a person review it with this command:",
+    ),
     Reason.NOT_APPROVED: ("show", "To see who rejected it, and why:"),
     Reason.PAUSED: ("doctor", "To see who paused sending, and how to lift the pause:"),
     Reason.OVER_BUDGET: ("budget", "Try again later. To see what is left of each budget:"),
@@ -53,7 +57,7 @@ def exit_code(outcomes: Iterable[Outcome]) -> Exit:
 
 
 def is_held(outcome: Outcome | None) -> bool:
-    return isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL
+    return isinstance(outcome, Failed) and outcome.reason in HELD
 
 
 def format_time(moment: datetime) -> str:

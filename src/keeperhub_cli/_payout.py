@@ -16,7 +16,7 @@ from ._errors import confirm, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, exit_code, is_held, show_commands
 from ._payout_report import report_dry_run, report_run, review_command, show_plan
-from ._transfer import allow_burn_option
+from ._transfer import allow_burn_option, allow_repeat_option
 
 
 def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, str]:
@@ -74,6 +74,7 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     help="Accept a kind of doubt or warning, as a refusal names it. Repeatable.",
 )
 @allow_burn_option
+@allow_repeat_option
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
@@ -98,6 +99,7 @@ def payout(
     strict: bool,
     allow: tuple[str, ...],
     allow_burn: bool,
+    allow_repeat: bool,
     out: Path | None,
     wait_for_approval: bool,
 ) -> Exit:
@@ -107,8 +109,8 @@ def payout(
     optionally token and reference. Safe's airdrop files and Disperse lists work too. The whole file
     is checked, and the plan is shown, before anything is paid.
 
-    Running it again under the same batch name pays only what is still unpaid. A new name pays
-    every row again, so put the period in it, as in payroll-2027-01.
+    Running it again under the same batch name pays only what is still unpaid. A new name is a
+    new payout, so put the period in it, as in payroll-2027-01.
     """
     terminal, chain = invocation.terminal, parse_chain(chain_name)
     if invocation.require_chain and chain not in invocation.nodes:
@@ -123,6 +125,7 @@ def payout(
         *(("--sheet", sheet) if sheet is not None else ()),
         *("--round-down",) * round_down,
         *("--allow-burn",) * allow_burn,
+        *("--allow-repeat",) * allow_repeat,
         *(("--out", str(out.absolute())) if out else ()),
         *("--yes",) * yes,
         *("--strict",) * strict,
@@ -144,6 +147,7 @@ def payout(
             sheet=sheet,
             allow=allow,
             allow_burn=allow_burn,
+            allow_repeat=allow_repeat,
         )
         plan, page = payout.plan, terminal.before_asking(yes or dry_run)
         show_plan(page, plan)
@@ -165,11 +169,10 @@ def _read(file: Path) -> bytes:
 
 
 def _question(plan: Plan) -> str:
-    parts = [
-        f"{verb} {counted(len(rows), 'row')}"
-        for verb, rows in (("settle", plan.rows_in("unresolved")), ("pay", plan.rows_in("new")))
-        if rows
-    ]
+    held = sum(bool(planned.look_alike) for planned in plan.rows)
+    new, unresolved = len(plan.rows_in("new")), len(plan.rows_in("unresolved"))
+    counts = {"settle": unresolved, "pay": new - held, "hold": held}
+    parts = [f"{verb} {counted(count, 'row')}" for verb, count in counts.items() if count]
     despite = f", despite {counted(len(plan.warnings), 'warning')}" if plan.warnings else ""
     return f"{' and '.join(parts).capitalize()}{despite}?"
 

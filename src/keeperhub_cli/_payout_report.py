@@ -51,7 +51,9 @@ def show_plan(page: Page, plan: Plan) -> None:
     names = {total.token: total.asset for total in plan.totals}
     names |= {token: f"of token {number}" for number, token in enumerate(unnamed, 1)}
     _show_rows(page, "To settle first (may be paid already)", plan.rows_in("unresolved"), names)
-    _show_rows(page, "To pay", plan.rows_in("new"), names)
+    to_pay = [each.row for each in plan.rows if each.state == "new" and not each.look_alike]
+    _show_rows(page, "To pay", to_pay, names)
+    _show_look_alikes(page, plan)
     if plan.totals:
         _show_totals(page, plan, names)
     for warning in plan.warnings:
@@ -102,6 +104,17 @@ def _show_rows(page: Page, title: str, rows: Sequence[PayoutRow], names: dict[st
             cut = labels if len(labels) <= _MAX_LABELS else labels[: _MAX_LABELS - 3] + "..."
             page.prose(cut, label=" " * len(f"  {line}  "))
     _show_remainder(page, len(rows))
+
+
+def _show_look_alikes(page: Page, plan: Plan) -> None:
+    if not (held := [planned for planned in plan.rows if planned.look_alike]):
+        return
+    page.line()
+    page.line("To hold for a person (--allow-repeat pays them)", "warning")
+    for planned in held[:_MAX_SHOWN]:
+        text = f"{_payment(plan.file, planned.row)}. {planned.look_alike}"
+        page.prose(text, label=f"  line {planned.row.line}  ")
+    _show_remainder(page, len(held))
 
 
 def _show_totals(page: Page, plan: Plan, names: dict[str, str]) -> None:

@@ -51,9 +51,8 @@ def show_requests(page: Page, requests: Sequence[ApprovalRequest]) -> None:
         place = f" {number:,} of {len(requests):,}" if len(requests) > 1 else ""
         page.line(f"Request{place}: {current_state(request)}", "strong")
         page.fields(_fields(request))
-        if request.repeats_task_id:
-            message = f"It repeats task {request.repeats_task_id!r}, which a person rejected."
-            page.prose(message, "warning", label="  Warning: ")
+        if request.look_alike:
+            page.prose(request.look_alike, "warning", label="  Warning: ")
         page.line()
     if len(requests) > 1:
         _show_totals(page, requests)
@@ -101,7 +100,7 @@ def _show_totals(page: Page, requests: Sequence[ApprovalRequest]) -> None:
     if new := sum(each.paid_before is False for each in requests):
         page.line(f"  {new:,} to a recipient that was never paid")
     if repeats := sum(bool(each.repeats_task_id) for each in requests):
-        page.line(f"  {counted(repeats, 'repeat')} of a rejected payment", "warning")
+        page.line(f"  {counted(repeats, 'possible repeat')} of another task's payment", "warning")
     if rejected := sum(each.state == "rejected" for each in requests):
         page.line(f"  {rejected:,} that a person rejected", "warning")
     page.line(f"  Joint fingerprint: {joint_fingerprint(requests)}")

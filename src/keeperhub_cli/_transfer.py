@@ -37,6 +37,11 @@ def label_words(operation: Transfer | ContractCall) -> list[str]:
     return [f"--{name}={text}" for name, text in labels.items() if text]
 
 
+allow_repeat_option = click.option(
+    "--allow-repeat", is_flag=True, help="Do not hold it if it looks like another task's payment."
+)
+
+
 @click.command()
 @click.option(
     "--task-id", required=True, metavar="ID", help="A name for this payment. It is paid only once."
@@ -50,6 +55,7 @@ def label_words(operation: Transfer | ContractCall) -> list[str]:
 @payee_option
 @memo_option
 @allow_burn_option
+@allow_repeat_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
 @limits_option
 @wait_for_approval_option
@@ -65,6 +71,7 @@ def transfer(
     payee: str | None,
     memo: str | None,
     allow_burn: bool,
+    allow_repeat: bool,
     dry_run: bool,
     wait_for_approval: bool,
 ) -> Exit:
@@ -88,9 +95,17 @@ def transfer(
         *("--to", payment.recipient, "--amount", format_amount(payment.amount)),
         *("--token", parse_token_name(token)),
         *(("--allow-burn",) if allow_burn else ()),
+        *(("--allow-repeat",) if allow_repeat else ()),
         *label_words(payment),
     )
-    return run_operation(invocation, payment, again, dry_run=dry_run, wait=wait_for_approval)
+    return run_operation(
+        invocation,
+        payment,
+        again,
+        dry_run=dry_run,
+        wait=wait_for_approval,
+        allow_repeat=allow_repeat,
+    )
 
 
 def run_operation(
@@ -100,6 +115,7 @@ def run_operation(
     *,
     dry_run: bool,
     wait: bool,
+    allow_repeat: bool,
 ) -> Exit:
     """Send or simulate one operation and report it.
 
@@ -118,12 +134,14 @@ def run_operation(
 
     with invocation.hub(None if dry_run else on_step) as hub:
         if dry_run:
-            return _report_simulation(invocation, hub.simulate(operation))
+            return _report_simulation(
+                invocation, hub.simulate(operation, allow_repeat=allow_repeat)
+            )
         try:
             if isinstance(operation, Transfer):
-                outcome = hub.transfer(operation, wait_for_approval=wait)
+                outcome = hub.transfer(operation, wait_for_approval=wait, allow_repeat=allow_repeat)
             else:
-                outcome = hub.call(operation, wait_for_approval=wait)
+                outcome = hub.call(operation, wait_for_approval=wait, allow_repeat=allow_repeat)
         except KeeperHubError:  # The library raises these only before it sends anything.
             raise
         except BaseException as error:

@@ -6,7 +6,7 @@ from ._lifecycle.audit import (
     outside_runs_command,
     read_outside_runs,
 )
-from ._limits.look_alikes import RequestReport, RowContext
+from ._limits.look_alikes import LookAlike, RequestReport, RowContext
 from ._limits.usage import BudgetReport
 from ._queue import cancel_command, submit_command
 from ._runtime.batches import CONCURRENCY, Batch
@@ -58,6 +58,7 @@ from ._values.policy import (
     parse_duration,
 )
 from ._values.policy import format_duration as format_period
+from ._values.reasons import HELD
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
 from ._values.text import counted, printable, quote_value, spreadsheet_cell
@@ -72,6 +73,7 @@ __all__ = [
     "DEFAULT_TRANSFER_CAP",
     "DUE_STATES",
     "HEARTBEAT",
+    "HELD",
     "HISTORY_FACT",
     "IDLE_HORIZON",
     "LIMITS_FACT",
@@ -84,6 +86,7 @@ __all__ = [
     "BudgetReport",
     "Duration",
     "Heartbeat",
+    "LookAlike",
     "RequestReport",
     "RowContext",
     "RunQuery",

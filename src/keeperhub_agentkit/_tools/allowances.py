@@ -62,12 +62,7 @@ class CallWithAllowance:
             if isinstance(step, Failed):
                 return from_outcome(step, names)
             if step is not call:
-                runner = self._until(end)
-                if runner.limits and not step.task_id.endswith(_SUFFIX):
-                    # A further allowance is meant to repeat the first, so it is no duplicate.
-                    limits = attrs.evolve(runner.limits, duplicate_window=None)
-                    runner = attrs.evolve(runner, limits=limits)
-                answer = await runner.send(step, names)
+                answer = await self._until(end).send(step, names)
                 if answer.outcome != "succeeded":
                     return _about_allowance(answer, call)
             return await self._until(end).send(call, names)
@@ -83,8 +78,8 @@ class CallWithAllowance:
             preview = await result_of(hub.simulate(call, **self._until(end).options))
         except TaskConflict:
             return call  # Sending it raises the same conflict, which is then explained.
-        if preview.reason in (Reason.ALREADY_PAID, Reason.UNRESOLVED):
-            return call
+        if preview.reason in (Reason.ALREADY_PAID, Reason.UNRESOLVED, Reason.DUPLICATE):
+            return call  # It needs no allowance to be reported, recovered or held.
         if preview.reason and preview.reason not in _LACKS_ALLOWANCE:
             return Failed(
                 task_id=call.task_id,

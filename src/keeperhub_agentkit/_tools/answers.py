@@ -84,7 +84,7 @@ class Answer(BaseModel):
     explorer_link: str | None = None
     receipts: list[Receipt] = []
     retry_at: datetime | None = None
-    related_task_id: str | None = Field(default=None, description="The task that this repeats.")
+    related_task_id: str | None = Field(default=None, description="The task that this looks like.")
     existing_task: ExistingTask | None = Field(
         default=None, description="What task_id already names, where that is another payment."
     )

@@ -187,9 +187,9 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
     match outcome.reason:
         case Reason.DUPLICATE:
             return (
-                "This task has not been paid, because an equal one, named in `message`, is paid or "
-                "may be. Do not retry this call. Tell the user, who must say whether they are the "
-                "same work."
+                "This payment has NOT been made. It looks like another task, so it is held, and a "
+                "person will decide. Do not report it as paid, or try another task_id. Tell the "
+                f"user. If they say that it is approved, {names.how_to_repeat(outcome)}."
             )
         case Reason.NOT_ALLOWED:
             return f"{_UNPAID} The host's limits forbid this payment. {_NO_WORKAROUND}"

@@ -117,8 +117,10 @@ def contract_call_tool(
     exposures = _exposures(target, schema, granted, sends_value=bool(value or max_value))
     if limits is None:
         limits = Limits(calls=[each.call for each in exposures if each.call])
-    limits = limits_for_model_ids(limits, duplicate_window)
+    spends = bool(amount or value or max_value or target.function.signature in TOKEN_FUNCTIONS)
+    limits = limits_for_model_ids(limits, duplicate_window, spends=spends)
     runner = ToolRunner.from_settings(client, limits, deadline, settings)
+    runner = attrs.evolve(runner, allowance_token=granted)
     steps = CallWithAllowance(runner, granted) if granted else None
     decimals = {target.chain.usdc: target.chain.usdc_decimals}
 

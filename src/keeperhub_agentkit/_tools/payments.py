@@ -46,9 +46,9 @@ def keeperhub_tools(
         limits: Limits that apply in addition to the client's own.
         deadline: The seconds that one call may take. The default is 45, or the policy's deadline
             if that is shorter.
-        duplicate_window: For how many seconds after a payment an identical one is refused under
-            another task id. The default is the window of ``limits``, or else 600. Even at 0, the
-            second payment is refused while the first is unresolved. It does not go with
+        duplicate_window: For how many seconds after a payment an equal one is held for a person,
+            whatever its task id. The default is the window of ``limits``, or else three days. Even
+            at 0, the second payment is held while the first is unresolved. It does not go with
             ``payables``, whose ids are your own.
         prefix: Text to put before each tool's name.
         include: The read-only tools to add: any of ``"preview"``, ``"balances"``, ``"budget"``

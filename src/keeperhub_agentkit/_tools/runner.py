@@ -27,12 +27,11 @@ from keeperhub_core import (
     Limits,
     Outcome,
     Policy,
-    Reason,
     Step,
     TaskConflict,
     Transfer,
 )
-from keeperhub_core._shared import check_seconds, parse_task_id
+from keeperhub_core._shared import HELD, check_seconds, parse_task_id
 
 from .._errors import InvalidToolArguments
 from .._registry.approvals import ToolApprovals, report_hold
@@ -50,7 +49,9 @@ log = logging.getLogger("keeperhub")
 
 # Hosts commonly give up on a tool after a minute, and the model then never sees its answer.
 _DEFAULT_DEADLINE = 45.0
-_DEFAULT_DUPLICATE_WINDOW = 600.0
+_WINDOW_FOR_PAYMENTS = 3 * 86_400.0
+# Calls such as ``harvest()`` are meant to be made again and again.
+_WINDOW_FOR_OTHER_CALLS = 600.0
 
 
 class ClientSettings(TypedDict, total=False):
@@ -82,6 +83,9 @@ class ToolRunner:
     hub: KeeperHub | AsyncKeeperHub
     limits: Limits | None
     deadline: float
+    allowance_token: str | None = None
+    """The token whose allowances the tool grants. They are meant to repeat each other, and it is
+    the call that each one serves that is checked for look-alikes."""
     _exposures: set[Exposure] = attrs.field(factory=set)
     """The ways in which the tools that have been made can spend."""
 
@@ -148,7 +152,15 @@ class ToolRunner:
                 Limits(chains=[])
             ]  # A task that was sent can still be recovered and reported.
         all_limits = tuple(filter(None, (self.limits, *stored)))
-        return self.options | ({"limits": all_limits} if stored else {})
+        return self._options_for(operation) | ({"limits": all_limits} if stored else {})
+
+    def _options_for(self, operation: Operation) -> dict[str, Any]:
+        is_allowance = (
+            isinstance(operation, ContractCall)
+            and operation.contract == self.allowance_token
+            and operation.function.signature == "approve(address,uint256)"
+        )
+        return self.options | {"allow_repeat": is_allowance}
 
     # For a tool's body
 
@@ -170,7 +182,7 @@ class ToolRunner:
         except TaskConflict as conflict:
             task = await result_of(self.hub.show(operation.task_id))
             return from_conflict(conflict, operation, task.paid_at if task else None, names)
-        if isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL:
+        if isinstance(outcome, Failed) and outcome.reason in HELD:
             await self.run_blocking(report_hold, self.hub.journal, operation.task_id)
         return from_outcome(outcome, names)
 
@@ -258,7 +270,7 @@ class ToolRunner:
         )
 
     async def _request_approval(self, operation: Operation) -> ApprovalRequest | None:
-        return await result_of(self.hub.request_approval(operation, **self.options))
+        return await result_of(self.hub.request_approval(operation, **self._options_for(operation)))
 
     async def _from_event_loop(self, body: Body[Any, T], argument: object) -> T:
         if self.is_async:
@@ -287,14 +299,16 @@ def _is_worker_thread() -> bool:
         return False
 
 
-def limits_for_model_ids(limits: Limits | None, window: float | None) -> Limits:
+def limits_for_model_ids(
+    limits: Limits | None, window: float | None, *, spends: bool = True
+) -> Limits:
     """Guard against a model that gives one payment two task ids, or two payments one."""
     _check_limits(limits)
     limits = limits or Limits()
     if window not in (None, 0):
         check_seconds("duplicate_window", window)
     given = [each for each in (window, limits.duplicate_window) if each is not None]
-    longest = max(given, default=_DEFAULT_DUPLICATE_WINDOW)
+    longest = max(given, default=_WINDOW_FOR_PAYMENTS if spends else _WINDOW_FOR_OTHER_CALLS)
     return attrs.evolve(limits, duplicate_window=longest, replace_requests=False)
 
 

@@ -96,7 +96,7 @@ def _question(request: ApprovalRequest) -> str:
     operation = request.operation
     # str() shortens a call's arguments, but the user must see all that they approve.
     described = operation.describe() if isinstance(operation, ContractCall) else operation
-    lines = [f"Approve {described}?", *request.reasons]
+    lines = [f"Approve {described}?"]
     if isinstance(operation, ContractCall) and (spending := request.spending):
         amount = f"{format_amount(spending.amount)} {spending.asset}"
         lines.append(f"It lets {spending.recipient} receive or spend {amount}.")
@@ -106,9 +106,7 @@ def _question(request: ApprovalRequest) -> str:
     labels = {"payee": operation.payee, "memo": operation.memo}
     lines += [f"{source} {name} is {quote_value(text)}." for name, text in labels.items() if text]
     # The model chose the task ids, so they are quoted, shortened and put last.
-    if request.repeats_task_id:
-        earlier = quote_value(request.repeats_task_id)
-        lines.append(f"A person has rejected this before, as task {earlier}.")
+    lines += dict.fromkeys(filter(None, [*request.reasons, request.look_alike]))
     return "\n".join([*lines, f"The agent calls this task {quote_value(request.task_id)}."])
 
 

@@ -11,7 +11,7 @@ import anyio
 import anyio.from_thread
 from anyio.to_thread import run_sync
 
-from keeperhub_core import Outcome, Simulation, Transfer
+from keeperhub_core import Outcome, Transfer
 
 from .._client.async_client import AsyncKeeperHub
 from .._client.sync_and_async import Async
@@ -90,13 +90,10 @@ class AsyncPayout(BasePayout[AsyncKeeperHub], Async):
     def _blocking_hub(self) -> KeeperHub:
         return _blocking(self._hub)
 
-    async def _simulate(self, transfer: Transfer) -> Simulation:
-        return await self._hub.simulate(transfer)
-
     async def _transfer_many(
         self, transfers: Iterator[Transfer], record: Callable[[Outcome], None]
     ) -> None:
-        async with contextlib.aclosing(self._hub.transfer_many(_FromThread(transfers))) as outcomes:
+        async with contextlib.aclosing(self._outcomes(_FromThread(transfers))) as outcomes:
             async for outcome in outcomes:
                 record(outcome)
 

@@ -9,8 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
 from keeperhub_core import Chain, Outcome, Reason, Simulation, Transfer
-from keeperhub_core._shared import check_seconds, parse_chain
+from keeperhub_core._shared import CONCURRENCY, Batch, check_seconds, parse_chain
+from keeperhub_core.machine import Core, Machine
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
+from keeperhub_core.payouts._shared import row_contexts
 
 from .._client.base import BaseClient
 from .._client.driver import CloseWatch
@@ -41,6 +43,7 @@ class BasePayout(abc.ABC, Generic[Hub]):
         self._hub = hub
         self.plan = plan
         self._run: Run | None = None
+        self._rows = row_contexts(plan.file)
 
     @property
     def results(self) -> tuple[RowResult, ...]:
@@ -131,12 +134,27 @@ class BasePayout(abc.ABC, Generic[Hub]):
             with run.deferring_stops():
                 await self._transfer_many(close_watch.until_closed(transfers), record)
 
+    async def _simulate(self, transfer: Transfer) -> Simulation:
+        allow_repeat, row = self.plan.allow_repeat, self._rows[transfer.task_id]
+        return await self._hub._run(
+            lambda core: core.simulate(transfer, allow_repeat=allow_repeat, row=row)
+        )
+
+    def _outcomes(self, transfers: object) -> Any:
+        """Do what ``transfer_many`` does, and tell the check for look-alikes about the file."""
+        batch, allow_repeat = Batch(CONCURRENCY, stoppable=True), self.plan.allow_repeat
+
+        def start(core: Core, transfer: Transfer) -> Machine[Outcome]:
+            row = self._rows[transfer.task_id]
+            return core.transfer(
+                transfer, queued=True, allow_repeat=allow_repeat, row=row, breaker=batch.breaker
+            )
+
+        return self._hub._run_batch(transfers, start, batch)
+
     @abc.abstractmethod
     def _blocking_hub(self) -> KeeperHub:
         """Return the client as code that blocks can call it."""
-
-    @abc.abstractmethod
-    async def _simulate(self, transfer: Transfer) -> Simulation: ...
 
     @abc.abstractmethod
     async def _transfer_many(
@@ -171,6 +189,7 @@ class Payout(BasePayout[KeeperHub], Sync):
         sheet: str | None = None,
         allow: Collection[str] = (),
         allow_burn: bool = False,
+        allow_repeat: bool = False,
     ) -> Self:
         """Read a payout file, and compare it with the journal and the account. Nothing is sent.
 
@@ -187,6 +206,7 @@ class Payout(BasePayout[KeeperHub], Sync):
             allow: The kinds of doubt to accept, as a refusal names them. Each stays in the plan as
                 a warning.
             allow_burn: Lets a recipient be a burn address.
+            allow_repeat: Pay a row even if it looks like another task's payment.
 
         Raises:
             InvalidPayouts: The file has mistakes, or text that casts doubt on how it was read.
@@ -212,18 +232,15 @@ class Payout(BasePayout[KeeperHub], Sync):
             scheme=pinned_scheme(hub.journal, batch, chain),
             find_tokens=tokens.find,
         )
-        return cls(hub, plan_payout(hub, file, tokens))
+        return cls(hub, plan_payout(hub, file, tokens, allow_repeat))
 
     def _blocking_hub(self) -> KeeperHub:
         return self._hub
 
-    async def _simulate(self, transfer: Transfer) -> Simulation:
-        return self._hub.simulate(transfer)
-
     async def _transfer_many(
         self, transfers: Iterator[Transfer], record: Callable[[Outcome], None]
     ) -> None:
-        with contextlib.closing(self._hub.transfer_many(transfers)) as outcomes:
+        with contextlib.closing(self._outcomes(transfers)) as outcomes:
             for outcome in outcomes:
                 record(outcome)
 

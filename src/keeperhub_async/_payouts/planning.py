@@ -18,8 +18,8 @@ from keeperhub_core import (
     Succeeded,
     Task,
 )
-from keeperhub_core._shared import format_amount
-from keeperhub_core.machine import UseJournal
+from keeperhub_core._shared import LookAlike, format_amount
+from keeperhub_core.machine import Summary, UseJournal
 from keeperhub_core.payouts import (
     BatchHistory,
     Funds,
@@ -30,20 +30,21 @@ from keeperhub_core.payouts import (
     PlanWarning,
     make_plan,
 )
+from keeperhub_core.payouts._shared import RowChecks
 
 from .._client.controls import TIMEOUT
 from .._client.journal_client import JournalClient, UnreadableTask
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup, check_limits, check_scheme
 
-# It is under a month, so that a monthly payroll with the same rows is not taken for a repeat.
+# It is under a month, so that a note that a monthly payroll keeps does not refuse its row.
 _RECENT_SECONDS = 25 * 86_400
 # Even 0.1 of a token with 6 decimals is this many base units.
 _BASE_UNITS_FROM = 100_000
 _UNAFFORDABLE = (Reason.INSUFFICIENT_BALANCE, Reason.WOULD_REVERT, Reason.TRANSFER_CAP)
 
 
-def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
+def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup, allow_repeat: bool) -> Plan:
     check_scheme(hub.journal, file, pin=False)
     history = read_history(hub.journal, file)
     if not (plan := make_plan(file, history)).totals:
@@ -63,11 +64,13 @@ def plan_payout(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Plan:
         ],
         recent=recent.spending,
         by_reference=dict(_tasks_named_by(hub, plan.rows_in("new"))),
+        look_alikes={} if allow_repeat else _find_look_alikes(hub.journal, plan),
         pause=hub.journal.paused(),
         budgets=_read_budgets(hub.journal, plan.rows_in("new")),
     )
     plan = make_plan(file, history, _read_funds(hub, file, tokens))
-    return attrs.evolve(plan, warnings=(*plan.warnings, *_check_base_units(hub, plan)))
+    warnings = (*plan.warnings, *_check_base_units(hub, plan))
+    return attrs.evolve(plan, warnings=warnings, allow_repeat=allow_repeat)
 
 
 def read_history(journal: JournalClient, file: PayoutFile) -> BatchHistory:
@@ -78,6 +81,21 @@ def read_history(journal: JournalClient, file: PayoutFile) -> BatchHistory:
     tasks = list(takewhile(lambda task: task.task_id.startswith(prefix), following))
     causes = {task.task_id: task.problem for task in unreadable if task.task_id.startswith(prefix)}
     return BatchHistory(tasks=tasks, unreadable=causes)
+
+
+def _find_look_alikes(journal: JournalClient, plan: Plan) -> dict[str, LookAlike]:
+    """Return what would hold each new row that a person has not decided on."""
+    rows = (
+        each.row for each in plan.rows if each.state == "new" and each.approval in (None, "waiting")
+    )
+    limits = filter(None, [journal.limits, *journal.stored_limits()])
+    checks, found = RowChecks(plan.file, rows, time.time(), limits), list[Summary]()
+    for search in checks.searches:
+        stored = journal.use(UseJournal(task_id=None, searches=(search,), timeout=TIMEOUT))
+        if isinstance(stored, JournalError):
+            raise stored
+        found += stored.found or ()
+    return checks.holds(found)
 
 
 def _rechecked(hub: KeeperHub, task: Task) -> Task:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from keeperhub_core import ConfigurationError, KeeperHubError, Reason
-from keeperhub_core._shared import spreadsheet_cell
+from keeperhub_core import ConfigurationError, KeeperHubError
+from keeperhub_core._shared import HELD, spreadsheet_cell
 from keeperhub_core.payouts import RowResult
 
 from .._output_files import OutputKind, is_stream
@@ -153,7 +153,7 @@ def _distinct_name(header: str) -> str:
 def _result_line(result: RowResult) -> str:
     fields = result.to_dict()
     fields |= fields["transfer"]
-    if fields.get("reason") == Reason.AWAITING_APPROVAL:
+    if fields.get("reason") in HELD:
         fields["outcome"] = "held"
     return _csv_line([*map(fields.get, _COLUMNS), *result.row.other_cells])
 

@@ -16,14 +16,13 @@ from keeperhub_core import (
     Transfer,
     Unknown,
 )
-from keeperhub_core._shared import NATIVE
+from keeperhub_core._shared import HELD, NATIVE
 from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowState, make_plan
 
 from .._client.sync_client import KeeperHub
 from .pins import check_limits, pin_batch
 from .planning import read_history
 from .results_file import LARGE_FILE_ROWS, ResultsFile, check_results_path
-from .rivals import RivalPayments
 
 # A row is marked in the results file before it is sent. A large payout marks its rows in groups,
 # so that it writes the whole file about once a minute at most, and no more than 200 times.
@@ -46,7 +45,6 @@ class Run:
         self._file = None if out is None else ResultsFile(out, plan.file.other_columns)
         self._rows = {row.transfer.task_id: row for row in plan.file.rows}
         self._outcomes = {each.row.transfer.task_id: _stored_outcome(each) for each in plan.rows}
-        self._rivals = RivalPayments(hub.journal, plan.file)
         self._started: set[str] = set()
         self._finished: set[str] = set()
         self._daily_cap_stop: BatchStopped | None = None
@@ -117,7 +115,7 @@ class Run:
         return [
             task_id
             for task_id, outcome in self._outcomes.items()
-            if isinstance(outcome, Failed) and outcome.reason == Reason.AWAITING_APPROVAL
+            if isinstance(outcome, Failed) and outcome.reason in HELD
         ]
 
     def requeue_decided(self) -> None:
@@ -146,22 +144,7 @@ class Run:
             size = max(_SENDS_PER_MINUTE, 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS)
         for start in range(0, len(rows), size):
             self._mark_in_progress(rows[start : start + size])
-            yield from (
-                row.transfer
-                for row in rows[start : start + size]
-                if not self._skip_if_repeated(row)
-            )
-
-    def _skip_if_repeated(self, row: PayoutRow) -> bool:
-        """Finish an unsent row without sending it, if another run has sent the same payment."""
-        if self._outcomes[row.transfer.task_id] is not None:
-            return False
-        if (task_id := self._rivals.find(row.transfer)) is None:
-            return False
-        message = f"The row was not sent: another run has sent the same payment as {task_id}."
-        with self._lock:
-            self._set_outcome(row, _unknown(row, message, Reason.TASK_CONFLICT))
-        return True
+            yield from (row.transfer for row in rows[start : start + size])
 
     def _mark_in_progress(self, rows: Iterable[PayoutRow]) -> None:
         """Make the file say ``unknown`` first, so that it stays true if the process is killed."""

@@ -24,7 +24,7 @@ from keeperhub_core import (
     TransferUnknown,
     Unknown,
 )
-from keeperhub_core._shared import check_count
+from keeperhub_core._shared import HELD, check_count
 
 from .._client.async_client import AsyncKeeperHub
 from .._journals.memory import MemoryJournal
@@ -34,7 +34,7 @@ Operation = TypeVar("Operation", Transfer, ContractCall)
 TRANSFER_ACTIVITY = "keeperhub.transfer"
 CALL_ACTIVITY = "keeperhub.call"
 
-WAITS_FOR_A_PERSON = (Reason.AWAITING_APPROVAL, Reason.PAUSED)
+WAITS_FOR_A_PERSON = (*HELD, Reason.PAUSED)
 _MAX_HEARTBEAT_INTERVAL = 5.0
 _MIN_RETRY_DELAY = timedelta(seconds=1)
 
@@ -42,8 +42,9 @@ _MIN_RETRY_DELAY = timedelta(seconds=1)
 class KeeperHubActivities:
     """The activities ``keeperhub.transfer`` and ``keeperhub.call``. Give both to a ``Worker``.
 
-    Each takes an operation's ``to_dict()``. It returns the outcome's ``to_dict()`` if the task is
-    paid or is waiting for a person, and otherwise raises an ``ApplicationError``.
+    Each takes an operation's ``to_dict()``, to which ``"allow_repeat": True`` may be added. It
+    returns the outcome's ``to_dict()`` if the task is paid or is waiting for a person, and
+    otherwise raises an ``ApplicationError``.
 
     Args:
         hub: The client to pay with. It remains yours to close. Every worker of a task queue must
@@ -82,12 +83,15 @@ class KeeperHubActivities:
     async def _run(
         self, kind: type[Operation], send: Callable[..., Awaitable[Outcome]], data: dict[str, Any]
     ) -> dict[str, Any]:
-        info = activity.info()
+        info, data = activity.info(), dict(data)
+        allow_repeat = data.pop("allow_repeat", False) is True
         try:
             operation = kind.from_dict(data, chains=self._chains)
             _check_business_id(operation.task_id, info)
             async with _heartbeating(info):
-                outcome = await send(operation, deadline=self._deadline(info))
+                outcome = await send(
+                    operation, deadline=self._deadline(info), allow_repeat=allow_repeat
+                )
         except (InvalidTransfer, TaskConflict, JournalError, ConfigurationError) as error:
             # The last two are faults of this worker, and an earlier attempt may have an open send.
             is_final = isinstance(error, InvalidTransfer | TaskConflict)

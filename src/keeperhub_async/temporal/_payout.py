@@ -45,6 +45,7 @@ class Payout:
         concurrency: How many activities may run, or wait for a retry, at once.
         recheck_seconds: How often the tasks that wait for a person are tried again.
         heartbeat_seconds: How long a worker may be silent before its activity is retried.
+        allow_repeat: Whether to pay an operation even if it looks like another task's payment.
         finished: The results so far. Only the workflow sets this, when it continues as new.
 
     Raises:
@@ -56,6 +57,7 @@ class Payout:
     concurrency: int = 4
     recheck_seconds: float = 600
     heartbeat_seconds: float = 30
+    allow_repeat: bool = False
     finished: list[TaskResult] = field(default_factory=list)
 
     @classmethod

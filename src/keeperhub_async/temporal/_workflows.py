@@ -18,6 +18,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from keeperhub_core import (
     ConfigurationError,
     ContractCall,
+    Reason,
     Transfer,
     TransferFailed,
     TransferUnknown,
@@ -45,6 +46,7 @@ async def pay(
     *,
     task_queue: str | None = None,
     heartbeat_seconds: float = 30,
+    allow_repeat: bool = False,
 ) -> dict[str, Any]:
     """From inside a workflow, run an operation's activity until retrying can help no more.
 
@@ -52,6 +54,7 @@ async def pay(
         operation: A transfer, a contract call, or the ``to_dict()`` of one.
         task_queue: The queue of the workers that pay. The default is the workflow's own.
         heartbeat_seconds: How long a worker may be silent before the activity is retried.
+        allow_repeat: Whether to pay it even if it looks like another task's payment.
 
     Returns:
         The ``to_dict()`` of a ``Succeeded``, a ``Failed``, or an ``Unknown`` that needs a person.
@@ -65,7 +68,7 @@ async def pay(
     try:
         outcome = await workflow.execute_activity(
             CALL_ACTIVITY if "contract" in data else TRANSFER_ACTIVITY,
-            data,
+            data | {"allow_repeat": True} if allow_repeat is True else data,
             task_queue=task_queue,
             start_to_close_timeout=_ATTEMPT_TIMEOUT,
             heartbeat_timeout=timedelta(seconds=heartbeat_seconds),
@@ -164,9 +167,13 @@ class PayoutWorkflow:
         )
 
     async def _attempt(self, task_id: str) -> TaskResult:
-        operation = self._unfinished[task_id]
+        operation, payout = self._unfinished[task_id], self._payout
         try:
-            outcome = await pay(operation, heartbeat_seconds=self._payout.heartbeat_seconds)
+            outcome = await pay(
+                operation,
+                heartbeat_seconds=payout.heartbeat_seconds,
+                allow_repeat=payout.allow_repeat,
+            )
         except ActivityError as error:
             cause = error.cause
             if not (isinstance(cause, ApplicationError) and cause.non_retryable):
@@ -186,5 +193,7 @@ class PayoutWorkflow:
 def _state_of(outcome: dict[str, Any]) -> Literal["succeeded", "failed", "waiting"]:
     if outcome["outcome"] == "succeeded":
         return "succeeded"
+    if outcome["reason"] == Reason.DUPLICATE and not workflow.patched("duplicates-are-held"):
+        return "failed"
     is_final = outcome["outcome"] == "failed" and outcome["reason"] not in WAITS_FOR_A_PERSON
     return "failed" if is_final else "waiting"

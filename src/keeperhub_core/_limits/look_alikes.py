@@ -36,6 +36,7 @@ from .._task.storage import ExtraReads, KeySearch, Stored, Summary, UseJournal, 
 from .._values.approvals import ApprovalRequest
 from .._values.limits import Limits
 from .._values.policy import format_duration
+from .._values.text import quote_value
 from .._values.time import DAY, Stamp
 from .checks import LimitCheck
 
@@ -147,7 +148,9 @@ class LookAlikeCheck:
         for other in sorted(others, key=lambda each: (bool(each.repeats), -each.at, each.task_id)):
             if (why := next(self._rules_met(other, lost), None)) is not None:
                 fate = _FATES.get(other.state, "was rejected")
-                message = f"Task {other.task_id!r} is the same payment, and {fate}. {why}"
+                message = (
+                    f"Task {quote_value(other.task_id)} is the same payment, and {fate}. {why}"
+                )
                 return LookAlike(other.task_id, message.strip())
         return None
 

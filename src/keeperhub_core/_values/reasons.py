@@ -94,6 +94,8 @@ class Reason(enum.StrEnum):
         FROM_A_LATER_RELEASE = "from_a_later_release"
 
 
+HELD = (Reason.AWAITING_APPROVAL, Reason.DUPLICATE)
+"""The reasons of a task whose request for approval is waiting for a person."""
 NEEDS_FIX = frozenset(each for each in Reason if _Trait.FIX in each._traits)
 STOPS_A_BATCH = frozenset(each for each in Reason if _Trait.STOPS_A_BATCH in each._traits)
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from .._limits.look_alikes import LookAlike
 from .._task.storage import Summary
 from .._values.account import Balance, DailyCap, SupportedToken
 from .._values.amounts import format_amount, total
@@ -34,6 +35,10 @@ class PlannedRow:
     task: Task | None = None
     conflict: str | None = None
     """For an edited or blocked row, a clause that says what its task is."""
+    repeats_task_id: str | None = None
+    """For a new row that will be held as a look-alike, the task that it may repeat."""
+    look_alike: str | None = None
+    """That task's state and why it looks alike, in sentences."""
 
     @property
     def approval(self) -> ApprovalState | None:
@@ -46,7 +51,12 @@ class PlannedRow:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the row as JSON types."""
-        return {**self.row.to_dict(), "state": self.state, "approval": self.approval}
+        return self.row.to_dict() | {
+            "state": self.state,
+            "approval": self.approval,
+            "repeats_task_id": self.repeats_task_id,
+            "look_alike": self.look_alike,
+        }
 
 
 @attrs.frozen
@@ -83,6 +93,8 @@ class BatchHistory:
     """The tasks of any batch, or of none, that are unresolved or were paid recently."""
     by_reference: Mapping[str, Task] = attrs.Factory(dict)
     """For each of the file's references that is itself the id of a sent task, that task."""
+    look_alikes: Mapping[str, LookAlike] = attrs.Factory(dict)
+    """What would hold each of the new rows, by the row's task id."""
     pause: Pause | None = None
     budgets: Sequence[BudgetStatus] = ()
     """What is left of the client's budgets, including those of each of the file's recipients."""
@@ -113,6 +125,8 @@ class Plan:
     wallet: str | None
     """The account that would pay, if KeeperHub was asked and told."""
     daily_cap: DailyCap | None
+    allow_repeat: bool = False
+    """Whether a row is paid even if it looks like another task's payment."""
 
     @property
     def estimated_seconds(self) -> int:
@@ -169,12 +183,22 @@ def classify_rows(file: PayoutFile, history: BatchHistory) -> Iterator[PlannedRo
             yield PlannedRow(row, "blocked", conflict=f"its task cannot be read. {cause}")
         elif task and task.transfer is None:
             yield PlannedRow(row, "blocked", task, "its task id belongs to a contract call.")
-        elif task is None or task.transfer is None or task.state not in ("paid", "unresolved"):
-            yield PlannedRow(row, "new", task)
-        elif task.transfer.idempotency_key != row.transfer.idempotency_key:
+        elif task and _is_edited(task, row):
             yield PlannedRow(row, "edited", task, f"its task is {task.state} as {task.transfer}.")
+        elif task is None or task.state not in ("paid", "unresolved"):
+            planned = PlannedRow(row, "new", task)
+            if other := history.look_alikes.get(row.transfer.task_id):
+                planned = attrs.evolve(
+                    planned, repeats_task_id=other.task_id, look_alike=other.message
+                )
+            yield planned
         else:
             yield PlannedRow(row, "paid" if task.state == "paid" else "unresolved", task)
+
+
+def _is_edited(task: Task, row: PayoutRow) -> bool:
+    is_fixed = task.state in ("paid", "unresolved") or task.submitted_at is not None
+    return is_fixed and task.operation.idempotency_key != row.transfer.idempotency_key
 
 
 def token_totals(

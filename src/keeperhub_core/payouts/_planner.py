@@ -1,11 +1,12 @@
 """Makes a payout's plan, and checks it for anything that could pay twice or is likely to fail."""
 
-import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
+from .._task.payment_keys import Name
 from .._values.amounts import format_amount
+from .._values.chains import is_testnet
 from .._values.text import counted
 from .._values.transfer import Transfer
 from ._file import PayoutFile, PayoutRow
@@ -18,12 +19,12 @@ from ._plan import (
     classify_rows,
     token_totals,
 )
-from ._problems import CellError, PayoutRefused, PlanWarning, describe_lines
-from ._task_ids import batch_of, normalize_reference, task_prefix
+from ._problems import PayoutRefused, PlanWarning, describe_lines
+from ._task_ids import batch_of
 from ._words import words_of
 
 _Sent = tuple[Transfer, str]
-"""A transfer that is paid or unresolved, and which of the two."""
+"""A transfer that is paid, unresolved or submitted, and its state."""
 
 
 def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = None) -> Plan:
@@ -36,23 +37,25 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
 
     Raises:
         InvalidPayouts: A new row's recipient is a token's contract.
-        PayoutRefused: A new row repeats a payment that was sent under another reference, or
-            its reference is the id of a task that was paid outside the batch.
+        PayoutRefused: A new row seems to be a sent row that was edited, or it names a task that
+            was sent outside the batch.
     """
     funds = funds or Funds()
     rows = tuple(classify_rows(file, history))
     new = [planned.row for planned in rows if planned.state == "new"]
     orphans = _orphaned_tasks(rows, history)
     refuse_token_recipients(file, new, funds)
-    _refuse_renamed(new, orphans)
+    missing = [each for each in orphans if each[0].chain.id == file.chain.id]
+    if "missing" not in file.allowed:
+        _refuse_edited(new, missing)
     _refuse_foreign_task_ids(file, new, history)
-    _refuse_named_in_other_columns(file, new, orphans, history)
+    _refuse_named_in_other_columns(file, new, history)
     totals = tuple(token_totals(file, rows, funds.balances))
     warnings = [
         *file.warnings,
-        *_repeats(file, new, history),
-        *_missing([each for each in orphans if each[0].chain.id == file.chain.id], new),
-        *_other_chains(each for each, _ in orphans if each.chain.id != file.chain.id),
+        *_repeats(file, rows),
+        *_missing(missing, new),
+        *_other_chains(file, orphans),
         *_edited(rows),
         *_blocked(rows, history),
         *short_of_funds(totals, funds.daily_cap),
@@ -87,7 +90,7 @@ def _orphaned_tasks(rows: Sequence[PlannedRow], history: BatchHistory) -> list[_
     return [
         (task.transfer, task.state)
         for task in history.tasks
-        if task.transfer and task.state in ("paid", "unresolved")
+        if task.transfer and (task.state in ("paid", "unresolved") or task.submitted_at)
         if task.task_id not in states
         or (states[task.task_id] == "edited" and task.transfer.recipient in new_recipients)
     ]
@@ -97,19 +100,36 @@ def _payment(transfer: Transfer) -> tuple[int, str, str, Decimal]:
     return transfer.chain.id, transfer.recipient, transfer.token, transfer.amount
 
 
-def _refuse_renamed(new: Iterable[PayoutRow], orphans: Iterable[_Sent]) -> None:
-    sent = {_payment(transfer): (transfer, state) for transfer, state in orphans}
-    if renamed := [row for row in new if _payment(row.transfer) in sent]:
-        row = renamed[0]
-        earlier, state = sent[_payment(row.transfer)]
+def _refuse_edited(new: Iterable[PayoutRow], missing: Iterable[_Sent]) -> None:
+    """Refuse a new row that has the recipient, or the amount and payee, of one that has gone.
+
+    An edit to its amount or address as well as its id hides such a row from the look-alikes' check.
+    """
+    sent = {sign: each for each in missing for sign in _signs(each[0])}
+    edited = [
+        (row, earlier)
+        for row in new
+        if (earlier := next(filter(None, map(sent.get, _signs(row.transfer))), None))
+    ]
+    if edited:
+        row, (earlier, state) = edited[0]
+        shared = "recipient" if earlier.recipient == row.transfer.recipient else "amount and payee"
         raise PayoutRefused(
             "reference_changed",
-            f"{counted(len(renamed), 'row')} would repeat a payment of this batch under a new "
-            f"reference. Line {row.line} has {row.reference!r}, and is the same payment as "
-            f"{earlier.task_id}, which is {state}. Restore the reference; or, if a second payment "
-            "is meant, keep the earlier row in the file too.",
-            lines=[row.line for row in renamed],
+            f"{counted(len(edited), 'row')} may have been edited after being sent, and would pay "
+            f"again. Line {row.line} is new, and has the same {shared} as {earlier.task_id}, which "
+            f"is {state} and is no longer in the file. Restore that row, with the reference column "
+            "that it ran with. If this file is a further part of the batch, add --allow missing "
+            '(in Python, allow=["missing"]).',
+            lines=[row.line for row, _ in edited],
         )
+
+
+def _signs(transfer: Transfer) -> Iterator[object]:
+    """Yield the things by which a row is known again after an edit."""
+    yield transfer.recipient
+    if transfer.payee:
+        yield transfer.amount, Name.of(transfer.payee)
 
 
 def _refuse_foreign_task_ids(
@@ -140,65 +160,44 @@ def _refuse_foreign_task_ids(
 
 
 def _refuse_named_in_other_columns(
-    file: PayoutFile, new: Iterable[PayoutRow], orphans: Iterable[_Sent], history: BatchHistory
+    file: PayoutFile, new: Iterable[PayoutRow], history: BatchHistory
 ) -> None:
-    """Refuse a new row if one of its other cells names a task that was sent to its recipient.
-
-    That happens when the reference is read from another column than before, or from none. The
-    task is one of this batch that the file lacks, or a recent and equal payment outside any batch.
-    """
-    in_batch: dict[str, set[str]] = defaultdict(set)
-    for transfer, _ in orphans:
-        if transfer.chain.id == file.chain.id:
-            in_batch[transfer.recipient].add(transfer.task_id)
+    """Refuse a new row if a cell that is not its reference names a task that made its payment."""
     outside = {
         (each.task_id, (each.chain_id, each.recipient, each.token, each.amount))
         for each in history.recent
         if batch_of(each.task_id) is None
     }
-    prefix = task_prefix(file.batch, file.chain, "reference")
-    named: dict[int, tuple[str, str]] = {}
-    for row in new:
-        for cell in file.checked_cells(row):
-            if (cell, _payment(row.transfer)) in outside:
-                named[row.line] = "task_id_used", cell
-            elif sent_ids := in_batch.get(row.transfer.recipient):
-                with contextlib.suppress(CellError):  # Then the cell never was a reference.
-                    if (task_id := prefix + normalize_reference(cell)) in sent_ids:
-                        named[row.line] = "reference_changed", task_id
+    named = {
+        row.line: cell
+        for row in new
+        for cell in file.checked_cells(row)
+        if (cell, _payment(row.transfer)) in outside
+    }
     if named:
-        line, (kind, task_id) = next(iter(named.items()))
+        line, task_id = next(iter(named.items()))
         raise PayoutRefused(
-            kind,
+            "task_id_used",
             f"{counted(len(named), 'row')} would pay again. Line {line} names the task "
             f"{task_id!r}, which was sent to the same recipient, in a column that is not the "
-            "reference. If this batch used that column before, add --column reference=HEADER. "
-            "Otherwise delete such rows or, if a second payment is meant, add --ignore-column "
+            "reference. Delete such rows or, if a second payment is meant, add --ignore-column "
             "HEADER.",
             lines=list(named),
         )
 
 
-def _repeats(
-    file: PayoutFile, new: Sequence[PayoutRow], history: BatchHistory
-) -> Iterator[PlanWarning]:
-    """Warn of new rows that another batch has just paid, as after a mistyped batch name."""
-    batches: dict[tuple[int, str, str, Decimal], set[str]] = defaultdict(set)
-    for each in history.recent:
-        if (batch := batch_of(each.task_id)) and batch != file.batch:
-            batches[each.chain_id, each.recipient, each.token, each.amount].add(batch)
+def _repeats(file: PayoutFile, rows: Iterable[PlannedRow]) -> Iterator[PlanWarning]:
+    """Warn of rows that another batch's payments will hold, as after a mistyped batch name."""
     lines = defaultdict(list)
-    for row in new:
-        for batch in batches.get(_payment(row.transfer), ()):
-            lines[batch].append(row.line)
-    ranked = sorted(lines, key=lambda batch: (-len(lines[batch]), batch))
-    if ranked:
+    for planned in rows:
+        if (batch := batch_of(planned.repeats_task_id or "")) and batch != file.batch:
+            lines[batch].append(planned.row.line)
+    if ranked := sorted(lines, key=lambda batch: (-len(lines[batch]), batch)):
         yield PlanWarning(
             "repeats_batch",
-            f"Batch {ranked[0]} recently sent the same payment as {len(lines[ranked[0]]):,} of "
-            f"{counted(len(new), 'new row')}. A new batch name pays everyone again. If you meant "
-            f"to continue that batch, use --batch {ranked[0]}",
-            tuple(f"Batch {batch} has sent {describe_lines(lines[batch])}." for batch in ranked),
+            f"Batch {ranked[0]} has the same payment as {counted(len(lines[ranked[0]]), 'new row')}"
+            f", which will be held. If you meant to continue that batch, use --batch {ranked[0]}",
+            tuple(f"Batch {batch} has {describe_lines(lines[batch])}." for batch in ranked),
         )
 
 
@@ -225,13 +224,16 @@ def _missing(orphans: Sequence[_Sent], new: Sequence[PayoutRow]) -> Iterator[Pla
         yield PlanWarning("missing", message, (*likely, *others))
 
 
-def _other_chains(transfers: Iterable[Transfer]) -> Iterator[PlanWarning]:
-    for name, count in Counter(transfer.chain.name for transfer in transfers).items():
-        yield PlanWarning(
-            "other_chain",
-            f"This batch has already sent {counted(count, 'payment')} on {name}. "
-            "Those do not count on this chain, so their rows would be paid again.",
-        )
+def _other_chains(file: PayoutFile, orphans: Iterable[_Sent]) -> Iterator[PlanWarning]:
+    """Warn of the batch's payments on other chains, unless those were only a rehearsal."""
+    chains = Counter(earlier.chain for earlier, _ in orphans if earlier.chain.id != file.chain.id)
+    for chain, count in chains.items():
+        if is_testnet(file.chain) or not is_testnet(chain):
+            yield PlanWarning(
+                "other_chain",
+                f"This batch has already sent {counted(count, 'payment')} on {chain.name}. Those "
+                "do not count on this chain, so a row that is not held would be paid again.",
+            )
 
 
 def _edited(rows: Iterable[PlannedRow]) -> Iterator[PlanWarning]:

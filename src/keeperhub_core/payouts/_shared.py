@@ -1,8 +1,18 @@
 """The payouts' part of ``keeperhub_core._shared``, which a plain transfer need not load."""
 
 from ._columns import FIELDS
+from ._look_alikes import RowChecks, row_contexts
 from ._problems import WARNING_KINDS, describe_lines
 from ._task_ids import batch_of
 from ._text import MAX_BYTES, MAX_ROWS
 
-__all__ = ["FIELDS", "MAX_BYTES", "MAX_ROWS", "WARNING_KINDS", "batch_of", "describe_lines"]
+__all__ = [
+    "FIELDS",
+    "MAX_BYTES",
+    "MAX_ROWS",
+    "WARNING_KINDS",
+    "RowChecks",
+    "batch_of",
+    "describe_lines",
+    "row_contexts",
+]

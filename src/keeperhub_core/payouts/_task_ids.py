@@ -9,6 +9,7 @@ import re
 import unicodedata
 from typing import Literal
 
+from .._task.payment_keys import ROW_ID
 from .._values.chains import Chain
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
@@ -23,7 +24,6 @@ _EXACT_DIGITS = 15  # A spreadsheet turns later digits into zeros.
 
 # A batch name has no colon, which separates the parts of an id, and only one letter case.
 _BATCH = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
-_TASK_ID = re.compile(r"([a-z0-9._-]+):[0-9]+:(?:ref|to):")
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys(INVISIBLE, "")
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
@@ -53,8 +53,8 @@ def task_prefix(batch: str, chain: Chain, scheme: TaskIdScheme) -> str:
 
 def batch_of(task_id: str) -> str | None:
     """Return the name of the payout batch that a task id belongs to, or None for any other id."""
-    match = _TASK_ID.match(task_id)
-    return match[1] if match else None
+    match = ROW_ID.match(task_id)
+    return match["batch"] if match else None
 
 
 def normalize_reference(cell: str) -> str:
@@ -73,7 +73,7 @@ def normalize_reference(cell: str) -> str:
             _RENAME + "use unaccented letters, digits and punctuation other than '?'",
         )
     text = text.lower()
-    if _TASK_ID.match(text):
+    if ROW_ID.match(text):
         raise CellError(
             "this is a whole task id, as in a results file, and as a reference it would pay again",
             "run the original payout file",
