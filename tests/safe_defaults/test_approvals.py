@@ -43,6 +43,13 @@ def test_each_persons_approval_is_kept_once(hub):
     assert hub.show("big").approved_by == "finance, ops"
 
 
+def test_each_persons_rejection_is_kept_once(hub):
+    for name, note in [("ops", "Late."), ("finance", "Fraud."), ("Ops", None), ("finance", None)]:
+        hub.reject("big", by=name, note=note)
+    decisions = [entry.message for entry in hub.show("big").history if entry.by]
+    assert decisions == ["Rejected by ops: Late.", "Rejected by finance: Fraud."]
+
+
 def test_an_expired_request_is_still_listed(hub, cli):  # noqa: F811
     hub.transfer(invoice("old"), limits=Limits(ask_above={"USDC": 1}, approval_lifetime=0.2))
     time.sleep(0.2)

@@ -15,6 +15,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterable
+from itertools import takewhile
 
 from attrs import evolve
 
@@ -204,15 +205,18 @@ def approved(
 
 
 def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
-    """A failed task can be rejected even if it was never held."""
+    """A failed task can be rejected even if it was never held. Each person's reason is kept."""
     approval = _unsent(record).approval or Approval("", "waiting", (), at.wall, 0, DEFAULT_LIFETIME)
     if approval.state == "rejected":
-        return record
-    approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
-    problem = evolve(_REJECTED, detail=note)
-    record = evolve(record, approval=approval, failure=problem)
-    if record.submission:
-        record = finally_failed(record, problem, at)
+        latest = takewhile(lambda entry: entry.kind == "rejected", reversed(record.history))
+        if _is_among(by, filter(None, (approval.decided_by, *(entry.by for entry in latest)))):
+            return record
+    else:
+        approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
+        problem = evolve(_REJECTED, detail=note)
+        record = evolve(record, approval=approval, failure=problem)
+        if record.submission:
+            record = finally_failed(record, problem, at)
     return add_history(record, at, "rejected", _entry("Rejected", by, note), by=by)
 
 
