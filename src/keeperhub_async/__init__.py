@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._client.endpoints import DEFAULT_BASE_URL
 from ._client.journal_client import JournalClient, UnreadableTask
+from ._client.reports import DailySpending, TaskPage
 from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
 from ._journals.memory import MemoryJournal
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 __all__ = [
     "DEFAULT_BASE_URL",
     "AsyncKeeperHub",
+    "DailySpending",
     "Journal",
     "JournalClient",
     "KeeperHub",
     "MemoryJournal",
     "PostgresJournal",
     "SQLiteJournal",
+    "TaskPage",
     "UnreadableTask",
     "__version__",
 ]

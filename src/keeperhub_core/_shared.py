@@ -11,8 +11,10 @@ from ._limits.usage import BudgetReport
 from ._queue import cancel_command, submit_command
 from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, reject_command, withdraw_command
+from ._task.approvals import person_key
 from ._task.codec import read_row
 from ._task.heartbeat import HEARTBEAT, Heartbeat
+from ._task.search import TaskQuery, fold
 from ._task.storage import (
     DUE_STATES,
     LIMITS_FACT,
@@ -43,6 +45,7 @@ from ._values.amounts import (
     from_units,
     parse_amount,
     to_units,
+    total,
 )
 from ._values.chains import CHAINS, find_chain, is_testnet, parse_chain, parse_node_urls
 from ._values.contracts.abi_sources import read_abi_file
@@ -53,15 +56,17 @@ from ._values.policy import (
     Duration,
     check_count,
     check_flag,
+    check_note,
     check_seconds,
     check_unquoted,
+    format_duration,
     parse_duration,
 )
 from ._values.policy import format_duration as format_period
 from ._values.reasons import HELD
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
-from ._values.text import counted, printable, quote_value, spreadsheet_cell
+from ._values.text import counted, printable, quote_value, readable, spreadsheet_cell
 from ._values.time import parse_period
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
@@ -91,12 +96,14 @@ __all__ = [
     "RowContext",
     "RunQuery",
     "RunRow",
+    "TaskQuery",
     "accept_runs_command",
     "approve_command",
     "as_execution_id",
     "cancel_command",
     "check_count",
     "check_flag",
+    "check_note",
     "check_seconds",
     "check_unquoted",
     "checksum_address",
@@ -107,7 +114,9 @@ __all__ = [
     "encode_limits",
     "encode_pause",
     "find_chain",
+    "fold",
     "format_amount",
+    "format_duration",
     "format_period",
     "from_units",
     "hide_secrets",
@@ -127,6 +136,7 @@ __all__ = [
     "parse_task_id",
     "parse_token_name",
     "pause_scopes",
+    "person_key",
     "printable",
     "quote_value",
     "read_abi_file",
@@ -135,6 +145,7 @@ __all__ = [
     "read_pause",
     "read_row",
     "read_toml",
+    "readable",
     "redact_url",
     "reject_command",
     "service_of",
@@ -143,6 +154,7 @@ __all__ = [
     "structure",
     "submit_command",
     "to_units",
+    "total",
     "with_owners",
     "withdraw_command",
 ]

@@ -34,6 +34,7 @@ from .._journals.location import VARIABLE, JournalSetting, default_path, open_jo
 from .._journals.sqlite import SQLiteJournal
 from .controls import TIMEOUT, ControlMethods
 from .endpoints import parse_base_url
+from .reports import ReportMethods
 
 _MAINTENANCE_TIMEOUT = 3600.0
 _PAGE_SIZE = 500
@@ -79,7 +80,7 @@ def _log_unreadable(task: UnreadableTask) -> None:
     log.warning("%s", task)
 
 
-class JournalClient(ControlMethods):
+class JournalClient(ControlMethods, ReportMethods):
     """The tasks that one journal holds for one service and namespace.
 
     It needs no API key. Every method blocks, and raises ``JournalError`` if the journal cannot be

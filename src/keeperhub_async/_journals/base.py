@@ -1,12 +1,18 @@
 """The interface that every journal implements."""
 
 import abc
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import ClassVar
 
 import attrs
 
 from keeperhub_core import JournalError, TaskEvent
+from keeperhub_core._shared import TaskQuery
 from keeperhub_core.machine import Stored, UseJournal
+
+Sums = dict[tuple[int, str], Decimal]
+"""An amount for each chain's id and asset."""
 
 
 class NeverReached(JournalError):
@@ -59,6 +65,26 @@ class Journal(abc.ABC):
 
         An event must never become visible after one with a greater id.
         """
+
+    @abc.abstractmethod
+    def search(
+        self, scope: str, query: TaskQuery, *, limit: int, timeout: float
+    ) -> list[tuple[float, Entry]]:
+        """Return up to ``limit`` selected tasks with their times, by descending time and id."""
+
+    @abc.abstractmethod
+    def count(self, scope: str, query: TaskQuery, *, timeout: float) -> dict[str, int]:
+        """Return how many of the selected tasks are in each state that has any."""
+
+    @abc.abstractmethod
+    def paid_after(self, scope: str, times: Sequence[float], *, timeout: float) -> list[Sums]:
+        """Return what the tasks that were paid after each time spent, all from one snapshot."""
+
+    @abc.abstractmethod
+    def update_fact(
+        self, scope: str, name: str, change: Callable[[str | None], str], *, timeout: float
+    ) -> str:
+        """Replace a fact with what ``change`` makes of it, in one transaction, and return that."""
 
     @abc.abstractmethod
     def scopes(self, *, timeout: float) -> list[str]:

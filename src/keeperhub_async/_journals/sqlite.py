@@ -61,6 +61,7 @@ class SQLiteJournal(SQLJournal, ForkSafe):
     _dialect = Dialect(
         key_type="TEXT",
         compact_table="WITHOUT ROWID",
+        searched_columns=", state, chain_id, search_text",
         add_integers="add_integers({}, {})",
         drop_triggers=tuple(
             f"DROP TRIGGER IF EXISTS keeperhub_totals_{event}"

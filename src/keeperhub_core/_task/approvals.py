@@ -243,10 +243,10 @@ def _waiting_again(approval: Approval, at: Stamp) -> Approval:
 
 
 def _is_among(name: str, names: Iterable[str]) -> bool:
-    return _person(name) in map(_person, names)
+    return person_key(name) in map(person_key, names)
 
 
-def _person(name: str) -> str:
+def person_key(name: str) -> str:
     """Names that differ only in case, spacing or Unicode form belong to one person."""
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
     return "".join(char for char in folded if char.isprintable() and not char.isspace())

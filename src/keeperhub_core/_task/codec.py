@@ -47,6 +47,7 @@ from .record import (
     Send,
     Submission,
 )
+from .search import search_text
 from .storage import Row, RunRow, Summary
 from .submissions import due_at
 from .upgrades import upgraded
@@ -220,6 +221,7 @@ def encode(record: Record) -> Row:
         lost_send_until=max((send.run_window()[1] for send in record.lost_sends), default=0.0),
         due_at=due_at(record),
         final=bool(record.payment or (failure and failure.is_final)),
+        search_text=search_text(record),
         **indexed_fields(record),
     )
     owned = (*(execution.id for execution in record.executions), record.claimed_hash)

@@ -39,6 +39,9 @@ class Summary:
     final: bool = False
     """Whether the task is paid, cancelled, rejected or given up."""
 
+    search_text: str = ""
+    """The words by which people can find the task. ``search.py`` gives their form."""
+
     # The rest serve the check for look-alikes. ``payment_keys.py`` makes them.
     state_key: str = ""
     name_key: str = ""

@@ -23,6 +23,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def readable(text: str) -> str:
+    """Escape what ``printable`` does, except the spaces and joiners that names are written with."""
+    if text.isprintable():
+        return text
+    return "".join(c if _is_writing(c) else c.encode("unicode_escape").decode() for c in text)
+
+
 def counted(number: int, noun: str) -> str:
     """Write a count with its noun, such as "1 row" or "2 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -35,10 +42,7 @@ def spreadsheet_cell(text: str) -> str:
     Write the CSV with ``csv.QUOTE_ALL``, because a spreadsheet that splits at semicolons would
     otherwise start a new cell at one.
     """
-    if not text.isprintable():
-        text = "".join(
-            char if _is_writing(char) else char.encode("unicode_escape").decode() for char in text
-        )
+    text = readable(text)
     visible = unicodedata.normalize("NFKC", text).lstrip(" \u1680" + _JOINERS)
     is_formula = visible.startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula else text

@@ -12,7 +12,7 @@ from .._values.text import quote_value
 _MAX_PROBLEMS_SHOWN = 20
 _MAX_RANGES_SHOWN = 20
 _VALUES = re.compile(r"""(?<!\w)'[^']*'?|"[^"]*"?|0x\w+|[0-9][0-9.,]*""")
-_FLAG = re.compile(
+CURE_FLAG = re.compile(
     r"--(?P<name>round-down|(?P<takes_value>column|ignore-column|allow|sheet))"
     r"""(?(takes_value) (?:(?P<field>\w+)=)?(?P<value>"[^"]*"|[\w/.-]+))"""
 )
@@ -74,7 +74,7 @@ def _merge_similar(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 def _in_python(cures: Iterable[str]) -> str:
     """Say which argument of ``Payout.prepare`` stands for each flag in these cures."""
     arguments = {}
-    for flag in _FLAG.finditer("\n".join(cures)):
+    for flag in CURE_FLAG.finditer("\n".join(cures)):
         name, field, value = flag["name"], flag["field"], (flag["value"] or "").strip('"')
         arguments[flag[0]] = {
             "column": f'columns={{"{field}": "{value}"}}',

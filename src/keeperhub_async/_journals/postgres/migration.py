@@ -8,6 +8,7 @@ from ..sql.tables import Dialect, Execute
 DIALECT = Dialect(
     key_type='TEXT COLLATE "C"',
     compact_table="",
+    searched_columns="",  # A long memo would not fit in an index's row.
     add_integers="({}::numeric + {}::numeric)::text",
     drop_triggers=("DROP FUNCTION IF EXISTS keeperhub_update_totals CASCADE",),
 )

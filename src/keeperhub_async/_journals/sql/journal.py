@@ -12,6 +12,7 @@ import attrs
 from keeperhub_core import JournalError, TaskEvent
 from keeperhub_core._shared import (
     LIMITS_FACT,
+    TaskQuery,
     describe_scope,
     limits_of_scope,
     pause_scopes,
@@ -21,8 +22,8 @@ from keeperhub_core._shared import (
 )
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
-from ..base import Entry, Journal
-from . import outside_runs, tables, totals
+from ..base import Entry, Journal, Sums
+from . import outside_runs, search, tables, totals
 from .tables import Columns, Dialect, Execute
 
 T = TypeVar("T")
@@ -100,6 +101,29 @@ class SQLJournal(Journal):
     def events(self, scope: str, *, after: int, limit: int, timeout: float) -> list[TaskEvent]:
         read = partial(tables.read_events, scope=scope, after=after, limit=limit)
         return self._run(read, None, timeout)
+
+    def search(
+        self, scope: str, query: TaskQuery, *, limit: int, timeout: float
+    ) -> list[tuple[float, Entry]]:
+        return self._run(lambda execute: search.newest(execute, scope, query, limit), None, timeout)
+
+    def count(self, scope: str, query: TaskQuery, *, timeout: float) -> dict[str, int]:
+        return self._run(lambda execute: search.count(execute, scope, query), None, timeout)
+
+    def paid_after(self, scope: str, times: Sequence[float], *, timeout: float) -> list[Sums]:
+        return self._run(
+            lambda execute: [totals.by_asset(execute, scope, each) for each in times], None, timeout
+        )
+
+    def update_fact(
+        self, scope: str, name: str, change: Callable[[str | None], str], *, timeout: float
+    ) -> str:
+        def work(execute: Execute) -> str:
+            value = change(tables.read_value(execute, "keeperhub_facts", scope, name))
+            tables.write_value(execute, "keeperhub_facts", scope, name, value)
+            return value
+
+        return self._run(work, WriteLocks(scope=scope, whole_scope=True), timeout)
 
     def scopes(self, *, timeout: float) -> list[str]:
         sql = "SELECT DISTINCT scope FROM keeperhub_tasks ORDER BY scope"

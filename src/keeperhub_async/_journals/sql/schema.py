@@ -41,7 +41,7 @@ _KEYS = ("state_key", "name_key", "reference_key", "invoice_key", "batch_key")
 _FORMAT_2 = (
     *(
         f"ALTER TABLE keeperhub_tasks ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
-        for name in (*_KEYS, "invoice", "repeats", "sending_from")
+        for name in (*_KEYS, "invoice", "repeats", "sending_from", "search_text")
     ),
     "ALTER TABLE keeperhub_tasks ADD COLUMN attended_until DOUBLE PRECISION NOT NULL DEFAULT 0",
     *(
@@ -68,6 +68,7 @@ _FORMAT_2 = (
         chain_id BIGINT NOT NULL, token TEXT NOT NULL, asset TEXT NOT NULL,
         tasks BIGINT NOT NULL, units TEXT NOT NULL,
         PRIMARY KEY (scope, width, bucket, chain_id, token, asset)) {compact}""",
+    "CREATE INDEX keeperhub_tasks_by_time ON keeperhub_tasks (scope, at, task_id{searched})",
     "CREATE INDEX keeperhub_tasks_by_id ON keeperhub_tasks (task_id)",
     "CREATE INDEX keeperhub_executions_by_id ON keeperhub_executions (execution_id)",
     """CREATE TABLE keeperhub_facts (
@@ -117,7 +118,14 @@ def migrate(execute: Execute, dialect: Dialect, version: int) -> None:
     """Bring tables of an earlier version up to date. Version 0 is an empty database."""
     statements = (*(_FORMAT_1 if version < 1 else ()), *dialect.drop_triggers, *_FORMAT_2)
     for statement in statements:
-        execute(statement.format(key=dialect.key_type, compact=dialect.compact_table), ())
+        execute(
+            statement.format(
+                key=dialect.key_type,
+                compact=dialect.compact_table,
+                searched=dialect.searched_columns,
+            ),
+            (),
+        )
     _summarise_again(execute)
     totals.rebuild(execute, dialect)
     _warn_of_shared_executions(execute)

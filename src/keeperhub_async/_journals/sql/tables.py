@@ -35,6 +35,8 @@ class Dialect:
     """The type of text that sorts by code point, as Python's does."""
     compact_table: str
     """What follows the definition of a table that has small rows."""
+    searched_columns: str
+    """More columns for the index of times, so that a search for words need not read the tasks."""
     add_integers: str
     """A template for the exact sum of two integers of any size, all written as text."""
     drop_triggers: tuple[str, ...]

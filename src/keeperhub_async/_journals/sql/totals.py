@@ -26,6 +26,7 @@ from keeperhub_core import JournalError
 from keeperhub_core._shared import MAX_DECIMALS, format_amount, from_units, to_units
 from keeperhub_core.machine import SpendingQuery, SpendingTotal, Summary
 
+from ..base import Sums
 from .tables import CORRUPT_AMOUNT, Columns, Dialect, Execute, read_summaries
 
 WIDTHS = (8, 256, 8192, 262144)
@@ -73,14 +74,9 @@ def answer(
     execute: Execute, scope: str, query: SpendingQuery, excluded: Summary | None
 ) -> SpendingTotal:
     """Total the tasks that the query selects, apart from ``excluded``."""
-    selects, values = zip(*_sources(scope, query), strict=True)
     count = units = 0
-    for chain_id, token, asset, tasks, is_bucket, text in execute(
-        " UNION ALL ".join(selects), [value for each in values for value in each]
-    ):
-        if query.matches_token(chain_id, token, asset):
-            count += tasks
-            units += _integer(text) if is_bucket else tasks * _units(text)
+    for _, _, tasks, more_units in _parts(execute, scope, query):
+        count, units = count + tasks, units + more_units
     if units >= _CORRUPT_UNITS:
         raise JournalError(CORRUPT_AMOUNT)
     if excluded and query.matches(excluded):
@@ -91,6 +87,29 @@ def answer(
         count=count,
         example=_example(execute, scope, query, excluded) if has_example else None,
     )
+
+
+def by_asset(execute: Execute, scope: str, since: float) -> Sums:
+    """Total the tasks that were paid after a time, for each chain and asset."""
+    sums: dict[tuple[int, str], int] = defaultdict(int)
+    query = SpendingQuery(since=since, paid_only=True)
+    for chain_id, asset, _, units in _parts(execute, scope, query):
+        sums[chain_id, asset] += units
+    if any(units >= _CORRUPT_UNITS for units in sums.values()):
+        raise JournalError(CORRUPT_AMOUNT)
+    return {key: from_units(units, MAX_DECIMALS) for key, units in sums.items()}
+
+
+def _parts(
+    execute: Execute, scope: str, query: SpendingQuery
+) -> Iterator[tuple[int, str, int, int]]:
+    """Yield a chain's id, an asset, a count and a sum of units for each part of a query's total."""
+    selects, values = zip(*_sources(scope, query), strict=True)
+    for chain_id, token, asset, tasks, is_bucket, text in execute(
+        " UNION ALL ".join(selects), [value for each in values for value in each]
+    ):
+        if query.matches_token(chain_id, token, asset):
+            yield chain_id, asset, tasks, _integer(text) if is_bucket else tasks * _units(text)
 
 
 def _units(amount: object) -> int:
