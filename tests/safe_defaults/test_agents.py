@@ -68,6 +68,24 @@ def test_a_mainnet_needs_a_limit_on_the_total(connect, limits):
         transfer_tool(connect(limits=Limits(**limits)), "base-mainnet")
 
 
+def test_a_budget_for_usdcs_contract_does_not_bound_a_native_coin_that_is_usdc(connect):
+    by_address = {"0x36" + "00" * 19: "10"}
+    with pytest.raises(ConfigurationError, match=r"daily_budget = \{ native = "):
+        transfer_tool(
+            connect(limits=Limits(daily_budget=by_address, max_per_transfer=TEN)), "arc-mainnet"
+        )
+    for budget in (by_address, TEN):
+        transfer_tool(connect(limits=Limits(daily_budget=budget)), "arc-mainnet")
+
+
+@pytest.mark.parametrize(
+    ("chain", "token"), [("optimism-mainnet", "native"), ("tempo-mainnet", "TOKEN_ADDRESS")]
+)
+def test_the_advice_names_a_token_that_the_chain_has(connect, chain, token):
+    with pytest.raises(ConfigurationError, match=rf"daily_budget = \{{ {token} = "):
+        transfer_tool(connect(), chain)
+
+
 @pytest.mark.parametrize("on_the_client", [True, False])
 @pytest.mark.parametrize(
     "limits",

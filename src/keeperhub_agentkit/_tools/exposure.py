@@ -29,6 +29,8 @@ from keeperhub_core._shared import NATIVE, TOKEN_FUNCTIONS, USDC, checksum_addre
 
 _STORE = "keeperhub limits set FILE"
 
+_ANY_TOKEN = "TOKEN_ADDRESS"
+
 
 @attrs.frozen
 class Exposure:
@@ -98,10 +100,12 @@ def _missing_limit(exposure: Exposure, all_limits: Sequence[Limits]) -> str | No
 
     token_lists = [each.allowed_tokens for each in all_limits if each.allowed_tokens is not None]
     if exposure.tokens is None and not token_lists:
-        return _budget_advice([USDC])
+        return _budget_advice([USDC if chain.usdc else NATIVE if chain.coin else _ANY_TOKEN])
+    # Where the native coin is USDC, limits can allow it without naming it.
+    tokens = (*token_lists[0], NATIVE) if exposure.tokens is None else exposure.tokens
     unbounded = {
         USDC if token == chain.usdc else token
-        for token in (token_lists[0] if exposure.tokens is None else exposure.tokens)
+        for token in tokens
         if all(_token_names(chain, token) & allowed for allowed in token_lists)
         and not _is_bounded(_token_names(chain, token), all_limits)
     }
