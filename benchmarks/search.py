@@ -24,11 +24,13 @@ from tests.evidence.alphabets import (
     LATE_LANDINGS,
     LIMITS,
     LOOK_ALIKES,
+    LOST_JOURNALS,
     MINIMAL,
     NARROW,
     PEOPLE,
     RACES,
     TURNS,
+    WALLET_CHECKS,
     WIDE,
     WIDE_WITH_PEOPLE,
 )
@@ -37,6 +39,7 @@ from tests.harness.operations import (
     CALL,
     CHANGED_CALL,
     CHANGED_TASK,
+    COIN_TASK,
     OTHER_TASK,
     RESPELT,
     TASK,
@@ -51,6 +54,7 @@ ROOM_FOR_ONE = {
 }
 """Two tasks of 1 USDC each, under a budget that allows one of them a day."""
 WITH_NODE = TIMING | {"node": True}
+CHECKED = TIMING | {"checks_wallet": True}
 A_CALL = TIMING | {"tasks": (CALL,)}
 TOO_OLD = TIMING | {"hosted": False, "ignores": ("keys", "simulate")}
 HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
@@ -119,6 +123,21 @@ SEARCHES = {
         callers=2,
         joins_at=("write", "reply"),
         settings=TIMING | {"tasks": (TASK, TWIN)},
+    ),
+    "lost-journal": Bounds(alphabet=LOST_JOURNALS, faults=3, settings=CHECKED),
+    "lost-journal-coin": Bounds(
+        alphabet=LOST_JOURNALS, faults=3, settings=CHECKED | {"tasks": (COIN_TASK,)}
+    ),
+    "lost-journal-call": Bounds(
+        alphabet=LOST_JOURNALS, faults=3, settings=CHECKED | {"tasks": (CALL,), "node": True}
+    ),
+    "wallet-check": Bounds(alphabet=WALLET_CHECKS, faults=2, settings=CHECKED),
+    "wallet-own-runs": Bounds(
+        alphabet=MINIMAL,
+        faults=2,
+        callers=2,
+        joins_at=("send", "reply"),
+        settings=CHECKED | {"tasks": (COIN_TASK, OTHER_TASK)},
     ),
     "turns": Bounds(
         alphabet=TURNS,

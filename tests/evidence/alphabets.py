@@ -9,6 +9,7 @@ from tests.evidence.schedules import (
     Jump,
     NodeLag,
     OtherProgram,
+    ReplaceJournal,
     Resolve,
     SetPaused,
     ShiftClock,
@@ -114,6 +115,27 @@ EQUAL_TASKS = {
     "send": [Outage(Fault.REPLY_LOST), Outage(Fault.REQUEST_LOST)],
     "execution": _UNPROVEN,
     "again": [PAST_THE_WAIT, PAST_THE_KEY],
+}
+
+# The journal is lost, restored from after each change, or exchanged for another program's.
+_REPLACEMENTS = [
+    *(ReplaceJournal(changes, later) for changes in (0, 1, 2) for later in (HOUR, 2 * DAY)),
+    ReplaceJournal(later=0),
+    ReplaceJournal(later=2 * DAY, used_for=OTHER_TASK),
+]
+LOST_JOURNALS = {
+    "send": [Outage(Fault.REPLY_LOST), Outage(Fault.REQUEST_LOST)],
+    "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST, Fault.FALLBACK_LANDS_LATE],
+    "again": [*_REPLACEMENTS, Jump(HOUR)],
+    "paid": _REPLACEMENTS,
+}
+# The check itself meets faults, and other programs make other payments and equal ones.
+WALLET_CHECKS = {
+    "paid": [ReplaceJournal(later=HOUR), ReplaceJournal(later=2 * DAY)],
+    "start": [OtherProgram(TASK, ago=30), *_OTHER_PROGRAMS, OtherProgram(OTHER_TASK)],
+    **dict.fromkeys(("runs", "status", "key"), (*_FAILED_READS, Crash())),
+    "read": [JournalFault.REFUSED, Crash()],
+    "again": [Resolve(0)],
 }
 
 _WRONG_DAY = [ShiftClock(2 * DAY), ShiftClock(-2 * DAY)]

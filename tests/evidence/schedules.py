@@ -104,6 +104,19 @@ class NodeLag:
     seconds: float
 
 
+@attrs.frozen
+class ReplaceJournal:
+    """Every caller stops, and asks again ``later`` with a journal that lacks what has happened.
+
+    It is the backup that was made after so many ``changes``, or at 0 an empty journal. With
+    ``used_for``, it is another program's journal, which has paid that.
+    """
+
+    changes: int = 0
+    later: float = 0
+    used_for: object = None
+
+
 class Order(enum.StrEnum):
     """Choices that are not faults, and so do not count against the bound."""
 
@@ -118,8 +131,9 @@ class Order(enum.StrEnum):
 @attrs.frozen(kw_only=True)
 class Bounds:
     alphabet: Mapping[str, list]
-    """The faults to try at each step of a call (see ``Call.next_step``). Two more keys are
-    ``execution``, when one starts, and ``again``, when a call has ended without a payment."""
+    """The faults to try at each step of a call (see ``Call.next_step``). More keys are
+    ``execution``, when one starts, and ``paid`` and ``again``, when a call has ended with and
+    without a payment."""
     faults: int
     """The most faults in one schedule."""
     callers: int = 1
@@ -230,6 +244,8 @@ class Run(World):
                 continue
             if call.ended_at is not None and not isinstance(call.outcome, Succeeded):
                 call = self._ask_again(call)
+            elif call.ended_at is not None and (fault := self._fault_at("paid")):
+                call = self._replace_journal(call, fault)
 
     def _ask_again(self, call):
         """Starts the caller's next call, if it makes one. After Unknown that takes a fault."""
@@ -242,6 +258,8 @@ class Run(World):
             return call
         disturbed = self._faults_so_far > self._faults_before[call]
         fault = self._fault_at("again")
+        if isinstance(fault, ReplaceJournal):
+            return self._replace_journal(call, fault)
         if isinstance(fault, Resolve):
             return self._resolve(call, fault) if self.stored_task(call.task_id) else call
         if isinstance(fault, NodeLag | OtherProgram):
@@ -251,6 +269,15 @@ class Run(World):
             call = self._pay(client)
             self._apply(fault, call)
         return call
+
+    def _replace_journal(self, call, fault):
+        backups = self.backups[: fault.changes]
+        self.replace_journal(backups[-1] if backups else None)
+        self.wait(fault.later)
+        if fault.used_for:
+            self.finish(self.ask(self.client(), "pay", fault.used_for))
+            self.clients.pop()  # That client is not one of the callers.
+        return self._pay(call.process)
 
     def _resolve(self, call, fault):
         decision = person.decide(self, call.task_id, skip_wait=fault.skip_wait)

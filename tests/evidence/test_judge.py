@@ -50,6 +50,7 @@ from tests.evidence.schedules import (
     Jump,
     NodeLag,
     OtherProgram,
+    ReplaceJournal,
     Resolve,
     Run,
     ShiftClock,
@@ -91,6 +92,7 @@ def violations(bounds):
     return (str(run.violation) for run in search(bounds) if run.violation)
 
 
+CHECKED = {"checks_wallet": True}
 NODE = {"node": True}
 
 
@@ -202,6 +204,20 @@ BUGS = {
         ("_settle_by_absence", lambda _, undecided: finds(undecided)()),
         bounds(NODE, execution=[Fault.GAS_SHORTFALL]),
         "becomes known",
+    ),
+    "no run is outside": (
+        ("unexplained", lambda *_: []),
+        bounds(CHECKED, paid=[ReplaceJournal(later=2 * DAY)]),
+        "at most once",
+    ),
+    "our own lost sends explain no run": (
+        ("_may_have_begun", lambda *_: False),
+        bounds(
+            CHECKED | {"tasks": (TASK, OTHER_TASK)},
+            callers=2,
+            execution=[Fault.CRASH_BEFORE_BROADCAST],
+        ),
+        "only outside runs hold",
     ),
     "any simulation passes": (
         ("read_dry_run", lambda *_: DryRunPassed(None, None)),

@@ -11,7 +11,7 @@ from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import APPROVALS, LIMITS, MINIMAL, NARROW, PEOPLE, RACES, WIDE
 from tests.evidence.schedules import TIMING, Bounds, Crash, Run, search
 from tests.harness.judge import EQUAL_PAYMENT, LANDED_AFTER_OVERRIDE, LANDED_AFTER_WAIT
-from tests.harness.world import KNOWN_NEXT_DAY
+from tests.harness.world import KNOWN_NEXT_DAY, OUTSIDE_PAYMENT
 
 
 def small(name, bounds, *fates, slow=False):
@@ -50,6 +50,10 @@ SMALL = [
         slow=True,
     ),
     small("look-alikes", attrs.evolve(benchmark.SEARCHES["look-alikes"], faults=1), slow=True),
+    small(
+        "lost-journal", attrs.evolve(benchmark.SEARCHES["lost-journal"], faults=2), OUTSIDE_PAYMENT
+    ),
+    small("wallet-check", benchmark.SEARCHES["wallet-check"], OUTSIDE_PAYMENT, slow=True),
     small(
         "limits",
         Bounds(alphabet=LIMITS, faults=1, callers=2, settings=TIMING | benchmark.ROOM_FOR_ONE),

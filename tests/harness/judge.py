@@ -66,6 +66,7 @@ class TaskFacts:
     document: dict = attrs.field(factory=dict)
     """The task as the journal holds it."""
     send_ids: set = attrs.field(factory=set)
+    sends: list = attrs.field(factory=list)
     last_send: JournalledSend | None = None
     amount: object = 0
     """What its latest attempt pays."""
@@ -151,6 +152,10 @@ def _freed_without_proof(row):
     return freed and not shows_unpaid(row)
 
 
+def _pays_a_token(task):
+    return task.document.get("transfer", {}).get("token", "native") != "native"
+
+
 def _work(body):
     """Returns what a dry run and its send have in common."""
     fields = json.loads(body)
@@ -174,6 +179,8 @@ class Judge:
         self._closed = set()
         """The executions that a client found, rightly, to have paid nothing."""
         self._landed_at = {}
+        self._forgotten = set()
+        """The executions that a lost or restored journal does not hold."""
         self._node_lag = 0
         self._outside = {}
         """The operation of each execution that another program started, by the execution's id."""
@@ -200,9 +207,9 @@ class Judge:
     def _objection_to_failed(self, call):
         return self._objection_to_unsent(call.task_id, call.facts.shown_paid)
 
-    def _objection_to_unsent(self, task_id, shown_paid=frozenset()):
+    def _objection_to_unsent(self, task_id, shown_paid=frozenset(), apart_from=frozenset()):
         task = self.tasks[task_id]
-        counted = task.executions.keys() - (task.written_off.keys() - shown_paid)
+        counted = task.executions.keys() - (task.written_off.keys() - shown_paid) - apart_from
         if counted & effects(self._service).keys():
             return "it was paid"
         if any(each.execution_id in counted for each in self._service.in_flight):
@@ -228,7 +235,7 @@ class Judge:
         """Returns the task's executions whose payment a client could see now."""
         task, now = self.tasks[task_id], self._service.now
         # A token's log can be found without a hash, and a node that is far behind is not trusted.
-        is_token = "transfer" in task.document
+        is_token = _pays_a_token(task)
         lag = min(self._node_lag, _TOLERATED_LAG + _CLOCK_ERROR) if is_token else self._node_lag
         return frozenset(
             row.id
@@ -245,6 +252,16 @@ class Judge:
         self._node_lag = seconds
         for call in running_calls:
             call.facts.shown_paid &= self._shown_paid(call.task_id)
+
+    def journal_replaced(self, documents):
+        """The journal now holds only these tasks. What they really paid is not forgotten."""
+        for task_id, task in self.tasks.items():
+            task.document = documents.get(task_id, {})
+            kept = {each["seen"]["id"] for each in task.document.get("executions", ())}
+            self._forgotten |= task.executions.keys() - kept
+            self._recorded = self._recorded - task.executions.keys() | kept
+            open_at = {send["at"]["wall"] for send in task.document.get("sends", ())}
+            task.open_sends = [send for send in task.sends if send.wall in open_at]
 
     def other_program_started(self, row, operation):
         self._outside[row.id] = operation
@@ -294,6 +311,7 @@ class Judge:
             self.look_alikes.requested(call, document.get("repeats"))
         if any(entry["kind"] == "reopened" for entry in new_entries):
             self.approvals.reopened(call.task_id)
+            task.attached |= task.written_off.keys()
         if any(entry["kind"] == "closed" for entry in new_entries):
             self._found_unpaid(call.task_id)
         if any(entry["kind"] == "found" for entry in new_entries):
@@ -309,7 +327,10 @@ class Judge:
     def _found_unpaid(self, task_id):
         """The client closed the task's sends by itself. Unlike a person, it is never excused."""
         task = self.tasks[task_id]
-        objection = self._objection_to_unsent(task_id)
+        # A backup's send can be closed although a later one paid. The outcome is still judged.
+        last_sent = max((send.at for send in task.open_sends), default=math.inf)
+        later = {id for id, row in task.executions.items() if row.created_at > last_sent + MINUTE}
+        objection = self._objection_to_unsent(task_id, apart_from=later & self._forgotten)
         if objection and not task.outside_assumptions:
             raise Violation("failed means unpaid", f"the task was closed, but {objection}")
         task.open_sends.clear()
@@ -360,6 +381,7 @@ class Judge:
             task.sent_without_limits |= not limits_of(call)
         call.facts.journalled = task.last_send = send
         task.first_sent_at = min(task.first_sent_at, now)
+        task.sends.append(send)
         task.open_sends.append(send)
 
     def _resolved(self, call):
@@ -455,7 +477,7 @@ class Judge:
                 sent = json.loads(self.tasks[call.task_id].document.get("body", "{}"))
                 wanted = (sent.get("tokenAddress"), sent.get("recipientAddress"))
                 moves = [(move[0], move[2]) for move in replies.token_moves(reply)]
-                moved = "contractAddress" in sent or wanted in moves
+                moved = "tokenAddress" not in sent or wanted in moves
                 if moved and replies.receipt_status(reply, tx_hash) == 1:
                     self._proven.add(tx_hash)
 
@@ -514,9 +536,17 @@ class Judge:
             self._check_succeeded(call, outcome)
         elif isinstance(outcome, Failed):
             self._check_failed(call, outcome)
+        elif outcome.reason == "outside_payment":
+            self._check_held(outcome)
         self.look_alikes.returned(call, outcome)
         if call.method == "pay":
             self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
+
+    def _check_held(self, outcome):
+        """The check must not get in the way: only a run that the journal lacks may hold a task."""
+        candidates = {each.execution_id for each in outcome.candidates}
+        if not candidates & (self._forgotten | self._outside.keys()):
+            raise Violation("only outside runs hold", f"{outcome.task_id} is held by {candidates}")
 
     def _check_succeeded(self, call, outcome):
         payments = self.effects(call.task_id)
@@ -582,12 +612,18 @@ class Judge:
                 others.append(other.document.get("transfer", {}).get("recipient"))
         return recipient is not None and recipient in others
 
+    def key_names_a_payment(self, task_id):
+        rows = self.tasks[task_id].executions.values()
+        return any(shows_paid(row) and row.id in self._named_by_a_key() for row in rows)
+
     def evidence_settles(self, task_id):
         """Whether a client must reach a verdict a day after everything has ended."""
         task, made = self.tasks[task_id], effects(self._service)
         if task.outside_assumptions or task.written_off or task.key_was_busy or len(task.keys) > 1:
             return False
-        if "transfer" not in task.document or self._paid_by_others(task_id):
+        if self._forgotten or "outside_runs" in task.document:
+            return False
+        if not _pays_a_token(task) or self._paid_by_others(task_id):
             return False
         unproven = [row for row in self._service.executions if not shows_unpaid(row)]
         if not self._has_node:

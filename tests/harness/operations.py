@@ -20,6 +20,10 @@ def contract_call(task_id, function, *args, contract=VAULT):
 
 
 TASK, OTHER_TASK = transfer("task", "1"), transfer("other-task", "2")
+COIN_TASK = Transfer(
+    task_id="task", chain=TASK.chain, recipient=TASK.recipient, amount="0.001", token="native"
+)
+"""KeeperHub's status shows nothing of such a payment."""
 TWIN = transfer("twin", "1")
 """It is the same payment as ``TASK``, under another task id."""
 RESPELT = transfer("Task (retry)", "1")

@@ -10,6 +10,7 @@ with it, and the judge raises ``Violation`` as soon as a promise breaks.
     world.settle()
 """
 
+import copy
 import functools
 import json
 import math
@@ -19,7 +20,7 @@ import attrs
 
 from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
 from keeperhub_core._shared import approve_command, encode_pause, reject_command, withdraw_command
-from keeperhub_core.machine import Approve, Reply, Verification, read_task
+from keeperhub_core.machine import Approve, MemoryStore, Reply, Verification, read_task
 from tests.harness.approval_judge import DUPLICATE, STOPS
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
@@ -27,6 +28,7 @@ from tests.harness.judge import DAY, MINUTE, CallFacts, Judge
 from tests.harness.node import answer_from_ledger
 from tests.harness.operations import TASK, deploy_vault
 
+OUTSIDE_PAYMENT = "outside payment"
 KNOWN_NEXT_DAY = "known the next day"
 _QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
 
@@ -76,6 +78,8 @@ class World(Driver):
         self.clients, self.calls = [], []
         self.requests = defaultdict(list)
         """The requests for approval that people were notified of, by task id."""
+        self.backups = []
+        """The journal after each change to a task, if the clients check it against the wallet."""
         self._sends = {}
         self._began, self._log = self.service.now, []
 
@@ -197,6 +201,16 @@ class World(Driver):
             self.judge.other_program_started(row, transfer)
         self.judge.check_ledger()
 
+    def replace_journal(self, backup=None):
+        """Every client stops, and starts again on this backup, or else on an empty journal."""
+        self.log("the journal is", "restored" if backup else "lost")
+        self.store = copy.deepcopy(backup) if backup else MemoryStore()
+        for client in self.clients:
+            self.crash(client)
+            client.store = self.store
+        documents = {row.summary.task_id: json.loads(row.document) for row in self.store}
+        self.judge.journal_replaced(documents)
+
     def lag_node(self, seconds):
         self.log("the node lags by", seconds)
         self.service.set_node_lag(seconds)
@@ -289,6 +303,8 @@ class World(Driver):
         stored = super()._commit(call, answered)
         call.waited_for_turn |= bool(stored.ahead)
         self.judge.journal_used(call, stored, answered)
+        if self.checks_wallet and call.command.change:
+            self.backups.append(copy.deepcopy(self.store))
         return stored
 
     def _ask_node(self, call, fault):
@@ -402,6 +418,10 @@ class World(Driver):
                 raise Violation("turns are freed", f"{task_id}: {outcome}")
             if isinstance(outcome, Succeeded | Failed):
                 return "known"
+            if outcome.reason == "outside_payment":  # The judge has checked its candidates.
+                if self.judge.key_names_a_payment(task_id):
+                    raise Violation("becomes known", f"the key settles it, but it is {outcome}")
+                return OUTSIDE_PAYMENT
         if not excuse and self.judge.why_unknowable(task_id) == "foreign key":
             excuse = "foreign key"  # The client may have heard of the conflict only now.
         if not excuse:
