@@ -182,6 +182,11 @@ class TaskView:
             return False
 
         def with_totals(stored: Stored) -> Stored:
+            if reads.spending_since is not None and stored.found is None and stored.totals:
+                raise JournalError(
+                    "This journal answers spending_queries but not searches, so it cannot keep a "
+                    "duplicate_window. Its driver must answer both, or neither."
+                )
             found = stored.spending if stored.found is None else stored.found
             return evolve(stored, totals=totals_of(command, stored), found=found, spending=())
 
@@ -213,6 +218,7 @@ class TaskView:
         try:
             if isinstance(answer, JournalError):
                 raise answer
+            stored = with_totals(answer)
             if answer.document is not None:
                 record = decode(answer.document)
                 self.record = record if decision else _apply_all(events, record)
@@ -225,7 +231,7 @@ class TaskView:
             context.client.stored_limits = answer.limits
         if decision:
             self._unsaved = ()
-        self.stored, self.error = with_totals(answer), None
+        self.stored, self.error = stored, None
         self._read_at_io_count = context.io_count
         return True
 

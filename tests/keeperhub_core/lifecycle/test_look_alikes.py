@@ -1,0 +1,190 @@
+"""Which tasks hold which, and what an approval or ``allow_repeat`` then lets through."""
+
+import attrs
+import pytest
+
+from keeperhub_core import JournalError, Limits
+from keeperhub_core._task.approval_commands import approve_command, reject_command
+from keeperhub_core._task.payment_keys import Name
+from keeperhub_core.testing import Fault
+from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, TASK, Scenario
+from tests.support import OTHER, invoice
+
+ASK = Limits(ask_above={"USDC": 1})
+
+
+def pay(scenario, task_id, *, limits=None, allow_repeat=False, **changes):
+    transfer = invoice(task_id, **changes)
+    outcome = scenario.hub().transfer(transfer, limits=limits, allow_repeat=allow_repeat)
+    return getattr(outcome, "reason", "paid")
+
+
+def approve(scenario, task_id):
+    fingerprint = scenario.hub().show(task_id).approval.fingerprint
+    decision = {"by": "me", "note": None, "now": scenario.service.now, "timeout": 1}
+    scenario.store.use(approve_command(task_id, fingerprint=fingerprint, **decision))
+    scenario.advance(5)
+
+
+def reject(scenario, task_id):
+    now = scenario.service.now
+    scenario.store.use(reject_command(task_id, by="me", note=None, now=now, timeout=1))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ("INV-42", "pay_invoice_042_retry", True),
+        ("42", "order #42", True),
+        ("rent-jan-2027", "2027 January rent", True),
+        ("refund-7", "refund-8", False),
+        ("refund-7", "refund-7-2", False),
+        ("rent-jan-2027", "rent-feb-2027", False),
+        ("run-1-2", "run-2-1", False),
+        ("order-42", "invoice-42", False),
+    ],
+)
+def test_names_look_alike_by_their_numbers_and_the_starts_of_their_words(one, other, expected):
+    one, other = Name.of(one), Name.of(other)
+    assert one.looks_like(other) == other.looks_like(one) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ({}, {"amount": "1.50"}, "duplicate"),
+        ({}, {"amount": "1.6"}, "paid"),
+        ({}, {"recipient": OTHER}, "paid"),
+        ({}, {"chain": "base-mainnet"}, "paid"),
+        ({"chain": "ethereum-mainnet"}, {"chain": "base-mainnet"}, "duplicate"),
+        (COIN | {"chain": "ethereum-mainnet"}, COIN | {"chain": "base-mainnet"}, "duplicate"),
+        (COIN | {"chain": "polygon-mainnet"}, COIN | {"chain": "base-mainnet"}, "paid"),
+    ],
+)
+def test_only_an_equal_payment_holds(scenario, first, second, expected):
+    assert pay(scenario, "INV-42", **first) == "paid"
+    assert pay(scenario, "inv-42", **second) == expected
+
+
+def test_a_look_alike_is_held_without_a_dry_run(scenario):
+    pay(scenario, "INV-42")
+    scenario.forget()
+    assert (pay(scenario, "inv-42"), scenario.requests) == ("duplicate", [])
+
+
+def test_a_look_alike_that_is_paid_after_the_dry_run_still_holds(scenario):
+    scenario.before_the_write(lambda: pay(scenario, "INV-42"))
+    assert (pay(scenario, "inv-42"), scenario.paid) == ("duplicate", 1)
+
+
+def test_a_failed_task_holds_nothing(scenario):
+    scenario.pay_with(Fault.REVERT)
+    assert pay(scenario, "INV-42") == "paid"
+
+
+def test_a_preview_shows_the_hold_and_makes_none(scenario):
+    pay(scenario, "INV-42")
+    assert scenario.hub().simulate(invoice()).reason == "duplicate"
+    assert scenario.hub().simulate(invoice(), allow_repeat=True).passed
+    assert scenario.hub().show(TASK) is None
+    assert scenario.hub().request_approval(invoice()).repeats_task_id == "INV-42"
+
+
+def test_a_task_holds_its_equals_once_its_callers_deadline_has_passed(scenario):
+    scenario.die_at("answered", deadline=60)
+    assert pay(scenario, "while it may be alive") == "paid"
+    scenario.advance(61)
+    assert pay(scenario, "afterwards") == "duplicate"
+    scenario.status()
+    assert pay(scenario, "once that is settled") == "paid"
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("crash", 1), ("cancel", 1), (None, 2)])
+def test_a_send_in_flight_holds_its_equals_only_if_its_caller_is_gone(ending, expected):
+    scenario = Scenario(leases=True, send_time=20)
+    process = scenario.process()
+    call = scenario.start(process, process.core.transfer(invoice("refund-7")))
+    scenario.run_to(call, "send")
+    scenario.step(call)
+    if ending == "crash":
+        scenario.crash(process)
+    elif ending == "cancel":
+        scenario.cancel(call)
+    else:
+        process = scenario.process()
+    scenario.finish(scenario.start(process, process.core.transfer(invoice("refund-8"))))
+    scenario.wait(60)
+    assert scenario.paid == expected
+
+
+@pytest.mark.parametrize(("days", "expected"), [(29, "duplicate"), (31, "paid")])
+def test_a_rejection_holds_equal_payments_for_thirty_days(scenario, days, expected):
+    pay(scenario, "gift", limits=ASK)
+    reject(scenario, "gift")
+    scenario.advance(days * DAY)
+    assert pay(scenario, "present") == expected
+
+
+def test_a_rejected_duplicate_does_not_hold_the_next_real_payment(scenario):
+    pay(scenario, "rent-1")
+    pay(scenario, "RENT-1")
+    reject(scenario, "RENT-1")
+    assert pay(scenario, "rent-2") == "paid"
+    assert pay(scenario, "RENT-1", allow_repeat=True) == "not_approved"
+
+
+def test_a_held_repeat_does_not_hold_its_original(scenario):
+    assert pay(scenario, "INV-42", limits=ASK) == "awaiting_approval"
+    assert pay(scenario, "inv-42") == "duplicate"
+    approve(scenario, "INV-42")
+    assert (pay(scenario, "INV-42"), pay(scenario, "inv-42")) == ("paid", "duplicate")
+
+
+def test_an_approval_does_not_cover_a_look_alike_that_is_paid_after_it(scenario):
+    pay(scenario, "INV-42", limits=ASK)
+    approve(scenario, "INV-42")
+    pay(scenario, "inv-42", allow_repeat=True)
+    assert pay(scenario, "INV-42") == "duplicate"
+    assert pay(scenario, "INV-42", allow_repeat=True) == "duplicate"  # Its amount needs a person.
+    approve(scenario, "INV-42")
+    assert pay(scenario, "INV-42") == "paid"
+
+
+def test_equal_invoices_that_are_approved_together_are_all_paid(scenario):
+    limits, ids = attrs.evolve(ASK, duplicate_window=DAY), ["inv-1", "inv-2", "inv-3"]
+    for task_id in ids:
+        pay(scenario, task_id, limits=limits)
+    for task_id in ids:
+        approve(scenario, task_id)
+    assert [pay(scenario, task_id, limits=limits) for task_id in ids[::-1]] == ["paid"] * 3
+
+
+def test_allow_repeat_lifts_a_hold_but_not_a_limits_request(scenario):
+    pay(scenario, "INV-42")
+    assert pay(scenario, "inv-42") == pay(scenario, "Inv-42", limits=ASK) == "duplicate"
+    assert pay(scenario, "inv-42", allow_repeat=True) == "paid"
+    assert pay(scenario, "Inv-42", allow_repeat=True) == "duplicate"
+
+
+def test_a_held_look_alike_can_be_given_its_right_amount(scenario):
+    pay(scenario, "INV-42")
+    assert (pay(scenario, "inv-42"), pay(scenario, "inv-42", amount=2)) == ("duplicate", "paid")
+
+
+def ignore(scenario, **fields):
+    """Makes the journal one that knows nothing of these fields of a command."""
+    use = scenario.store.use
+    scenario.store.use = lambda command, now=None: use(attrs.evolve(command, **fields), now)
+
+
+def test_a_journal_that_only_lists_its_spending_still_keeps_a_window(scenario):
+    ignore(scenario, searches=(), spending_queries=())
+    limits = Limits(duplicate_window=600)
+    assert [pay(scenario, name, limits=limits) for name in ("a", "b")] == ["paid", "duplicate"]
+
+
+def test_a_journal_that_cannot_keep_a_window_says_so(scenario):
+    ignore(scenario, searches=())
+    with pytest.raises(JournalError, match="cannot keep a duplicate_window"):
+        pay(scenario, "a", limits=Limits(duplicate_window=600, daily_budget={"USDC": 9}))
+    assert pay(scenario, "a", limits=Limits(daily_budget={"USDC": 9})) == "paid"
