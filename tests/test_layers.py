@@ -17,6 +17,7 @@ PACKAGES = [
 ]
 # Each imports only those after it. The modules that gather them for users stand above them all.
 CORE_LAYERS = [
+    "_worker",
     "_lifecycle",
     "_lookups",
     "_limits",
@@ -26,7 +27,7 @@ CORE_LAYERS = [
     "_wire",
     "_values",
 ]
-ABOVE_THE_LAYERS = ["", "machine", "_machine", "_shared", "payouts", "testing"]
+ABOVE_THE_LAYERS = ["", "machine", "_machine", "_queue", "_shared", "payouts", "testing"]
 COMMAND_LINE = "keeperhub_cli"
 SHARED_HELPERS = ["keeperhub_core._shared", "keeperhub_core.payouts._shared"]
 PAYOUTS = "keeperhub_core.payouts"

@@ -46,6 +46,7 @@ class Options:
     read_only: bool
     sandbox: bool
     elicit: bool
+    queue_held: bool
     gemini: bool
     deadline: float | None
     base_url: str | None
@@ -90,6 +91,7 @@ _file_option = partial(click.option, metavar="FILE", multiple=True, callback=_at
 @click.option("--read-only", is_flag=True, help="Offer no tool that can pay.")
 @click.option("--sandbox", is_flag=True, help="Pay with play money. This needs no account.")
 @click.option("--elicit", is_flag=True, help="Let the client's user approve held payments.")
+@click.option("--queue-held", is_flag=True, help="Let a worker pay held payments once approved.")
 @click.option("--gemini", is_flag=True, help="Publish schemas in the form that Gemini accepts.")
 @click.option("--deadline", type=float, metavar="SECONDS", help="The time for a call (45).")
 @click.option("--base-url", metavar="URL", help="The KeeperHub service [KEEPERHUB_BASE_URL].")
@@ -233,6 +235,7 @@ def _build_tools(
             payables=None if payables is None else lambda: payables,
             include=[name for name in REPORT_TOOLS if has_transfer_tool or name != "preview"],
             transfer=not options.read_only and (has_transfer_tool or payables is not None),
+            queue_held=options.queue_held,
             **shared,
         )
     ]

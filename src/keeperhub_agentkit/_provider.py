@@ -32,6 +32,7 @@ def keeperhub_action_provider(
     deadline: float | None = None,
     duplicate_window: float | None = None,
     prefix: str = "",
+    queue_held: bool = False,
     **settings: Unpack[ClientSettings],
 ) -> ActionProvider:
     """Return an AgentKit provider of the tools that pay, and of the status tool.
@@ -45,6 +46,7 @@ def keeperhub_action_provider(
         deadline: As for ``keeperhub_tools``.
         duplicate_window: As for ``keeperhub_tools``.
         prefix: Text to put before each name.
+        queue_held: As for ``keeperhub_tools``.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given.
 
     Raises:
@@ -63,6 +65,7 @@ def keeperhub_action_provider(
         deadline=deadline,
         duplicate_window=duplicate_window,
         prefix=prefix,
+        queue_held=queue_held,
         **settings,
     )
     if fixed_chain:  # Build the tools once now, so that missing limits are reported at once.

@@ -25,6 +25,9 @@ from ._tasks import describe_journal, task_not_found
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_AFTER_APPROVAL = (
+    "Approving sends nothing. To pay, run the same payment or payout again, unless it is queued."
+)
 _STATES = (*get_args(ApprovalState), "expired")
 
 
@@ -89,6 +92,7 @@ def _decision_options(batch_help: str) -> Callable[[F], F]:
 @click.command()
 @_decision_options("All the waiting rows of this payout.")
 @click.option("--fingerprint", metavar="HASH", help="Do not ask, if this is what is waiting.")
+@click.option("--pay", is_flag=True, help='Submit it too, for "keeperhub worker" to pay.')
 @journal_options
 @click.pass_obj
 def approve(
@@ -98,11 +102,12 @@ def approve(
     note: str | None,
     by: str | None,
     fingerprint: str | None,
+    pay: bool,
 ) -> Exit:
     """Show held payments, and approve them.
 
     It asks first. A script must pass the --fingerprint that "keeperhub approvals" shows. Approving
-    sends nothing: run the payment again afterwards.
+    sends nothing: a worker pays a submitted task, and any other must be run again.
     """
     name = _check_usage(task_ids, batch, by)
     with invocation.journal_client() as journal:
@@ -122,6 +127,7 @@ def approve(
                 by=name,
                 note=note,
                 lift_rejection=request.state == "rejected" and fingerprint is None,
+                pay=pay,
             )
 
         return _decide(
@@ -129,7 +135,7 @@ def approve(
             list(shown),
             record,
             "Approved",
-            "Approving sends nothing. To pay, run the same payment or payout again.",
+            "A worker pays it." if pay else _AFTER_APPROVAL,
         )
 
 

@@ -18,6 +18,7 @@ from ._invocation import (
     wait_for_approval_option,
 )
 from ._outcomes import Exit
+from ._queue import queue_option, refuse_with_queue, submit_operation
 from ._transfer import (
     allow_burn_option,
     allow_repeat_option,
@@ -74,6 +75,7 @@ def _function_options(command: F) -> F:
 @allow_burn_option
 @allow_repeat_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
+@queue_option
 @limits_option
 @wait_for_approval_option
 @client_options
@@ -92,6 +94,7 @@ def call(
     allow_burn: bool,
     allow_repeat: bool,
     dry_run: bool,
+    queue: bool,
     wait_for_approval: bool,
 ) -> Exit:
     """Call a contract's function once, and report the outcome.
@@ -111,6 +114,9 @@ def call(
         payee=payee,
         memo=memo,
     )
+    if queue:
+        refuse_with_queue(dry_run=dry_run, wait_for_approval=wait_for_approval)
+        return submit_operation(invocation, work, allow_repeat)
     words = [
         *("call", "--task-id", work.task_id, "--chain", work.chain.name),
         *("--contract", work.contract, "--function", function),

@@ -26,6 +26,7 @@ from ._export import export
 from ._invocation import Invocation
 from ._limits import limits
 from ._payout import payout
+from ._queue import cancel, worker
 from ._sandbox import sandbox
 from ._selftest import selftest
 from ._settling import reconcile, resolve, resume
@@ -34,7 +35,7 @@ from ._terminal import Terminal
 from ._transfer import status, transfer
 
 _COMMANDS = (
-    *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read),
+    *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read, worker, cancel),
     *(status, list_tasks, show, export, audit, reconcile, resume, resolve),
     *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate),
 )

@@ -138,6 +138,8 @@ def next_commands(invocation: Invocation, unknown: Unknown, again: str | None = 
             invocation.command("resolve", "--execution-id", id, about=[task_id]) for id in ids
         ]
         return [invocation.command("audit"), *attach]
+    if unknown.reason == Reason.QUEUED:
+        return [invocation.command("worker", "--until-idle")]
     if step == "resolve":
         choices = [
             ["--execution-id", each.execution_id] for each in unknown.candidates if each.matches
@@ -221,6 +223,9 @@ def show_outcome(invocation: Invocation, outcome: Outcome, again: str | None = N
         if outcome.reason == Reason.TRANSFER_CAP:
             advice = "Only the server's operator can raise that limit, so pay it some other way."
         page.prose(f"No money moved. {advice}")
+    elif outcome.reason == Reason.QUEUED:
+        page.prose("Never pay it under a new task id. If no worker is running, run one:")
+        show_commands(invocation, page, next_commands(invocation, outcome))
     else:
         for each in outcome.candidates:
             about = f"{each.execution_id}, {each.status}, {format_time(each.started_at)}"

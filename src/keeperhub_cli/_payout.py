@@ -16,6 +16,7 @@ from ._errors import confirm, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, exit_code, is_held, show_commands
 from ._payout_report import report_dry_run, report_run, review_command, show_plan
+from ._queue import queue_option, refuse_with_queue, report_submitted
 from ._transfer import allow_burn_option, allow_repeat_option
 
 
@@ -80,6 +81,7 @@ def _parse_columns(_: object, __: object, values: Sequence[str]) -> dict[str, st
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
     help="Keep each row's outcome in this CSV file.",
 )
+@queue_option
 @limits_option
 @wait_for_approval_option
 @client_options
@@ -101,6 +103,7 @@ def payout(
     allow_burn: bool,
     allow_repeat: bool,
     out: Path | None,
+    queue: bool,
     wait_for_approval: bool,
 ) -> Exit:
     """Pay every row of a file, once.
@@ -113,6 +116,8 @@ def payout(
     new payout, so put the period in it, as in payroll-2027-01.
     """
     terminal, chain = invocation.terminal, parse_chain(chain_name)
+    if queue:
+        refuse_with_queue(dry_run=dry_run, out=out, wait_for_approval=wait_for_approval)
     if invocation.require_chain and chain not in invocation.nodes:
         raise ConfigurationError(f"--require-chain is set, but --rpc-url lacks {chain.name}")
     if out and out.exists() and os.path.samefile(out, file):
@@ -157,6 +162,9 @@ def payout(
             confirm(invocation, _question(plan), plan=plan.to_dict())
         if dry_run:
             return _dry_run(invocation, payout, again)
+        if queue:
+            left_out = len(plan.rows_in("edited", "blocked"))
+            return report_submitted(invocation, hub.journal, payout.submit(), left_out)
         return _run(invocation, payout, out, again, wait_for_approval)
 
 

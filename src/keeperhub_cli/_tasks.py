@@ -14,7 +14,7 @@ from keeperhub_core._shared import counted, format_amount, printable, quote_valu
 
 from ._errors import Refusal
 from ._invocation import Invocation, journal_options
-from ._outcomes import Exit, operation_fields, show_commands, summarise
+from ._outcomes import Exit, format_time, operation_fields, show_commands, summarise
 from ._requests import current_state
 from ._terminal import Page, abbreviate_addresses, shorten
 
@@ -167,6 +167,11 @@ def show(invocation: Invocation, task_id: str) -> Exit:
         page.line()
         page.prose("The money may have moved. This command finds out, and never sends:")
         show_commands(invocation, page, [invocation.command("status", "--task-id", task.task_id)])
+    elif task.state == "queued" and task.expires_at:
+        page.line()
+        page.prose(f"A worker will pay it, until {format_time(task.expires_at)}. To stop that:")
+        cancel = invocation.command("cancel", about=[task_id], online=False)
+        show_commands(invocation, page, [cancel])
     elif task.approval and current_state(task.approval) == "expired":
         page.line()
         page.prose("Its request has expired unpaid. Run the payment again to make a new one.")

@@ -21,6 +21,7 @@ from keeperhub_core._shared import format_amount, parse_token_name, quote_value
 from ._errors import Refusal, explain
 from ._invocation import Invocation, client_options, limits_option, wait_for_approval_option
 from ._outcomes import Exit, is_held, report, show_commands, show_step
+from ._queue import queue_option, refuse_with_queue, submit_operation
 
 _SECONDS_TO_CHECK_HOLD = 2
 
@@ -57,6 +58,7 @@ allow_repeat_option = click.option(
 @allow_burn_option
 @allow_repeat_option
 @click.option("--dry-run", is_flag=True, help="Simulate it, and send nothing.")
+@queue_option
 @limits_option
 @wait_for_approval_option
 @client_options
@@ -73,6 +75,7 @@ def transfer(
     allow_burn: bool,
     allow_repeat: bool,
     dry_run: bool,
+    queue: bool,
     wait_for_approval: bool,
 ) -> Exit:
     """Make one payment, and report its outcome.
@@ -90,6 +93,9 @@ def transfer(
         payee=payee,
         memo=memo,
     )
+    if queue:
+        refuse_with_queue(dry_run=dry_run, wait_for_approval=wait_for_approval)
+        return submit_operation(invocation, payment, allow_repeat)
     again = invocation.command(
         *("transfer", "--task-id", payment.task_id, "--chain", payment.chain.name),
         *("--to", payment.recipient, "--amount", format_amount(payment.amount)),

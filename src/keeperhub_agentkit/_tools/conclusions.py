@@ -113,6 +113,7 @@ def of_conflict(
 ) -> str:
     unpaid = "has failed" if conflict.scope else "was held for a person and has not been paid"
     fates = {"paid": f"was paid{_on(paid_at)}", "unresolved": "may have been paid"}
+    fates["queued"] = "is in the queue to be paid"
     fate = fates.get(conflict.state, unpaid)
     known = f"Nothing was sent: this id already names the task in `message`, which {fate}."
     is_anothers = conflict.scope or conflict.earlier == requested  # Another scope's or wallet's.
@@ -193,6 +194,8 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
             )
         case Reason.NOT_ALLOWED:
             return f"{_UNPAID} The host's limits forbid this payment. {_NO_WORKAROUND}"
+        case Reason.CANCELLED | Reason.EXPIRED:
+            return f"{_UNPAID} It was cancelled or has expired. Do not retry. Tell the user."
         case Reason.NOT_APPROVED:
             return f"{_UNPAID} The payment was not approved. {_NO_WORKAROUND}"
         case Reason.AWAITING_APPROVAL:
@@ -249,6 +252,11 @@ def _unknown(outcome: Unknown, names: ToolNames) -> str:
             "Nothing is on record under this id. This is not a failure, and does not show that "
             f"the work is unpaid. Call {names.status} with the exact task_id of the original "
             "transfer; if this was it, tell the user."
+        )
+    if outcome.reason == Reason.QUEUED:
+        return (
+            "It is not paid yet, and has not failed. It is in the queue, and will be paid without "
+            "you once it has any approval that it needs. Do not pay it another way. Tell the user."
         )
     if outcome.reason == Reason.INSUFFICIENT_GAS:
         return (

@@ -27,6 +27,7 @@ from keeperhub_core import (
     Limits,
     Outcome,
     Policy,
+    Reason,
     Step,
     TaskConflict,
     Transfer,
@@ -83,6 +84,8 @@ class ToolRunner:
     hub: KeeperHub | AsyncKeeperHub
     limits: Limits | None
     deadline: float
+    queue_held: bool = False
+    """Whether a held payment is submitted, so that nobody waits for its approval."""
     allowance_token: str | None = None
     """The token whose allowances the tool grants. They are meant to repeat each other, and it is
     the call that each one serves that is checked for look-alikes."""
@@ -182,7 +185,12 @@ class ToolRunner:
         except TaskConflict as conflict:
             task = await result_of(self.hub.show(operation.task_id))
             return from_conflict(conflict, operation, task.paid_at if task else None, names)
-        if isinstance(outcome, Failed) and outcome.reason in HELD:
+        reason = outcome.reason if isinstance(outcome, Failed) else None
+        if self.queue_held and reason == Reason.AWAITING_APPROVAL:
+            await result_of(self.hub.submit(operation, limits=options["limits"]))
+            status = self.hub.status(task_id=operation.task_id, deadline=self.deadline)
+            outcome = await result_of(status)
+        elif reason in HELD and not self.queue_held:
             await self.run_blocking(report_hold, self.hub.journal, operation.task_id)
         return from_outcome(outcome, names)
 
@@ -270,6 +278,8 @@ class ToolRunner:
         )
 
     async def _request_approval(self, operation: Operation) -> ApprovalRequest | None:
+        if self.queue_held:
+            return None  # The run does not pause, because a worker pays once a person approves.
         return await result_of(self.hub.request_approval(operation, **self._options_for(operation)))
 
     async def _from_event_loop(self, body: Body[Any, T], argument: object) -> T:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from keeperhub_core import Chain, Outcome, Reason, Simulation, Transfer
+from keeperhub_core import Chain, Outcome, Reason, Simulation, Task, Transfer
 from keeperhub_core._shared import CONCURRENCY, Batch, check_seconds, parse_chain
 from keeperhub_core.machine import Core, Machine
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
@@ -20,7 +20,7 @@ from .._client.sync_and_async import Sync, method
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup, pinned_scheme
 from .planning import plan_payout
-from .run import Run
+from .run import Run, submit_rows
 
 Hub = TypeVar("Hub", bound=BaseClient[Any, Any, Any])
 
@@ -70,6 +70,23 @@ class BasePayout(abc.ABC, Generic[Hub]):
             if simulation.reason in _ENDS_A_DRY_RUN:
                 break
         return DryRun(self.plan, tuple(simulations))
+
+    @method
+    async def submit(self, *, hold: bool = False, by: str | None = None) -> list[Task]:
+        """Put each unpaid row in the queue, for a worker to pay, and return their tasks.
+
+        It makes no request. Submitting a payout again, even after a crash, pays no row twice.
+
+        Args:
+            hold: Whatever the limits say, wait until someone other than ``by`` approves each row.
+            by: Your name, which is kept in each task's history.
+
+        Raises:
+            PayoutRefused: Another run has changed the batch since ``prepare``.
+            TaskConflict: A row's task has just been given other details. Earlier rows are queued.
+            JournalError: The journal failed. Submit the payout again.
+        """
+        return await self._hub._in_thread(submit_rows, self._hub.journal, self.plan, hold, by)
 
     @method
     async def run(

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from keeperhub_core import (
     BatchStopped,
@@ -13,12 +15,15 @@ from keeperhub_core import (
     Outcome,
     Reason,
     Succeeded,
+    Task,
     Transfer,
     Unknown,
 )
 from keeperhub_core._shared import HELD, NATIVE
 from keeperhub_core.payouts import PayoutRow, Plan, PlannedRow, RowResult, RowState, make_plan
+from keeperhub_core.payouts._shared import row_contexts
 
+from .._client.journal_client import JournalClient
 from .._client.sync_client import KeeperHub
 from .pins import check_limits, pin_batch
 from .planning import read_history
@@ -28,6 +33,23 @@ from .results_file import LARGE_FILE_ROWS, ResultsFile, check_results_path
 # so that it writes the whole file about once a minute at most, and no more than 200 times.
 _SENDS_PER_MINUTE = 20
 _MAX_WRITES_BEFORE_SENDS = 200
+
+# These two are in seconds. A lost send is easiest to repeat for 9 minutes, and safe for 23 hours.
+_FIRST_RETURN = 300.0
+_LATER_RETURNS = 3600.0
+
+
+def submit_rows(journal: JournalClient, plan: Plan, hold: bool, by: str | None) -> list[Task]:
+    """Check the journal again, since it may have changed, and submit the rows that are unpaid."""
+    current = make_plan(plan.file, read_history(journal, plan.file))
+    planned = {row.transfer.task_id for row in plan.rows_in("unresolved", "new")}
+    rows = [row for row in current.rows_in("unresolved", "new") if row.transfer.task_id in planned]
+    if rows:
+        check_limits(journal, plan.file, pin=True)
+        pin_batch(journal, plan.file)
+    contexts = row_contexts(plan.file)
+    submit = partial(journal.submit, allow_repeat=plan.allow_repeat, hold=hold, by=by)
+    return [submit(row.transfer, _row=contexts[row.transfer.task_id]) for row in rows]
 
 
 class Run:
@@ -47,6 +69,9 @@ class Run:
         self._outcomes = {each.row.transfer.task_id: _stored_outcome(each) for each in plan.rows}
         self._started: set[str] = set()
         self._finished: set[str] = set()
+        self._return_at: dict[str, float] = {}
+        """When to go back to each row whose outcome is unknown, by the wall clock."""
+        self._returned_to: set[str] = set()
         self._daily_cap_stop: BatchStopped | None = None
         self._pause_stop: BatchStopped | None = None
         # A run that is interrupted may call ``finish`` while another thread is still in ``start``,
@@ -143,8 +168,17 @@ class Run:
         if len(self._rows) >= LARGE_FILE_ROWS:
             size = max(_SENDS_PER_MINUTE, 1 + len(self._rows) // _MAX_WRITES_BEFORE_SENDS)
         for start in range(0, len(rows), size):
+            yield from self._unknown_rows_due()
             self._mark_in_progress(rows[start : start + size])
             yield from (row.transfer for row in rows[start : start + size])
+
+    def _unknown_rows_due(self) -> Iterator[Transfer]:
+        """A long payout goes back to its unknown rows while their keys can still settle them."""
+        for task_id, due_at in self._return_at.copy().items():
+            if due_at <= time.time():
+                del self._return_at[task_id]
+                self._returned_to.add(task_id)
+                yield self._rows[task_id].transfer
 
     def _mark_in_progress(self, rows: Iterable[PayoutRow]) -> None:
         """Make the file say ``unknown`` first, so that it stays true if the process is killed."""
@@ -164,6 +198,9 @@ class Run:
         earlier = self._outcomes[outcome.task_id]
         is_paid = isinstance(earlier, Succeeded)
         self._set_outcome(self._rows[outcome.task_id], earlier if is_paid else outcome)
+        if isinstance(outcome, Unknown) and outcome.next_step in ("retry", "wait") and not is_paid:
+            delay = _LATER_RETURNS if outcome.task_id in self._returned_to else _FIRST_RETURN
+            self._return_at[outcome.task_id] = time.time() + delay
 
     def _set_outcome(self, row: PayoutRow, outcome: Outcome | None) -> None:
         self._outcomes[row.transfer.task_id] = outcome
@@ -199,6 +236,8 @@ def _stored_outcome(planned: PlannedRow) -> Outcome | None:
         return _unknown(planned.row, f"The row was not sent: {planned.conflict}", reason, "review")
     if planned.state == "unresolved":
         return _unknown(planned.row, "An earlier send may have paid this row.", Reason.UNRESOLVED)
+    if planned.task and planned.task.submitted_at:
+        return _unknown(planned.row, "The row is in the queue.", Reason.QUEUED, "wait")
     return planned.task.payment if planned.task else None
 
 

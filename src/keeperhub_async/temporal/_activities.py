@@ -35,6 +35,11 @@ TRANSFER_ACTIVITY = "keeperhub.transfer"
 CALL_ACTIVITY = "keeperhub.call"
 
 WAITS_FOR_A_PERSON = (*HELD, Reason.PAUSED)
+MAY_NEED_A_PERSON = (
+    *(Reason.INSUFFICIENT_BALANCE, Reason.WOULD_REVERT),
+    *(Reason.OVER_BUDGET, Reason.DAILY_CAP),
+)
+"""These cost no gas, but can last for days, so an activity does not wait them out."""
 _MAX_HEARTBEAT_INTERVAL = 5.0
 _MIN_RETRY_DELAY = timedelta(seconds=1)
 
@@ -50,8 +55,8 @@ class KeeperHubActivities:
         hub: The client to pay with. It remains yours to close. Every worker of a task queue must
             use the same journal.
         chains: Any chains of your own that operations may name.
-        max_attempts: From this attempt on, a ``Failed`` is final even if it might work later. An
-            ``Unknown`` is retried without limit.
+        max_attempts: How many of a task's transactions may revert, each costing gas, before its
+            failure is final. An outage and an ``Unknown`` are retried without limit.
 
     Raises:
         ConfigurationError: An argument is wrong, or the client's journal is in memory.
@@ -92,6 +97,7 @@ class KeeperHubActivities:
                 outcome = await send(
                     operation, deadline=self._deadline(info), allow_repeat=allow_repeat
                 )
+            task = await self._hub.show(operation.task_id) if _may_retry(outcome) else None
         except (InvalidTransfer, TaskConflict, JournalError, ConfigurationError) as error:
             # The last two are faults of this worker, and an earlier attempt may have an open send.
             is_final = isinstance(error, InvalidTransfer | TaskConflict)
@@ -99,7 +105,7 @@ class KeeperHubActivities:
                 str(error), type=type(error).__name__, non_retryable=is_final
             ) from None
         if isinstance(outcome, Failed) and outcome.reason not in WAITS_FOR_A_PERSON:
-            raise self._failure(outcome, info)
+            raise self._failure(outcome, info, task.reverts if task else 0)
         if isinstance(outcome, Unknown) and outcome.next_step in ("retry", "wait"):
             raise ApplicationError(str(outcome), outcome.to_dict(), type=TransferUnknown.__name__)
         return outcome.to_dict()
@@ -110,7 +116,8 @@ class KeeperHubActivities:
         margins = (0.8 * each.total_seconds() for each in timeouts if each)
         return min([self._hub.policy.deadline, *margins])
 
-    def _failure(self, outcome: Failed, info: activity.Info) -> ApplicationError:
+    def _failure(self, outcome: Failed, info: activity.Info, reverts: int) -> ApplicationError:
+        is_stuck = outcome.reason in MAY_NEED_A_PERSON and info.attempt >= self._max_attempts
         delay = None
         if outcome.retry_at:
             delay = max(outcome.retry_at - datetime.now(UTC), _MIN_RETRY_DELAY)
@@ -118,10 +125,13 @@ class KeeperHubActivities:
             outcome.message,
             outcome.to_dict(),
             type=TransferFailed.__name__,
-            # The attempts are bounded because each transaction that reverts costs gas.
-            non_retryable=outcome.next_step == "fix" or info.attempt >= self._max_attempts,
+            non_retryable=not _may_retry(outcome) or reverts >= self._max_attempts or is_stuck,
             next_retry_delay=delay,
         )
+
+
+def _may_retry(outcome: Outcome) -> bool:
+    return isinstance(outcome, Failed) and outcome.next_step == "later"
 
 
 def _check_business_id(task_id: str, info: activity.Info) -> None:

@@ -24,7 +24,7 @@ from keeperhub_core import (
     TransferUnknown,
 )
 
-from ._activities import CALL_ACTIVITY, TRANSFER_ACTIVITY, WAITS_FOR_A_PERSON
+from ._activities import CALL_ACTIVITY, MAY_NEED_A_PERSON, TRANSFER_ACTIVITY, WAITS_FOR_A_PERSON
 from ._payout import Payout, TaskResult, task_id_of
 
 # A lost send is cheapest to recover in its first 9 minutes, so the pauses stay short.
@@ -90,8 +90,9 @@ async def pay(
 class PayoutWorkflow:
     """Pays each operation of a ``Payout``, and waits while any of them needs a person.
 
-    A task needs a person if it is held for approval, if sending is paused, or if its outcome is an
-    ``Unknown`` that no retry can settle. The other tasks go on meanwhile.
+    A task needs a person if it is held for approval, if sending is paused, if funds or a budget
+    stay short, if its dry run keeps reverting, or if its outcome is an ``Unknown`` that no retry
+    can settle. The other tasks go on meanwhile.
     """
 
     @workflow.init
@@ -195,5 +196,7 @@ def _state_of(outcome: dict[str, Any]) -> Literal["succeeded", "failed", "waitin
         return "succeeded"
     if outcome["reason"] == Reason.DUPLICATE and not workflow.patched("duplicates-are-held"):
         return "failed"
+    if outcome["reason"] in MAY_NEED_A_PERSON and workflow.patched("wait-for-funds"):
+        return "waiting"
     is_final = outcome["outcome"] == "failed" and outcome["reason"] not in WAITS_FOR_A_PERSON
     return "failed" if is_final else "waiting"

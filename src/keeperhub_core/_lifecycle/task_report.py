@@ -47,6 +47,7 @@ def read_task(document: str) -> Task:
         paid_at=as_datetime(payment.at) if payment else None,
         paying_account=(payment.payer or record.wallet) if payment else None,
         fee=payment.fee if payment else None,
+        reverts=sum(bool(each.failure and each.snapshot.hash) for each in record.executions),
         approved_by=payment.approved_by if payment else None,
         resolved_by=resolutions[-1].by if resolutions else None,
         approval=public_request(record),

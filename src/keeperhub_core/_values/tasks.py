@@ -57,6 +57,8 @@ class Task(JsonValue):
     """The account that paid: the one in the transaction if that is known, else ``wallet``."""
     fee: Decimal | None = None
     """The gas fee in the native coin. It is None if it is not known, or a sponsor paid it."""
+    reverts: int = 0
+    """How many of its transactions were broadcast and paid nothing, and so only cost gas."""
     approved_by: str | None = None
     resolved_by: str | None = None
     approval: ApprovalRequest | None = None
