@@ -18,6 +18,7 @@ from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import (
     APPROVAL_LIFETIME,
     APPROVALS,
+    CORRECTIONS,
     EQUAL_TASKS,
     EVIDENCE,
     FAILING_NODE,
@@ -28,7 +29,10 @@ from tests.evidence.alphabets import (
     MINIMAL,
     NARROW,
     PEOPLE,
+    QUORUM,
     RACES,
+    STORE_A_QUORUM,
+    STORED_LIMITS,
     TURNS,
     WALLET_CHECKS,
     WIDE,
@@ -58,6 +62,7 @@ CHECKED = TIMING | {"checks_wallet": True}
 A_CALL = TIMING | {"tasks": (CALL,)}
 TOO_OLD = TIMING | {"hosted": False, "ignores": ("keys", "simulate")}
 HELD = TIMING | {"limits": Limits(ask_above={"USDC": "0.5"})}
+NEEDS_TWO = TIMING | {"stored_limits": STORE_A_QUORUM.limits}
 HELD_CALL = A_CALL | {"limits": Limits(calls=[allowed(CALL, ask=True)])}
 CHANGE_IS_HELD = TIMING | {"limits": Limits(ask_above={"USDC": "1.5"})}
 SECOND_IS_HELD = TIMING | {
@@ -195,6 +200,31 @@ SEARCHES = {
         approved_ago=0,
     ),
     "approvals-total": Bounds(alphabet=RACES, faults=1, callers=2, settings=SECOND_IS_HELD),
+    "quorum": Bounds(alphabet=QUORUM, faults=3, settings=NEEDS_TWO),
+    "quorum-two": Bounds(
+        alphabet=QUORUM,
+        faults=2,
+        callers=2,
+        joins_at=("write",),
+        settings=NEEDS_TWO,
+        approved_ago=0,
+    ),
+    "corrections": Bounds(
+        alphabet=CORRECTIONS,
+        faults=3,
+        callers=2,
+        joins_at=(),
+        settings=HELD | {"tasks": (TASK, CHANGED_TASK)},
+        have_limits=(True, False),
+    ),
+    "stored-limits": Bounds(
+        alphabet=STORED_LIMITS,
+        faults=2,
+        callers=2,
+        joins_at=("write",),
+        settings=TIMING | {"tasks": (TASK, OTHER_TASK)},
+    ),
+    "stored-quorum": Bounds(alphabet=STORED_LIMITS, faults=3, settings=HELD, approved_ago=0),
     "pause": Bounds(alphabet=APPROVALS, faults=2),
 }
 COLUMNS = ("Search", "Callers", "Most faults", "Schedules", "Violations", "Known", "The rest")

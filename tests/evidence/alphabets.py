@@ -1,5 +1,6 @@
 """Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
 
+from keeperhub_core import Limits
 from keeperhub_core.testing import Fault
 from tests.evidence.schedules import (
     PAST_THE_WAIT,
@@ -14,6 +15,7 @@ from tests.evidence.schedules import (
     SetPaused,
     ShiftClock,
     Sleep,
+    StoreLimits,
 )
 from tests.harness.faults import (
     EXECUTION_FAULTS,
@@ -159,6 +161,7 @@ TURNS = {
 }
 
 APPROVE, REJECT, WITHDRAW = Decide("approve"), Decide("reject"), Decide("withdraw")
+OVERRULE, SECOND_APPROVES = Decide("overrule"), Decide("approve", by="ops")
 PAUSE, UNPAUSE = SetPaused(True), SetPaused(False)
 APPROVAL_LIFETIME = 72 * HOUR
 PAST_THE_APPROVAL = Jump(APPROVAL_LIFETIME + 11 * MINUTE)
@@ -179,7 +182,7 @@ OVERTAKEN = Sleep(2)
 RACES = {
     "read": [APPROVE, REJECT, WITHDRAW, PAUSE],
     "write": [APPROVE, REJECT, WITHDRAW, PAUSE, OVERTAKEN],
-    "again": [APPROVE, Decide("approve", stale=True), WITHDRAW, UNPAUSE, PAST_THE_APPROVAL],
+    "again": [OVERRULE, Decide("approve", stale=True), WITHDRAW, UNPAUSE, PAST_THE_APPROVAL],
     "send": [Fault.REQUEST_LOST],
 }
 
@@ -189,6 +192,18 @@ LOOK_ALIKES = {
     "send": [Outage(Fault.REPLY_LOST), Crash(returns=False)],
     "execution": [Fault.REVERT, Fault.LANDS_AFTER_A_DAY],
     "again": [APPROVE, REJECT],
+}
+
+# Two people must approve. One of them tries twice, under another spelling of their name.
+_APPROVERS = [APPROVE, Decide("approve", by="Fi\xa0NANCE"), SECOND_APPROVES, REJECT, OVERRULE]
+QUORUM = {"again": [*_APPROVERS, WITHDRAW], "write": [SECOND_APPROVES, REJECT]}
+CORRECTIONS = {"again": [REJECT, APPROVE, OVERRULE, WITHDRAW], "write": [REJECT]}
+
+STORE_A_BUDGET = StoreLimits(Limits(daily_budget={"USDC": "1.5"}))
+STORE_A_QUORUM = StoreLimits(Limits(ask_above={"USDC": "0.5"}, approvals_needed=2))
+STORED_LIMITS = {
+    "write": [STORE_A_BUDGET, STORE_A_QUORUM, StoreLimits(None), OVERTAKEN],
+    "again": [APPROVE, SECOND_APPROVES, STORE_A_QUORUM, StoreLimits(None)],
 }
 
 # A task is declared unpaid, other details are then held, refused or sent, and the old ones land.

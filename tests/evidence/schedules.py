@@ -72,13 +72,21 @@ class Resolve:
 
 @attrs.frozen
 class Decide:
-    """A person does ``approve``, ``reject`` or ``withdraw`` on the task before the step.
+    """A person does ``approve``, ``overrule``, ``reject`` or ``withdraw`` before the step.
 
     If ``stale``, the person looked at the task's first request, which may have been replaced.
     """
 
     action: str
     stale: bool = False
+    by: str = "finance"
+
+
+@attrs.frozen
+class StoreLimits:
+    """A person replaces the journal's limits before the step. None removes them."""
+
+    limits: object
 
 
 @attrs.frozen
@@ -309,9 +317,11 @@ class Run(World):
                     self.suspend(client, seconds)
             case ShiftClock(seconds):
                 self.shift_clock(call.process, seconds)
-            case Decide(action, stale):
+            case Decide(action, stale, by):
                 first_request = next(iter(self.requests[call.task_id]), None)
-                self.decide(action, call.task_id, first_request if stale else None)
+                self.decide(action, call.task_id, first_request if stale else None, by=by)
+            case StoreLimits(limits):
+                self.store_limits(limits)
             case SetPaused(is_paused):
                 self.set_paused(is_paused)
             case OtherProgram(transfer, its_fault, ago):

@@ -12,6 +12,7 @@ from benchmarks.search import (
     CHANGE_IS_HELD,
     HELD,
     HELD_CALL,
+    NEEDS_TWO,
     ROOM_FOR_ONE,
     SEARCHES,
     SECOND_IS_HELD,
@@ -23,6 +24,7 @@ from keeperhub_core._limits.checks import LimitCheck
 from keeperhub_core._runtime.context import CallContext
 from keeperhub_core._runtime.task_view import TaskView
 from keeperhub_core._task import approvals, events
+from keeperhub_core._task.memory_store import MemoryStore
 from keeperhub_core._task.record import Approval
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
@@ -37,8 +39,11 @@ from tests.evidence.alphabets import (
     PAST_THE_APPROVAL,
     PAST_THE_KEY,
     PAUSE,
+    QUORUM,
     REJECT,
     RESOLVE_NEXT_DAY,
+    STORE_A_BUDGET,
+    STORE_A_QUORUM,
     WITHDRAW,
 )
 from tests.evidence.schedules import (
@@ -375,7 +380,37 @@ def refuses_every_decision(record):
     raise approvals._refusal(record, "it has been sent.")
 
 
+def reads_stored_limits_once(journal, command, now=None, use=MemoryStore.use):
+    return use(journal, attrs.evolve(command, read_limits=command.change is None), now)
+
+
+def always_lifts(*arguments, approved=approvals.approved):
+    return approved(*arguments[:5], True)
+
+
 APPROVAL_BUGS = {
+    "the send does not read the stored limits": (
+        ((MemoryStore, "use"), reads_stored_limits_once),
+        attrs.evolve(
+            bounds({"tasks": (TASK, OTHER_TASK)}, 2, write=[STORE_A_BUDGET]), faults=1, joins_at=()
+        ),
+        "stored limits bind",
+    ),
+    "a respelt name is a second person": (
+        ((approvals, "_is_among"), lambda name, names: name in names),
+        attrs.evolve(bounds(NEEDS_TWO, again=QUORUM["again"]), faults=2),
+        "enough people: it was approved",
+    ),
+    "a send ignores a raised number of approvers": (
+        ((LimitCheck, "approvals_needed"), 1),
+        approved(bounds(HELD, write=[STORE_A_QUORUM])),
+        "enough people: it was sent",
+    ),
+    "any approval lifts a rejection": (
+        ((approvals, "approved"), always_lifts),
+        bounds(HELD, again=[REJECT, APPROVE]),
+        "any rejection wins",
+    ),
     **{
         f"{what} needs no approval": (
             ((LimitCheck, "reasons_to_ask"), lambda check, stored: ()),

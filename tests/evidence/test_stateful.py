@@ -43,7 +43,7 @@ from tests.harness.operations import (
     TWIN,
     allowed,
 )
-from tests.harness.world import World
+from tests.harness.world import NAMES, World
 
 one_of = st.sampled_from
 
@@ -91,6 +91,15 @@ LIMITS = one_of(
         Limits(ask_above_total=[TOTAL], calls=CALLS, approval_lifetime=2 * HOUR),
     ]
 )
+STORED_LIMITS = one_of(
+    [
+        None,
+        Limits(daily_budget={"USDC": "1.5"}, calls=CALLS),
+        Limits(ask_above={"USDC": "0.5"}, calls=HELD_CALLS, approvals_needed=2),
+        Limits(calls=CALLS, approvals_needed=2),
+    ]
+)
+ACTIONS = one_of(["approve", "approve", "approve", "overrule", "reject", "withdraw"])
 # These are the steps before which a person acts. With None, the person does not wait for a step.
 MOMENTS = one_of([None, "read", "simulate", "write", "write", "send", "reply"])
 
@@ -105,6 +114,7 @@ DEEP = {
     "expiry",
     *(f"{action} accepted" for action in ("approve", "reject", "withdraw")),
     "reject not accepted",
+    "approved by two people",
     *(f"failed: {why}" for why in ("over_budget", "awaiting_approval", "not_approved", "paused")),
 }
 """What the larger sample must reach. Otherwise a rule that never applies would pass for ever."""
@@ -129,6 +139,7 @@ class Callers(RuleBasedStateMachine):
         legacy=st.booleans(),
         node=st.booleans(),
         limits=LIMITS,
+        stored_limits=st.none() | STORED_LIMITS,
         leases=st.booleans(),
         work=WORK,
         send_time=one_of([4, 0, 45]),
@@ -238,22 +249,28 @@ class Callers(RuleBasedStateMachine):
 
     @rule(
         who=INDEX,
-        actions=st.lists(
-            one_of(["approve", "approve", "reject", "withdraw"]), min_size=1, max_size=2
-        ),
+        actions=st.lists(st.tuples(ACTIONS, one_of(list(NAMES))), min_size=1, max_size=3),
         before=MOMENTS,
         looked_at=st.none() | INDEX,
         skew=st.just(0) | SKEWS,
     )
     def decide(self, who, actions, before, looked_at, skew):
         world = self.world
-        for action in actions:
+        for action, name in actions:
             call = before and self.reach(who, (before,))
             task_id = (call or pick(world.calls, who)).task_id
             requests = world.requests[task_id]
             request = pick(requests, looked_at) if requests and looked_at is not None else None
-            was_accepted = world.decide(action, task_id, request, skew)
+            was_accepted = world.decide(action, task_id, request, skew, name)
             self.reached.add(f"{action} {'accepted' if was_accepted else 'not accepted'}")
+            if len(world.judge.approvals.holds[task_id].people) > 1:
+                self.reached.add("approved by two people")
+
+    @rule(who=INDEX, before=MOMENTS, limits=STORED_LIMITS)
+    def store_limits(self, who, before, limits):
+        if before:
+            self.reach(who, (before,))
+        self.world.store_limits(limits)
 
     @rule(who=INDEX, before=MOMENTS, seconds_left=one_of([3, 0, -601]))
     def let_an_approval_expire(self, who, before, seconds_left):

@@ -1,4 +1,4 @@
-"""The judge's rules for approvals and the pause switch.
+"""The judge's rules for approvals, stored limits and the pause switch.
 
 This file keeps its own account of what people decided, from what they asked for and what they were
 told. It never reads the approval that the journal stores, and it works out from the ledger which
@@ -17,6 +17,7 @@ from tests.harness.operations import spending
 _DEFAULT_LIFETIME = 72 * 3600
 _SERVER_CLOCK_ERROR = 60  # A client knows the server's clock only from replies that can be slow.
 _ROUNDING = 1e-5
+_DAY = 24 * 3600
 
 PAUSED, WAITING, REJECTED = "paused", "awaiting_approval", "not_approved"
 APPROVED, DUPLICATE = "approved", "duplicate"
@@ -38,13 +39,35 @@ class Hold:
     """A client asked for approval. A person can also reject a task that was never held."""
     only_repeat: bool = False
     """It was only ever held as a look-alike."""
+    people: set = attrs.field(factory=set)
+    """Who has approved, by who they are and not by how they wrote their name."""
+    needed: int = 1
+    """The most people that any limits asked for when it was requested or approved."""
+    corrected: list = attrs.field(factory=list)
+    """The operations that were rejected, and then exchanged for others."""
     may_have_ended: bool = False
     requester_clock_error: float = 0
     approver_clock_error: float = 0
 
 
+@attrs.frozen
+class Decision:
+    """What a person tried to do."""
+
+    action: str
+    """``approve``, ``reject``, ``withdraw``, or ``overrule``: to approve despite a rejection."""
+    person: str
+    shown: object
+    """The operation that they looked at."""
+    clock_error: float
+
+
 def limits_of(call):
     return call.process.settings["limits"]
+
+
+def _is_rejected(hold, operation):
+    return hold.state == REJECTED if operation == hold.operation else operation in hold.corrected
 
 
 def _clock_error(call):
@@ -66,11 +89,23 @@ class ApprovalJudge:
         self.holds = defaultdict(Hold)
         self.is_paused = False
         self._worst_clock_error = 0
+        self._stored = []
+        self._most_needed = 1
 
-    def _needs_approval(self, call):
-        limits, operation = limits_of(call), call.operation
-        if not limits:
-            return False
+    def limits_stored(self, limits):
+        self._stored = [limits] if limits else []
+        self._people_needed(self._stored)
+
+    def _binding(self, call):
+        return [*filter(None, [limits_of(call)]), *self._stored]
+
+    def _people_needed(self, all_limits):
+        needed = max([1, *(each.approvals_needed for each in all_limits)])
+        self._most_needed = max(self._most_needed, needed)
+        return needed
+
+    def _needs_approval(self, call, limits):
+        operation = call.operation
         if not isinstance(operation, Transfer):
             target = operation.contract, operation.function.signature
             if any(each.ask and (each.contract, each.function) == target for each in limits.calls):
@@ -98,28 +133,43 @@ class ApprovalJudge:
 
     def journal_used(self, call):
         self._worst_clock_error = max(self._worst_clock_error, _clock_error(call))
-        in_force = {self.holds[call.task_id].state, self.is_paused and PAUSED} & STOPS
-        call.facts.stops_seen |= in_force
+        self._people_needed(self._binding(call))
+        hold = self.holds[call.task_id]
+        state = REJECTED if _is_rejected(hold, call.operation) else hold.state
+        in_force = {state, self.is_paused and PAUSED} & STOPS
+        call.facts.stops_seen |= in_force | ({hold.state} & STOPS)
         call.facts.stops_at_last_read = in_force
 
     def requested(self, call, is_repeat):
         """The call has written a request for approval."""
-        hold, limits = self.holds[call.task_id], limits_of(call)
-        if hold.state == REJECTED:
+        hold, binding = self.holds[call.task_id], self._binding(call)
+        if _is_rejected(hold, call.operation):
             raise Violation("held for everyone", "a client replaced a rejection with a request")
         is_live = hold.state and hold.operation == call.operation and self._is_surely_live(hold)
         # The approver of another request may not have seen the look-alike.
         if is_live and not (is_repeat and hold.state == APPROVED and not hold.only_repeat):
             raise Violation("one request", f"it was asked for again while it was {hold.state}")
+        corrected = hold.corrected + [hold.operation] * (hold.state == REJECTED)
+        lifetimes = (each.approval_lifetime for each in binding if each.can_hold)
         self.holds[call.task_id] = Hold(
             state=WAITING,
             operation=call.operation,
             since=call.facts.issued_at,
-            lifetime=limits.approval_lifetime if limits and limits.can_hold else hold.lifetime,
+            lifetime=min(lifetimes, default=hold.lifetime),
+            needed=max(hold.needed, self._people_needed(binding)),
+            corrected=corrected,
             was_requested=True,
-            only_repeat=hold.only_repeat if hold.state else is_repeat,
+            only_repeat=(hold.only_repeat if hold.state else is_repeat) and not corrected,
             requester_clock_error=_clock_error(call),
         )
+
+    def held_again(self, call):
+        """The call has put an approved request back to waiting, for more people."""
+        hold = self.holds[call.task_id]
+        hold.needed = max(hold.needed, self._people_needed(self._binding(call)))
+        if hold.state != APPROVED or len(hold.people) >= hold.needed:
+            raise Violation("one request", "it was held again, with no need for more people")
+        hold.state = WAITING
 
     def lifted(self, call):
         """The call has withdrawn a request by itself."""
@@ -130,15 +180,21 @@ class ApprovalJudge:
 
     def attempt_recorded(self, call):
         """Checks the first send of an attempt, and returns when its approval expires."""
-        hold = self.holds[call.task_id]
+        hold, binding = self.holds[call.task_id], self._binding(call)
+        spent = (spending(call.operation)[1] or 0) + self._spent_by_others(call.task_id, _DAY)
+        for budget in (each for limits in self._stored for each in limits.daily_budget.values()):
+            if spending(call.operation)[0] and spent > budget:
+                raise Violation("stored limits bind", f"a send made it {spent} of {budget}")
         if hold.state in (WAITING, REJECTED):
             raise Violation("held for everyone", f"a task was sent while it was {hold.state}")
         if not hold.state:
-            if self._needs_approval(call):
+            if any(self._needs_approval(call, limits) for limits in binding):
                 raise Violation("live approval", "nobody was asked")
             return math.inf
         if hold.operation != call.operation:
             raise Violation("live approval", f"the approval was of {hold.operation}")
+        if len(hold.people) < max(hold.needed, self._people_needed(binding)):
+            raise Violation("enough people", f"it was sent on the word of {sorted(hold.people)}")
         # An approver has no server to ask the time, so two wrong clocks can lengthen an approval.
         # The sender's clock cannot.
         expires = hold.since + hold.lifetime + _ROUNDING
@@ -183,33 +239,50 @@ class ApprovalJudge:
 
     # What people do
 
-    def decided(self, task_id, action, shown, clock_error, objection):
-        """A person was told that the decision is recorded.
+    def decided(self, task_id, decision, answer, objection):
+        """A person was told that the decision is recorded, and that the request is ``answer``.
 
-        ``shown`` is the operation that they looked at. ``objection`` says why the task cannot be
-        called unsent, if it cannot.
+        ``objection`` says why the task cannot be called unsent, if it cannot.
         """
         if objection:
-            raise Violation("one winner", f"{action} was accepted, but {objection}")
+            raise Violation("one winner", f"{decision.action} was accepted, but {objection}")
         hold = self.holds[task_id]
-        self._worst_clock_error = max(self._worst_clock_error, abs(clock_error))
-        if action == "reject":
-            hold.state = REJECTED
-        elif action == "withdraw":
-            hold.state = WAITING if hold.was_requested or hold.state == APPROVED else None
-            hold.since = self._service.now
-        elif (hold.state, hold.operation) != (APPROVED, shown):
-            hold.state, hold.operation, hold.since = APPROVED, shown, self._service.now
-            hold.approver_clock_error = abs(clock_error)
+        self._worst_clock_error = max(self._worst_clock_error, abs(decision.clock_error))
+        if decision.action == "reject":
+            hold.state, hold.operation, hold.people = REJECTED, decision.shown, set()
+        elif decision.action != "withdraw":
+            self._approved(hold, decision, answer)
+        elif hold.state == REJECTED and not hold.was_requested:
+            del self.holds[task_id]
+        else:
+            hold.corrected = [] if hold.state == REJECTED else hold.corrected
+            hold.state, hold.since, hold.people = WAITING, self._service.now, set()
 
-    def refused(self, task_id, action, shown, clock_error, may_be_sent):
+    def _approved(self, hold, decision, answer):
+        if hold.state == REJECTED and decision.action != "overrule":
+            raise Violation("any rejection wins", "an ordinary approval lifted a rejection")
+        hold.needed = max(hold.needed, self._people_needed(self._stored))
+        stood = (hold.state, hold.operation) == (APPROVED, decision.shown)
+        stood = stood and len(hold.people) >= hold.needed
+        if hold.state == REJECTED or (answer == APPROVED and not stood):
+            hold.since, hold.approver_clock_error = self._service.now, abs(decision.clock_error)
+        hold.people.add(decision.person)
+        if answer == APPROVED and len(hold.people) < hold.needed:
+            raise Violation("enough people", f"it was approved by {sorted(hold.people)} alone")
+        if answer != APPROVED and len(hold.people) >= self._most_needed:
+            raise Violation("approved work is sent", "it waits although enough have approved")
+        hold.state, hold.operation = APPROVED if answer == APPROVED else WAITING, decision.shown
+
+    def refused(self, task_id, decision, may_be_sent):
         """A person was told that the decision is not recorded. That needs a cause."""
         hold = self.holds[task_id]
-        self._worst_clock_error = max(self._worst_clock_error, abs(clock_error))
+        self._worst_clock_error = max(self._worst_clock_error, abs(decision.clock_error))
+        is_current = hold.state and hold.operation == decision.shown and self._is_surely_live(hold)
         is_possible = {
-            "approve": hold.state and hold.operation == shown and self._is_surely_live(hold),
+            "approve": is_current and hold.state != REJECTED,
+            "overrule": is_current,
             "reject": True,
-            "withdraw": hold.state in (APPROVED, REJECTED),
+            "withdraw": hold.state == REJECTED or hold.people,
         }
-        if is_possible[action] and not may_be_sent:
-            raise Violation("one winner", f"{action} was refused, but nothing had been sent")
+        if is_possible[decision.action] and not may_be_sent:
+            raise Violation("one winner", f"{decision.action} was refused, but nothing was sent")

@@ -16,6 +16,7 @@ from collections import defaultdict
 import attrs
 
 from keeperhub_core import Failed, JournalError, ResolutionRefused, Succeeded, TaskConflict
+from keeperhub_core.machine import read_task
 from tests.harness import replies
 from tests.harness.approval_judge import APPROVED, ApprovalJudge, limits_of
 from tests.harness.driver import Violation
@@ -306,7 +307,9 @@ class Judge:
             self._resolved(call)
         if any(entry["kind"] == "withdrawn" and "by" not in entry for entry in new_entries):
             self.approvals.lifted(call)
-        if any(entry["kind"] == "held" for entry in new_entries):
+        if any(entry["message"].startswith("Held again") for entry in new_entries):
+            self.approvals.held_again(call)
+        elif any(entry["kind"] == "held" for entry in new_entries):
             self.approvals.requested(call, is_repeat="repeats" in document)
             self.look_alikes.requested(call, document.get("repeats"))
         if any(entry["kind"] == "reopened" for entry in new_entries):
@@ -407,16 +410,17 @@ class Judge:
             elif call.options.get("skip_wait") and _claims_not_broadcast(row) and not row.hash:
                 task.written_off.setdefault(row.id, LANDED_AFTER_OVERRIDE)
 
-    def decision_answered(self, task_id, action, shown, clock_error, was_accepted):
-        """A person tried to approve, reject or withdraw, after looking at ``shown``."""
+    def decision_answered(self, task_id, decision, document):
+        """``document`` is the task after a person's decision, or None if that was refused."""
         task = self.tasks[task_id]
-        if was_accepted:
-            self.look_alikes.is_orderly &= action != "reject"
+        if document:
+            task.document, request = json.loads(document), read_task(document).approval
+            self.look_alikes.is_orderly &= decision.action != "reject"
             objection = not task.outside_assumptions and self._objection_to_unsent(task_id)
-            self.approvals.decided(task_id, action, shown, clock_error, objection)
+            self.approvals.decided(task_id, decision, request and request.state, objection)
         else:
             may_be_sent = task.document.get("sends") or task.executions
-            self.approvals.refused(task_id, action, shown, clock_error, may_be_sent)
+            self.approvals.refused(task_id, decision, may_be_sent)
 
     def approver_answered(self, call, answer):
         call.facts.approved = answer is True

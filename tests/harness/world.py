@@ -19,9 +19,15 @@ from collections import defaultdict, deque
 import attrs
 
 from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
-from keeperhub_core._shared import approve_command, encode_pause, reject_command, withdraw_command
+from keeperhub_core._shared import (
+    approve_command,
+    encode_pause,
+    reject_command,
+    set_limits_command,
+    withdraw_command,
+)
 from keeperhub_core.machine import Approve, MemoryStore, Reply, Verification, read_task
-from tests.harness.approval_judge import DUPLICATE, STOPS
+from tests.harness.approval_judge import DUPLICATE, STOPS, Decision
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
 from tests.harness.judge import DAY, MINUTE, CallFacts, Judge
@@ -29,6 +35,8 @@ from tests.harness.node import answer_from_ledger
 from tests.harness.operations import TASK, deploy_vault
 
 OUTSIDE_PAYMENT = "outside payment"
+NAMES = {"finance": "Ada", "Fi\xa0NANCE": "Ada", "ops": "Bob"}
+"""The names that approvers give, and who each of them is."""
 KNOWN_NEXT_DAY = "known the next day"
 _QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
 
@@ -54,6 +62,7 @@ class World(Driver):
     Args:
         policy: The ``Policy`` of every client.
         limits: The ``Limits`` of every client that is not made without them.
+        stored_limits: The ``Limits`` that the journal stores at first.
         tasks: The operations that ``settle`` asks about.
         node: Whether the clients have a node to ask.
         options: Arguments of ``Driver`` and of the model.
@@ -61,7 +70,9 @@ class World(Driver):
 
     call_type = JudgedCall
 
-    def __init__(self, *, policy=None, limits=None, tasks=(TASK,), node=False, **options):
+    def __init__(
+        self, *, policy=None, limits=None, stored_limits=None, tasks=(TASK,), node=False, **options
+    ):
         defaults = {"send_time": 4, "rate_limit": 60, "keep_commands": False, "leases": True}
         super().__init__(**defaults | options)
         if not all(isinstance(each, Transfer) for each in tasks):
@@ -82,6 +93,8 @@ class World(Driver):
         """The journal after each change to a task, if the clients check it against the wallet."""
         self._sends = {}
         self._began, self._log = self.service.now, []
+        if stored_limits:
+            self.store_limits(stored_limits)
 
     def log(self, *words):
         self._log.append((self.service.now, words))
@@ -146,32 +159,35 @@ class World(Driver):
 
     # People
 
-    def decide(self, action, task_id, request=None, skew=0):
-        """A person approves, rejects or withdraws, and this returns whether that was accepted.
+    def decide(self, action, task_id, request=None, skew=0, by="finance"):
+        """A person makes a ``Decision``, and this returns whether that was accepted.
 
         ``request`` is the one that the person looked at, and is the current one by default.
-        ``skew`` is how far the person's clock is ahead.
+        ``skew`` is how far the person's clock is ahead, and ``by`` is one of ``NAMES``.
         """
-        task = self.stored_task(task_id)
+        task, approves = self.stored_task(task_id), action in ("approve", "overrule")
         request = request or (task and task.approval)
-        if not task or (action == "approve" and not request):
+        if not task or (approves and not request):
             return False  # There is nothing for the person to look at.
-        command = {
-            "approve": functools.partial(
-                approve_command, fingerprint=request and request.fingerprint, lift_rejection=True
-            ),
-            "reject": reject_command,
-            "withdraw": withdraw_command,
-        }[action](task_id, by="finance", note=None, now=self.service.now + skew, timeout=1)
+        make = {"reject": reject_command, "withdraw": withdraw_command}.get(action)
+        make = make or functools.partial(
+            approve_command, fingerprint=request.fingerprint, lift_rejection=action == "overrule"
+        )
+        command = make(task_id, by=by, note=None, now=self.service.now + skew, timeout=1)
         try:
-            self.store.use(command)
-            refusal = None
+            document, refusal = self.store.use(command).document, None
         except ApprovalRefused as error:
-            refusal = error
-        self.log("a person tries to", action, task_id, refusal)
-        shown = request and request.operation
-        self.judge.decision_answered(task_id, action, shown, skew, was_accepted=not refusal)
+            document, refusal = None, error
+        self.log(by, "tries to", action, task_id, refusal)
+        shown = (request if approves else task).operation
+        self.judge.decision_answered(task_id, Decision(action, NAMES[by], shown, skew), document)
         return not refusal
+
+    def store_limits(self, limits):
+        self.log("a person stores", limits and limits.to_dict())
+        now = self.service.now
+        self.store.use(set_limits_command(limits, by="ops", note=None, now=now, timeout=1))
+        self.judge.approvals.limits_stored(limits)
 
     def set_paused(self, is_paused):
         self.log("a person", "pauses" if is_paused else "unpauses")
@@ -429,11 +445,12 @@ class World(Driver):
         return excuse
 
     def _pay_with_approval(self, client, operation, deadline):
-        """Pays. If the task is held, a person approves it and the client asks again."""
+        """Pays. If the task is held, two people approve it and the client asks again."""
         # A request that was made on a wrong clock can expire early, and must then be made again.
         for _ in range(3):
             outcome = self.finish(self.ask(client, "pay", operation, deadline=deadline))
             if not (isinstance(outcome, Failed) and outcome.reason in {*STOPS, DUPLICATE}):
                 return outcome
-            self.decide("approve", operation.task_id)
+            for name in ("finance", "ops"):
+                self.decide("overrule", operation.task_id, by=name)
         raise Violation("approved work is sent", f"{operation.task_id}: {outcome}")
