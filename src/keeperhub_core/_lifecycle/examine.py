@@ -4,8 +4,9 @@ import math
 
 from attrs import evolve
 
-from .._operations.base import Finding, NodeResult
+from .._operations.base import Finding, NodeResult, compare
 from .._operations.funding import funding_advice
+from .._operations.run_details import Match, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.pacing import Priority
@@ -72,6 +73,8 @@ class Examiner:
             if known and not report.snapshot.hash:  # A later report cannot take back a hash.
                 report = evolve(report, snapshot=evolve(report.snapshot, hash=known.snapshot.hash))
             verdict = yield from self.check(judge(report), report, record)
+            if record and isinstance(verdict, Paid):
+                verdict = _wrong_attachment(record, report) or verdict
             return evolve(verdict, report=report) if isinstance(verdict, Undecided) else verdict
 
         verdict = undecided_after(report, "wait")
@@ -142,6 +145,22 @@ class Examiner:
             problem = Problem(Reason.NODE_UNAVAILABLE, finding.message)
             claim = evolve(claim, read_error=RequestError(problem, retryable=True))
         return claim, NodeResult.NO_ANSWER
+
+
+def _wrong_attachment(record: Record, report: StatusReport) -> Undecided | None:
+    """A person can attach a running execution, whose status shows what it paid only at its end."""
+    id = report.snapshot.id
+    if not any(entry.kind == "resolved" and entry.execution_id == id for entry in record.history):
+        return None
+    comparison = compare(record.operation, details_in(report))
+    if comparison.match is not Match.DIFFERENT:
+        return None
+    message = (
+        f"The attached execution {id} is another payment: it {comparison.objection}. If nothing "
+        "else paid the task, declare it unpaid, and name that execution in ruled_out."
+    )
+    problem = Problem(Reason.UNPROVEN, message, execution_id=id)
+    return Undecided(problem, "resolve", snapshot=report.snapshot, may_still_pay=False)
 
 
 def _describe(claim: Verdict) -> str:
