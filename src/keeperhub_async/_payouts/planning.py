@@ -135,11 +135,8 @@ def _read_budgets(journal: JournalClient, rows: Iterable[PayoutRow]) -> list[Bud
 
 def _read_funds(hub: KeeperHub, file: PayoutFile, tokens: TokenLookup) -> Funds:
     """Read as much as KeeperHub will tell. A failure becomes a warning, and ends the reading."""
-    unreadable: list[UnreadableTask] = []
-    is_empty = not hub.journal.list(limit=1, on_unreadable=unreadable.append) and not unreadable
     funds = Funds()
     try:
-        funds = attrs.evolve(funds, has_unknown_runs=is_empty and hub.has_direct_runs())
         funds = attrs.evolve(funds, balances=hub.balances(file.chain))
         funds = attrs.evolve(funds, daily_cap=hub.daily_cap())
         return attrs.evolve(funds, tokens=tokens.listed)

@@ -108,8 +108,6 @@ class Funds:
     daily_cap: DailyCap | None = None
     tokens: Sequence[SupportedToken] = ()
     """KeeperHub's list for the chain, which tells the stablecoins and the token contracts."""
-    has_unknown_runs: bool = False
-    """KeeperHub lists earlier runs, although the journal is empty."""
     error: str | None = None
     """Why some of these figures could not be read."""
 

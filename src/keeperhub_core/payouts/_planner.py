@@ -62,13 +62,6 @@ def make_plan(file: PayoutFile, history: BatchHistory, funds: Funds | None = Non
         *over_transfer_cap(file, new, funds),
         *limit_warnings(rows, history),
     ]
-    if funds.has_unknown_runs:
-        message = (
-            "This journal is empty, but KeeperHub lists earlier transfers or calls. If this batch "
-            "was run with another journal, its rows would be paid again. Check --journal, "
-            "KEEPERHUB_JOURNAL and --namespace before you go on."
-        )
-        warnings.append(PlanWarning("empty_journal", message))
     if funds.error:
         message = f"Not every check of the account could be made. {funds.error}"
         warnings.append(PlanWarning("unchecked", message))

@@ -119,7 +119,7 @@ class PayoutRefused(KeeperHubError):
 WARNING_KINDS = (
     *("chain", "unit", "paid", "vesting", "base_units", "no_limits"),
     *("schedule", "transaction_hashes", "status", "amount_header"),
-    *("repeats_batch", "empty_journal", "missing", "other_chain", "edited", "blocked"),
+    *("repeats_batch", "missing", "other_chain", "edited", "blocked"),
     *("insufficient_balance", "daily_cap", "transfer_cap", "unchecked"),
     *("paused", "over_budget"),
 )

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from keeperhub_async import KeeperHub, MemoryJournal
+from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
 from keeperhub_core import ConfigurationError, Failed, LookupFailed
 from keeperhub_core.payouts import PayoutRefused
@@ -48,17 +48,10 @@ def test_a_mistyped_batch_name_is_noticed_until_next_month(hub, monkeypatch):
     assert warnings(prepare(hub, *ROWS, batch="feb")) == {}
 
 
-def test_an_empty_journal_is_noticed_once_keeperhub_has_runs(hub):
-    first = prepare(hub, ROWS[0])
-    assert warnings(first) == {}
-    first.run()
-    with KeeperHub(journal=MemoryJournal()) as elsewhere:
-        assert list(warnings(prepare(elsewhere, ROWS[0]))) == ["empty_journal"]
-
-
-def test_runs_that_cannot_be_read_are_not_taken_for_no_runs(hub, sandbox):
-    sandbox.inject(Fault.SERVER_ERROR, on="runs", times=None)
-    assert list(warnings(prepare(hub, ROWS[0]))) == ["unchecked"]
+def test_no_row_is_sent_while_the_runs_cannot_be_read(hub, sandbox):
+    sandbox.inject(Fault.BLOCKED, on="runs", times=None)
+    (result,) = prepare(hub, ROWS[0]).run()
+    assert (result.outcome.reason, sandbox.payments) == ("runs_unreadable", [])
 
 
 def test_a_reference_that_the_library_has_paid_is_refused(hub):
