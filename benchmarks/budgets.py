@@ -1,4 +1,4 @@
-"""What a budget and a duplicate check cost as the day's tasks grow: python -m benchmarks.budgets
+"""What a budget's check costs as the day's tasks grow: python -m benchmarks.budgets
 
 For each kind of journal, clients with few and with many tasks in the last day take turns paying in
 short rounds, so that all of them meet the same machine. The sandbox runs in another process. This
@@ -34,14 +34,12 @@ MEMORY_CAP = 512 * 2**20
 DAY = 86_400
 LIMITS = {
     "daily_budget": Limits(daily_budget={"USDC": 10**9}),
-    "duplicate_window": Limits(duplicate_window=DAY),
 }
 
 _numbers = itertools.count(1)
 
 
 def new_transfer():
-    """Every task has the same recipient, which is the hardest case for the duplicate check."""
     number = next(_numbers)
     return Transfer(
         task_id=f"measured-{number}",
@@ -66,6 +64,7 @@ def fill(hub, setting, database, count):
             hub.journal.use(UseJournal(task_id=None, timeout=1, change=lambda _, new=copy: new))
         return
     sql = f"""INSERT INTO keeperhub_tasks
+        (scope, task_id, state, at, chain_id, recipient, token, asset, amount, document)
         WITH RECURSIVE numbers (n) AS (
             SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count - 1})
         SELECT scope, 'old-' || n, state, {now} - n * {step}, chain_id, recipient, token, asset,

@@ -233,7 +233,7 @@ def test_a_window_of_zero_lets_a_paid_transfer_be_made_again(sandbox, settings):
 @pytest.mark.parametrize(
     ("policy", "options", "deadline", "window"),
     [
-        (None, {}, 45, 600),
+        (None, {}, 45, 3 * 86_400),
         (Policy(deadline=5), {"limits": Limits(duplicate_window=30)}, 5, 30),
         (Policy(deadline=5), {"deadline": 90, "duplicate_window": 30}, 90, 30),
         (None, {"limits": Limits(duplicate_window=900), "duplicate_window": 0}, 45, 900),
@@ -243,7 +243,8 @@ def test_the_deadline_and_the_window(settings, policy, options, deadline, window
     seen = []
 
     class Watched(KeeperHub):
-        def transfer(self, transfer, *, deadline, limits):
+        def transfer(self, transfer, *, deadline, limits, allow_repeat):
+            assert allow_repeat is False
             seen.append((deadline, limits.duplicate_window))
             return self.status(task_id=transfer.task_id)
 

@@ -98,7 +98,7 @@ def test_a_rejection_holds_without_limits_and_its_repeat_is_pointed_out(cli, san
     assert cli("reject inv-1 --by finance --note", "Not our supplier").code == 0
     assert (cli(PAY, "--json").json["reason"], sends(sandbox)) == ("not_approved", [])
     assert "Rejected by finance: Not our supplier" in cli("show inv-1").out
-    assert "It repeats task 'inv-1', which a person rejected." in cli("approve inv-2").out
+    assert "Task 'inv-1' is the same payment, and was rejected." in cli("approve inv-2").out
     assert [line.split()[0] for line in cli("list").out.splitlines()[1:]] == ["rejected", "held"]
 
 

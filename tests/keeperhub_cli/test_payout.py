@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
 from keeperhub_core import JournalError
 from keeperhub_core._shared import spreadsheet_cell
@@ -144,11 +143,12 @@ def test_numbers_filled_down_again_are_refused(cli, sandbox, before, after, line
     assert (result.json["lines"], len(sandbox.payments)) == (lines, 2)
 
 
-def test_a_row_that_moved_and_changed_its_amount_is_warned_of(cli):
+def test_a_row_that_moved_and_changed_its_amount_is_refused(cli):
     write(f"1,{A},10")
     cli(PAYOUT)
     write(f"1,{B},20", f"2,{A},11")
-    assert warnings(cli(PLAN, "--json"))["missing"]["details"] == [
+    assert cli(PLAN, "--json").json["error"]["kind"] == "reference_changed"
+    assert warnings(cli(PLAN, "--json", "--allow", "missing"))["missing"]["details"] == [
         "jan:84532:ref:1 is paid: 10 USDC. Line 3 would pay the same recipient again."
     ]
     write(f"1,{A},11", f"2,{B},20")
@@ -159,12 +159,12 @@ def test_the_plan_warns_of_what_could_pay_twice(cli):
     write(*ROWS[:2])
     cli(PAYOUT)
     write(f"inv-01,{A},12.6", f"inv-9,{C},3")
-    assert warnings(cli(PLAN, "--json"))["missing"]["details"] == [
+    assert warnings(cli(PLAN, "--json", "--allow", "missing"))["missing"]["details"] == [
         "jan:84532:ref:inv-1 is paid: 12.5 USDC. Line 2 would pay the same recipient again.",
         "jan:84532:ref:inv-2 is paid: 3 USDC. Line 3 would pay the same amount to someone else.",
     ]
-    assert "despite 1 warning?" in cli(PLAN, typed="n\n").err
-    elsewhere = warnings(cli(PLAN.replace("base-sepolia", "base-mainnet"), "--json"))
+    assert "despite 1 warning?" in cli(PLAN, "--allow", "missing", typed="n\n").err
+    elsewhere = warnings(cli(PLAN.replace("base-sepolia", "ethereum-sepolia"), "--json"))
     assert "2 payments on base-sepolia" in elsewhere["other_chain"]["message"]
     assert warnings(cli(PLAN.replace("jan", "ja"), "--json")) == {}
 
@@ -222,14 +222,14 @@ def test_another_wallet_does_not_take_over_a_batch(cli, sandbox, monkeypatch):
 
 @pytest.mark.parametrize("error", [JournalError("The disk is full."), ZeroDivisionError()])
 def test_a_run_that_breaks_accounts_for_every_row(cli, sandbox, monkeypatch, error):
-    def break_after_one(hub, transfers):
+    def break_after_one(payout, transfers):
         for transfer in transfers:
-            hub.transfer(transfer)
+            payout._hub.transfer(transfer)
             raise error
         yield from ()
 
     write(*ROWS)
-    monkeypatch.setattr(KeeperHub, "transfer_many", break_after_one)
+    monkeypatch.setattr("keeperhub_async.payouts.Payout._outcomes", break_after_one)
     assert cli(PAYOUT, "--out", "out.csv").code == 3
     assert [row["outcome"] for row in results()] == ["unknown", "not_sent", "not_sent"]
 
@@ -280,15 +280,15 @@ def test_the_plan_shows_what_was_read_within_80_columns(cli, sandbox):
     assert [payment.amount for payment in sandbox.payments] == [1]
 
 
-def test_strict_refuses_a_warning_that_yes_alone_accepts(cli, sandbox):
-    write(ROWS[0])
+def test_strict_refuses_a_repeated_batch_that_yes_alone_holds(cli, sandbox):
+    write(f"fee,{A},12.5")
     assert cli(PAYOUT, "--strict").code == 0
     february = PAYOUT.replace("jan", "feb")
     refused = cli(february, "--strict", "--json")
     assert (refused.code, refused.json["kinds"], len(sandbox.payments)) == (2, ["repeats_batch"], 1)
     assert refused.json["error"]["message"].endswith("--allow repeats_batch")
     assert cli(february, "--strict", "--allow", "repeats_batch").code == 0
-    assert (cli(PAYOUT.replace("jan", "mar")).code, len(sandbox.payments)) == (0, 3)
+    assert (cli(PAYOUT.replace("jan", "mar")).code, len(sandbox.payments)) == (1, 2)
 
 
 def test_a_dry_run_sends_nothing_and_gives_the_command_that_pays(cli, sandbox):

@@ -158,6 +158,7 @@ STORED_RUN = {
     "details": STORED_RUN_DETAILS, "is_read": True, "is_final": True, "is_other_programs": True,
     "acceptance": {"at": 2.0, "note": "note", "by": "me"},
 }  # fmt: skip
+LOOK_ALIKE = {"allow_repeat": True, "invoice": "7", "repeats": "t", "attended_until": 6.0}
 CASES = {
     "outside runs": (
         attrs.evolve(RECORD, outside_runs=("a",), other_runs=("b",), closed_lost_sends=(SEND,)),
@@ -182,6 +183,16 @@ CASES = {
     "an approval": (
         attrs.evolve(RECORD, approval=APPROVAL),
         DOCUMENT | {"approval": STORED_APPROVAL},
+    ),
+    "a look-alike": (
+        attrs.evolve(
+            RECORD,
+            approval=attrs.evolve(APPROVAL, only_repeat=True, duplicate_window=5.0),
+            **LOOK_ALIKE,
+        ),
+        DOCUMENT
+        | {"approval": STORED_APPROVAL | {"only_repeat": True, "duplicate_window": 5.0}}
+        | LOOK_ALIKE,
     ),
     "an approved payment": (
         attrs.evolve(RECORD, payment=attrs.evolve(RECORD.payment, approved_by="me")),

@@ -189,8 +189,8 @@ def _failed(outcome: Failed, names: ToolNames) -> str:
         case Reason.DUPLICATE:
             return (
                 "This payment has NOT been made. It looks like another task, so it is held, and a "
-                "person will decide. Do not report it as paid, or try another task_id. Tell the "
-                f"user. If they say that it is approved, {names.how_to_repeat(outcome)}."
+                "person will decide. Do not report it as paid. Tell the user, and do not retry "
+                f"unless they say that it is approved. Then {names.how_to_repeat(outcome)}."
             )
         case Reason.NOT_ALLOWED:
             return f"{_UNPAID} The host's limits forbid this payment. {_NO_WORKAROUND}"

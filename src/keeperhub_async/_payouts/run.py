@@ -90,6 +90,8 @@ class Run:
         """Check the journal again, since it may have changed, and write the first results."""
         with self._lock:
             file = self._plan.file
+            if self._plan.totals:
+                pin_batch(self._hub.journal, file)
             current = make_plan(file, read_history(self._hub.journal, file))
             for planned, now in zip(self._plan.rows, current.rows, strict=True):
                 if not planned.conflict:
@@ -97,8 +99,6 @@ class Run:
             if current.rows_in("new"):
                 check_limits(self._hub.journal, file, pin=True)
             unconfirmed = self._confirm_wallet(current)
-            if self._plan.totals:
-                pin_batch(self._hub.journal, file)
             if self._file:
                 self._file.open(self.results)
             if unconfirmed is not None:

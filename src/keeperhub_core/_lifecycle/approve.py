@@ -83,7 +83,8 @@ def hold_if_required(state: CallState) -> Flow[None]:
     lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
     now, request_id = context.stamp(), context.new_id()
     dry_run, fingerprint = state.attempt.dry_run, context.client.key_fingerprint
-    check = LimitCheck(all_limits, requested.operation, now, describe=True)
+    can_hold = any(limits.can_hold for limits in all_limits)
+    check = LimitCheck(all_limits, requested.operation, now, describe=can_hold)
     kept_limits = submissions.limits_to_keep(state.own_limits, requested.operation)
     lifetimes = [
         limits.approval_lifetime
@@ -123,7 +124,7 @@ def hold_if_required(state: CallState) -> Flow[None]:
             lifetime=lifetime,
             needed=check.approvals_needed,
             clock_offset=0 if now.server is None else now.server - now.wall,
-            paid_before=check.paid_before(stored),
+            paid_before=check.paid_before(stored) if can_hold else None,
             budgets=check.budgets_left(stored),
             only_repeat=(earlier.only_repeat if earlier else True)
             and not check.reasons_to_ask(stored),

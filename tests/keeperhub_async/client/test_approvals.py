@@ -118,7 +118,7 @@ def test_nobody_is_asked_about_a_payment_that_could_not_be_sent(company):
         {"amount": 1},
         {"recipient": OTHER},
         {"chain": "base-mainnet"},
-        {"task_id": "b"},
+        {"task_id": "other"},
     ],
 )
 def test_an_approval_covers_one_exact_operation(company, change):

@@ -179,7 +179,7 @@ STORED_AS_FAILED = [
 def fail_one_task_per_fault(service, hub):
     for fault in STORED_AS_FAILED:
         service.inject(fault)
-        hub.transfer(invoice(fault.value))
+        hub.transfer(invoice(fault.value), allow_repeat=True)
 
 
 @pytest.fixture
@@ -193,7 +193,9 @@ def released_hub(server, service, tmp_path):
 
 
 def test_a_task_stored_as_failed_without_proof_is_judged_again(service, released_hub):
-    outcomes = [released_hub.transfer(invoice(fault.value)) for fault in STORED_AS_FAILED]
+    outcomes = [
+        released_hub.transfer(invoice(fault.value), allow_repeat=True) for fault in STORED_AS_FAILED
+    ]
     assert [type(each) for each in outcomes] == [Unknown] * 3 + [Succeeded] * 2
     assert len(service.payments) == 5
 

@@ -98,5 +98,7 @@ def test_a_failed_task_is_paid_within_what_the_others_left_of_the_budget(hub, sa
     transfer, spent = invoice("failed-reverted"), 5 + 7
     refused = hub.transfer(transfer, limits=Limits(daily_budget={"USDC": spent}))
     assert refused.reason == "over_budget"
-    hub.transfer(transfer, limits=Limits(daily_budget={"USDC": spent + 1})).raise_for_outcome()
+    limits = Limits(daily_budget={"USDC": spent + 1})
+    assert hub.transfer(transfer, limits=limits).related_task_id.startswith("unresolved")
+    hub.transfer(transfer, limits=limits, allow_repeat=True).raise_for_outcome()
     assert len(sandbox.payments) == 1

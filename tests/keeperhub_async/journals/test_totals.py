@@ -196,6 +196,7 @@ def fill(journal, count):
     run_sql(
         journal,
         f"""INSERT INTO keeperhub_tasks
+        (scope, task_id, state, at, chain_id, recipient, token, asset, amount, document)
         WITH RECURSIVE numbers (n) AS (SELECT 1
             UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
         SELECT '{SCOPE}', 'task-' || n, 'paid', {NOW} - n * 86400.0 / {count}, 1, '{RECIPIENT}',

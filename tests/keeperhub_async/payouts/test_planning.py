@@ -32,9 +32,10 @@ def refusal(hub, *rows, **options):
 
 
 def test_a_mistyped_batch_name_is_noticed_until_next_month(hub, monkeypatch):
-    prepare(hub, ROWS[0]).run()
-    payout = prepare(hub, *ROWS, batch="jna")
-    assert "Batch jan recently sent the same payment as 1 of 3" in (
+    rows = [row.replace("inv", "fee") for row in ROWS]
+    prepare(hub, rows[0]).run()
+    payout = prepare(hub, *rows, batch="jna")
+    assert "Batch jan has the same payment as 1 new row" in (
         warnings(payout)["repeats_batch"].message
     )
     with pytest.raises(PayoutRefused, match="--allow repeats_batch"):
@@ -45,7 +46,7 @@ def test_a_mistyped_batch_name_is_noticed_until_next_month(hub, monkeypatch):
     assert warnings(prepare(hub, f"inv-1,{A},12.6", batch="feb")) == {}
     next_month = time.time() + 28 * 86_400
     monkeypatch.setattr(time, "time", lambda: next_month)
-    assert warnings(prepare(hub, *ROWS, batch="feb")) == {}
+    assert warnings(prepare(hub, *rows, batch="feb")) == {}
 
 
 def test_no_row_is_sent_while_the_runs_cannot_be_read(hub, sandbox):

@@ -142,7 +142,7 @@ def test_a_row_that_a_rival_paid_under_another_reference_is_not_sent(hub, sandbo
     rows = [*(f"r{n},{A},1" for n in range(1, 12)), f"r12,{B},7"]
     prepare(hub, *rows).run(out="out.csv", on_outcome=pay_the_last_row_renamed)
     assert [payment.recipient for payment in sandbox.payments].count(B) == 1
-    assert saved() == [*["succeeded"] * 11, "unknown"]
+    assert saved() == [*["succeeded"] * 11, "held"]
     assert "jan:84532:ref:renamed" in saved("message")[-1]
 
 

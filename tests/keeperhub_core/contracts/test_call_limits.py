@@ -122,7 +122,7 @@ def test_an_amount_limit_holds_to_the_last_unit(driver, hub, way, rule, expected
 def test_a_list_treats_a_call_as_it_treats_a_transfer(hub, way, rule, expected):
     given = limits(**rule(way))
     assert reason(hub.call(way.call(1), limits=given)) == expected
-    assert reason(hub.transfer(way.transfer(1), limits=given)) == expected
+    assert reason(hub.transfer(way.transfer(2), limits=given)) == expected
 
 
 @every_way
@@ -160,10 +160,11 @@ def test_a_call_that_lands_after_a_refused_attempt_counts_in_full(driver, hub, w
 
 
 @every_way
-def test_a_call_is_a_duplicate_of_the_same_transfer(hub, way):
-    hub.transfer(way.transfer(3))
+def test_a_call_is_a_duplicate_of_the_same_call_or_transfer(hub, way):
+    is_transfer = way.function.startswith("transfer(")
+    hub.transfer(way.transfer(3, "first")) if is_transfer else hub.call(way.call(3, "first"))
     outcome = hub.call(way.call(3), limits=limits(duplicate_window=600))
-    assert (outcome.reason, outcome.related_task_id) == ("duplicate", "transfer")
+    assert (outcome.reason, outcome.related_task_id) == ("duplicate", "first")
 
 
 def test_an_allowance_can_be_set_right_after_it_was_cleared(hub):

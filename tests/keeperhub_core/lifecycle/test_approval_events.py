@@ -14,12 +14,10 @@ from keeperhub_core import (
     InvalidTransfer,
     Reason,
 )
-from keeperhub_core._operations.call import CallOperation
 from keeperhub_core._operations.transfer import TransferOperation
 from keeperhub_core._task import approvals
 from keeperhub_core._task.approval_commands import (
     approve_command,
-    mark_repeats,
     reject_command,
     withdraw_command,
 )
@@ -30,7 +28,6 @@ from keeperhub_core._values.reasons import Problem
 from keeperhub_core._values.time import HOUR, Stamp, as_datetime
 from keeperhub_core.machine import Stored
 from tests.support import invoice
-from tests.vault import call
 
 
 def at(wall, server=None):
@@ -250,22 +247,3 @@ def test_a_command_names_the_argument_that_is_blank(name):
 def test_a_command_checks_its_task_id():
     with pytest.raises(InvalidTransfer):
         command(reject_command, "")
-
-
-def test_a_request_is_marked_if_the_same_operation_was_rejected_under_another_id():
-    def call_record(task_id, **changes):
-        return new_record(CallOperation(call(task_id=task_id, **changes)))
-
-    records = [
-        held(record_of("same", amount="1.50")),
-        held(record_of("more", amount=2)),
-        reject(held(record_of("refused"))),
-        reject(held(call_record("refused-call"))),
-        held(call_record("respelled", function="deposit(uint)", abi=None)),
-        held(call_record("other-call", args=[101])),
-    ]
-    requests = [approvals.public_request(each) for each in records]
-    repeats = ["refused", None, None, None, "refused-call", None]
-    assert mark_repeats(iter(requests)) == [
-        evolve(each, repeats_task_id=repeat) for each, repeat in zip(requests, repeats, strict=True)
-    ]

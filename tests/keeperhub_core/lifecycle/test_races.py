@@ -180,6 +180,9 @@ def test_a_task_that_waits_for_a_running_candidate_does_not_hold_up_the_chain(sc
     scenario.abandon(Fault.CRASH_BEFORE_BROADCAST)
     scenario.advance(20 * MINUTE)
     core = scenario.core()
-    machines = [core.resume(TASK, deadline=60), core.transfer(invoice("new"), deadline=10)]
+    machines = [
+        core.resume(TASK, deadline=60),
+        core.transfer(invoice("new", amount=2), deadline=10),
+    ]
     outcomes = scenario.run_many(core, machines, concurrency=2)
     assert [each.outcome for each in outcomes] == ["succeeded", "unknown"]

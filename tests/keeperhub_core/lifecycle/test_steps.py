@@ -130,7 +130,7 @@ def test_an_outcome_carries_its_transaction(scenario, fault):
     own = Chain(id=84532, name="own", explorer_url="https://ours.example/X/")
     for task, chain in [("a", own), ("b", attrs.evolve(own, explorer_url=None))]:
         scenario.inject(fault, times=1) if fault and task == "b" else None
-        outcome = scenario.pay(task, chain=chain, **COIN)
+        outcome = scenario.hub().transfer(invoice(task, chain=chain, **COIN), allow_repeat=True)
         (receipt,) = outcome.receipts
         assert outcome.transaction_hash == receipt.hash
         ours = f"https://ours.example/X/tx/{receipt.hash}"

@@ -190,7 +190,7 @@ def test_a_budget_rolls_over_a_day_and_a_twin_is_allowed_after_its_window():
     world = Driver()
     core = world.core(limits=Limits(daily_budget={"USDC": 3}, duplicate_window=600))
     reasons = []
-    for number, wait in enumerate([0, 599, 2, 86400 - 602, 2]):
+    for number, wait in enumerate([0, 599, 601, 86400 - 1201, 2]):
         world.service.advance(wait)
         reasons.append(getattr(pay(world, core, invoice(f"t{number}")), "reason", None))
     assert reasons == [None, "duplicate", None, "over_budget", None]

@@ -239,7 +239,8 @@ def test_a_slow_holder_keeps_its_turn_and_a_dead_one_frees_it(holder_dies, waits
     if holder_dies:
         driver.crash(holder)
     started = driver.service.now
-    assert isinstance(driver.finish(start(driver, driver.process(), "second")), Succeeded)
+    second = start(driver, driver.process(), "second", allow_repeat=True)
+    assert isinstance(driver.finish(second), Succeeded)
     assert sends(driver.service)[-1].at - started == pytest.approx(waits, abs=0.6)
 
 
