@@ -47,8 +47,8 @@ class Limits:
         daily_budget: The most within any 24 hours, by token.
         budgets: Budgets over other periods, or for each recipient.
         count_limits: The most payments within a period.
-        duplicate_window: Refuse a new task while the same payment is unresolved under another task
-            id, or was paid within this time.
+        duplicate_window: Hold a new task for approval, whatever its name, while an equal one is
+            unresolved, or was paid, held or rejected within this time.
         calls: The contract calls to allow. Any other call is refused.
         ask_above: Hold a payment for approval if it is over this amount, by token.
         ask_above_total: Hold a payment for approval if it takes a period's total over one of these.
