@@ -46,7 +46,7 @@ class Connection:
         """Run one statement, whose parameters are written ``?``, and return its rows."""
         numbers = itertools.count(1)
         statement = re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
-        texts = [str(value).encode() for value in values]
+        texts = [None if value is None else str(value).encode() for value in values]
         return self._exchange(lambda: self._pq.send_query_params(statement, texts), end)
 
     def close(self) -> None:
@@ -93,8 +93,13 @@ def _rows(result: PGresult) -> list[Any]:
         text = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
         raise statement_error(code.decode(), text.decode(errors="replace"))
     readers = [_NUMBERS.get(result.ftype(column), bytes.decode) for column in range(result.nfields)]
+
+    def cell(row: int, column: int) -> object:
+        value = result.get_value(row, column)
+        return None if value is None else readers[column](value)
+
     return [
-        tuple(read(result.get_value(row, column) or b"") for column, read in enumerate(readers))
+        tuple(cell(row, column) for column in range(result.nfields))
         for row in range(result.ntuples)
     ]
 
