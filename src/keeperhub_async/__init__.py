@@ -4,10 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._client.endpoints import DEFAULT_BASE_URL
+from ._client.health import Health, HealthProblem
 from ._client.journal_client import JournalClient, UnreadableTask
 from ._client.reports import DailySpending, TaskPage
 from ._client.sync_client import KeeperHub
 from ._journals.base import Journal
+from ._journals.location import copy_journal
 from ._journals.memory import MemoryJournal
 from ._journals.sqlite import SQLiteJournal
 from ._logs import escape_logs as _escape_logs
@@ -21,6 +23,8 @@ __all__ = [
     "DEFAULT_BASE_URL",
     "AsyncKeeperHub",
     "DailySpending",
+    "Health",
+    "HealthProblem",
     "Journal",
     "JournalClient",
     "KeeperHub",
@@ -30,6 +34,7 @@ __all__ = [
     "TaskPage",
     "UnreadableTask",
     "__version__",
+    "copy_journal",
 ]
 
 _escape_logs()

@@ -1,16 +1,16 @@
-"""The ``pause``, ``unpause``, ``budget`` and ``migrate`` commands, which use only the journal."""
+"""The commands that pause sending, report budgets and maintain the journal, with no API key."""
 
 import contextlib
 import os
 
 import click
 
-from keeperhub_async import JournalClient, UnreadableTask
+from keeperhub_async import JournalClient, UnreadableTask, copy_journal
 from keeperhub_core import ConfigurationError, JournalError, Pause
-from keeperhub_core._shared import parse_address
+from keeperhub_core._shared import counted, parse_address
 
 from ._errors import Refusal
-from ._invocation import Invocation, by_option, journal_options, limits_option
+from ._invocation import Invocation, by_option, journal_options, json_option, limits_option
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
 
@@ -145,4 +145,24 @@ def migrate(invocation: Invocation) -> Exit:
         journal.journal.scopes(timeout=_MIGRATION_TIMEOUT)  # The first use migrates it.
     invocation.terminal.out.prose(f"The journal {journal.name} is up to date.", "good")
     invocation.terminal.document({"journal": journal.name})
+    return Exit.SUCCEEDED
+
+
+@click.command("copy-journal")
+@click.argument("source", metavar="FROM")
+@click.argument("destination", metavar="TO")
+@json_option
+@click.pass_obj
+def copy(invocation: Invocation, source: str, destination: str) -> Exit:
+    """Move a journal to a new file or an empty PostgreSQL database.
+
+    FROM and TO are paths or postgresql:// URLs. The copy is checked, and FROM is then retired, so
+    that nothing pays from it again. If it is interrupted, run it again. It needs no API key.
+    """
+    tasks = copy_journal(source, destination)
+    old, new = (JournalClient(each).name for each in (source, destination))
+    page = invocation.terminal.out
+    page.prose(f"The journal has moved to {new}, and has {counted(tasks, 'task')}.", "good")
+    page.prose(f"{old} is retired. Give every program the new journal, and start it again.")
+    invocation.terminal.document({"from": old, "to": new, "tasks": tasks})
     return Exit.SUCCEEDED

@@ -18,11 +18,12 @@ from ._approvals import approvals, approve, reject, withdraw
 from ._audit import audit
 from ._balances import balances
 from ._call import call, read
-from ._controls import budget, migrate, pause, unpause
+from ._controls import budget, copy, migrate, pause, unpause
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
 from ._export import export
+from ._health import health
 from ._invocation import Invocation
 from ._limits import limits
 from ._payout import payout
@@ -36,8 +37,8 @@ from ._transfer import status, transfer
 
 _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read, worker, cancel),
-    *(status, list_tasks, show, export, audit, reconcile, resume, resolve),
-    *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate),
+    *(status, list_tasks, show, health, export, audit, reconcile, resume, resolve),
+    *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate, copy),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _REPEATED_SIGNAL_SECONDS = 3.0

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 from keeperhub_async import JournalClient
+from keeperhub_async.deliveries import Notifier, Webhook
 from keeperhub_core import CancelRefused, ContractCall, Reason, Step, Task, Transfer, Unknown
 from keeperhub_core._shared import counted
 
@@ -75,10 +76,26 @@ def _warn_if_no_worker(
 
 @click.command()
 @click.option("--until-idle", is_flag=True, help="End when nothing is due within a minute.")
+@click.option(
+    "--webhook",
+    "webhooks",
+    metavar="URL",
+    multiple=True,
+    help="Post each event here, signed with KEEPERHUB_WEBHOOK_SECRET; repeatable.",
+)
+@click.option(
+    "--notify",
+    metavar="URL",
+    multiple=True,
+    envvar="KEEPERHUB_NOTIFY",
+    help="An Apprise URL for held, unknown and failed tasks; repeatable [KEEPERHUB_NOTIFY].",
+)
 @limits_option
 @client_options
 @click.pass_obj
-def worker(invocation: Invocation, until_idle: bool) -> Exit:
+def worker(
+    invocation: Invocation, until_idle: bool, webhooks: Sequence[str], notify: Sequence[str]
+) -> Exit:
     """Pay submitted tasks, and recover unknown ones.
 
     It runs until Ctrl-C or SIGTERM, and then lets the sends in flight finish. It is safe to kill,
@@ -100,9 +117,13 @@ def worker(invocation: Invocation, until_idle: bool) -> Exit:
         )
 
     with invocation.hub(on_step) as hub:
+        deliveries = [
+            *(Webhook(hub.journal, url) for url in dict.fromkeys(webhooks)),
+            *(Notifier(hub.journal, url) for url in dict.fromkeys(notify)),
+        ]
         terminal.err.prose(f"Working on the journal {hub.journal.name}.", "faint")
         with contextlib.suppress(KeyboardInterrupt):
-            hub.work(until_idle=until_idle)
+            hub.work(until_idle=until_idle, deliveries=deliveries)
     counts = Counter(latest.values())
     summary = ", ".join(f"{count:,} {word}" for word, count in counts.items())
     terminal.out.prose(f"The worker has stopped{': ' + summary if summary else ''}.")

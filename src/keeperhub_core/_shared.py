@@ -6,6 +6,7 @@ from ._lifecycle.audit import (
     outside_runs_command,
     read_outside_runs,
 )
+from ._lifecycle.outside import HAS_OTHER_PROGRAMS
 from ._limits.look_alikes import LookAlike, RequestReport, RowContext
 from ._limits.usage import BudgetReport
 from ._queue import cancel_command, submit_command
@@ -77,6 +78,7 @@ __all__ = [
     "CONCURRENCY",
     "DEFAULT_TRANSFER_CAP",
     "DUE_STATES",
+    "HAS_OTHER_PROGRAMS",
     "HEARTBEAT",
     "HELD",
     "HISTORY_FACT",

@@ -1,6 +1,5 @@
 """The optional read-only tools: a preview, balances, the remaining budget and recent payments."""
 
-import heapq
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
@@ -142,8 +141,9 @@ def _budget_tool(runner: ToolRunner, names: ToolNames) -> Tool:
 def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
     def list_recent() -> RecentTasks:
         unreadable: list[object] = []
-        tasks = runner.hub.journal.tasks(on_unreadable=unreadable.append)
-        recent = heapq.nlargest(_RECENT_TASKS, tasks, key=lambda task: task.updated_at)
+        recent = runner.hub.journal.latest(
+            _RECENT_TASKS, timeout=runner.deadline, on_unreadable=unreadable.append
+        )
         left_out = f"{counted(len(unreadable), 'task')} could not be read. " if unreadable else ""
         return RecentTasks(
             message=f"{left_out}Work that is not listed may still have been paid, and an "

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import attrs
 
@@ -20,6 +20,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._shared import (
+    TaskQuery,
     check_count,
     check_unquoted,
     describe_scope,
@@ -34,6 +35,10 @@ from .._journals.location import VARIABLE, JournalSetting, default_path, open_jo
 from .._journals.sqlite import SQLiteJournal
 from .controls import TIMEOUT, ControlMethods
 from .endpoints import parse_base_url
+from .health import Health, read_health
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
 from .reports import ReportMethods
 
 _MAINTENANCE_TIMEOUT = 3600.0
@@ -242,6 +247,54 @@ class JournalClient(ControlMethods, ReportMethods):
                 return
             yield from page
             after = page[-1].id
+
+    def latest(
+        self,
+        limit: int,
+        *,
+        timeout: float = TIMEOUT,
+        on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
+    ) -> builtins.list[Task]:
+        """Return the tasks that were paid or changed last, newest first. It reads no others.
+
+        Args:
+            limit: Return at most this many.
+            timeout: The seconds to wait for a journal that is locked or out of reach.
+            on_unreadable: As for ``list``.
+
+        Raises:
+            ConfigurationError: An argument is invalid.
+            JournalError: The journal cannot be used.
+        """
+        check_count("limit", limit)
+        with self._naming_variable():
+            found = self.journal.search(self.scope, TaskQuery(), limit=limit, timeout=timeout)
+        tasks = [_read(entry.task_id, entry.state, entry.document) for _, entry in found]
+        for task in tasks:
+            if isinstance(task, UnreadableTask):
+                on_unreadable(task)
+        return [task for task in tasks if isinstance(task, Task)]
+
+    def health(self) -> Health:
+        """Return what needs a person, by this machine's clock, and the size of the backlog.
+
+        Raises:
+            JournalError: The journal cannot be used.
+        """
+        return read_health(self)
+
+    def export_gauges(self, meter_provider: "MeterProvider") -> None:
+        """Report ``health`` as OpenTelemetry gauges, whenever the provider collects metrics.
+
+        Args:
+            meter_provider: The provider. Call this once for each provider and namespace.
+
+        Raises:
+            ConfigurationError: It is not a provider, or the extra ``otel`` is not installed.
+        """
+        from .telemetry import add_gauges
+
+        add_gauges(self, meter_provider)
 
     def to_settle(
         self, task_ids: Iterable[str] | None = None

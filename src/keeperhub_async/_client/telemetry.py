@@ -1,17 +1,20 @@
-"""Reports calls to OpenTelemetry. A client imports this only if it is given a provider.
+"""Reports calls and health to OpenTelemetry. It is imported only if there is a provider.
 
-Apart from the task id and the chain's name, which the caller chose, every exported value is one of
-the SDK's own fixed words. Messages, ids that KeeperHub issued and the text of exceptions stay out,
-because they can hold a server's text or part of a URL.
+Apart from the task id, the namespace and the chain's name, which the caller chose, every exported
+text is one of the SDK's own fixed words. Messages, ids that KeeperHub issued and the text of
+exceptions stay out, because they can hold a server's text or part of a URL.
 """
 
 import contextlib
 from collections.abc import Iterator
+from typing import get_args
 
 from keeperhub_core import ConfigurationError, Failed, Outcome, Simulation, Step, Succeeded, Unknown
 
 from .._version import __version__
 from .driver import Observer, log
+from .health import ProblemKind, read_backlog
+from .journal_client import JournalClient
 
 try:
     from opentelemetry import context, metrics, trace
@@ -56,6 +59,32 @@ class Telemetry:
             raise
         finally:
             call.end()
+
+
+def add_gauges(journal: JournalClient, provider: metrics.MeterProvider) -> None:
+    """If the journal cannot be read, the gauges have no value, which is not the same as zero."""
+    if not isinstance(provider, metrics.MeterProvider):
+        raise ConfigurationError("meter_provider must be an OpenTelemetry MeterProvider")
+    namespace = {"keeperhub.namespace": journal.namespace} if journal.namespace else {}
+
+    def backlog(_: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
+        for state, count in read_backlog(journal).items():
+            yield metrics.Observation(count, {"keeperhub.state": state, **namespace})
+
+    def problems(_: metrics.CallbackOptions) -> Iterator[metrics.Observation]:
+        found = journal.health().problems
+        counts = {each.kind: len(each.task_ids) + len(each.execution_ids) for each in found}
+        for kind in get_args(ProblemKind):
+            yield metrics.Observation(counts.get(kind, 0), {"keeperhub.problem": kind, **namespace})
+
+    # A meter keeps only the first gauge of each name, so each namespace has a meter of its own.
+    meter = provider.get_meter(f"{_SCOPE} {journal.namespace or ''}".strip(), __version__)
+    meter.create_observable_gauge(
+        "keeperhub.backlog", [backlog], unit="{task}", description="Tasks that are not over."
+    )
+    meter.create_observable_gauge(
+        "keeperhub.problems", [problems], unit="{task}", description="Tasks that need a person."
+    )
 
 
 @contextlib.contextmanager

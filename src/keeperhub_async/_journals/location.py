@@ -1,15 +1,18 @@
 """Turns the ``journal`` setting, or the environment, into a journal."""
 
+import contextlib
 import os
 import sys
 from typing import TypeAlias
 
-from keeperhub_core import ConfigurationError
+from keeperhub_core import ConfigurationError, JournalError
 from keeperhub_core._shared import check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal
 from .paths import resolve_path
+from .sql import moving
+from .sql.journal import SQLJournal
 from .sqlite import SQLiteJournal
 
 JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
@@ -48,3 +51,27 @@ def open_journal(setting: str | os.PathLike[str]) -> Journal:
         check_unquoted("journal", path)
         raise ConfigurationError("A journal's URL must start with postgresql:// or sqlite:///.")
     return SQLiteJournal(path)
+
+
+def copy_journal(source: str | os.PathLike[str], destination: str | os.PathLike[str]) -> int:
+    """Move everything in a journal to an unused one, and return the number of tasks.
+
+    The copy is checked, and the source is then retired: every client refuses it, even one that has
+    it open. If this is interrupted, call it again with the same two journals.
+
+    Args:
+        source: The journal's path or ``postgresql://`` URL.
+        destination: A new file's path, or the URL of a database or schema with no journal's rows.
+
+    Raises:
+        ConfigurationError: A setting is neither a path nor such a URL.
+        JournalError: The source has no tasks or has moved elsewhere, the destination has been used,
+            or either cannot be used.
+    """
+    old, new = open_journal(source), open_journal(destination)
+    if not (isinstance(old, SQLJournal) and isinstance(new, SQLJournal)):
+        raise ConfigurationError("A journal in memory cannot be copied, or copied to.")
+    if isinstance(old, SQLiteJournal) and not os.path.exists(old.path):
+        raise JournalError(f"There is no journal at {old.path}.")
+    with contextlib.closing(old), contextlib.closing(new):
+        return moving.move(old, new)

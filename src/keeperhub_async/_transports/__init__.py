@@ -5,7 +5,7 @@ deadline, a request that was never sent is told apart from one that may have bee
 a reply is capped. The default is h11 on a socket. httpx is used for a user's client or a proxy.
 """
 
-from ._exchange import HttpRequest, is_loopback
+from ._exchange import Exchange, ExchangeError, HttpRequest, is_loopback
 from ._routing import AsyncTransport, Transport
 
-__all__ = ["AsyncTransport", "HttpRequest", "Transport", "is_loopback"]
+__all__ = ["AsyncTransport", "Exchange", "ExchangeError", "HttpRequest", "Transport", "is_loopback"]

@@ -31,7 +31,7 @@ def read_task(document: str) -> Task:
     open_snapshot = record.unsettled[-1].snapshot if record.unsettled else None
     snapshot = payment.snapshot if payment else open_snapshot
     resolutions = [entry for entry in history if entry.kind == "resolved"]
-    expires_at = submissions.expires_at(record)
+    expires_at, since = submissions.expires_at(record), record.unresolved_since
     failure = record.failure if record.is_unpaid else None
     return Task(
         operation=operation.value,
@@ -51,6 +51,7 @@ def read_task(document: str) -> Task:
         approved_by=payment.approved_by if payment else None,
         resolved_by=resolutions[-1].by if resolutions else None,
         approval=public_request(record),
+        unresolved_since=None if since is None else as_datetime(since),
         submitted_at=as_datetime(record.submission.at) if record.submission else None,
         expires_at=None if expires_at is None else as_datetime(expires_at),
         spending=known_spending(operation.spending),

@@ -220,6 +220,7 @@ def encode(record: Record) -> Row:
         amount=spending.amount,
         lost_send_until=max((send.run_window()[1] for send in record.lost_sends), default=0.0),
         due_at=due_at(record),
+        concern=record.concern,
         final=bool(record.payment or (failure and failure.is_final)),
         search_text=search_text(record),
         **indexed_fields(record),

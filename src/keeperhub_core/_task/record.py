@@ -296,6 +296,27 @@ class Record:
         return "held" if is_held else "failed"
 
     @property
+    def unresolved_since(self) -> float | None:
+        """When the oldest thing that is still open began, by the wall clock."""
+        if self.state != "unresolved":
+            return None
+        stamps = [*(each.at for each in self.sends), *(e.first_seen_at for e in self.unsettled)]
+        return min((each.wall for each in stamps), default=self.history[-1].at)
+
+    @property
+    def concern(self) -> str:
+        """Why a queued or failed task needs a person, or "" if it does not."""
+        if not (self.is_unpaid and self.failure):
+            return ""
+        reason, kinds = self.failure.reason, (entry.kind for entry in reversed(self.history))
+        endings = (kind for kind in kinds if kind in ("closed", "cancelled", "rejected"))
+        if next(endings, None) == "closed":
+            return "never_arrived"
+        if self.submission and reason in (Reason.INSUFFICIENT_BALANCE, Reason.INSUFFICIENT_GAS):
+            return "low_funds"
+        return "expired_approval" if self.approval and reason == Reason.EXPIRED else ""
+
+    @property
     def is_rejected(self) -> bool:
         return self.approval is not None and self.approval.state == "rejected"
 

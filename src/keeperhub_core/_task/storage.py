@@ -54,9 +54,18 @@ class Summary:
     sending_from: str = ""
     """The wallet, while the request of the task's only open send has not ended."""
 
+    concern: str = ""
+    """Why ``health`` must report the task, where its state does not show that."""
+
 
 KeyColumn: TypeAlias = Literal[
-    "task_id", "state_key", "name_key", "reference_key", "invoice_key", "batch_key"
+    "task_id",
+    "concern",
+    "state_key",
+    "name_key",
+    "reference_key",
+    "invoice_key",
+    "batch_key",
 ]
 
 

@@ -70,6 +70,8 @@ class Task(JsonValue):
     spending: Spending | None = None
     """What the operation pays, or lets another account spend. It is None for a contract call that
     sends no native coin and is not one of a token's own functions."""
+    unresolved_since: datetime | None = None
+    """For an unresolved task, when the oldest send or execution that is still open began."""
     payment: Succeeded | None = attrs.field(default=None, repr=False, metadata={"json": False})
     """The outcome of a paid task, from the journal alone."""
 

@@ -105,6 +105,15 @@ class PostgresJournal(SQLJournal):
         work = partial(totals.rebuild, dialect=self._dialect)
         self._transact(partial(_at_length, work), WriteLocks(whole_journal=True), timeout)
 
+    def exclusively(self, work: Callable[[Execute], T], timeout: float) -> T:
+        def alone(execute: Execute) -> T:
+            # Every transaction reads this table first. The journal's advisory lock would not do,
+            # since a journal in another schema shares it, and may be the copy's destination.
+            execute("LOCK TABLE keeperhub_version", ())
+            return _at_length(work, execute)
+
+        return self._transact(alone, WriteLocks(), timeout)
+
     def _inspect(self, find_problems: Callable[[Execute], list[str]], timeout: float) -> list[str]:
         return self._transact(partial(_at_length, find_problems), None, timeout)
 

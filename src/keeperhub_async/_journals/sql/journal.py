@@ -23,7 +23,7 @@ from keeperhub_core._shared import (
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal, Sums
-from . import outside_runs, search, tables, totals
+from . import moving, outside_runs, search, tables, totals
 from .tables import Columns, Dialect, Execute
 
 T = TypeVar("T")
@@ -148,8 +148,13 @@ class SQLJournal(Journal):
             lambda execute: list(islice(_find_problems(execute), _ENOUGH_PROBLEMS)), timeout
         )
 
+    def exclusively(self, work: Callable[[Execute], T], timeout: float) -> T:
+        """Run long work while nobody else writes, even if the journal has been retired."""
+        return self._transact(work, _EVERYTHING, timeout)
+
     def _run(self, work: Callable[[Execute], T], locks: WriteLocks | None, timeout: float) -> T:
         def checked(execute: Execute) -> T:
+            moving.check_in_use(execute, self.location)
             return work(lambda sql, values: execute(sql, _storable(values)))
 
         return self._transact(checked, locks, timeout)

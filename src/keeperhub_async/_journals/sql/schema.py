@@ -36,7 +36,7 @@ _FORMAT_1 = (
         PRIMARY KEY (scope, name)) {compact}""",
 )
 
-_KEYS = ("state_key", "name_key", "reference_key", "invoice_key", "batch_key")
+_KEYS = ("state_key", "name_key", "reference_key", "invoice_key", "batch_key", "concern")
 
 _FORMAT_2 = (
     *(
@@ -98,7 +98,13 @@ _FORMAT_2 = (
         SELECT substr(scope, length('reserved ') + 1), substr(name, length('lease ') + 1), value
         FROM keeperhub_pins WHERE scope LIKE 'reserved %' AND name LIKE 'lease %'""",
     "DELETE FROM keeperhub_pins WHERE scope LIKE 'reserved %'",
+    """CREATE TABLE keeperhub_move (only_row INTEGER PRIMARY KEY,
+        state TEXT NOT NULL, move_id TEXT NOT NULL, other TEXT NOT NULL)""",
 )
+
+STATEMENTS = (*_FORMAT_1, *_FORMAT_2)
+"""What makes today's tables in an empty database. ``moving.py`` copies every table that they make,
+and needs each to have a primary key."""
 
 
 def check_version(location: str, version: int, *, oldest: int = VERSION) -> None:
