@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import inspect
+from datetime import datetime
+from urllib.parse import parse_qs, urlsplit
 
 import anyio.from_thread
 
@@ -20,8 +22,20 @@ def invoice(task_id="invoice-42", **changes):
 
 
 def kinds(service, start=0):
-    """Returns the kind of each request, leaving out the look-ups that a client makes only once."""
-    return [request.kind for request in service.requests[start:] if request.kind != "other"]
+    """Returns the kind of each request, without the look-ups that a client's calls share."""
+    shared = looks(service)
+    return [r.kind for r in service.requests[start:] if r.kind != "other" and r not in shared]
+
+
+def looks(service):
+    """Returns the requests that keep up with the list of runs. Only they ask about next year."""
+    ends = (
+        (request, parse_qs(urlsplit(request.target).query)["customEnd"][0])
+        for request in service.requests
+        if request.kind == "runs" and "customEnd" in request.target
+    )
+    half_a_year = 180 * 86_400
+    return [r for r, end in ends if datetime.fromisoformat(end).timestamp() > r.at + half_a_year]
 
 
 def sends(service):

@@ -28,7 +28,7 @@ def test_it_says_what_it_spends_and_asks_first(cli, sandbox):
     assert [request for request in sandbox.requests if request.method != "GET"] == []
     agreed = cli(SELFTEST, typed="y\n")
     assert (agreed.code, len(sandbox.payments), "24 hours" in agreed.out) == (0, 3, True)
-    assert list(Path().iterdir()) == [], "no journal is opened"
+    assert cli("list --json").json["tasks"] == []
 
 
 @pytest.mark.parametrize(

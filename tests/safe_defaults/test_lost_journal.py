@@ -9,7 +9,7 @@ import pytest
 import keeperhub_cli
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault, Sandbox
-from keeperhub_core import Limits, ResolutionRefused
+from keeperhub_core import CancelRefused, Limits, ResolutionRefused
 from tests.keeperhub_cli.running import run
 from tests.support import OTHER, PAYEE, QUICK, invoice, kinds
 
@@ -90,7 +90,7 @@ def test_nothing_is_sent_while_the_list_cannot_be_read(sandbox, fault):
     sandbox.inject(fault, on="runs", times=None)
     with KeeperHub(journal="new.db", policy=QUICK) as hub:
         assert why(hub.transfer(invoice(), deadline=0.5))[0] == "unknown"
-        assert (set(kinds(sandbox)) - {"user"}, hub.list()) == ({"runs"}, [])
+        assert (set(kinds(sandbox)) - {"user"}, hub.list()) == (set(), [])
         sandbox.clear_faults()
         assert hub.transfer(invoice()).outcome == "succeeded"
 
@@ -207,6 +207,16 @@ def test_the_node_checks_the_hash_of_a_declared_payment(sandbox):
         declare(transaction_hash=right.transaction_hash)
         assert hub.show("invoice-42").transaction_hash == right.transaction_hash
         assert [run.execution_id for run in hub.audit().outside_runs] == [wrong.execution_id]
+
+
+def test_a_task_that_may_be_paid_cannot_be_cancelled(sandbox):
+    pay("old.db")
+    sandbox.advance(2 * DAY)
+    with KeeperHub(journal="new.db", policy=QUICK) as hub:
+        hub.submit(invoice())
+        assert why(hub.transfer(invoice())) == HELD
+        with pytest.raises(CancelRefused, match="outside this journal"):
+            hub.cancel("invoice-42")
 
 
 def test_doctor_points_to_the_audit(sandbox):

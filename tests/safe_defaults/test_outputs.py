@@ -39,7 +39,7 @@ def service(sandbox):  # noqa: F811
 
 @pytest.mark.parametrize("command", WRITERS)
 def test_an_output_replaces_no_journal_and_no_other_file(run, service, command):
-    run(PAY.replace("inv-1", "inv-2"), "--journal", "other.db")
+    run(PAY.replace("inv-1", "inv-2").replace("1.5", "2.5"), "--journal", "other.db")
     Path("link.csv").symlink_to("other.db")
     Path("notes.csv").write_text("task_id,state\ninv-1,paid\n")
     for name in ("other.db", "link.csv", "notes.csv"):

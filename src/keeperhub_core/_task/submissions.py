@@ -88,6 +88,8 @@ def submitted(
 
 
 def cancelled(record: Record, by: str | None, at: Stamp) -> Record:
+    if record.outside_runs:
+        raise CancelRefused(f"Task {record.task_id!r} may have been paid outside this journal.")
     if not record.is_unpaid:
         fate = "and is paid" if record.payment else "and the money may have moved"
         raise CancelRefused(f"Task {record.task_id!r} has already been sent, {fate}.")

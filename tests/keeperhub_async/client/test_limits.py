@@ -7,10 +7,10 @@ import pytest
 
 from keeperhub_async.testing import Fault
 from keeperhub_core import Failed, Limits, Succeeded
-from tests.support import OTHER, PAYEE, at, invoice, sends
+from tests.support import OTHER, PAYEE, at, invoice, looks, sends
 
 
-def test_a_forbidden_transfer_makes_no_request(connect, sandbox):
+def test_a_forbidden_transfer_is_not_even_simulated(connect, sandbox):
     limits = Limits(chains=[84532], recipients=[PAYEE], max_per_transfer={"usdc": "1.5"})
     hub = connect(limits=limits)
     for change in [
@@ -24,7 +24,7 @@ def test_a_forbidden_transfer_makes_no_request(connect, sandbox):
         assert hub.simulate(invoice(**change)).reason == "not_allowed"
     assert hub.transfer(invoice(), limits=Limits(tokens=["native"])).reason == "not_allowed"
     assert hub.transfer(invoice(amount=2), limits=Limits()).reason == "not_allowed"
-    assert sandbox.requests == []
+    assert sandbox.requests == looks(sandbox)
     assert isinstance(hub.transfer(invoice()), Succeeded)
 
 

@@ -6,6 +6,7 @@ import pytest
 from keeperhub_async import MemoryJournal
 from keeperhub_async.testing import Fault
 from keeperhub_core import Failed, Succeeded, TaskConflict, Unknown
+from tests.harness.client import VirtualClient
 from tests.support import OTHER, QUICK, Killed, at, die, invoice, kinds, sends
 
 MINUTE, HOUR = 60, 3600
@@ -150,8 +151,16 @@ def test_a_slow_handler_is_waited_for(connect, sandbox, abandon):
     assert len(sandbox.payments) == 1
 
 
+def beside_other_programs(hub):
+    """Lets a client send beside runs that it cannot tell apart. A virtual one sees none."""
+    if not isinstance(hub, VirtualClient):
+        hub.set_other_programs(True)
+
+
 def test_runs_of_other_tasks_chains_and_times_are_no_candidates(hub, connect, sandbox, abandon):
     stranger = connect(journal=MemoryJournal(), on_step=lambda s: s.kind == "no_answer" and die())
+    beside_other_programs(hub)
+    beside_other_programs(stranger)
 
     def crash(transfer):
         sandbox.inject(Fault.CRASH_BEFORE_BROADCAST)
@@ -186,6 +195,7 @@ def test_a_stranger_that_crashed_under_the_key_is_not_paid_over(connect, sandbox
         journal=MemoryJournal(),
         on_step=lambda step: step.kind == "waiting" and sandbox.advance(next(steps)),
     )
+    beside_other_programs(hub)
     assert hub.transfer(invoice()).reason == "crash_suspected"
     assert len(sandbox.payments) == 1
 
