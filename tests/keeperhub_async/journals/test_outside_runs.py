@@ -17,18 +17,18 @@ def sandbox():
 
 
 @pytest.fixture
-def connect(sandbox):
+def client(sandbox):
     usual = {"api_key": sandbox.api_key, "base_url": sandbox.url, "policy": QUICK}
     return lambda journal, **settings: KeeperHub(journal=journal, **usual | settings)
 
 
-def test_runs_hold_and_count_until_they_are_attached_or_accepted(journal, connect, sandbox):
-    with connect(":memory:") as lost:
+def test_runs_hold_and_count_until_they_are_attached_or_accepted(journal, client, sandbox):
+    with client(":memory:") as lost:
         ours = lost.transfer(invoice())
         sandbox.advance(2 * DAY)
         theirs = lost.transfer(invoice("theirs", recipient=OTHER, amount=7))
     limits = Limits(daily_budget={"USDC": 100})
-    with connect(journal, limits=limits) as hub, connect(journal, namespace="b") as other:
+    with client(journal, limits=limits) as hub, client(journal, namespace="b") as other:
         assert hub.transfer(invoice()).reason == "outside_payment"
         assert hub.budgets()[0].used == 8.5
         runs = [run.execution_id for run in other.journal.outside_runs()]
@@ -39,20 +39,20 @@ def test_runs_hold_and_count_until_they_are_attached_or_accepted(journal, connec
         assert (hub.budgets()[0].used, hub.audit().agrees, hub.journal.check()) == (1.5, True, [])
 
 
-def test_a_lost_send_explains_its_run_in_every_namespace(journal, connect, sandbox):
+def test_a_lost_send_explains_its_run_in_every_namespace(journal, client, sandbox):
     sandbox.inject(Fault.CRASH_BEFORE_BROADCAST)
-    with connect(journal, on_step=at("no_answer", die)) as hub, pytest.raises(Killed):
+    with client(journal, on_step=at("no_answer", die)) as hub, pytest.raises(Killed):
         hub.transfer(invoice())
     sandbox.advance(DAY)
-    with connect(journal, namespace="b") as hub:
+    with client(journal, namespace="b") as hub:
         assert hub.transfer(invoice("another", amount=2)).outcome == "succeeded"
 
 
-def test_another_organisations_runs_hold_nothing(journal, connect, sandbox):
+def test_another_organisations_runs_hold_nothing(journal, client, sandbox):
     coin = {"token": "native", "amount": "0.001"}
-    with connect(":memory:") as lost:
+    with client(":memory:") as lost:
         lost.transfer(invoice("theirs", **coin))
-    with connect(journal) as hub:
+    with client(journal) as hub:
         assert hub.transfer(invoice("elsewhere", chain="base-mainnet")).outcome == "succeeded"
-    with connect(journal, api_key=sandbox.add_key(wallet="0x" + "ab" * 20)) as hub:
+    with client(journal, api_key=sandbox.add_key(wallet="0x" + "ab" * 20)) as hub:
         assert hub.transfer(invoice(**coin)).outcome == "succeeded"
