@@ -74,7 +74,7 @@ class Worker:
         self._stops: dict[int, Stop] = {}
         """Why no new attempt begins on each of these chains, and until when."""
         self._beat_at: float | None = None
-        self._has_news = False
+        self._should_make_way = self._has_news = False
         self._wake: Callable[[], None] = lambda: None
 
     # Choosing a task
@@ -121,8 +121,9 @@ class Worker:
 
     def _use_journal(self, context: CallContext, query: DueQuery | None) -> Flow[Stored]:
         now = context.now.monotonic
-        if self.obstacle and self.is_active and self._beat_at is None and not self._running:
+        if self._should_make_way and not self._running:
             # Another worker's API key may be good, so this one goes to the back of the queue.
+            self._should_make_way = False
             yield UseJournal(task_id=None, timeout=_JOURNAL_TIMEOUT, lease=self._lease(0))
         is_beat_due = self._beat_at is None or now - self._beat_at >= HEARTBEAT_INTERVAL
         facts = self._heartbeat(context, is_running=True) if self.is_active and is_beat_due else {}
@@ -222,7 +223,7 @@ class Worker:
         if problem.reason in _RISKS_A_SEND:
             delay = submissions.growing_delay(times, first=5 * MINUTE, most=HOUR)
         elif problem.reason in NEEDS_FIX:
-            self.obstacle, delay = problem, 2 * MINUTE
+            self.obstacle, self._should_make_way, delay = problem, True, 2 * MINUTE
         else:
             delay = submissions.growing_delay(times, most=80)
         self._stops[chain] = Stop(problem.reason, problem.message, now + delay, times + 1)

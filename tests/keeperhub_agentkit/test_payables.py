@@ -188,3 +188,15 @@ def test_agentkit_pays_from_an_async_list(settings):
 def test_a_list_in_place_of_a_function_is_refused(settings):
     with pytest.raises(ConfigurationError, match="lambda"):
         keeperhub_tools(payables=[invoice("A-1")], **settings)
+
+
+def test_a_host_can_leave_held_payments_to_a_worker(settings, sandbox):
+    with KeeperHub(**settings) as hub:
+        desk = Desk(hub, limits=Limits(ask_above={"USDC": "1"}), queue_held=True)
+        for answer in (desk.pay("A-1"), desk.pay("A-1")):
+            assert verdict(answer) == ("unknown", "queued")
+            assert "will be paid without you" in answer["conclusion"]
+        hub.approve("A-1", fingerprint=hub.approval("A-1").fingerprint, by="finance")
+        hub.work(until_idle=True)
+        assert desk.pay("A-1")["paid_earlier"]
+    assert len(sandbox.payments) == 1

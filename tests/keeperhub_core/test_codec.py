@@ -22,8 +22,10 @@ from keeperhub_core._task.record import (
     EarlierDetails,
     Entry,
     Execution,
+    Postponement,
     Record,
     Send,
+    Submission,
 )
 from keeperhub_core._values.executions import ExecutionSnapshot, Log, Payment
 from keeperhub_core._values.reasons import Problem
@@ -193,6 +195,25 @@ CASES = {
         DOCUMENT
         | {"approval": STORED_APPROVAL | {"only_repeat": True, "duplicate_window": 5.0}}
         | LOOK_ALIKE,
+    ),
+    "the queue": (
+        attrs.evolve(
+            RECORD,
+            submission=Submission(1.0, 2.0, ("{}",), True, ("row",), True, 1),
+            postponement=Postponement("queued", 3.0, 1),
+            failure=Problem("cancelled", "No.", is_final=True),
+            times_ended=1,
+            entries_dropped=2,
+        ),
+        DOCUMENT
+        | {
+            "submission": {"at": 1.0, "expires_at": 2.0, "limits": ["{}"], "allow_repeat": True}
+            | {"equal_rows": ["row"], "may_repeat_batch": True, "reverts": 1},
+            "postponement": {"state": "queued", "until": 3.0, "times": 1},
+            "failure": {"reason": "cancelled", "message": "No.", "is_final": True},
+            "times_ended": 1,
+            "entries_dropped": 2,
+        },
     ),
     "an approved payment": (
         attrs.evolve(RECORD, payment=attrs.evolve(RECORD.payment, approved_by="me")),

@@ -69,9 +69,15 @@ async def test_a_failure_that_needs_a_fix_is_final(hub, sandbox):
 
 async def test_a_revert_is_retried_a_bounded_number_of_times(hub, sandbox):
     sandbox.inject(Fault.REVERT, times=None)
-    errors = [await error_of(hub, attempt=number) for number in (1, 4, 5)]
-    assert [each.details[0]["reason"] for each in errors] == ["reverted"] * 3
-    assert [each.non_retryable for each in errors] == [False, False, True]
+    errors = [await error_of(hub, attempt=number) for number in range(101, 106)]
+    assert [each.details[0]["reason"] for each in errors] == ["reverted"] * 5
+    assert [each.non_retryable for each in errors] == [False] * 4 + [True]
+
+
+async def test_an_outage_is_never_final(hub, sandbox):
+    sandbox.inject(Fault.SERVER_ERROR, on="simulate", times=None)
+    error = await error_of(hub, attempt=100, start_to_close_timeout=timedelta(seconds=0.5))
+    assert (error.type, error.non_retryable) == ("TransferFailed", False)
 
 
 async def attempt_that_is_told_to_wait(sandbox, fault, on):

@@ -80,6 +80,15 @@ async def test_each_task_ends_in_its_own_state(temporal, queue, hub, sandbox):
     assert len(sandbox.payments) == 2
 
 
+async def test_an_empty_wallet_fails_no_row(temporal, queue, hub, sandbox):
+    sandbox.set_balance("base-sepolia", "USDC", 0)
+    handle = await start_payout(temporal, queue, [invoice()])
+    await until_progress(handle, {"invoice-42": ("waiting", "insufficient_balance")})
+    sandbox.set_balance("base-sepolia", "USDC", 10)
+    await handle.signal(PayoutWorkflow.wake)
+    assert states(await handle.result()) == {"invoice-42": PAID}
+
+
 async def test_a_signal_wakes_a_held_task_but_only_the_journal_approves_it(
     temporal, queue, hub, sandbox
 ):

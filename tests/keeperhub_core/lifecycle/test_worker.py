@@ -1,0 +1,199 @@
+"""The worker's decisions, on a virtual clock."""
+
+import pytest
+
+from keeperhub_core import CountLimit, Failed, Limits, Succeeded, TaskConflict
+from keeperhub_core._runtime.batches import Breaker
+from keeperhub_core._shared import approve_command, encode_pause
+from keeperhub_core.machine import read_task
+from keeperhub_core.testing import Fault
+from tests.harness.driver import Driver
+from tests.harness.faults import ConnectFault
+from tests.harness.worker import VirtualWorker, submit
+from tests.support import invoice, sends
+
+
+@pytest.fixture
+def driver():
+    return Driver(leases=True, send_time=2, latency=0.1, keep_commands=False)
+
+
+def refund(number, **changes):
+    return invoice(f"refund-{number}", **{"amount": number} | changes)
+
+
+def submit_all(driver, numbers, **options):
+    for number in numbers:
+        submit(driver, refund(number), **options)
+        driver.service.advance(0.01)
+
+
+def paid(driver):
+    return [payment.amount for payment in driver.service.payments]
+
+
+def tasks(driver):
+    return [read_task(row.document) for row in driver.store]
+
+
+def endings(driver):
+    return [(event.state, event.reason) for event in driver.store.events if event.final]
+
+
+def test_tasks_are_sent_in_order_and_a_second_worker_takes_over_from_a_dead_one(driver):
+    order = [9, 3, 7, 1, 8, 2, 6, 4, 5]
+    submit_all(driver, order)
+    first, second = VirtualWorker(driver), VirtualWorker(driver)
+    driver.wait(8)
+    assert 0 < len(first.outcomes) < len(order)
+    assert not second.outcomes
+    driver.crash(first.process)
+    driver.wait(60)
+    assert paid(driver) == order
+    assert endings(driver) == [("paid", None)] * len(order)
+
+
+def test_a_failed_task_that_nobody_submitted_is_left_alone_but_an_open_send_is_recovered(driver):
+    process = driver.process()
+    driver.service.inject(Fault.REVERT)
+    driver.finish(driver.start(process, process.core.transfer(refund(1))))
+    call = driver.start(process, process.core.transfer(refund(2)))
+    driver.run_to(call, "send")
+    driver.crash(process)
+    VirtualWorker(driver)
+    driver.wait(120)
+    assert [task.state for task in tasks(driver)] == ["failed", "paid"]
+
+
+def test_a_submitted_task_is_unknown_to_every_caller_and_keeps_its_details(driver):
+    submit(driver, refund(5000))
+    core = driver.core()
+    for machine in (core.status(task_id="refund-5000"), core.transfer(refund(5000))):
+        outcome = driver.run(core, machine)
+        assert (outcome.outcome, outcome.reason, outcome.next_step) == ("unknown", "queued", "wait")
+    with pytest.raises(TaskConflict):
+        submit(driver, refund(5000, amount=1))
+    with pytest.raises(TaskConflict):
+        driver.run(core, core.transfer(refund(5000, amount=1)))
+
+
+def test_an_empty_wallet_blocks_nobody_and_is_waited_out(driver):
+    driver.service.set_balance("base-sepolia", "USDC", 5)
+    submit_all(driver, [50, 2])
+    VirtualWorker(driver)
+    driver.wait(120)
+    assert paid(driver) == [2]
+    driver.service.set_balance("base-sepolia", "USDC", 100)
+    driver.wait(400)
+    assert paid(driver) == [2, 50]
+
+
+def test_the_submitters_limits_bind_the_worker_which_waits_for_the_budget(driver):
+    limits = Limits(count_limits=[CountLimit(count=1, window=60)], max_per_transfer={"USDC": 5})
+    submit_all(driver, [1, 2, 6], limits=[limits])
+    VirtualWorker(driver)
+    driver.wait(50)
+    assert paid(driver) == [1]
+    driver.wait(120)
+    assert paid(driver) == [1, 2]
+    assert sorted(endings(driver), key=str)[0] == ("failed", "not_allowed")
+
+
+def test_a_pause_is_waited_out(driver):
+    driver.store.pause = encode_pause(None, None, 0)
+    submit_all(driver, [2, 1])
+    VirtualWorker(driver)
+    driver.wait(60)
+    assert not driver.service.requests
+    driver.store.pause = None
+    driver.wait(10)
+    assert paid(driver) == [2, 1]
+
+
+def test_a_held_task_is_paid_once_approved_and_expires_if_it_is_not(driver):
+    submit_all(driver, [1, 2], limits=[Limits(ask_above={"USDC": "0.5"}, approval_lifetime=60)])
+    VirtualWorker(driver)
+    driver.wait(10)
+    request = tasks(driver)[0].approval
+    decision = {"fingerprint": request.fingerprint, "by": "ada", "note": None}
+    driver.store.use(approve_command("refund-1", **decision, now=driver.now.wall, timeout=1))
+    driver.wait(70)
+    assert endings(driver) == [("paid", None), ("failed", "expired")]
+    assert submit(driver, refund(2)).state == "held"
+
+
+def test_it_gives_up_after_three_reverts(driver):
+    driver.service.inject(Fault.REVERT, times=None)
+    submit(driver, refund(1))
+    worker = VirtualWorker(driver)
+    driver.wait(300)
+    assert (len(sends(driver.service)), endings(driver)) == (3, [("failed", "reverted")])
+    assert isinstance(worker.outcomes[-1], Failed)
+
+
+def test_a_task_expires_and_is_not_paid_when_funds_arrive(driver):
+    driver.service.set_balance("base-sepolia", "USDC", 0)
+    submit(driver, refund(5), expires_after=60)
+    VirtualWorker(driver)
+    driver.wait(65)
+    assert endings(driver) == [("failed", "expired")]
+    driver.service.set_balance("base-sepolia", "USDC", 10_000)
+    driver.wait(200)
+    assert not paid(driver)
+
+
+def test_a_worker_with_a_bad_key_fails_no_task_and_makes_way_for_another(driver):
+    submit_all(driver, [3, 2, 1])
+    VirtualWorker(driver, api_key="kh_revoked")
+    VirtualWorker(driver)
+    driver.wait(30)
+    assert paid(driver) == [3, 2, 1]
+
+
+def test_an_outage_leaves_only_three_tasks_in_doubt_and_is_waited_out(driver):
+    driver.service.inject(Fault.SERVER_ERROR, on="send", times=None)
+    submit_all(driver, range(1, 11))
+    worker = VirtualWorker(driver)
+    driver.wait(450)
+    driver.crash(worker.process)
+    VirtualWorker(driver)
+    driver.wait(100)
+    assert [task.state for task in tasks(driver)].count("unresolved") == 3
+    driver.service.clear_faults()
+    driver.wait(1000)
+    assert sorted(paid(driver)) == list(range(1, 11))
+
+
+def test_a_batch_stops_after_three_lost_sends_in_a_row_but_not_after_three_apart(driver):
+    def run(numbers):
+        core, breaker = driver.core(), Breaker()
+        machines = (core.transfer(refund(n), queued=True, breaker=breaker) for n in numbers)
+        return driver.run_many(core, machines, 4)
+
+    seen = set()
+
+    def lose_each_first_send(command):
+        key = dict(getattr(command, "headers", ())).get("Idempotency-Key")
+        if key and key not in seen:
+            seen.add(key)
+            driver.service.inject(Fault.SERVER_ERROR, on="send")
+
+    driver.intercept = lose_each_first_send
+    assert all(isinstance(outcome, Succeeded) for outcome in run(range(1, 6)))
+    driver.service.inject(Fault.SERVER_ERROR, on="send", times=None)
+    outcomes = run(range(6, 14))
+    assert [outcome.outcome for outcome in outcomes].count("unknown") == 3
+    assert [outcome.reason for outcome in outcomes].count("outage") == 5
+
+
+@pytest.mark.parametrize("fault", [Fault.SERVER_ERROR, ConnectFault.CONNECT_REFUSED])
+def test_retries_do_not_grow_a_document_without_bound(driver, fault):
+    process, sizes = driver.process(), []
+    for _ in range(8):
+        call = driver.start(process, process.core.transfer(refund(1), deadline=60))
+        call.outages["send"] = fault
+        driver.finish(call)
+        sizes += [len(row.document) for row in driver.store]
+    assert sizes[-1] < 1.05 * sizes[3] < 20_000
+    outcome = driver.finish(driver.start(process, process.core.transfer(refund(1))))
+    assert (outcome.outcome, paid(driver)) == ("succeeded", [1])
