@@ -24,6 +24,7 @@ from keeperhub_core._task.record import (
     Execution,
     Postponement,
     Record,
+    Rejection,
     Send,
     Submission,
 )
@@ -215,6 +216,25 @@ CASES = {
             "entries_dropped": 2,
         },
     ),
+    "a correction with labels, for two approvers": (
+        attrs.evolve(
+            RECORD,
+            operation=TransferOperation(invoice(payee="p", memo="m", labels_by_model=True)),
+            approval=attrs.evolve(
+                APPROVAL, needed=2, excluded=("you",), rejections=(Rejection("old", "why"),)
+            ),
+        ),
+        DOCUMENT
+        | {
+            "transfer": DOCUMENT["transfer"] | {"payee": "p", "memo": "m", "labels_by_model": True},
+            "approval": STORED_APPROVAL
+            | {
+                "needed": 2,
+                "excluded": ["you"],
+                "rejections": [{"key": "old", "description": "why"}],
+            },
+        },
+    ),
     "an approved payment": (
         attrs.evolve(RECORD, payment=attrs.evolve(RECORD.payment, approved_by="me")),
         DOCUMENT | {"payment": DOCUMENT["payment"] | {"approved_by": "me"}},
@@ -294,7 +314,7 @@ def test_a_field_that_was_left_out_means_what_it_meant():
         if not isinstance(field.default, attrs.Factory)
         if cls.__name__ != "Chain"  # A chain is stored whole.
     }
-    assert defaults == {"Receipt.source": "keeperhub"}
+    assert defaults == {"Receipt.source": "keeperhub", "Approval.needed": 1}
 
 
 @pytest.mark.parametrize(
