@@ -385,7 +385,7 @@ class Methods(
         """
         first, last = parse_period(since, until)
         unresolved, paid_ids = await self._in_thread(self._tasks_to_audit, first, last)
-        start, end = since and first.timestamp(), last.timestamp()
+        start, end = first.timestamp() if since else None, last.timestamp()
         return await self._run(
             lambda core: core.audit(unresolved, paid_ids, since=start, until=end, deadline=deadline)
         )

@@ -32,7 +32,7 @@ def read_task(document: str) -> Task:
     snapshot = payment.snapshot if payment else open_snapshot
     resolutions = [entry for entry in history if entry.kind == "resolved"]
     expires_at, since = submissions.expires_at(record), record.unresolved_since
-    failure = record.failure if record.is_unpaid else None
+    reason = record.failure.reason if record.failure and record.is_unpaid else None
     return Task(
         operation=operation.value,
         task_id=record.task_id,
@@ -41,7 +41,7 @@ def read_task(document: str) -> Task:
         execution_ids=tuple(execution.id for execution in record.executions),
         updated_at=history[-1].at,
         history=history,
-        reason=Reason.OUTSIDE_PAYMENT if record.outside_runs else failure and failure.reason,
+        reason=Reason.OUTSIDE_PAYMENT if record.outside_runs else reason,
         transaction_hash=snapshot.hash if snapshot else None,
         explorer_link=snapshot.explorer_link(operation.value.chain) if snapshot else None,
         paid_at=as_datetime(payment.at) if payment else None,

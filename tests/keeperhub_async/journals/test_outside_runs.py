@@ -30,7 +30,7 @@ def test_runs_hold_and_count_until_they_are_attached_or_accepted(journal, client
     limits = Limits(daily_budget={"USDC": 100})
     with client(journal, limits=limits) as hub, client(journal, namespace="b") as other:
         assert hub.transfer(invoice()).reason == "outside_payment"
-        assert hub.budgets()[0].used == 8.5
+        assert hub.budgets()[0].used == 10  # Both runs, and the unresolved task.
         runs = [run.execution_id for run in other.journal.outside_runs()]
         assert runs == [ours.execution_id, theirs.execution_id]
 
