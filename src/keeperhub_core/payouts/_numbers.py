@@ -53,7 +53,7 @@ def read_amount(cell: str, *, mark: str | None, decimals: int | None) -> Decimal
     if either := _AMBIGUOUS.fullmatch(number):
         # "1.125" is accepted as a decimal if other rows use that decimal mark. It is never read
         # as 1125, because a wrong guess would pay a thousand times too much.
-        if either[1] != mark:
+        if either[1] != mark and not parts["exponent"]:
             raise ambiguity_error(number)
         digits = values[either[1]]
     else:
@@ -118,6 +118,9 @@ def _expand_exponent(digits: str, letter: str, exponent: int, decimals: int | No
     # writes a small number with a lower-case e, and with all of its digits.
     places = len(digits.partition(".")[2])
     complete = decimals is not None and places - exponent >= decimals
+    # No default format writes more than two places that also reach past the units. So 1.2505E+03
+    # says as much as 1250.5 does.
+    complete = complete or (exponent >= 0 and places > max(exponent, 2))
     if not complete and (exponent >= 0 or (places > 1 and letter == "E")):
         raise CellError(
             "a spreadsheet may have rounded this amount when it gave it an exponent",

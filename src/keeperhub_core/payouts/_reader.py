@@ -30,6 +30,8 @@ from ._task_ids import TaskIdScheme, check_batch_name, normalize_reference, task
 from ._text import MAX_BYTES, MAX_ROWS, Record, decode, too_large, too_many_rows
 from ._workbook import is_workbook, read_sheet
 
+_MARKDOWN_FENCE = re.compile(r"^```(?:json|csv|tsv|text)?[ \t]*$", re.MULTILINE)
+
 
 def read_payouts(
     data: bytes,
@@ -98,7 +100,7 @@ def _read_layout(
     if sheet is not None:
         cause = "a sheet was chosen, but the file is not a workbook"
         raise InvalidPayouts(Problem(cause=cause, cure="choose no sheet"))
-    text = decode(data)
+    text = _MARKDOWN_FENCE.sub("", decode(data))
     return (layout_of_json if is_json(text) else layout_of_text)(text, choices, problems)
 
 

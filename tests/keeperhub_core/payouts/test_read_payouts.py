@@ -139,6 +139,8 @@ def test_amounts(cell, amount):
         ("1.125", "write 1.1250 or 1125"),
         ("1.23457E+11", "rounded"),
         ("1E+08", "rounded"),
+        ("1.25E+01", "rounded"),
+        ("1.251E+03", "rounded"),
         ("1.23E-02", "rounded"),
         ("$5", "may not be USDC"),
         ("5 USD", "may not be USDC"),
