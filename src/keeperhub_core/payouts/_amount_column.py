@@ -17,7 +17,7 @@ _SCALES = word_set("raw atomic smallest unit units decimals % percent percentage
 _NOT_MONEY = word_set("points share shares weight ratio proportion votes score hours fiat")
 _UNIT_POSITION = re.compile(r"[(\[].*|(?<![a-z])in[ _].*", re.IGNORECASE)
 _STILL_OWED = word_set("net remaining outstanding")
-_NOT_SUMS = word_set("id no nr number round rate per count rank date period month")
+_NOT_SUMS = word_set("id no nr number round rate per count rank date days period month code")
 _MAX_TERMS = 5
 _ROWS_COMPARED = 50
 

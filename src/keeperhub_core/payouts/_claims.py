@@ -14,7 +14,7 @@ The check has two parts. Text under a label, be it a column's header or the "Net
 Polygon", must give the answer that the label's question needs. And any text is searched for the
 subjects themselves. A title or a header speaks for many rows, so there one mention is enough. A
 cell is often a sentence about something else, as "paid leave in May" is, so there the subject must
-make up a whole phrase.
+make up a whole phrase, or begin it.
 """
 
 import enum
@@ -39,7 +39,7 @@ def _any(words: Iterable[str]) -> str:
 
 _PHRASE_END = re.compile(r"[,;:!()\[\]|\n]|\.(?!\S)|\s[-\u2013\u2014]\s")
 _LABELLED = re.compile(r"(?<![^\W\d])([^\W\d][\w ?]{0,30})[:=](?=([^:=,;|(\n]{1,80}))")
-_HASH = re.compile(r"0x[0-9a-f]{64}\b", re.IGNORECASE)
+_HASH = re.compile(r"0x[0-9a-f]{64}\b|/tx/0x", re.IGNORECASE)
 
 _CHAIN_WORDS = FAMILIES - {"bnb"} | STAGES | {"bsc"}
 _EVERYDAY_WORDS = word_set("base arc tempo plasma")
@@ -55,15 +55,17 @@ _OTHER_UNITS = word_set(
 _TICKER = re.compile(
     r"(?:\b[Ii]n |\$)([A-Z]{2,6})\b|\b([A-Z]{2,6}) (?:[Tt]okens?|[Aa]irdrop)\b|\b(OP|UNI|LINK)\b"
 )
-_SCALE = re.compile(r"\b(?:in (?:percent|%|bps)|percentages|(?:base|raw|atomic|smallest) units?)")
+_SCALE = re.compile(
+    r"\b(?:in (?:percent|%|bps|k\b|000s)|percentages|(?:base|raw|atomic|smallest) units?)"
+)
 _ASSET_FILLER = FILLER | word_set(
-    "on in via e pay paid send please only prefers wants to be address wallet"
+    "on in via e pay paid send please only instead not prefers wants to be address wallet"
 )
 
 _PAID = word_set("paid sent settled disbursed transferred executed refunded bezahlt pagado paye")
 _NOT_PAYABLE = _PAID | word_set(
     "cancelled canceled void voided rejected declined denied withdrawn hold skip skipped exclude "
-    "excluded storniert cancelado annule"
+    "excluded duplicate disputed blocked superseded storniert cancelado annule"
 )
 _DONE = word_set("done complete completed confirmed success succeeded successful processed closed")
 """Statuses that may describe either the payment or the work that it pays for."""
@@ -72,27 +74,35 @@ _DUE = _WAITING | word_set(
     "unpaid unsent due owed outstanding approved accepted ready payable active ok no n false"
 )
 STATUS_WORDS = _NOT_PAYABLE | _DONE | _DUE | word_set("yes true")
-_STATUS_FILLER = MONTHS | word_set("already is for to be yet on payment payout")
+_STATUS_FILLER = MONTHS | word_set("already is for to be yet on payment payments payout payouts")
+_PAST = rf"\b(?:on (?:[0-9]|{_any(MONTHS)}\b)|last|yesterday|earlier|already)"
 _STILL_DUE = re.compile(
     rf"\b(?:not (?:yet )?(?:been )?|un ){_any(_NOT_PAYABLE)}\b"
     rf"|(?<!not )(?<!not to )\bbe {_any(_PAID)}\b"
-    rf"|(?<!already )\b{_any(_PAID)} (?:(?:to|in)$|(?:from|leave|hours|time|monthly|weekly)\b"
+    # "Paid in USDC" says how rows are paid, but "Paid in USDC on 1 Dec" says that they were.
+    rf"|(?<!already )\b{_any(_PAID)} (?!.{{0,80}}{_PAST})"
+    rf"(?:(?:to|in)$|(?:from|leave|hours|time|monthly|weekly|invoice)\b"
     rf"|(?:in|on) {_any(UNITS | _OTHER_UNITS | _CHAIN_WORDS)}\b)"
 )
-_FORBIDS = r"\b(?:do not|don t|dont|never|not(?: to)? be) (?:pay|paid|send|sent)\b"
+_FORBIDS = r"\b(?:do not|don t|dont|never|not(?: to)? be) (?:pay|paid|send|sent|use)\b"
 _SAYS_PAID = re.compile(
     rf"{_FORBIDS}|\bon hold\b|\balready {_any(_PAID)}\b|\b(?:was|were|been) paid\b"
-    rf"|^{_any(_NOT_PAYABLE)} (?:already|by|via|with|in|on|last|earlier|manually|yesterday)\b"
+    # A payee may be called Skip Jones or Void Labs, so those words need a preposition.
+    rf"|^(?:\w+ly )?{_any(_PAID)}\b"
+    rf"|^{_any(_NOT_PAYABLE)} (?:already|by|via|with|in|on|of|for|until|last|earlier|yesterday)\b"
 )
 _SAYS_WAIT = re.compile(
-    r"\b(?:(?:pending|awaiting|needs|failed|missing|no) (?:kyc|kyb|approval|review)"
-    r"|(?:kyc|kyb|approval) (?:pending|failed|missing)|not (?:yet )?approved|unapproved)\b"
+    r"\b(?:(?:pending|awaiting|needs|failed|missing|no) (?:kyc|kyb|approval|review|sign off)"
+    r"|(?:kyc|kyb|approval) (?:pending|failed|missing|incomplete|not)|not (?:yet )?approved|unapproved)\b"
 )
 _VESTING = word_set(
     "vest vests vesting vested cliff lockup unlock unlocks streamed sablier superfluid llamapay"
 )
-_NO = re.compile(r"(?i:no?|false)|[0.,\u2013\u2014 -]*")
-_YES = _DONE | word_set("yes y x true ok approved accepted eligible verified passed ja oui si")
+_NO = re.compile(r"(?i:no?|n/a|false)|[0.,\u2013\u2014 -]*")
+_APPROVED = word_set("approved authorised authorized accepted eligible verified")
+_YES = _DONE | _APPROVED | word_set("yes y x true ok passed ja oui si")
+_TICKS = ("\u2611", "\u2705", "\u2713", "\u2714")
+_GO_AHEAD = word_set("pay send include ready active payable")
 _CROSSES = ("\u2610", "\u2717", "\u274c")
 _QUESTION_FILLER = word_set(
     "is was already has been yet on at date out y n yes no payment payout funds so far by"
@@ -126,6 +136,8 @@ class Question(enum.Enum):
     """As in "Approved by", where a name is a yes."""
     STATUS = enum.auto()
     """As in "Status", where every answer should say that the row is due."""
+    STATUS_OF_APPROVAL = enum.auto()
+    """As in a "Status" that says "Approved" of some rows. There "Pending" awaits approval."""
     STATE = enum.auto()
     """As in "State", which may hold statuses or places."""
 
@@ -152,17 +164,21 @@ def question_of(label: str) -> Question | None:
         return None
     if _NOT_PAYABLE.issuperset(words) or re.match(_FORBIDS, " ".join(words)):
         return Question.PAID
-    if word_set("approved approval accepted eligible verified kyc").intersection(words):
+    if (_APPROVED | {"approval", "kyc"}).intersection(words) or words == ["signed", "off"]:
         return Question.APPROVER if "by" in words_of(label) else Question.APPROVED
     if word_set("status statut estado").intersection(words):
         return Question.STATUS
     if word_set("state stage").intersection(words):
         return Question.STATE
-    if words[-1] in ("pay", "send") and (len(words) == 1 or "?" in label or "ok" in words):
+    if words[-1] in _GO_AHEAD and (len(words) == 1 or "?" in label or "ok" in words):
         return Question.APPROVED
     # "Paid hours" names a kind of hours, and "To be paid" names what is due.
     ends_in_paid = words[-1] in _NOT_PAYABLE and {"not", "to"}.isdisjoint(words)
     return Question.PERHAPS_PAID if ends_in_paid or _DONE.issuperset(words) else None
+
+
+def says_approved(text: str) -> bool:
+    return not _APPROVED.isdisjoint(words_of(text))
 
 
 def is_known_unit(word: str) -> bool:
@@ -186,7 +202,8 @@ class Reading:
                 yield from self._answer_doubts(asked, answer.strip())
         if _HASH.search(text):
             yield _HAS_HASH
-        for phrase in _PHRASE_END.split(text):
+        without_emails = " ".join(word for word in text.split(" ") if "@" not in word[1:])
+        for phrase in _PHRASE_END.split(without_emails):
             if words := words_of(phrase):
                 if place is not Place.NAME:
                     yield from self._asset_doubts(phrase, words, place)
@@ -255,11 +272,9 @@ def _inline_question(label: str, answer: str) -> Question | None:
 def _status_doubts(words: Sequence[str], place: Place) -> Iterator[Doubt]:
     text = _STILL_DUE.sub("_", " ".join(words))
     said = {word for word in text.split() if not word.isdigit()} - _STATUS_FILLER
-    if place is Place.TITLE:
-        is_paid = not _NOT_PAYABLE.isdisjoint(said)
-    else:
-        is_paid = bool(said) and said <= _NOT_PAYABLE
-    if is_paid or _SAYS_PAID.search(text):
+    is_all_said = bool(said) and said <= _NOT_PAYABLE
+    is_mentioned = place is Place.TITLE and not _NOT_PAYABLE.isdisjoint(said)
+    if is_all_said or is_mentioned or _SAYS_PAID.search(text):
         yield _IS_PAID
     elif _SAYS_WAIT.search(text) or (place is Place.TITLE and said and said <= _DONE):
         yield _MAY_WAIT
@@ -271,9 +286,11 @@ def _status_answer_doubt(question: Question, text: str) -> Doubt | None:
     is_no = _NO.fullmatch(text) is not None
     is_due = bool(said) and said <= _DUE | {"pay", "send"}
     if question in (Question.APPROVED, Question.APPROVER):
-        # A tick or a date has no words, and is a yes.
         is_yes = said <= _YES if question is Question.APPROVED else said.isdisjoint(_WAITING)
-        is_fine = is_yes and not (is_no or text in _CROSSES or text == "?")
+        # A date is a yes, and so is a tick, but no other symbol.
+        is_fine = is_yes and not is_no and (bool(words) or text.startswith(_TICKS))
+    elif question is Question.STATUS_OF_APPROVAL:
+        is_fine = is_due and not is_no and (said.isdisjoint(_WAITING) or "payment" in words)
     elif question is Question.STATE:
         is_fine = said.isdisjoint(_NOT_PAYABLE | _DONE)
     else:

@@ -16,9 +16,9 @@ from .._values.chains import find_chain
 from .._values.text import quote_value
 from ._amount_column import rivals_of, unit_doubt
 from ._chains import without_prefix
-from ._claims import STATUS_WORDS, Doubt, Place, Question, Reading, question_of
+from ._claims import STATUS_WORDS, Doubt, Place, Question, Reading, question_of, says_approved
 from ._columns import Column, choose_flags
-from ._headers import MAX_LABEL, PAID_FROM, Role, is_free_text
+from ._headers import MAX_LABEL, MONEY, PAID_FROM, Role, is_free_text
 from ._numbers import unit_of
 from ._problems import PlanWarning, Problem
 from ._text import Record
@@ -153,9 +153,12 @@ class TextCheck:
         if column.role is Role.POSSIBLE_ASSET:
             return Question.ASSET
         asked = question_of(column.label)
-        if column.role is Role.STATUS:
-            return Question.STATUS if asked in (None, Question.STATE) else asked
-        if asked is Question.APPROVED and "pay" in words_of(column.label) and column.holds_numbers:
+        if column.role is Role.STATUS and asked in (None, Question.STATE):
+            asked = Question.STATUS
+        if asked is Question.STATUS and any(map(says_approved, column.values)):
+            return Question.STATUS_OF_APPROVAL
+        is_sum = not MONEY.isdisjoint(words_of(column.label)) and column.holds_numbers
+        if asked is Question.APPROVED and is_sum and column.role is not Role.STATUS:
             return None
         if not asked and column.role is Role.UNKNOWN and _looks_like_assets(column.values):
             return Question.ASSET

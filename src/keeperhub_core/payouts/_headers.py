@@ -87,7 +87,7 @@ _PEOPLE = word_set(
 _REMARKS = word_set("note notes memo comment comments description remark remarks reason")
 _NOTES = _REMARKS | word_set(
     "name surname email mail date month period team role department country handle username "
-    "dept division office location city"
+    "dept division office location city project centre center grade"
 )
 _ASSET_WORDS = word_set(
     "token tokens tokenid currency currencies ccy curr asset assets coin crypto cryptocurrency "
@@ -112,7 +112,8 @@ def classify_header(label: str) -> Role:
         return Role.INVOICE
     if names_payee(label) or words == ["business", "unit"]:
         return Role.NOTE
-    if words[0] in _REMARKS or (words[-1] in _NOTES and not known & _ASSET_WORDS):
+    subject = words[0] if words[1:] == ["code"] else words[-1]
+    if words[0] in _REMARKS or (subject in _NOTES and not known & _ASSET_WORDS):
         return Role.NOTE
     if known & _ADDRESS and known <= _ADDRESS | _ADDRESS_QUALIFIERS:
         return Role.RECIPIENT

@@ -58,6 +58,9 @@ def with_text(text):
         ("pending KYC", "status"),
         ("Approved: no", "status"),
         ("done", "status"),
+        ("Payments completed on 1 Dec", "status"),
+        ("DRAFT - do not use", "paid"),
+        ("Amounts in 000s", "unit"),
         (f"tx: 0x{'9f' * 32}", "transaction_hashes"),
         ("vesting over two years", "vesting"),
     ],
@@ -98,6 +101,7 @@ def test_text_that_agrees_is_skipped_and_shown(text):
     [
         ("Name", "Dai"),
         ("Vendor", "ACME"),
+        ("Company", "Void Labs"),
         ("Team", "Polygon"),
         ("Dept", "OPS"),
         ("Business unit", "Sales"),
@@ -106,6 +110,14 @@ def test_text_that_agrees_is_skipped_and_shown(text):
         ("Notes", "Optimism governance report, part 2"),
         ("Notes", "invoice was sent late"),
         ("Notes", "50 EUR at the day's rate"),
+        ("Notes", "Sent invoice by email"),
+        ("Notes", "Paid leave"),
+        ("Notes", "Paid from the marketing budget"),
+        ("Cost centre", "OPS"),
+        ("Cost code", "4100"),
+        ("Country code", "USA"),
+        ("Project", "APOLLO"),
+        ("Pay grade", "3"),
         ("Grant", "Round 3"),
         ("Base", "4"),
         ("Tax %", "19%"),
@@ -126,6 +138,36 @@ def test_a_note_is_checked_like_a_title(note):
     text = f"to,amount,note\n{A},5,{note}"
     assert "--ignore-column note" in refusal(text, allow=WARNING_KINDS)
     assert len(read(text, ignore_columns=["note"]).rows) == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "due", "doubtful"),
+    [
+        ("Notes", "paid in USDC", "paid in USDC on 1 Dec"),
+        ("Notes", "paid from the Safe", "Paid from the Safe last week"),
+        ("Notes", "", "paid through Deel"),
+        ("Notes", "", "fully paid"),
+        ("Notes", "", "hold until January"),
+        ("Notes", "", "duplicate of row 2"),
+        ("Notes", "", "KYC not done"),
+        ("Notes", "", "pay on Arbitrum instead"),
+        ("Receipt", "", "https://basescan.org/tx/0x9f9f..."),
+        ("Status", "Approved", "Pending"),
+        ("Status", "Approved", ""),
+        ("Status", "Pending", "Paid"),
+        ("Approved", "\u2705", "\u23f3"),
+        ("Approved", "\u2714\ufe0f", "\u2718"),
+        ("Approved", "1 Dec 2026", "??"),
+        ("Approved by", "Finance", "n/a"),
+        ("Include?", "TRUE", "FALSE"),
+        ("Signed off", "yes", "no"),
+        ("Blocked", "no", "yes"),
+    ],
+)
+def test_a_row_that_may_not_be_due_is_refused_until_it_is_deleted(header, due, doubtful):
+    first = f"to,amount,{header}\n{A},5,{due}"
+    assert refusal(f"{first}\n{B},6,{doubtful}").startswith("line 3: ")
+    assert read(first).warnings == ()
 
 
 def test_a_recipients_header_may_name_only_this_chain():

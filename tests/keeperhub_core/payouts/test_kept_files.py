@@ -81,7 +81,8 @@ def test_a_row_that_is_marked_as_paid_or_cancelled_is_refused(header, marked, du
 @pytest.mark.parametrize(
     ("header", "first", "second", "warnings"),
     [
-        ("Status", "Pending", "Approved", []),
+        ("Status", "Pending", "Approved", ["status"]),
+        ("Status", "Awaiting payment", "Approved", []),
         ("Status,Tx hash", "Pending,", "pending,", []),
         ("State", "Ohio", "Texas", []),
         ("Paid hours", "8", "4", []),
