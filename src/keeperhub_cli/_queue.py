@@ -1,8 +1,9 @@
 """The ``worker`` and ``cancel`` commands, and the ``--queue`` option of the commands that pay."""
 
 import contextlib
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -74,6 +75,19 @@ def _warn_if_no_worker(
         show_commands(invocation, page, [invocation.command("worker")])
 
 
+@contextlib.contextmanager
+def _showing_warnings() -> Iterator[None]:
+    """A dead webhook, or a journal that is out of reach, is reported only in the log."""
+    logger, handler = logging.getLogger("keeperhub"), logging.StreamHandler()
+    handler.setLevel(logging.WARNING)
+    handler.setFormatter(logging.Formatter("Warning: %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
 @click.command()
 @click.option("--until-idle", is_flag=True, help="End when nothing is due within a minute.")
 @click.option(
@@ -122,7 +136,7 @@ def worker(
             *(Notifier(hub.journal, url) for url in dict.fromkeys(notify)),
         ]
         terminal.err.prose(f"Working on the journal {hub.journal.name}.", "faint")
-        with contextlib.suppress(KeyboardInterrupt):
+        with _showing_warnings(), contextlib.suppress(KeyboardInterrupt):
             hub.work(until_idle=until_idle, deliveries=deliveries)
     counts = Counter(latest.values())
     summary = ", ".join(f"{count:,} {word}" for word, count in counts.items())

@@ -1,13 +1,17 @@
 """The read-only tools that ``include`` adds."""
 
 import json
+from unittest import mock
 
 import pytest
 
 from keeperhub_agentkit import build_tools, keeperhub_tools
+from keeperhub_async import JournalClient
 from keeperhub_core import ConfigurationError, Limits
+from keeperhub_core._lifecycle import task_report
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import CONTEXT, INVOICE, sends
+from tests.keeperhub_async.journals.support import invoice
 
 
 @pytest.fixture
@@ -86,3 +90,14 @@ def test_the_list_shows_held_tasks_and_only_the_latest_twenty(settings):
     listed = json.loads(tools["keeperhub_list_payments"].call({}))["payments"]
     assert [each["task_id"] for each in listed] == [str(number) for number in range(22, 2, -1)]
     assert {(each["state"], each["approval"]) for each in listed} == {("held", "waiting")}
+
+
+def test_the_list_reads_no_more_tasks_than_it_shows(settings, monkeypatch):
+    with JournalClient(settings["journal"], settings["base_url"]) as journal:
+        for number in range(30):
+            journal.submit(invoice(f"task-{number}"))
+    tools = build_tools(CONTEXT, [keeperhub_tools(include=["payments"], **settings)])
+    decode = mock.Mock(wraps=task_report.decode)
+    monkeypatch.setattr(task_report, "decode", decode)
+    listed = json.loads(tools["keeperhub_list_payments"].call({}))["payments"]
+    assert (listed[0]["task_id"], len(listed), decode.call_count) == ("task-29", 20, 20)

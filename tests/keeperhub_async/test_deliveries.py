@@ -190,6 +190,8 @@ def test_the_worker_command_delivers_before_it_ends(hub, sandbox, receiver, monk
     hub.submit(invoice("b", "2"), hold=True, by="ann")
     line = f"worker --until-idle --journal {hub.journal.path} --base-url {sandbox.url}"
     line += f" --webhook http://{receiver.address} --notify json://{receiver.address}/people"
-    assert run(keeperhub_cli.main, line).code == 0
+    receiver.statuses = [503]
+    result = run(keeperhub_cli.main, line)
+    assert (result.code, "was not delivered" in result.err) == (0, True)
     assert receiver.events()[-1] == ("a", "task.paid")
-    assert receiver.titles("/people") == ["Task b is held"]
+    assert set(receiver.titles("/people")) == {"Task b is held"}

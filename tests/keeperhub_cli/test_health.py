@@ -8,7 +8,6 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from keeperhub_async import JournalClient, KeeperHub
-from keeperhub_async._client import journal_client
 from keeperhub_async.testing import Fault
 from keeperhub_core import Limits
 from tests.keeperhub_async.journals.support import invoice, run_sql
@@ -130,16 +129,6 @@ def test_an_unreadable_task_is_reported(hub, problems):
     hub.submit(invoice("a"), hold=True, by="ann")
     run_sql(hub.journal.journal, "UPDATE keeperhub_tasks SET document = 'damaged'")
     assert problems() == {"unreadable": ["a"]}
-
-
-def test_the_latest_tasks_are_found_without_reading_the_others(hub, monkeypatch):
-    for number in range(1, 9):
-        hub.submit(invoice(f"task-{number}", str(number)))
-    hub.cancel("task-2")
-    read, read_task = [], journal_client.read_task
-    monkeypatch.setattr(journal_client, "read_task", lambda text: read.append(1) or read_task(text))
-    assert [task.task_id for task in hub.journal.latest(3)] == ["task-2", "task-8", "task-7"]
-    assert len(read) == 3
 
 
 def test_the_gauges_of_two_namespaces(hub):

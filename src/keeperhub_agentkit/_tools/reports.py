@@ -140,10 +140,8 @@ def _budget_tool(runner: ToolRunner, names: ToolNames) -> Tool:
 
 def _payments_tool(runner: ToolRunner, names: ToolNames) -> Tool:
     def list_recent() -> RecentTasks:
-        unreadable: list[object] = []
-        recent = runner.hub.journal.latest(
-            _RECENT_TASKS, timeout=runner.deadline, on_unreadable=unreadable.append
-        )
+        page = runner.hub.journal.search(limit=_RECENT_TASKS, timeout=runner.deadline)
+        recent, unreadable = page.tasks, page.unreadable
         left_out = f"{counted(len(unreadable), 'task')} could not be read. " if unreadable else ""
         return RecentTasks(
             message=f"{left_out}Work that is not listed may still have been paid, and an "

@@ -20,7 +20,6 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._shared import (
-    TaskQuery,
     check_count,
     check_unquoted,
     describe_scope,
@@ -247,33 +246,6 @@ class JournalClient(ControlMethods, ReportMethods):
                 return
             yield from page
             after = page[-1].id
-
-    def latest(
-        self,
-        limit: int,
-        *,
-        timeout: float = TIMEOUT,
-        on_unreadable: Callable[[UnreadableTask], object] = _log_unreadable,
-    ) -> builtins.list[Task]:
-        """Return the tasks that were paid or changed last, newest first. It reads no others.
-
-        Args:
-            limit: Return at most this many.
-            timeout: The seconds to wait for a journal that is locked or out of reach.
-            on_unreadable: As for ``list``.
-
-        Raises:
-            ConfigurationError: An argument is invalid.
-            JournalError: The journal cannot be used.
-        """
-        check_count("limit", limit)
-        with self._naming_variable():
-            found = self.journal.search(self.scope, TaskQuery(), limit=limit, timeout=timeout)
-        tasks = [_read(entry.task_id, entry.state, entry.document) for _, entry in found]
-        for task in tasks:
-            if isinstance(task, UnreadableTask):
-                on_unreadable(task)
-        return [task for task in tasks if isinstance(task, Task)]
 
     def health(self) -> Health:
         """Return what needs a person, by this machine's clock, and the size of the backlog.

@@ -67,6 +67,7 @@ class ReportMethods:
         until: date | None = None,
         after: str | None = None,
         limit: int = 50,
+        timeout: float = TIMEOUT,
     ) -> TaskPage:
         """Return a page of tasks, with the one that was paid or changed last at its top.
 
@@ -80,6 +81,7 @@ class ReportMethods:
             until: The last day, in UTC.
             after: The ``next`` of the previous page.
             limit: The most tasks on a page.
+            timeout: The seconds to wait for a journal that is locked or out of reach.
 
         Raises:
             ConfigurationError: An argument is invalid.
@@ -102,7 +104,7 @@ class ReportMethods:
             before=min(end, _read_cursor(after)) if after else end,
         )
         check_count("limit", limit)
-        found = self.journal.search(self.scope, query, limit=limit + 1, timeout=TIMEOUT)
+        found = self.journal.search(self.scope, query, limit=limit + 1, timeout=timeout)
         tasks, unreadable, cursor = [], [], None
         for at, entry in found[:limit]:
             cursor = f"{at!r} {entry.task_id}"

@@ -86,9 +86,7 @@ class SQLJournal(Journal):
     def entries(
         self, scope: str, *, state: str | None, after: str, limit: int, timeout: float
     ) -> list[Entry]:
-        # The index of states is the best way to find the few unpaid tasks. Most tasks are paid, so
-        # for those `|| ''` hides that index, and the planner reads in id order without sorting.
-        condition = {None: "", "paid": "AND state || '' = ?"}.get(state, "AND state = ?")
+        condition = "AND state = ?" if state else ""
         sql = f"""SELECT task_id, state, document FROM keeperhub_tasks
             WHERE scope = ? {condition} AND task_id > ? ORDER BY task_id LIMIT ?"""
         values = (scope, *([state] if state else []), after, limit)

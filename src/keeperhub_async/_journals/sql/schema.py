@@ -69,6 +69,7 @@ _FORMAT_2 = (
         tasks BIGINT NOT NULL, units TEXT NOT NULL,
         PRIMARY KEY (scope, width, bucket, chain_id, token, asset)) {compact}""",
     "CREATE INDEX keeperhub_tasks_by_time ON keeperhub_tasks (scope, at, task_id{searched})",
+    "CREATE INDEX keeperhub_tasks_by_state_and_id ON keeperhub_tasks (scope, state, task_id)",
     "CREATE INDEX keeperhub_tasks_by_id ON keeperhub_tasks (task_id)",
     "CREATE INDEX keeperhub_executions_by_id ON keeperhub_executions (execution_id)",
     """CREATE TABLE keeperhub_facts (
