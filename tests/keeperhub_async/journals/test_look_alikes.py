@@ -44,5 +44,5 @@ def old(request, sandbox):
     sql = """UPDATE keeperhub_tasks SET task_id = ?1, document = replace(document, ?2, ?1)
         WHERE task_id = ?2"""
     with contextlib.closing(sqlite3.connect(path)) as file, file:
-        file.execute(sql, (ROW, "paid-at-second-attempt"))
+        file.execute(sql, (ROW, "paid-one-wei"))
     return path

@@ -230,3 +230,23 @@ async def test_an_unknown_that_temporal_will_not_retry_is_waiting_and_not_an_err
     await until_progress(handle, {"lost": ("waiting", "rate_limited")})
     assert ((await handle.describe()).status.name, len(sandbox.payments)) == ("RUNNING", 1)
     await handle.terminate()
+
+
+async def test_a_look_alike_waits_for_a_person_unless_the_repeat_is_meant(
+    temporal, queue, hub, sandbox
+):
+    await hub.transfer(invoice("INV-42"))
+    meant = await start_payout(temporal, queue, [invoice("inv-42")], allow_repeat=True)
+    assert [each.state for each in await meant.result()] == ["succeeded"]
+
+    handle = await start_payout(temporal, queue, [invoice("invoice-42")])
+
+    async def is_waiting():
+        (result,) = await handle.query(PayoutWorkflow.progress)
+        return (result.state, result.reason) == ("waiting", "duplicate")
+
+    await until(is_waiting)
+    assert len(sandbox.payments) == 2
+    await approve(hub)
+    await handle.signal(PayoutWorkflow.wake)
+    assert [each.state for each in await handle.result()] == ["succeeded"]
