@@ -209,8 +209,8 @@ class RequestReport:
     """Reports a stored task's request as it stands now. Pass ``command``'s answer to ``read``."""
 
     def __init__(self, document: str, now: float, timeout: float) -> None:
-        self._record, stamp = decode(document), Stamp(now, 0, "")
-        record = attrs.evolve(self._record, allow_repeat=False)
+        record = self._record = decode(document)
+        stamp = Stamp(now, 0, "")
         window = record.approval.duplicate_window if record.approval else None
         self._look_alikes = LookAlikeCheck(record, stamp, window)
         self._limits = LimitCheck((), record.operation, stamp, describe=True)
