@@ -93,7 +93,8 @@ _SAYS_PAID = re.compile(
 )
 _SAYS_WAIT = re.compile(
     r"\b(?:(?:pending|awaiting|needs|failed|missing|no) (?:kyc|kyb|approval|review|sign off)"
-    r"|(?:kyc|kyb|approval) (?:pending|failed|missing|incomplete|not)|not (?:yet )?approved|unapproved)\b"
+    r"|(?:kyc|kyb|approval) (?:pending|failed|missing|incomplete|not)"
+    r"|not (?:yet )?approved|unapproved)\b"
 )
 _VESTING = word_set(
     "vest vests vesting vested cliff lockup unlock unlocks streamed sablier superfluid llamapay"
