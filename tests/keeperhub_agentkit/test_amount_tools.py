@@ -106,6 +106,48 @@ def test_a_person_approves_once_and_the_amount_cannot_change(hub, sandbox):
     assert made(sandbox) == BOTH
 
 
+@pytest.mark.parametrize("is_granted", [False, True])
+def test_an_approval_covers_only_the_call_that_the_person_saw(hub, sandbox, is_granted):
+    function, pool, closed = "supply(uint256 assets, address receiver)", "0x" + "77" * 20, [True]
+    seen, other = "0x" + "11" * 20, "0x" + "22" * 20
+
+    def supply(context, assets, receiver):
+        if closed:
+            raise Revert("closed")
+
+    def act(receiver):
+        return json.loads(tool.call({"assets": "8", "receiver": receiver, "task_id": "d"}))
+
+    def approve(receiver):
+        (request,) = hub.approvals()
+        assert receiver in request.operation.memo
+        hub.approve(request.task_id, fingerprint=request.fingerprint, by="finance")
+
+    sandbox.add_contract(CHAIN, pool, {function: supply})
+    calls = [CALLS[0], AllowedCall(contract=pool, function=function)]
+    limits = Limits(calls=calls, ask_above={"USDC": "5"})
+    tool = build(hub, contract=pool, function=function, limits=limits)
+    act(seen)
+    approve(seen)
+    if is_granted:
+        assert act(seen)["reason"] == "would_revert"
+    closed.clear()
+    assert act(other)["reason"] == ("awaiting_approval" if is_granted else "task_conflict")
+    if is_granted:
+        approve(other)
+    receiver = other if is_granted else seen
+    assert act(receiver)["outcome"] == "succeeded"
+    assert [call.args for call in sandbox.calls if call.contract == pool] == [(8_000_000, receiver)]
+
+
+def test_an_amount_that_the_wallet_lacks_takes_nothing_from_the_budget(hub, sandbox):
+    sandbox.set_balance(CHAIN, USDC, 8)
+    tool = build(hub, limits=Limits(calls=CALLS, daily_budget={"USDC": "10"}))
+    assert deposit(tool, "9")["reason"] == "insufficient_balance"
+    assert deposit(tool)["outcome"] == "succeeded"
+    assert made(sandbox) == BOTH
+
+
 def test_nothing_is_granted_for_a_call_that_the_limits_forbid(hub, sandbox):
     assert deposit(build(hub, limits=Limits(calls=CALLS[:1])))["reason"] == "not_allowed"
     assert sends(sandbox) == 0

@@ -4,30 +4,44 @@ The allowance is a task of its own, ``<task_id>:allowance``. Limits count an all
 and see nothing in the call, so the amount counts once. For that to hold, a call is begun only after
 its own allowance of the same amount is paid, even if the contract already has a larger one.
 
+A person who is asked about the allowance sees the call in its memo. Their approval covers only that
+call, so other arguments are a conflict until the allowance is paid, and then need a further one.
+
 Each use of the tool works out its next step from the journal, so it survives a restart:
 
     The call                         Its latest allowance          The next step
     -----------------------------    --------------------------    ---------------------------
     is paid or unresolved            (any)                         The call, which answers.
     is refused whatever is granted   (any)                         Report that. Grant nothing.
-    could be made                    is not paid                   That allowance.
+    could be made                    is not paid                   That allowance, given the funds.
     could be made                    is paid, and still there      The call.
     could be made                    is of another amount, or      A further allowance,
                                      another task has used it      ``<task_id>:allowance-2``.
 """
 
+import hashlib
 import itertools
 import threading
 import time
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import anyio
 import attrs
 
-from keeperhub_core import AllowedCall, Chain, ContractCall, Failed, Reason, Task, TaskConflict
+from keeperhub_core import (
+    AllowedCall,
+    Chain,
+    ContractCall,
+    Failed,
+    LookupFailed,
+    Reason,
+    Task,
+    TaskConflict,
+)
 from keeperhub_core._shared import parse_task_id
 
-from .answers import Answer, from_outcome
+from .answers import Answer, from_conflict, from_outcome
 from .conclusions import ToolNames
 from .runner import ToolRunner, result_of
 
@@ -39,6 +53,12 @@ _SENT = ("paid", "unresolved")
 _LACKS_ALLOWANCE = (Reason.WOULD_REVERT, Reason.INSUFFICIENT_BALANCE)
 # With no time left, the client still reports what the journal has.
 _SHORTEST_DEADLINE = 0.05
+_LONGEST_CALL_SHOWN = 900  # A memo holds 1,000 characters.
+
+
+class Amount(NamedTuple):
+    base_units: int
+    whole_units: Decimal
 
 
 def allowed_approval(chain: Chain, token: str) -> AllowedCall:
@@ -54,11 +74,13 @@ class CallWithAllowance:
         # An allowance replaces the one before it, so parallel calls take turns.
         self._lock: Any = anyio.Lock() if runner.is_async else threading.Lock()
 
-    async def send(self, call: ContractCall, units: int, names: ToolNames, end: float) -> Answer:
+    async def send(
+        self, call: ContractCall, amount: Amount, names: ToolNames, end: float
+    ) -> Answer:
         """Carry out the steps that remain, by ``end`` on the monotonic clock."""
         await result_of(self._lock.acquire())
         try:
-            step = await self.next_step(call, units, end)
+            step = await self.next_step(call, amount, end)
             if isinstance(step, Failed):
                 return from_outcome(step, names)
             if step is not call:
@@ -66,12 +88,20 @@ class CallWithAllowance:
                 if answer.outcome != "succeeded":
                     return _about_allowance(answer, call)
             return await self._until(end).send(call, names)
+        except TaskConflict as conflict:
+            return _about_allowance(from_conflict(conflict, conflict.earlier, None, names), call)
         finally:
             self._lock.release()
 
-    async def next_step(self, call: ContractCall, units: int, end: float) -> ContractCall | Failed:
-        """Return ``call`` itself, an allowance, or why neither may be sent. This never sends."""
-        hub = self._runner.hub
+    async def next_step(
+        self, call: ContractCall, amount: Amount, end: float
+    ) -> ContractCall | Failed:
+        """Return ``call`` itself, an allowance, or why neither may be sent. This never sends.
+
+        Raises:
+            TaskConflict: A person was asked about the allowance, for a call with other arguments.
+        """
+        hub, units = self._runner.hub, amount.base_units
         # The journal is read before the dry run, so that a revert shows a paid allowance's fate.
         granted, next_id = await self._allowances(call.task_id)
         try:
@@ -88,12 +118,26 @@ class CallWithAllowance:
                 message=preview.message,
                 detail=preview.detail,
             )
-        if granted and granted.operation == self._approval(call, units, granted.task_id):
+        is_same = granted and granted.operation == self._approval(call, units, granted.task_id)
+        if granted and is_same and not _was_asked_for_another(granted, call):
             if preview.passed or await self._allowance_left(granted, call, end) >= units:
                 return call
             task = await result_of(hub.show(call.task_id))
             if task and task.state in _SENT:
                 return call  # Another process has just used the allowance for this very call.
+        unpaid = await result_of(hub.show(next_id))
+        if unpaid and _was_asked_for_another(unpaid, call):
+            message = "A person was asked about this allowance for a call with other arguments."
+            raise TaskConflict(message, earlier=unpaid.operation, state=unpaid.state)
+        # An allowance that cannot be used would still take its amount from the budget.
+        is_sent = unpaid and unpaid.state in _SENT
+        if not (preview.passed or is_sent) and await self._lacks_funds(call, amount, end):
+            return Failed(
+                task_id=call.task_id,
+                operation=call,
+                reason=Reason.INSUFFICIENT_BALANCE,
+                message="The KeeperHub wallet holds less than that, so no allowance was granted.",
+            )
         return self._approval(call, units, next_id)
 
     async def task_ids(self, arguments: Any) -> list[str]:
@@ -123,6 +167,16 @@ class CallWithAllowance:
         )
         return int(await result_of(read))
 
+    async def _lacks_funds(self, call: ContractCall, amount: Amount, end: float) -> bool:
+        """Tell whether the balance is known to be too small. The call's dry run checks it later."""
+        hub, deadline = self._runner.hub, self._until(end).deadline
+        try:
+            balances = await result_of(hub.balances(call.chain, deadline=deadline))
+        except LookupFailed:
+            return False
+        held = next((each.amount for each in balances if each.token == self._token), None)
+        return held is not None and held < amount.whole_units
+
     def _approval(self, call: ContractCall, units: int, task_id: str) -> ContractCall:
         return ContractCall(
             task_id=task_id,
@@ -130,10 +184,25 @@ class CallWithAllowance:
             contract=self._token,
             function=_APPROVE,
             args=[call.contract, units],
+            memo=_memo(call),
+            labels_by_model=True,
         )
 
     def _until(self, end: float) -> ToolRunner:
         return attrs.evolve(self._runner, deadline=max(end - time.monotonic(), _SHORTEST_DEADLINE))
+
+
+def _memo(call: ContractCall) -> str:
+    text = " ".join(call.describe(whole=True).split())
+    if len(text) > _LONGEST_CALL_SHOWN:  # The hash stands for the arguments that are cut off.
+        text = f"{text[:_LONGEST_CALL_SHOWN]}... ({hashlib.sha256(text.encode()).hexdigest()})"
+    return f"For {text}"
+
+
+def _was_asked_for_another(allowance: Task, call: ContractCall) -> bool:
+    """Tell whether a person was shown another call. The journal keeps the memo that they saw."""
+    was_asked = bool(allowance.approval or allowance.approved_by)
+    return was_asked and allowance.operation.memo != _memo(call)
 
 
 def _about_allowance(answer: Answer, call: ContractCall) -> Answer:

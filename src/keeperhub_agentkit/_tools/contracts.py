@@ -37,7 +37,7 @@ from keeperhub_core._shared import (
 
 from .._registry.factories import Factory, ToolContext
 from .._registry.tool import Tool, check_name
-from .allowances import CallWithAllowance, allowed_approval
+from .allowances import Amount, CallWithAllowance, allowed_approval
 from .answers import Answer, BriefAnswer, CallAnswer, Report, with_checksums
 from .arguments import Digits, TaskId
 from .conclusions import ToolNames
@@ -124,7 +124,7 @@ def contract_call_tool(
     steps = CallWithAllowance(runner, granted) if granted else None
     decimals = {target.chain.usdc: target.chain.usdc_decimals}
 
-    async def to_call(given: Any) -> tuple[ContractCall, int]:
+    async def to_call(given: Any) -> tuple[ContractCall, Amount]:
         args, units = schema.to_arguments(given), 0
         if token:
             if token not in decimals:
@@ -139,12 +139,12 @@ def contract_call_tool(
             value=getattr(given, "native_value", value or 0),
             **attrs.asdict(target, recurse=False),
         )
-        return call, units
+        return call, Amount(units, from_units(units, decimals[token] if token else 0))
 
     async def next_operation(given: Any) -> ContractCall | None:
         end = time.monotonic() + runner.deadline
-        call, units = await to_call(given)
-        step = await steps.next_step(call, units, end) if steps else call
+        call, taken = await to_call(given)
+        step = await steps.next_step(call, taken, end) if steps else call
         return None if isinstance(step, Failed) else step
 
     def contract_call_tool(context: ToolContext) -> list[Tool]:
@@ -152,12 +152,12 @@ def contract_call_tool(
 
         async def send(given: Any) -> Answer:
             end = time.monotonic() + runner.deadline
-            call, units = await to_call(given)
+            call, taken = await to_call(given)
             answer = await (
-                steps.send(call, units, names, end) if steps else runner.send(call, names)
+                steps.send(call, taken, names, end) if steps else runner.send(call, names)
             )
             if amount:  # The message shows the call's arguments, which are in base units.
-                whole = format_amount(from_units(units, decimals[token]))
+                whole = format_amount(taken.whole_units)
                 answer.message = f"For {whole} {with_checksums(amount['token'])}: {answer.message}"
             return answer
 

@@ -74,7 +74,7 @@ def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
         return operation
 
     async def task_ids(arguments: PayArguments) -> list[str]:
-        return [arguments.id]
+        return [arguments.id.strip()]
 
     async def pay(arguments: PayArguments) -> Answer:
         if operation := await find(arguments):
