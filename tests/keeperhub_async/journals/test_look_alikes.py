@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import pytest
 
 from keeperhub_async import KeeperHub
@@ -32,7 +33,7 @@ def test_of_several_spellings_that_race_only_one_is_paid(connect, sandbox):
 def test_a_row_that_a_release_paid_holds_its_look_alikes(old, sandbox, task_id):
     with KeeperHub(**settings(sandbox, old)) as hub:
         paid = hub.show(ROW).transfer
-        again = invoice(task_id, recipient=paid.recipient, amount=paid.amount, token=paid.token)
+        again = attrs.evolve(paid, task_id=task_id)
         assert hub.simulate(again).reason == "duplicate"
         assert f"{ROW!r} is the same payment, and is paid" in hub.simulate(again).message
 
