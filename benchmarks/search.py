@@ -29,6 +29,8 @@ from tests.evidence.alphabets import (
     MINIMAL,
     NARROW,
     PEOPLE,
+    QUEUE,
+    QUEUE_RACES,
     QUORUM,
     RACES,
     STORE_A_QUORUM,
@@ -225,6 +227,19 @@ SEARCHES = {
         settings=TIMING | {"tasks": (TASK, OTHER_TASK)},
     ),
     "stored-quorum": Bounds(alphabet=STORED_LIMITS, faults=3, settings=HELD, approved_ago=0),
+    "queue": Bounds(alphabet=QUEUE, faults=2, workers=1, expires_after=3600),
+    "queue-workers": Bounds(
+        alphabet=QUEUE_RACES, faults=2, callers=2, workers=2, joins_at=("write",)
+    ),
+    "queue-held": Bounds(
+        alphabet=QUEUE_RACES,
+        faults=2,
+        callers=2,
+        workers=1,
+        joins_at=("write",),
+        settings=HELD,
+        have_limits=(False, True),
+    ),
     "pause": Bounds(alphabet=APPROVALS, faults=2),
 }
 COLUMNS = ("Search", "Callers", "Most faults", "Schedules", "Violations", "Known", "The rest")

@@ -4,6 +4,7 @@ from keeperhub_core import Limits
 from keeperhub_core.testing import Fault
 from tests.evidence.schedules import (
     PAST_THE_WAIT,
+    Cancel,
     Close,
     Crash,
     Decide,
@@ -212,4 +213,20 @@ LATE_LANDINGS = {
     "send": [Outage(Fault.REPLY_LOST)],
     "simulate": [Fault.UNAUTHORIZED],
     "again": [Resolve(0, skip_wait=True), RESOLVE_NEXT_DAY, Jump(2 * HOUR), APPROVE],
+}
+
+_CANCELS = [Cancel(), Cancel(resubmits=True)]
+QUEUE = {
+    "read": [Cancel()],
+    "simulate": [Cancel(), Jump(2 * HOUR)],
+    "write": [*_CANCELS, Crash(), JournalFault.COMMITTED_BUT_REFUSED, Jump(2 * HOUR)],
+    "send": [Cancel(), Crash(), Fault.REPLY_LOST, Fault.REQUEST_LOST, Fault.UNAUTHORIZED],
+    "execution": [Fault.REVERT],
+    "again": [*_CANCELS, PAST_THE_LOCK, PAST_THE_KEY],
+}
+"""A jump of two hours outlasts the submissions of the searches that use this."""
+QUEUE_RACES = {
+    "write": [*_CANCELS, Decide("reject"), Decide("approve")],
+    "send": [Fault.REPLY_LOST],
+    "execution": [Fault.REVERT],
 }

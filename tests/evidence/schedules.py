@@ -90,6 +90,13 @@ class StoreLimits:
 
 
 @attrs.frozen
+class Cancel:
+    """A service cancels the task before the step. If it ``resubmits``, it then asks again."""
+
+    resubmits: bool = False
+
+
+@attrs.frozen
 class SetPaused:
     """A person pauses or unpauses before the step."""
 
@@ -157,6 +164,9 @@ class Bounds:
     other_details: object = None
     """An operation that a caller may ask for in place of its own, once a person has resolved it."""
     waits_for_approval: bool = False
+    workers: int = 0
+    """How many of the first callers are workers. If any is, the first task is submitted."""
+    expires_after: float = 7 * 24 * HOUR
     approved_ago: float | None = None
     """If set, the first task was held, and approved this many seconds before the run begins."""
 
@@ -215,7 +225,8 @@ class Run(World):
         if self._bounds.other_details and was_resolved and self._choose([Order.OTHER_DETAILS]):
             operation = self._bounds.other_details
         options = {"wait_for_approval": True} if self._bounds.waits_for_approval else {}
-        call = self.ask(client, "pay", operation, **options)
+        is_worker = self.clients.index(client) < self._bounds.workers
+        call = self.ask(client, "work" if is_worker else "pay", operation, **options)
         self._faults_before[call] = self._faults_so_far
         return call
 
@@ -235,6 +246,8 @@ class Run(World):
         if self._bounds.approved_ago is not None:
             self._hold_and_approve(self.tasks[0])
             self.wait(self._bounds.approved_ago)
+        if self._bounds.workers:
+            self.submit(self.tasks[0], self._bounds.expires_after)
         call = self._start_caller()
         if self._bounds.every_order:
             self._start_caller()
@@ -273,7 +286,8 @@ class Run(World):
         if isinstance(fault, NodeLag | OtherProgram):
             self._apply(fault, call)
             fault = PAST_THE_WAIT
-        if fault or (disturbed and not isinstance(call.outcome, Unknown)):
+        is_over = not isinstance(call.outcome, Unknown) or call.outcome.reason == "queued"
+        if fault or (disturbed and is_over):
             call = self._pay(client)
             self._apply(fault, call)
         return call
@@ -322,6 +336,9 @@ class Run(World):
                 self.decide(action, call.task_id, first_request if stale else None, by=by)
             case StoreLimits(limits):
                 self.store_limits(limits)
+            case Cancel(resubmits):
+                if self.cancel_task(call.task_id) and resubmits:
+                    self.submit(call.operation)
             case SetPaused(is_paused):
                 self.set_paused(is_paused)
             case OtherProgram(transfer, its_fault, ago):

@@ -28,6 +28,7 @@ SMALL = [
         ),
     ),
     small("too-old", benchmark.SEARCHES["too-old"]),
+    small("queue", benchmark.SEARCHES["queue"], slow=True),
     small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", KNOWN_NEXT_DAY, slow=True),
     small(
         "two",
@@ -122,3 +123,16 @@ def test_the_command_fails_on_a_violation(monkeypatch, capsys):
     monkeypatch.setattr("keeperhub_core._lifecycle.key_protection._SAFE_LOCK", math.inf)
     assert benchmark.main() == 1
     assert "paid twice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("guard", "broken", "rule"),
+    [
+        ("was_ended", lambda *_: False, "final is final"),
+        ("submission_time_left", lambda *_: math.inf, "only submitted work"),
+    ],
+)
+def test_the_judge_notices_a_worker_that_ignores_the_queue(monkeypatch, guard, broken, rule):
+    monkeypatch.setattr(f"keeperhub_core._lifecycle.state.CallState.{guard}", broken)
+    runs = search(attrs.evolve(benchmark.SEARCHES["queue"], faults=1))
+    assert next(run.violation.rule for run in runs if run.violation) == rule

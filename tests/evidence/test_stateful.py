@@ -112,6 +112,9 @@ DEEP = {
     "closed during a call",
     "waited for another process's turn",
     "expiry",
+    "a worker sent",
+    "cancel accepted",
+    "cancel not accepted",
     *(f"{action} accepted" for action in ("approve", "reject", "withdraw")),
     "reject not accepted",
     "approved by two people",
@@ -151,6 +154,7 @@ class Callers(RuleBasedStateMachine):
         all_have_limits=st.booleans(),
         starts_approved=st.booleans(),
         two_tasks=one_of([True, False]),
+        starts_queued=one_of([False, False, True]),
     )
     def begin(
         self,
@@ -162,6 +166,7 @@ class Callers(RuleBasedStateMachine):
         all_have_limits,
         starts_approved,
         two_tasks,
+        starts_queued,
         **options,
     ):
         policy = Policy(deadline=45, backoff=2)
@@ -172,7 +177,9 @@ class Callers(RuleBasedStateMachine):
         if starts_approved:
             world.finish(world.ask(first, "request_approval", work[0]))
             world.decide("approve", work[0].task_id)
-        world.ask(first, "pay", work[0])
+        if starts_queued:
+            world.submit(work[0])
+        world.ask(first, "work" if starts_queued else "pay", work[0])
         second = world.client(skew=skews[0])
         if two_tasks:  # They compete for the budget, and for the turn to send.
             world.ask(second, "pay", work[1])
@@ -280,6 +287,21 @@ class Callers(RuleBasedStateMachine):
         if expires_at := task and task.approval and task.approval.expires_at:
             world.jump(max(expires_at.timestamp() - seconds_left - world.service.now, 0))
             self.reached.add("expiry")
+
+    @rule(who=INDEX, which=INDEX, before=MOMENTS, expires_after=one_of([7 * DAY, 20 * MINUTE]))
+    def submit_and_work(self, who, which, before, expires_after):
+        world, operation = self.world, pick(self.world.tasks, which)
+        if before:
+            self.reach(who, (before,))
+        world.submit(operation, expires_after)
+        if len(world.running) < 4:
+            world.ask(pick(world.clients, who), "work", operation)
+
+    @rule(who=INDEX, before=MOMENTS)
+    def cancel(self, who, before):
+        call = before and self.reach(who, (before,))
+        was_accepted = self.world.cancel_task((call or pick(self.world.calls, who)).task_id)
+        self.reached.add(f"cancel {'accepted' if was_accepted else 'not accepted'}")
 
     @rule(who=INDEX, before=MOMENTS, steps=st.none() | st.integers(1, 12))
     def pause(self, who, before, steps):
@@ -391,6 +413,8 @@ class Callers(RuleBasedStateMachine):
                 self.reached.add(f"failed: {call.outcome.reason}")
             if call.method == "resolve" and isinstance(call.outcome, Succeeded | Failed):
                 self.reached.add("resolved")
+            if call.method == "work" and call.facts.sent:
+                self.reached.add("a worker sent")
             if call.is_closing:
                 self.reached.add("closed during a call")
             if call.waited_for_turn:

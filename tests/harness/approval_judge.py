@@ -63,7 +63,7 @@ class Decision:
 
 
 def limits_of(call):
-    return call.process.settings["limits"]
+    return call.process.settings["limits"] or call.facts.submitted_limits
 
 
 def _is_rejected(hold, operation):
@@ -171,6 +171,13 @@ class ApprovalJudge:
             raise Violation("one request", "it was held again, with no need for more people")
         hold.state = WAITING
 
+    def renewed(self, task_id):
+        """Submitting the task has put a new request in place of one that had ended."""
+        hold = self.holds[task_id]
+        if hold.state == REJECTED or self._is_surely_live(hold):
+            raise Violation("one request", f"it was asked for again while it was {hold.state}")
+        hold.state, hold.since, hold.may_have_ended = WAITING, self._service.now, False
+
     def lifted(self, call):
         """The call has withdrawn a request by itself."""
         hold = self.holds.pop(call.task_id)
@@ -226,7 +233,9 @@ class ApprovalJudge:
         is_callbacks_answer = reason == REJECTED and limits and limits.approve
         if reason in STOPS - facts.stops_seen and not is_callbacks_answer:
             raise Violation("the loser is told", f"the call said {reason}, which was never so")
-        is_out_of_time = reason == "deadline" or call.process.monotonic >= call.ends_by
+        is_out_of_time = (
+            reason in ("deadline", "cancelled", "expired") or call.process.monotonic >= call.ends_by
+        )
         has_other_cause = (
             was_ever_sent or facts.disturbed or is_out_of_time or reason == "over_budget"
         )

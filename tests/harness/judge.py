@@ -22,6 +22,7 @@ from tests.harness.approval_judge import APPROVED, ApprovalJudge, limits_of
 from tests.harness.driver import Violation
 from tests.harness.look_alike_judge import LookAlikeJudge
 from tests.harness.operations import effects, is_effect_of, spending
+from tests.harness.queue_judge import QueueJudge
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
@@ -127,6 +128,11 @@ class CallFacts:
     stops_seen: frozenset = frozenset()
     """The pause, request or rejection that was in force at any of its uses of the journal."""
     stops_at_last_read: frozenset = frozenset()
+    endings_at_start: int | None = None
+    """How often its task had finally failed when it first read the journal."""
+    submitted_limits: object = None
+    """For a worker, the limits under which its task was submitted."""
+    was_submitted_at_last_read: bool = False
 
 
 def shows_paid(row):
@@ -155,6 +161,10 @@ def _freed_without_proof(row):
 
 def _pays_a_token(task):
     return task.document.get("transfer", {}).get("token", "native") != "native"
+
+
+def _entries_ever(document):
+    return len(document.get("history", ())) + document.get("entries_dropped", 0)
 
 
 def _work(body):
@@ -187,6 +197,7 @@ class Judge:
         """The operation of each execution that another program started, by the execution's id."""
         self.approvals = ApprovalJudge(service, self._spent_by_others)
         self.look_alikes = LookAlikeJudge(self)
+        self.queue = QueueJudge(self, service)
 
     def effects(self, task_id):
         """Returns the payments or contract calls that the task's executions really made."""
@@ -206,9 +217,9 @@ class Judge:
         return spent
 
     def _objection_to_failed(self, call):
-        return self._objection_to_unsent(call.task_id, call.facts.shown_paid)
+        return self.objection_to_unsent(call.task_id, call.facts.shown_paid)
 
-    def _objection_to_unsent(self, task_id, shown_paid=frozenset(), apart_from=frozenset()):
+    def objection_to_unsent(self, task_id, shown_paid=frozenset(), apart_from=frozenset()):
         task = self.tasks[task_id]
         counted = task.executions.keys() - (task.written_off.keys() - shown_paid) - apart_from
         if counted & effects(self._service).keys():
@@ -277,6 +288,8 @@ class Judge:
             facts.unrecorded.clear()
             if stored.document:
                 self._document_written(call, json.loads(stored.document))
+        self.queue.read_events(call.process.store.events)
+        self.queue.journal_used(call, answered)
         self.approvals.journal_used(call)
         facts.just_read_journal = answered
         if answered:
@@ -301,7 +314,8 @@ class Judge:
 
     def _document_written(self, call, document):
         task = self.tasks[call.task_id]
-        new_entries = document.get("history", [])[len(task.document.get("history", ())) :]
+        added = _entries_ever(document) - _entries_ever(task.document)
+        new_entries = document["history"][-added:] if added else []
         task.document = document
         if any(entry["kind"] == "resolved" for entry in new_entries):
             self._resolved(call)
@@ -323,7 +337,8 @@ class Judge:
             self.approvals.paid(call.task_id)
         sends = document.get("sends", ())
         for send in sends:
-            if send["id"] not in task.send_ids:
+            # A long record keeps several of its old sends as one, under an id that starts so.
+            if send["id"] not in task.send_ids and not send["id"].startswith("after "):
                 task.send_ids.add(send["id"])
                 self._send_written(call, send["at"]["wall"], is_resend=len(sends) > 1)
 
@@ -333,7 +348,7 @@ class Judge:
         # A backup's send can be closed although a later one paid. The outcome is still judged.
         last_sent = max((send.at for send in task.open_sends), default=math.inf)
         later = {id for id, row in task.executions.items() if row.created_at > last_sent + MINUTE}
-        objection = self._objection_to_unsent(task_id, apart_from=later & self._forgotten)
+        objection = self.objection_to_unsent(task_id, apart_from=later & self._forgotten)
         if objection and not task.outside_assumptions:
             raise Violation("failed means unpaid", f"the task was closed, but {objection}")
         task.open_sends.clear()
@@ -379,6 +394,7 @@ class Judge:
         if not is_resend:
             is_approved = self.approvals.holds[call.task_id].state == APPROVED
             self.look_alikes.attempt_recorded(call, is_approved)
+            self.queue.attempt_recorded(call)
             send.approval_expires = self.approvals.attempt_recorded(call)
             _, task.amount = spending(call.operation)
             task.sent_without_limits |= not limits_of(call)
@@ -416,7 +432,7 @@ class Judge:
         if document:
             task.document, request = json.loads(document), read_task(document).approval
             self.look_alikes.is_orderly &= decision.action != "reject"
-            objection = not task.outside_assumptions and self._objection_to_unsent(task_id)
+            objection = not task.outside_assumptions and self.objection_to_unsent(task_id)
             self.approvals.decided(task_id, decision, request and request.state, objection)
         else:
             may_be_sent = task.document.get("sends") or task.executions
@@ -434,7 +450,7 @@ class Judge:
             raise Violation("journal first", "a send left that the journal does not hold")
         if call.facts.issued_after_close:
             raise Violation("closed clients stop", "a send was begun after the client was closed")
-        if call.method not in ("pay", "resume"):
+        if call.method not in ("pay", "resume", "work"):
             raise Violation("never sends", f"{call.method} made a send")
         if _work(command.body) not in (task.simulated if send.is_resend else facts.simulated):
             raise Violation("simulated first", "a send left with no passed simulation")
@@ -543,7 +559,8 @@ class Judge:
         elif outcome.reason == "outside_payment":
             self._check_held(outcome)
         self.look_alikes.returned(call, outcome)
-        if call.method == "pay":
+        self.queue.returned(call, outcome)
+        if call.method == "pay" and not call.facts.was_submitted_at_last_read:
             self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
 
     def _check_held(self, outcome):

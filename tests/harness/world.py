@@ -18,15 +18,25 @@ from collections import defaultdict, deque
 
 import attrs
 
-from keeperhub_core import ApprovalRefused, Failed, JournalError, Policy, Succeeded, Transfer
+from keeperhub_core import (
+    ApprovalRefused,
+    CancelRefused,
+    Failed,
+    JournalError,
+    Policy,
+    Succeeded,
+    Transfer,
+)
 from keeperhub_core._shared import (
     approve_command,
+    cancel_command,
     encode_pause,
     reject_command,
     set_limits_command,
+    submit_command,
     withdraw_command,
 )
-from keeperhub_core.machine import Approve, MemoryStore, Reply, Verification, read_task
+from keeperhub_core.machine import Approve, MemoryStore, Reply, Verification, Worker, read_task
 from tests.harness.approval_judge import DUPLICATE, STOPS, Decision
 from tests.harness.driver import Call, Driver, Violation
 from tests.harness.faults import ConnectFault
@@ -119,13 +129,16 @@ class World(Driver):
     def ask(self, client, method="pay", operation=TASK, *, deadline=None, **options):
         """Starts a call about an operation's task.
 
-        ``method`` is ``pay``, ``request_approval``, or a method of ``Core`` that takes a task id.
+        ``method`` is ``pay``, ``request_approval``, ``work``, or a method of ``Core`` that takes a
+        task id.
         ``options`` are passed to that method.
         """
         deadline, task_id = deadline or self.policy.deadline, operation.task_id
         if method == "pay":
             pay = client.core.transfer if isinstance(operation, Transfer) else client.core.call
             machine = pay(operation, deadline=deadline, **options)
+        elif method == "work":  # A worker's waits for its turn do not count against a deadline.
+            machine, deadline = client.core.work_on(Worker(), task_id), math.inf
         elif method == "request_approval":
             machine = client.core.request_approval(operation, deadline=deadline)
         elif method == "status" and "execution_id" in options:
@@ -181,6 +194,7 @@ class World(Driver):
         self.log(by, "tries to", action, task_id, refusal)
         shown = (request if approves else task).operation
         self.judge.decision_answered(task_id, Decision(action, NAMES[by], shown, skew), document)
+        self.judge.queue.read_events(self.store.events)
         return not refusal
 
     def store_limits(self, limits):
@@ -188,6 +202,48 @@ class World(Driver):
         now = self.service.now
         self.store.use(set_limits_command(limits, by="ops", note=None, now=now, timeout=1))
         self.judge.approvals.limits_stored(limits)
+
+    def submit(self, operation, expires_after=7 * DAY):
+        """A service submits the task, with the details that it has, under the world's limits."""
+        before, limits = self.stored_task(operation.task_id), self._settings["limits"]
+        operation = before.operation if before else operation
+        if limits and limits.approve:  # A callback cannot be stored, so submitting would refuse it.
+            if before and before.approval:
+                return
+            limits = None
+        command = submit_command(
+            operation,
+            limits=[limits] if limits else [],
+            expires_after=expires_after,
+            now=self.service.now,
+            timeout=1,
+        )
+        task = self._change_queue(command)
+        self.log("a service submits", task.task_id, task.state)
+        if task.submitted_at:
+            self.judge.queue.submitted(operation, limits, expires_after)
+        if task.history[-1].kind == "held" and task.history != before.history:
+            self.judge.approvals.renewed(task.task_id)
+
+    def cancel_task(self, task_id):
+        """A service cancels the task, and this returns whether that was accepted."""
+        if not self.stored_task(task_id):
+            return False
+        try:
+            command = cancel_command(task_id, by=None, now=self.service.now, timeout=1)
+            task = self._change_queue(command)
+        except CancelRefused:
+            task = None
+        self.log("a service tries to cancel", task_id, task and task.reason)
+        if not task or task.reason == "cancelled":  # A rejected task is left as it is.
+            self.judge.queue.cancel_answered(task_id, was_accepted=bool(task))
+        return bool(task)
+
+    def _change_queue(self, command):
+        self.judge.queue.read_events(self.store.events)
+        document = self.store.use(command).document
+        self.judge.tasks[command.task_id].document = json.loads(document)
+        return read_task(document)
 
     def set_paused(self, is_paused):
         self.log("a person", "pauses" if is_paused else "unpauses")
@@ -394,6 +450,9 @@ class World(Driver):
         self.wait(_QUIET_PERIOD)
         if self.store.pause:
             self.set_paused(False)
+        for operation in self.tasks:
+            if self.judge.queue.orders[operation.task_id].endings:  # This must send nothing new.
+                self.finish(self.ask(self.client(), "work", operation))
         for task_id, hold in list(self.judge.approvals.holds.items()):
             if hold.state in STOPS:  # Not even a client without limits may send it.
                 operation = self.stored_task(task_id).operation
@@ -414,7 +473,7 @@ class World(Driver):
             return False
         self.wait(DAY)
         outcome = self.finish(self.ask(client, "status", operation, deadline=Policy().deadline))
-        if not isinstance(outcome, Succeeded | Failed):
+        if not isinstance(outcome, Succeeded | Failed) and outcome.reason != "queued":
             raise Violation("becomes known", f"the evidence settles it, but it is {outcome}")
         return True
 
@@ -449,6 +508,9 @@ class World(Driver):
         # A request that was made on a wrong clock can expire early, and must then be made again.
         for _ in range(3):
             outcome = self.finish(self.ask(client, "pay", operation, deadline=deadline))
+            if getattr(outcome, "reason", None) == "queued":
+                self.cancel_task(operation.task_id)
+                outcome = self.finish(self.ask(client, "pay", operation, deadline=deadline))
             if not (isinstance(outcome, Failed) and outcome.reason in {*STOPS, DUPLICATE}):
                 return outcome
             for name in ("finance", "ops"):
