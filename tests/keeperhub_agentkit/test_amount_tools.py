@@ -193,6 +193,35 @@ def test_a_fault_in_either_step_ends_in_one_deposit(settings, sandbox, vault, st
     assert made(sandbox) == BOTH
 
 
+STEP_FAULTS = [Fault.REQUEST_LOST, Fault.REPLY_LOST, Fault.NOT_BROADCAST, Fault.REVERT, "stop"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("of_allowance", STEP_FAULTS)
+@pytest.mark.parametrize("of_call", STEP_FAULTS)
+def test_every_pair_of_faults_with_restarts_counts_once(
+    settings, sandbox, vault, of_allowance, of_call
+):
+    faults = {"d:allowance": of_allowance, "d": of_call}
+    limits = Limits(calls=CALLS, daily_budget={"USDC": "10"})
+
+    def interfere(event):
+        if event.kind == "sending" and (fault := faults.pop(event.task_id, None)):
+            if fault == "stop":
+                raise KeyboardInterrupt
+            sandbox.inject(fault)
+
+    for _ in range(3):
+        outcome = None
+        with KeeperHub(**settings, on_step=interfere) as hub:
+            with contextlib.suppress(KeyboardInterrupt):
+                outcome = deposit(build(hub, limits=limits))["outcome"]
+            used = [budget.used for budget in hub.budgets(limits=limits)]
+        assert outcome != "succeeded" or made(sandbox) == BOTH
+        assert outcome not in ("failed", "refused") or BOTH[1] not in made(sandbox)
+    assert (outcome, used, faults) == ("succeeded", [8], {})
+
+
 def test_parallel_calls_take_turns(hub, sandbox):
     tool = build(hub)
     with ThreadPoolExecutor() as pool:
