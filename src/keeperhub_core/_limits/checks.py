@@ -53,7 +53,11 @@ class LimitCheck:
             limits.ask_new_recipients for limits in all_limits
         )
         self._earlier_payments = SpendingQuery(
-            since=0, recipient=spending.recipient, chain_id=self._chain.id, paid_only=True
+            since=0,
+            recipient=spending.recipient,
+            chain_id=self._chain.id,
+            paid_only=True,
+            one_is_enough=True,
         )
 
         queries = [

@@ -178,6 +178,9 @@ class SpendingQuery:
     amount: Decimal | None = None
     paid_only: bool = False
     """Whether to leave out the unresolved tasks."""
+    one_is_enough: bool = False
+    """Whether the caller asks only if the total is above zero, so that a journal may stop at the
+    first task that spent anything. It needs ``paid_only`` and ``chain_id``, and no ``token``."""
     counts_outside_runs: bool = False
     """Whether each open outside run whose spending is known counts as a paid task."""
 

@@ -74,6 +74,12 @@ def answer(
     execute: Execute, scope: str, query: SpendingQuery, excluded: Summary | None
 ) -> SpendingTotal:
     """Total the tasks that the query selects, apart from ``excluded``."""
+    if query.one_is_enough:
+        where, values = next(_conditions(scope, query))
+        where += " AND chain_id = ? AND amount <> '0' AND task_id <> ? LIMIT 1"
+        values += [query.chain_id, excluded.task_id if excluded else ""]
+        found = read_summaries(execute, where, values)
+        return SpendingTotal(amount=found[0].amount, count=1) if found else SpendingTotal()
     count = units = 0
     for _, _, tasks, more_units in _parts(execute, scope, query):
         count, units = count + tasks, units + more_units
