@@ -12,6 +12,7 @@ PACKAGES = [
     "keeperhub_core",
     "keeperhub_async",
     "keeperhub_agentkit",
+    "keeperhub_console",
     "keeperhub_cli",
     "keeperhub_pytest",
 ]
@@ -28,7 +29,7 @@ CORE_LAYERS = [
     "_values",
 ]
 ABOVE_THE_LAYERS = ["", "machine", "_machine", "_queue", "_shared", "payouts", "testing"]
-COMMAND_LINE = "keeperhub_cli"
+FRONT_ENDS = ["keeperhub_cli", "keeperhub_console"]
 SHARED_HELPERS = ["keeperhub_core._shared", "keeperhub_core.payouts._shared"]
 PAYOUTS = "keeperhub_core.payouts"
 SANDBOX = ["keeperhub_core.testing", "keeperhub_async.testing"]
@@ -128,8 +129,8 @@ def private_imports(module):
     ]
 
 
-def private_attributes_in_the_command_line(module):
-    if not within(module.name, [COMMAND_LINE]):
+def private_attributes_in_a_front_end(module):
+    if not within(module.name, FRONT_ENDS):
         return []
     return [
         ast.unparse(node)
@@ -174,7 +175,7 @@ def modules():
         client_code_in_the_sandbox,
         payouts_in_the_rest_of_the_core,
         private_imports,
-        private_attributes_in_the_command_line,
+        private_attributes_in_a_front_end,
     ],
 )
 def test_the_source_has_no(rule, modules):
@@ -208,8 +209,8 @@ def test_the_core_has_no_import_cycle(modules):
         (private_imports, "keeperhub_async/a.py", "from keeperhub_core.machine import _helper"),
         (private_imports, "keeperhub_agentkit/a.py", "import keeperhub_async._client"),
         (private_imports, "keeperhub_cli/a.py", "from keeperhub_async._journals import sqlite"),
-        (private_attributes_in_the_command_line, "keeperhub_cli/a.py", "hub._core"),
-        (private_attributes_in_the_command_line, "keeperhub_cli/a.py", "self.hub._core"),
+        (private_attributes_in_a_front_end, "keeperhub_cli/a.py", "hub._core"),
+        (private_attributes_in_a_front_end, "keeperhub_cli/a.py", "self.hub._core"),
     ],
 )
 def test_each_rule_can_fail(rule, path, text):

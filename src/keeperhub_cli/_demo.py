@@ -13,13 +13,18 @@ _MARGIN = " " * 12
 
 
 @click.command()
+@click.option("--console", is_flag=True, help="Try the web console, with play payments.")
 @json_option
 @click.pass_obj
-def demo(invocation: Invocation) -> Exit:
+def demo(invocation: Invocation, console: bool) -> Exit:
     """Watch a payment survive a lost reply. It needs no account."""
     # The sandbox is slow to import, and the commands that pay do not need it.
     from keeperhub_async.testing import Fault, Sandbox
 
+    from ._console_demo import demo_console
+
+    if console:
+        return demo_console(invocation)
     page = invocation.terminal.out
     invoice = Transfer(
         task_id="invoice-42",

@@ -18,6 +18,7 @@ from ._approvals import approvals, approve, reject, withdraw
 from ._audit import audit
 from ._balances import balances
 from ._call import call, read
+from ._console import console, invite, people, revoke
 from ._controls import budget, copy, migrate, pause, unpause
 from ._demo import demo
 from ._doctor import doctor
@@ -39,6 +40,7 @@ _COMMANDS = (
     *(demo, sandbox, doctor, selftest, balances, transfer, payout, call, read, worker, cancel),
     *(status, list_tasks, show, health, export, audit, reconcile, resume, resolve),
     *(approvals, approve, reject, withdraw, pause, unpause, limits, budget, migrate, copy),
+    *(console, invite, people, revoke),
 )
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _REPEATED_SIGNAL_SECONDS = 3.0
