@@ -58,6 +58,7 @@ def settle(visit: Visit) -> Response:
             note=visit.field("note"),
             execution_id=visit.field("execution") or None,
             declare=_DECLARATIONS.get(visit.field("declare")),
+            transaction_hash=visit.field("hash") or None,
             by=visit.person,
             deadline=_SETTLING_SECONDS,
         )

@@ -25,6 +25,7 @@ from keeperhub_core.payouts._shared import CURE_FLAG, FIELDS, MAX_BYTES
 from ._templates import link
 from ._visit import Visit
 
+_LABELS = {"--batch": "Name", "--chain": "Network", "--token": "Token"}
 _PLACEHOLDER = "HEADER"
 """What a cure says where it cannot suggest a column."""
 
@@ -39,7 +40,8 @@ class Choice:
 
     @classmethod
     def from_cure(cls, flag: re.Match[str]) -> "Choice":
-        return cls(flag["name"], flag["field"] or "", (flag["value"] or "").strip('"'))
+        value = (flag["value"] or "").removesuffix(".").strip('"')  # It may end a sentence.
+        return cls(flag["name"], flag["field"] or "", value)
 
     @classmethod
     def from_form(cls, text: str) -> "Choice":
@@ -177,5 +179,6 @@ def _in_form_words(text: str) -> str:
     text = re.sub(r" \(in Python, [^)]*\)", "", text)
     text = re.sub(r"\b(add|pass) (?=--)", "use ", text)
     text = CURE_FLAG.sub(lambda flag: f"“{Choice.from_cure(flag)}”", text)
-    text = text.replace("--token", "“Token”").replace("--batch", "“Name”")
+    for flag, label in _LABELS.items():
+        text = text.replace(flag, f"“{label}”")
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")

@@ -236,10 +236,20 @@ def test_an_unknown_is_settled_with_a_read_only_key(hub, sandbox, sign_in):
     page = browser.open("/payments/task", id="invoice-42")
     page = page.press("It was not paid", note="A guess")
     assert (page.status, hub.show("invoice-42").state) == (409, "unresolved")
-    page.press("This is the payment", note="Seen in the explorer")
+    page.press("It was paid", note="Seen in the explorer")
     task = hub.show("invoice-42")
     assert (task.state, task.resolved_by) == ("paid", "Finance")
     assert len(sends(sandbox)) == count
+
+
+def test_a_run_with_a_tasks_details_can_be_attached_to_it(hub, sandbox, sign_in):
+    with KeeperHub(api_key=sandbox.api_key, base_url=sandbox.url, journal=":memory:") as lost:
+        outcome = lost.transfer(invoice("under-another-name"))
+    assert hub.transfer(invoice()).reason == "outside_payment"
+    page = sign_in("Finance").open("/payments/task", id="invoice-42")
+    page.press("This is the payment", note="The old server paid it")
+    assert hub.show("invoice-42").transaction_hash == outcome.transaction_hash
+    assert paid(hub, sandbox) == ["1.5"]
 
 
 def test_an_outside_payment_is_shown_and_accepted(hub, sandbox, sign_in):
