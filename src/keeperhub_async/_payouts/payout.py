@@ -14,15 +14,15 @@ from keeperhub_core.machine import Core, Machine
 from keeperhub_core.payouts import DryRun, PayoutRow, Plan, RowResult, read_payouts
 from keeperhub_core.payouts._shared import row_contexts
 
-from .._client.base import BaseClient
 from .._client.driver import CloseWatch
+from .._client.methods import Methods
 from .._client.sync_and_async import Sync, method
 from .._client.sync_client import KeeperHub
 from .pins import TokenLookup, pinned_scheme
 from .planning import plan_payout
 from .run import Run, submit_rows
 
-Hub = TypeVar("Hub", bound=BaseClient[Any, Any, Any])
+Hub = TypeVar("Hub", bound=Methods[Any, Any, Any, Any, Any])
 
 _LOCK_POLL_SECONDS = 0.1
 _APPROVAL_POLL_SECONDS = 1.0

@@ -32,7 +32,7 @@ from .._task.payment_keys import (
     state_key,
 )
 from .._task.record import Record
-from .._task.storage import ExtraReads, KeySearch, Stored, Summary, UseJournal, totals_of
+from .._task.storage import ExtraReads, KeyColumn, KeySearch, Stored, Summary, UseJournal, totals_of
 from .._values.approvals import ApprovalRequest
 from .._values.limits import Limits
 from .._values.policy import format_duration
@@ -97,11 +97,12 @@ class LookAlikeCheck:
     def _searches(self) -> Iterator[KeySearch]:
         names, payment = self._names, self.payment
         every_name = (names.full, names.reference, names.invoice)
-        for column, compared in (
-            ("name_key", every_name),
-            ("invoice_key", every_name),
-            ("reference_key", [names.invoice if names.batch else names.full]),
-        ):
+        by_column: dict[KeyColumn, Sequence[Name | None]] = {
+            "name_key": every_name,
+            "invoice_key": every_name,
+            "reference_key": [names.invoice if names.batch else names.full],
+        }
+        for column, compared in by_column.items():
             if keys := sorted({numbers_key(payment, name) for name in compared if name}):
                 yield KeySearch(column=column, keys=tuple(keys))
 

@@ -192,7 +192,8 @@ class MemoryStore:
         due, self._due = self._due, None
         task, earlier_row = row.summary, self._rows.get(row.summary.task_id)
         before = earlier_row.summary if earlier_row else None
-        for index in (*indexes.values(), *filter(None, [key_index])):
+        built: list[SpendingIndex | KeyIndex | None] = [*indexes.values(), key_index]
+        for index in filter(None, built):
             if before:
                 index.update(before, present=False)
             index.update(task, present=True)

@@ -9,7 +9,7 @@ from .._limits.look_alikes import LookAlike, LookAlikeCheck, RowContext, duplica
 from .._operations.transfer import TransferOperation
 from .._task.payment_keys import payment_of
 from .._task.record import new_record
-from .._task.storage import KeySearch, Summary
+from .._task.storage import KeyColumn, KeySearch, Summary
 from .._values.limits import Limits
 from .._values.time import Stamp
 from ._file import PayoutFile, PayoutRow
@@ -57,7 +57,7 @@ class RowChecks:
     @property
     def searches(self) -> Iterator[KeySearch]:
         """The rows' searches, with those that differ only in their keys made into one."""
-        merged = defaultdict(set)
+        merged: dict[tuple[KeyColumn, float], set[str]] = defaultdict(set)
         for check in self._checks.values():
             for search in check.searches:
                 merged[search.column, search.since].update(search.keys)

@@ -100,9 +100,9 @@ def _refuse_edited(new: Iterable[PayoutRow], missing: Iterable[_Sent]) -> None:
     """
     sent = {sign: each for each in missing for sign in _signs(each[0])}
     edited = [
-        (row, earlier)
+        (row, match)
         for row in new
-        if (earlier := next(filter(None, map(sent.get, _signs(row.transfer))), None))
+        if (match := next(filter(None, map(sent.get, _signs(row.transfer))), None))
     ]
     if edited:
         row, (earlier, state) = edited[0]
