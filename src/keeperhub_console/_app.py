@@ -135,7 +135,8 @@ def _signed_in_route(site: Site, method: str, path: str, page: Page) -> Route:
 
     async def endpoint(request: Request) -> Response:
         session = request.cookies.get(site.cookie_name("session"), "")
-        if not (person := session and await run_in_threadpool(site.people.signed_in, session)):
+        person = await run_in_threadpool(site.people.signed_in, session) if session else None
+        if person is None:
             return _sign_in.signed_out()
         form = await _read_form(request) if method == "POST" else FormData()
         visit = Visit(site, request, form, person, session)
