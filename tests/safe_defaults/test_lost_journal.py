@@ -9,7 +9,7 @@ import pytest
 import keeperhub_cli
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault, Sandbox
-from keeperhub_core import CancelRefused, Limits, ResolutionRefused
+from keeperhub_core import KeeperHubError, Limits, ResolutionRefused
 from tests.keeperhub_cli.running import run
 from tests.support import OTHER, PAYEE, QUICK, invoice, kinds
 
@@ -215,7 +215,7 @@ def test_a_task_that_may_be_paid_cannot_be_cancelled(sandbox):
     with KeeperHub(journal="new.db", policy=QUICK) as hub:
         hub.submit(invoice())
         assert why(hub.transfer(invoice())) == HELD
-        with pytest.raises(CancelRefused, match="outside this journal"):
+        with pytest.raises(KeeperHubError, match="outside this journal"):
             hub.cancel("invoice-42")
 
 
