@@ -165,8 +165,9 @@ def _may_have_begun(record: Record, send: Send, run: StoredRun, clock_offset: fl
     if not start <= run.started_at <= end:
         return False
     is_open = record.send(send.id) is not None
-    is_alike = compare(record.operation, run.details).match is not Match.DIFFERENT
-    return is_alike and (is_open or run.status != "success")
+    # A run that only seems to be another payment is not taken for this send's either.
+    comparison = compare(record.operation, run.details)
+    return not comparison.objection and (is_open or run.status != "success")
 
 
 def explain(context: CallContext, operation: Operation, runs: Sequence[StoredRun]) -> Undecided:

@@ -189,3 +189,12 @@ def test_nobody_is_asked_to_approve_a_task_that_may_be_paid(scenario):
     hub = scenario.hub(limits=Limits(ask_above={"USDC": 1}, recipients=[PAYEE]))
     assert hub.request_approval(invoice()) is None
     assert why(hub.transfer(invoice())) == HELD
+
+
+def test_a_backups_open_send_of_a_token_does_not_explain_a_payment_of_the_coin(scenario):
+    scenario.abandon()
+    backup = copy.deepcopy(scenario.store)
+    later = invoice("later", recipient=OTHER, **COIN)
+    assert scenario.hub().transfer(later).outcome == "succeeded"
+    scenario.advance(2 * DAY)
+    assert (why(scenario.hub(store=backup).transfer(later)), scenario.paid) == (HELD, 2)
