@@ -160,14 +160,15 @@ def unexplained(runs: Sequence[StoredRun], stored: Stored, offset: float = 0) ->
 
 
 def _may_have_begun(record: Record, send: Send, run: StoredRun, clock_offset: float) -> bool:
-    """A settled task keeps only the runs that show no payment. Any other would be attached."""
+    """A settled task keeps no run that paid, unless a person's word is all that it has."""
     start, end = send.run_window(clock_offset)
     if not start <= run.started_at <= end:
         return False
     is_open = record.send(send.id) is not None
+    is_declared = record.payment is not None and record.payment.snapshot is None
     # A run that only seems to be another payment is not taken for this send's either.
-    comparison = compare(record.operation, run.details)
-    return not comparison.objection and (is_open or run.status != "success")
+    is_alike = not compare(record.operation, run.details).objection
+    return is_alike and (is_open or is_declared or run.status != "success")
 
 
 def explain(context: CallContext, operation: Operation, runs: Sequence[StoredRun]) -> Undecided:

@@ -198,3 +198,12 @@ def test_a_backups_open_send_of_a_token_does_not_explain_a_payment_of_the_coin(s
     assert scenario.hub().transfer(later).outcome == "succeeded"
     scenario.advance(2 * DAY)
     assert (why(scenario.hub(store=backup).transfer(later)), scenario.paid) == (HELD, 2)
+
+
+@pytest.mark.parametrize("details", [{}, COIN], ids=["token", "coin"])
+def test_the_run_of_a_lost_reply_that_was_declared_paid_does_not_hold_next_week(scenario, details):
+    scenario.abandon(**details)
+    scenario.advance(2 * DAY)
+    scenario.resolve(declare="paid")
+    scenario.advance(5 * DAY)
+    assert (scenario.pay("invoice-43", **details).outcome, scenario.paid) == ("succeeded", 2)
