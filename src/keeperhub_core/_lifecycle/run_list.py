@@ -76,6 +76,8 @@ def look(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
             return page
     assert isinstance(page, RunsPage)
     until = now - elapsed(context.last_request_at, context.now)
+    if context.stamp().server is None:  # A wall clock that is ahead would skip the next runs.
+        until = min(until, _started_at(page.runs[0]) if page.runs else start)
     if error := (yield from read_period(context, task, start, asked[1], until, first=page)):
         return error
 

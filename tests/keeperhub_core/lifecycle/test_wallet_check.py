@@ -207,3 +207,14 @@ def test_the_run_of_a_lost_reply_that_was_declared_paid_does_not_hold_next_week(
     scenario.resolve(declare="paid")
     scenario.advance(5 * DAY)
     assert (scenario.pay("invoice-43", **details).outcome, scenario.paid) == ("succeeded", 2)
+
+
+def test_a_slow_list_and_a_wall_clock_that_is_ahead_leave_no_gap(scenario):
+    others_pay(scenario)
+    scenario.latency, scenario.wall_offset = 11, 5 * DAY
+    assert scenario.pay("first", amount=3, deadline=HOUR).outcome == "succeeded"
+    scenario.latency = scenario.wall_offset = 0
+    backup = copy.deepcopy(scenario.store)
+    scenario.pay()
+    scenario.advance(2 * DAY)
+    assert (why(scenario.hub(store=backup).transfer(invoice())), scenario.paid) == (HELD, 3)
