@@ -38,7 +38,7 @@ from .._values.text import counted
 from .._values.time import as_datetime
 from .._wire.request_errors import RequestError
 from .recheck import executions_to_recheck
-from .run_list import is_recent, journal_error, look, read_details
+from .run_list import is_recent, journal_error, look, read_details, read_journal
 from .verdicts import Cause, Undecided
 
 HAS_OTHER_PROGRAMS = "other programs use the wallet"
@@ -55,7 +55,8 @@ def find_outside_runs(
     Every run since ``any_since`` has its details read too, so that it counts against budgets.
     """
     view = context.client.wallet_view
-    if view.journal_keeps_runs is None and (yield from stored_runs(task, operation)) is not None:
+    is_first_use = view.journal_keeps_runs is None
+    if is_first_use and (yield from stored_runs(context, task, operation)) is not None:
         view.journal_keeps_runs = task.stored.outside_runs is not None
     if view.journal_keeps_runs is False:
         return []
@@ -63,7 +64,11 @@ def find_outside_runs(
         if not is_recent(context, view.looked_at) and (error := (yield from look(context, task))):
             return error
         tried: set[str] = set()
-        while (runs := (yield from stored_runs(task, operation, any_since))) is not None:
+        while (runs := (yield from stored_runs(context, task, operation, any_since))) is not None:
+            if view.looked_at is None:  # That read showed that the journal has been restored.
+                if error := (yield from look(context, task)):
+                    return error
+                continue
             runs = [run for run in runs if run.id not in view.foreign_runs]
             suspects = [run for run in runs if _may_hold(context, task.stored, operation, run)]
             offset = context.stamp().clock_offset
@@ -90,11 +95,11 @@ def find_outside_runs(
 
 
 def stored_runs(
-    task: TaskView, operation: Operation, any_since: float = math.inf
+    context: CallContext, task: TaskView, operation: Operation, any_since: float = math.inf
 ) -> Flow[list[StoredRun] | None]:
     """Return the stored runs that concern the operation, or None if the journal fails."""
-    query = runs_like(operation, any_since)
-    if not (yield from task.refresh(ExtraReads(runs=query, facts=(HAS_OTHER_PROGRAMS,)))):
+    reads = ExtraReads(runs=runs_like(operation, any_since), facts=(HAS_OTHER_PROGRAMS,))
+    if not (yield from read_journal(context, task, reads)):
         return None
     # A person has judged these for this task, and ``recheck.py`` watches those that need it.
     judged = {*task.record.other_runs, *executions_to_recheck(task.record)}

@@ -52,10 +52,21 @@ def is_recent(context: CallContext, looked_at: Instant | None) -> bool:
     return looked_at is not None and elapsed(looked_at, context.now) < _LOOK_LIFETIME
 
 
+def read_journal(context: CallContext, task: TaskView, reads: ExtraReads) -> Flow[bool]:
+    """Read the journal. If it was restored under this client, the client starts as a new one."""
+    view = context.client.wallet_view
+    own_runs = (view.last_own_run,) if view.last_own_run else ()
+    if not (yield from task.refresh(evolve(reads, execution_ids=own_runs))):
+        return False
+    if any(id not in task.stored.owners for id in own_runs):
+        view.first_look_at = view.looked_at = view.last_own_run = None
+    return True
+
+
 def look(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
     """Read the list up to the present."""
     view = context.client.wallet_view
-    if not (yield from task.refresh(ExtraReads(facts=(_progress_name(context),)))):
+    if not (yield from read_journal(context, task, ExtraReads(facts=(_progress_name(context),)))):
         return journal_error(task)
     progress = _decode_progress(task.stored.facts.get(_progress_name(context)))
     if progress and progress.gap:

@@ -174,6 +174,8 @@ def _handle_accepted(state: CallState, entry: Send, accepted: Accepted) -> Flow[
     yield from state.task.apply(
         lambda record: events.send_answered(record, entry.id, snapshot, now)
     )
+    if not state.task.error:
+        context.client.wallet_view.last_own_run = snapshot.id
     how = "replayed the answer of" if accepted.is_replay else "answered with"
     yield context.notify("answered", f"KeeperHub {how} execution {snapshot.id}.", snapshot.id)
 

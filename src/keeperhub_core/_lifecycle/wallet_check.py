@@ -85,7 +85,7 @@ def _after_error(state: CallState, error: RequestError) -> Flow[Undecided | None
     """A client that cannot use KeeperHub at all fails for that reason, as its dry run would."""
     context, problem = state.context, error.problem
     if state.may_begin_attempt and not (state.record.outside_runs or state.task.error):
-        may_be_paid = (yield from stored_runs(state.task, state.requested.operation)) != []
+        may_be_paid = (yield from stored_runs(context, state.task, state.requested.operation)) != []
         if not may_be_paid and problem.reason == Reason.UNREACHABLE and error.retryable:
             context.last_problem = problem
             yield context.notify("refused", problem.message)

@@ -39,6 +39,8 @@ class WalletView:
     first_look_at: float | None = None
     """The server's time when the client had first read the whole list."""
     looked_at: Instant | None = None
+    last_own_run: str | None = None
+    """The client's latest execution. A journal that no longer owns it has been rolled back."""
     read_since_look: set[str] = attrs.field(factory=set)
     foreign_runs: set[str] = attrs.field(factory=set)
     """The journal's outside runs that belong to another organisation."""

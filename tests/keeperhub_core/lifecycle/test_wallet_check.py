@@ -8,6 +8,7 @@ import pytest
 from keeperhub_core import Limits
 from keeperhub_core.machine import MemoryStore
 from keeperhub_core.testing import Fault
+from tests.harness.worker import VirtualWorker, submit
 from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, HOUR, MINUTE, Scenario, why
 from tests.support import OTHER, PAYEE, invoice
 
@@ -218,3 +219,21 @@ def test_a_slow_list_and_a_wall_clock_that_is_ahead_leave_no_gap(scenario):
     scenario.pay()
     scenario.advance(2 * DAY)
     assert (why(scenario.hub(store=backup).transfer(invoice())), scenario.paid) == (HELD, 3)
+
+
+@pytest.mark.parametrize("idle_for", [0, HOUR])
+@pytest.mark.parametrize("details", [{}, COIN], ids=["token", "coin"])
+def test_a_journal_that_is_restored_under_a_worker_pays_nothing_again(scenario, details, idle_for):
+    worker = VirtualWorker(scenario)
+    submit(scenario, invoice("first", amount=3))
+    scenario.wait(10)
+    submit(scenario, invoice(**details))
+    backup = copy.deepcopy(scenario.store)
+    scenario.wait(10)
+    scenario.advance(2 * DAY)
+    submit(scenario, invoice("last", amount=4))
+    scenario.wait(10)
+    scenario.advance(idle_for)
+    worker.process.store = backup
+    scenario.wait(10)
+    assert (why(worker.outcomes[-1]), scenario.paid) == (HELD, 3)
