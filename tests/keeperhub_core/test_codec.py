@@ -144,13 +144,13 @@ DETAILS = RunDetails(
     kind="transfer", chain_id=1, paid=False, contract="c", recipient="r", amount=Decimal("1.5"),
     symbol="S", listed_token="t", looks_like_coin_transfer=True, function="f()",
     arguments={"arg0": "1"}, target="to", value=2, input="0x",
-    arrivals=(Arrival("t", "r", Decimal(1)),),
+    arrivals=(Arrival("t", "r", Decimal(1)),), node_answered=True,
 )  # fmt: skip
 STORED_RUN_DETAILS = {
     "kind": "transfer", "chain_id": 1, "paid": False, "contract": "c", "recipient": "r",
     "amount": "1.5", "symbol": "S", "listed_token": "t", "looks_like_coin_transfer": True,
     "function": "f()", "arguments": {"arg0": "1"}, "target": "to", "value": 2, "input": "0x",
-    "arrivals": [{"token": "t", "recipient": "r", "amount": "1"}],
+    "arrivals": [{"token": "t", "recipient": "r", "amount": "1"}], "node_answered": True,
 }  # fmt: skip
 RUN = StoredRun(
     id="x", started_at=1.0, status="error", hash="0x1", listed_by=("f",), details=DETAILS,

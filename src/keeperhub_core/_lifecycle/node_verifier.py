@@ -85,7 +85,8 @@ class NodeVerifier:
             answer = yield from self.request("eth_getTransactionReceipt", hash)
             mined = node.read_receipt(answer, hash)
         except node.Unreadable:
-            return known
+            return evolve(known, node_answered=False)
+        known = evolve(known, node_answered=mined is not None)
         if sent.sender == wallet and (sent.has_input or sent.value):
             known = evolve(known, target=sent.target, value=sent.value, input=sent.input)
             if known.kind != CallOperation.kind:
@@ -99,6 +100,16 @@ class NodeVerifier:
         for (token, recipient), count in (+units).items():
             arrivals.append(Arrival(token, recipient, (yield from self._amount(token, count))))
         return evolve(known, arrivals=tuple(arrivals))
+
+    def has_forgotten(self, hash: str, mined_by: float) -> Flow[bool]:
+        """Return whether the node has passed this time, and answers that it has no receipt."""
+        try:
+            yield from self.check_chain()
+            head = yield from self.block("latest")
+            answer = yield from self.request("eth_getTransactionReceipt", hash)
+            return head.time > mined_by and node.read_receipt(answer, hash) is None
+        except node.Unreadable:
+            return False
 
     def _with_transfer(self, known: RunDetails, sent: node.Transaction) -> Flow[RunDetails]:
         """Add the token, recipient and amount of a transfer that did not go through a Safe."""

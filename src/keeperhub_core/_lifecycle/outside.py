@@ -23,7 +23,7 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve
 
 from .._operations.base import Operation, compare
-from .._operations.run_details import Match
+from .._operations.run_details import CANNOT_TELL, Match
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
@@ -38,7 +38,7 @@ from .._values.text import counted
 from .._values.time import as_datetime
 from .._wire.request_errors import RequestError
 from .recheck import executions_to_recheck
-from .run_list import is_recent, journal_error, look, read_details, read_journal
+from .run_list import ask_node, is_recent, journal_error, look, read_details, read_journal
 from .verdicts import Cause, Undecided
 
 HAS_OTHER_PROGRAMS = "other programs use the wallet"
@@ -84,7 +84,17 @@ def find_outside_runs(
                 if _needs_reading(context, operation, run, run.id in held_by)
             ]
             if not to_read:
-                return holding
+                # A run is let pass as another program's only once the node cannot tell either.
+                to_ask = [
+                    run
+                    for run in unexplained(runs, task.stored, offset)
+                    if _node_may_tell(context, operation, run)
+                ]
+                if holding or not to_ask:
+                    return holding
+                for run in to_ask:
+                    if error := (yield from ask_node(context, task, run)):
+                        return error
             for number, run in enumerate(to_read, start=1):
                 message = f"Reading outside run {number:,} of {len(to_read):,}."
                 yield context.notify("catching_up", message, run.id)
@@ -126,6 +136,13 @@ def _needs_reading(context: CallContext, operation: Operation, run: StoredRun, h
         return match is not Match.DIFFERENT or not run.spending
     has_node = run.details.chain_id in context.client.verification.chain_ids
     return holds and match is Match.CANNOT_TELL and has_node and run.hash is not None
+
+
+def _node_may_tell(context: CallContext, operation: Operation, run: StoredRun) -> bool:
+    has_node = run.details.chain_id in context.client.verification.chain_ids
+    is_mined = run.status == "success" and run.hash is not None
+    is_unasked = has_node and is_mined and not run.details.node_answered
+    return is_unasked and compare(operation, run.details) == CANNOT_TELL
 
 
 def _is_young(context: CallContext, run: StoredRun) -> bool:

@@ -20,7 +20,7 @@ from .._runtime.context import CallContext
 from .._runtime.pacing import Priority
 from .._runtime.task_view import TaskView, reason_for
 from .._task.outside_runs import StoredRun
-from .._task.record import CLOCK_MARGIN
+from .._task.record import CLOCK_MARGIN, KEY_LOCK
 from .._task.storage import ExtraReads
 from .._values.account import LookupFailed
 from .._values.reasons import Problem, Reason
@@ -30,6 +30,7 @@ from .._wire.request_errors import RequestError
 from .._wire.status import read_status, status_path
 from .candidates import more_details, remember_run
 from .examine import Examiner
+from .node_verifier import NodeVerifier
 from .retries import FEW_TRIES
 from .verdicts import Unpaid, judge
 
@@ -224,6 +225,24 @@ def read_details(context: CallContext, task: TaskView, run: StoredRun) -> Flow[R
         return journal_error(task)
     view.read_since_look.add(run.id)
     return None
+
+
+def ask_node(context: CallContext, task: TaskView, run: StoredRun) -> Flow[RequestError | None]:
+    """Store what the node shows of a mined run. A node that fails or lags is an error."""
+    assert run.hash
+    assert run.details.chain_id
+    wallet = yield from known_wallet(context)
+    if isinstance(wallet, RequestError):
+        return wallet
+    node = NodeVerifier(context, run.details.chain_id)
+    details = yield from node.describe(run.hash, wallet, run.details)
+    mined_by = run.started_at + KEY_LOCK
+    if not (details.node_answered or (yield from node.has_forgotten(run.hash, mined_by))):
+        message = f"The node does not show what run {run.id} paid."
+        return RequestError(Problem(Reason.NODE_UNAVAILABLE, message), retryable=True)
+    details = evolve(details, node_answered=True)
+    is_stored = yield from task.update_runs([run.id], lambda each: evolve(each, details=details))
+    return None if is_stored else journal_error(task)
 
 
 def known_wallet(context: CallContext) -> Flow[str | RequestError | None]:

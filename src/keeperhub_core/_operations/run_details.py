@@ -77,6 +77,8 @@ class RunDetails:
     value: int | None = None
     input: str | None = None
     arrivals: tuple[Arrival, ...] = ()
+    node_answered: bool | None = None
+    """Whether a node had nothing more to show of the transaction. It is None if none was asked."""
 
     def is_missing_from_transaction(self, *parts: str) -> bool:
         """Return whether the wallet's call is known, and lacks one of these hex strings."""

@@ -84,7 +84,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Arrival: _same("token recipient amount"),
     RunDetails: _same(
         "kind chain_id paid contract recipient amount symbol listed_token looks_like_coin_transfer "
-        "function arguments target value input arrivals"
+        "function arguments target value input arrivals node_answered"
     ),
     Acceptance: _same("at note by"),
     StoredRun: _same(

@@ -54,7 +54,8 @@ class StoredRun:
         if details.kind == CallOperation.kind and details.contract:
             return details.contract
         can_match = details.recipient or details.contract or details.input or details.arrivals
-        return "nobody" if self.is_other_programs and self.is_final and not can_match else ""
+        is_blank = self.is_final and not can_match and details.node_answered is not False
+        return "nobody" if self.is_other_programs and is_blank else ""
 
     @property
     def spending(self) -> Spending | None:

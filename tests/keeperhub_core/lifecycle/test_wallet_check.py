@@ -6,10 +6,12 @@ import json
 import pytest
 
 from keeperhub_core import Limits
-from keeperhub_core.machine import MemoryStore
+from keeperhub_core._lifecycle.audit import other_programs_command
+from keeperhub_core.machine import CallNode, MemoryStore
 from keeperhub_core.testing import Fault
+from tests.harness.node import answer_from_ledger
 from tests.harness.worker import VirtualWorker, submit
-from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, HOUR, MINUTE, Scenario, why
+from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, HOUR, MINUTE, Scenario, reply, why
 from tests.support import OTHER, PAYEE, invoice
 
 HELD = ("unknown", "outside_payment", "resolve")
@@ -237,3 +239,51 @@ def test_a_journal_that_is_restored_under_a_worker_pays_nothing_again(scenario, 
     worker.process.store = backup
     scenario.wait(10)
     assert (why(worker.outcomes[-1]), scenario.paid) == (HELD, 3)
+
+
+def set_node(scenario, is_up=True):
+    scenario.settings = {"chain_ids": frozenset({84532})}
+    scenario.node = lambda ask: answer_from_ledger(scenario.service, ask) if is_up else None
+
+
+@pytest.mark.parametrize("first_reader", ["has no node", "has a node that is down"])
+def test_a_run_is_not_let_pass_until_the_node_has_been_heard(scenario, first_reader):
+    scenario.hub(store=MemoryStore()).transfer(invoice(**COIN))
+    scenario.advance(2 * DAY)
+    scenario.store.use(other_programs_command(True, timeout=1))
+    if first_reader == "has no node":
+        scenario.hub().audit()
+    else:
+        set_node(scenario, is_up=False)
+        assert why(scenario.pay(**COIN)) == ("unknown", "runs_unreadable", "retry")
+    set_node(scenario)
+    assert (why(scenario.pay(**COIN)), scenario.paid) == (HELD, 1)
+    assert scenario.pay("another", recipient=OTHER, **COIN).outcome == "succeeded"
+
+
+def test_a_run_that_a_running_client_read_while_the_node_was_down_is_read_again(scenario):
+    set_node(scenario)
+    hub = scenario.hub()
+    hub.transfer(invoice("first"))
+    scenario.advance(2)
+    scenario.hub(store=MemoryStore()).transfer(invoice(**COIN))
+    scenario.advance(2 * MINUTE)
+    set_node(scenario, is_up=False)
+    assert hub.transfer(invoice("token", amount=2)).outcome == "succeeded"
+    set_node(scenario)
+    scenario.advance(2 * DAY)
+    assert (why(hub.transfer(invoice(**COIN))), scenario.paid) == (HELD, 3)
+
+
+def test_another_programs_run_that_the_node_has_pruned_holds_nothing(scenario):
+    theirs = scenario.hub(store=MemoryStore()).transfer(invoice("theirs", **COIN))
+    scenario.advance(60 * DAY)
+    scenario.store.use(other_programs_command(True, timeout=1))
+    set_node(scenario)
+
+    def prune(command):
+        is_pruned = isinstance(command, CallNode) and theirs.transaction_hash in str(command.body)
+        return reply({"result": None}) if is_pruned else None
+
+    scenario.intercept = prune
+    assert scenario.pay(**COIN).outcome == "succeeded"
