@@ -235,7 +235,7 @@ def encode(record: Record) -> Row:
 
 
 def encode_run(run: StoredRun) -> RunRow:
-    chain_id, spending = run.details.chain_id or 0, run.spending
+    chain_id, spending = run.details.chain_id or 0, run.budget_spending
     summary = None
     if spending:
         summary = Summary(

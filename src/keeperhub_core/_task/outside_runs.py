@@ -14,7 +14,7 @@ from .._values.chains import find_chain
 from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS
 from .._values.operations import Spending
 from .._values.transfer import NATIVE, USDC, Transfer
-from .storage import RunQuery
+from .storage import UNKNOWN_TOKEN, RunQuery
 
 
 @attrs.frozen
@@ -76,6 +76,14 @@ class StoredRun:
             return None
         names = {usdc: USDC, NATIVE: (chain and chain.coin) or NATIVE}
         return Spending(recipient, token, names.get(token, token), amount)
+
+    @property
+    def budget_spending(self) -> Spending | None:
+        """What budgets count. A token known only by its symbol may be that of any budget."""
+        details = self.details
+        if self.spending or not (details.recipient and details.amount and details.symbol):
+            return self.spending
+        return Spending(details.recipient, UNKNOWN_TOKEN, UNKNOWN_TOKEN, details.amount)
 
 
 def _traced_spending(details: RunDetails, decimals: int) -> tuple[str | None, Decimal | None]:

@@ -15,7 +15,7 @@ from .._values.errors import JournalError
 from .._values.policy import check_note
 from .._values.tasks import TaskState
 from .._values.time import as_datetime
-from .._values.transfer import USDC
+from .._values.transfer import NATIVE, USDC
 
 
 @attrs.frozen(kw_only=True)
@@ -156,6 +156,10 @@ class RunQuery:
         )
 
 
+UNKNOWN_TOKEN = "unknown"
+"""Stands for an outside run's token if only its symbol is known, and that is not USDC."""
+
+
 def token_names(chain_id: int, token: str, asset: str) -> set[str]:
     """Return every name by which a limit can refer to a token. Arc's native coin is also USDC."""
     chain = find_chain(str(chain_id))
@@ -196,9 +200,12 @@ class SpendingQuery:
 
     def matches_token(self, chain_id: int, token: str, asset: str) -> bool:
         """Return whether the ``chain_id`` and ``token`` filters allow this token."""
-        return self.chain_id in (None, chain_id) and (
-            self.token is None or self.token in token_names(chain_id, token, asset)
-        )
+        if self.chain_id not in (None, chain_id):
+            return False
+        if self.token and token == UNKNOWN_TOKEN:
+            chain = find_chain(str(chain_id))
+            return self.token not in (NATIVE, USDC, chain and chain.usdc)
+        return self.token is None or self.token in token_names(chain_id, token, asset)
 
 
 @attrs.frozen(kw_only=True)

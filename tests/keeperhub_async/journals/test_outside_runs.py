@@ -39,6 +39,16 @@ def test_runs_hold_and_count_until_they_are_attached_or_accepted(journal, client
         assert (hub.budgets()[0].used, hub.audit().agrees, hub.journal.check()) == (1.5, True, [])
 
 
+def test_a_token_known_only_by_its_symbol_counts_against_other_tokens(journal, client, sandbox):
+    token = "0x" + "7e" * 20
+    sandbox.add_token("base-sepolia", token, listed=False)
+    with client(":memory:") as lost:
+        lost.transfer(invoice("first", token=token, amount=90))
+    with client(journal, limits=Limits(daily_budget={token: 100, "USDC": 100})) as hub:
+        assert hub.transfer(invoice("second", token=token, amount=91)).reason == "over_budget"
+        assert hub.transfer(invoice("usdc", amount=92)).outcome == "succeeded"
+
+
 def test_a_lost_send_explains_its_run_in_every_namespace(journal, client, sandbox):
     sandbox.inject(Fault.CRASH_BEFORE_BROADCAST)
     with client(journal, on_step=at("no_answer", die)) as hub, pytest.raises(Killed):
