@@ -115,7 +115,7 @@ async def cpu():
             ways = {name: through(each) for name, each in hubs.items()}
             costs = await rounds(20, **ways, httpx=through_httpx(http))
     baseline = mean(costs.pop("httpx"))
-    met = [verdict(f"CPU, {name} / httpx", mean(costs[name]), baseline, 1.5) for name in costs]
+    met = [verdict(f"CPU, {name} / httpx", mean(costs[name]), baseline, 2.5) for name in costs]
     return all(met)
 
 

@@ -1,1 +1,1 @@
-"""Mutation testing of the code that decides about money. See docs/how-it-works/mutation.md."""
+"""Mutation testing of the code that decides about money. See docs/how-it-works/evidence.md."""
