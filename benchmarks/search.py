@@ -1,6 +1,6 @@
 """The exhaustive fault search: ``python -m benchmarks.search [--jobs N] [name ...]``.
 
-See docs/how-it-works/search.md.
+See docs/how-it-works/evidence.md.
 """
 
 import argparse

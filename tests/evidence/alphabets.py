@@ -1,4 +1,4 @@
-"""Which faults the search tries at which steps. docs/how-it-works/search.md describes them."""
+"""Which faults the search tries at which steps."""
 
 from keeperhub_core import Limits
 from keeperhub_core.testing import Fault

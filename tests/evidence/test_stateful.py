@@ -1,6 +1,6 @@
 """Hypothesis chooses the order of steps and the faults, and the judge checks each step.
 
-docs/how-it-works/search.md gives the command for a long run.
+docs/how-it-works/evidence.md gives the command for a long run.
 """
 
 import sys
