@@ -404,6 +404,8 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
     approved = record.approval if record.approval and record.approval.state == "approved" else None
     approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
     payment = evolve(payment, at=at.latest, approved_by=approved_by)
+    if known and [send.execution_id for send in record.sends] == [None]:
+        record = evolve(record, sends=())  # The only send became this execution, and left no other.
     record = evolve(with_open_sends(record, ()), outside_runs=())
     record = evolve(record, payment=payment, failure=None, attended_until=0.0)
     record = evolve(record, dismissed=None, chain_watch=None, earlier_details=(), approval=None)

@@ -287,3 +287,15 @@ def test_another_programs_run_that_the_node_has_pruned_holds_nothing(scenario):
 
     scenario.intercept = prune
     assert scenario.pay(**COIN).outcome == "succeeded"
+
+
+def test_a_lost_send_whose_run_has_been_found_explains_no_other(scenario):
+    scenario.abandon()
+    backup = copy.deepcopy(scenario.store)
+    later = invoice("later", recipient=OTHER)
+    scenario.inject(Fault.CRASH_AFTER_BROADCAST)
+    scenario.hub().transfer(later)
+    scenario.advance(2 * DAY)
+    restored = scenario.hub(store=backup)
+    assert restored.transfer(invoice()).outcome == "succeeded"
+    assert (why(restored.transfer(later)), scenario.paid) == (HELD, 2)
