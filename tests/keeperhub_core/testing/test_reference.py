@@ -13,7 +13,7 @@ from tests.support import invoice
 
 
 def what_happens(fault):
-    """Return the last three cells of the fault's row."""
+    """Return the last two cells of the fault's row."""
     driver, cells = Driver(), []
     driver.service.inject(fault)
     for wait in (0, 3600):
@@ -21,7 +21,7 @@ def what_happens(fault):
         outcome = VirtualClient(driver).transfer(invoice())
         reason = "" if isinstance(outcome, Succeeded) else f" `{outcome.reason}`"
         cells.append(type(outcome).__name__ + reason)
-    return [*cells, str(len(driver.service.payments))]
+    return [", then ".join(dict.fromkeys(cells)), str(len(driver.service.payments))]
 
 
 @pytest.mark.parametrize("fault", Fault)
