@@ -67,7 +67,7 @@ from ._values.policy import format_duration as format_period
 from ._values.reasons import HELD
 from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
-from ._values.text import counted, printable, quote_value, readable, spreadsheet_cell
+from ._values.text import counted, load_json, printable, quote_value, readable, spreadsheet_cell
 from ._values.time import parse_period
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
@@ -125,6 +125,7 @@ __all__ = [
     "is_testnet",
     "keyword_table",
     "limits_of_scope",
+    "load_json",
     "other_programs_command",
     "outside_runs_command",
     "parse_address",

@@ -26,6 +26,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._operations.transfer import TransferOperation
+from keeperhub_core._shared import load_json
 from tests.paths import ROOT
 from tests.support import OTHER, PAYEE, invoice
 
@@ -221,3 +222,15 @@ def test_a_familys_name_never_chooses_its_mainnet(name):
 def test_a_chains_everyday_name_is_the_same_transfer_as_its_id(name, chain_id):
     fields = {"task_id": "t", "recipient": "0x" + "c4" * 20, "amount": 1, "token": "native"}
     assert Transfer(chain=name, **fields) == Transfer(chain=chain_id, **fields)
+
+
+@pytest.mark.parametrize("opening", ["[", '{"a":', '["\\"]",'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_deep_json_is_refused_whatever_pythons_recursion_limit(opening, encoding):
+    with pytest.raises(RecursionError, match="more than 100 deep"):
+        load_json((opening * 101).encode(encoding))
+
+
+def test_brackets_in_text_and_long_lists_are_not_nesting():
+    value = ["[{" * 200, *([[]] * 200)]
+    assert load_json(json.dumps(value)) == value

@@ -6,7 +6,6 @@ bound on an array applies to each of its elements, except ``max_items``, which b
 """
 
 import contextlib
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -21,6 +20,7 @@ from keeperhub_core._shared import (
     check_count,
     decimals_of,
     format_amount,
+    load_json,
     parse_amount,
     quote_value,
     to_units,
@@ -199,7 +199,7 @@ def _model(name: str, fields: Mapping[str, Any]) -> type[BaseModel]:
 def _parse_json_text(given: object) -> object:
     if isinstance(given, str):
         with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(given, parse_int=str)
+            return load_json(given, parse_int=str)
     return given
 
 

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from keeperhub_async import JournalClient
 from keeperhub_core import ApprovalRefused, ApprovalRequest, ContractCall, JournalError
-from keeperhub_core._shared import format_amount, quote_value
+from keeperhub_core._shared import format_amount, load_json, quote_value
 
 from .._registry.approvals import collecting_holds
 
@@ -72,7 +72,7 @@ class Elicitor:
         answer: object
         if call.request_state is not None:
             # From revision 2026-07-28 on, the client brings the answer by repeating its call.
-            asked = _Asked(*json.loads(call.request_state))
+            asked = _Asked(*load_json(call.request_state))
             answer = (call.input_responses or {}).get(_QUESTION_KEY)
         else:
             with collecting_holds() as holds:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import attrs
 
-from keeperhub_core._shared import hide_secrets
+from keeperhub_core._shared import hide_secrets, load_json
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 
 from .._client.endpoints import Endpoints
@@ -170,7 +170,7 @@ class LiveConnection:
 
 def _parse(reply: Reply) -> Any:
     try:
-        return json.loads(reply.body)
+        return load_json(reply.body)
     except (ValueError, RecursionError):
         return None
 

@@ -1,6 +1,5 @@
 """Contract calls, as an operation of the lifecycle."""
 
-import json
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import ClassVar, Self
@@ -16,6 +15,7 @@ from .._values.executions import Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
 from .._values.reasons import Problem, Reason
+from .._values.text import load_json
 from .._values.transfer import NATIVE, USDC
 from .._wire import calls
 from .._wire.node import MinedTransaction
@@ -166,6 +166,6 @@ def _parse_traced(parameter: Parameter, text: object) -> object:
     """Return the value, or None if it cannot be read. An unreadable value proves nothing."""
     is_json = parameter.element or parameter.type in ("tuple", "bool")
     try:
-        return parameter.restore(json.loads(text) if is_json and isinstance(text, str) else text)
+        return parameter.restore(load_json(text) if is_json and isinstance(text, str) else text)
     except (InvalidCall, ValueError, RecursionError):
         return None

@@ -35,7 +35,7 @@ def read_toml(path: FilePath) -> dict[str, Any]:
     data = read_file(path, _MAX_TOML_BYTES)
     try:
         text = data.decode("utf-8-sig")
-        if not _DEEP_KEY.search(text) and _depth(table := tomllib.loads(text)) <= _MAX_TOML_DEPTH:
+        if not _DEEP_KEY.search(text) and _fits(table := tomllib.loads(text), _MAX_TOML_DEPTH):
             return table
     except UnicodeError:
         raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
@@ -46,7 +46,9 @@ def read_toml(path: FilePath) -> dict[str, Any]:
     raise ValueError(f"its lists and tables are nested more than {_MAX_TOML_DEPTH} deep")
 
 
-def _depth(value: object) -> int:
+def _fits(value: object, depth: int) -> bool:
+    """Return whether the value is nested no more than this deep."""
     if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_fits(item, depth - 1) for item in items)

@@ -1,8 +1,28 @@
-"""Small helpers for writing messages."""
+"""Small helpers for reading other people's text, and for writing messages."""
 
+import json
+import re
 import unicodedata
+from itertools import accumulate
+from typing import Any
 
 _JOINERS = "\u200c\u200d"
+_MAX_JSON_DEPTH = 100
+_STRING_OR_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+
+
+def load_json(source: str | bytes, **options: Any) -> Any:
+    """Do what ``json.loads`` does, but raise ``RecursionError`` for over 100 levels of nesting.
+
+    Libraries that AgentKit imports raise Python's recursion limit so far that ``json.loads`` would
+    overflow the stack, which kills the process.
+    """
+    text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+    if text.count("[") + text.count("{") > _MAX_JSON_DEPTH:
+        steps = (1 if each in "[{" else -1 for each in _STRING_OR_SCALARS.sub("", text))
+        if any(depth > _MAX_JSON_DEPTH for depth in accumulate(steps)):
+            raise RecursionError(f"the JSON is nested more than {_MAX_JSON_DEPTH} deep")
+    return json.loads(text, **options)
 
 
 def quote_value(value: object) -> str:

@@ -1,7 +1,6 @@
 """Turning replies into typed values: blind to new fields, strict about those that decide."""
 
 import functools
-import json
 import math
 import re
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ from cattrs.gen import make_dict_structure_fn, override
 from .._values.addresses import is_address
 from .._values.secrets import hide_secrets
 from .._values.structuring import only_mappings, strict_converter
+from .._values.text import load_json
 from .replies import Allowance, Reply
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ _converter.register_structure_hook_factory(attrs.has, _camel_case)
 def decode(reply: Reply, shape: type[T]) -> T | None:
     """The body in this shape, or None if it is anything else."""
     try:
-        return _converter.structure(json.loads(reply.body), shape)
+        return _converter.structure(load_json(reply.body), shape)
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
 

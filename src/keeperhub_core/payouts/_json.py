@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from .._values.text import quote_value
+from .._values.text import load_json, quote_value
 from ._columns import MAX_COLUMNS, Choices, read_columns
 from ._layout import Layout, layout_of_grid
 from ._numbers import decimal_mark
@@ -66,7 +66,7 @@ def layout_of_json(text: str, choices: Choices, problems: list[Problem]) -> Layo
 
 def _parse(text: str) -> Any:
     try:
-        return json.loads(
+        return load_json(
             text, parse_float=_digits, parse_int=str, parse_constant=str, object_pairs_hook=_object
         )
     except json.JSONDecodeError as error:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..files import MIB, FilePath, read_file
-from ..text import quote_value
+from ..text import load_json, quote_value
 from .errors import InvalidCall
 
 Abi: TypeAlias = str | Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
@@ -42,7 +42,7 @@ def _parse(text: str | bytes) -> object:
     if len(text) > _MAX_SOURCE_BYTES:
         raise ValueError(f"it is larger than {_MAX_SOURCE_BYTES // MIB} MiB")
     try:
-        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        return load_json(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except RecursionError:
         raise ValueError("it is nested more deeply than any ABI") from None
     except ValueError as error:

@@ -11,7 +11,7 @@ import re
 from collections import deque
 from typing import Any
 
-from ..text import quote_value
+from ..text import load_json, quote_value
 from .errors import InvalidCall
 from .parameters import Parameter
 
@@ -26,7 +26,7 @@ def parse_argument(parameter: Parameter, text: str, field: str) -> Any:
         return parameter.from_json(_bare_word(parameter, text), field)
     try:
         if "tuple" in parameter.type and _JSON_OBJECT.search(text):
-            value = json.loads(text)
+            value = load_json(text)
         else:
             tokens = deque(token.strip() for token in _TOKEN.findall(text))
             value = _value(parameter, tokens)
