@@ -1,7 +1,7 @@
 """Checks every command and outcome against the model's ledger, and raises ``Violation``.
 
 The judge reads replies and the journal as plain JSON, and shares no reasoning with the client.
-docs/how-it-works/evidence.md lists its rules.
+docs/how-it-works/evidence.md summarises its rules.
 
 Two terms are used throughout. A reply is *recorded* once its call has made a journal write after
 receiving it. An execution is *written off* when a person declared its task unpaid after the
