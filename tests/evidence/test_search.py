@@ -27,7 +27,6 @@ SMALL = [
             alphabet={"other": WIDE["other"]}, faults=1, settings=TIMING | {"lists_tokens": True}
         ),
     ),
-    small("too-old", benchmark.SEARCHES["too-old"]),
     small("queue", benchmark.SEARCHES["queue"], slow=True),
     small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", KNOWN_NEXT_DAY, slow=True),
     small(
@@ -94,6 +93,11 @@ def test_every_schedule_keeps_the_promises(bounds, expected):
     assert tried >= {fault for faults in bounds.alphabet.values() for fault in faults}
 
 
+def test_no_schedule_sends_anything_to_a_server_that_is_too_old():
+    for run in search(benchmark.SEARCHES["too-old"]):
+        assert (run.violation, run.service.executions) == (None, []), run.transcript()
+
+
 def test_the_count_is_the_one_worked_out_on_paper():
     # Either fault ends the call, and the next call meets the same choice.
     bounds = Bounds(alphabet={"simulate": [Crash(), Fault.UNAUTHORIZED]}, faults=4)
@@ -101,11 +105,11 @@ def test_the_count_is_the_one_worked_out_on_paper():
 
 
 def test_every_order_of_two_callers_is_tried():
-    # With the amount over the cap, each caller takes three shared steps: read, simulate, write.
+    # With the amount over the cap, each caller takes four shared steps: read, simulate, read, write.
     settings = {"send_time": 0, "stablecoin_cap": "0.5"}
     bounds = Bounds(alphabet={}, faults=0, callers=2, every_order=True, settings=settings)
     transcripts = [run.transcript() for run in search(bounds)]
-    assert len(set(transcripts)) == len(transcripts) == math.comb(6, 3)
+    assert len(set(transcripts)) == len(transcripts) == math.comb(8, 4)
 
 
 def test_a_schedule_always_plays_out_alike():

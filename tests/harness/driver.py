@@ -206,7 +206,10 @@ class Driver:
     def core(self, **settings):
         seed = f"core-{next(self._seeds)}"
         defaults = {"api_key": self.service.api_key, "seed": seed, "hosted": self.hosted}
-        return Core(**defaults | settings)
+        core = Core(**defaults | settings)
+        if not self.checks_wallet:  # The read that finds this out would multiply every search.
+            core._client.wallet_view.journal_keeps_runs = False
+        return core
 
     def process(self, *, name="", skew=0, store=None, **settings):
         """Returns a new process on the shared journal. ``settings`` are arguments of ``Core``."""

@@ -66,7 +66,10 @@ def test_every_unknown_is_not_a_failure_and_has_one_step(answer_to, next_step):
         assert (answer["outcome"], answer["reason"]) == ("unknown", reason)
         assert "not a failure" in words
         assert words.endswith("Never use a new task_id for this work.")
-        assert [step for step in steps if step in words] == [expected]
+        # A worker pays a queued task, so the model has nothing left to do.
+        assert [step for step in steps if step in words] == [
+            steps[2] if reason == "queued" else expected
+        ]
 
 
 @pytest.mark.parametrize(

@@ -255,7 +255,7 @@ def _unknown(outcome: Unknown, names: ToolNames) -> str:
         )
     if outcome.reason == Reason.QUEUED:
         return (
-            "It is not paid yet, and has not failed. It is in the queue, and will be paid without "
+            "It is not paid yet. That is not a failure: it is queued, and will be paid without "
             "you once it has any approval that it needs. Do not pay it another way. Tell the user."
         )
     if outcome.reason == Reason.INSUFFICIENT_GAS:

@@ -122,7 +122,7 @@ def test_a_key_that_the_server_echoes_is_hidden():
 
     with httpx.Client(transport=httpx.MockTransport(echo)) as http:
         outcome = KeeperHub(api_key="kh_secret", http_client=http).transfer(invoice())
-    assert outcome.detail == "bad Bearer kh_hidden"
+    assert outcome.detail == "bad Bearer (hidden)"
 
 
 def test_settings_come_from_the_environment(sandbox, monkeypatch, tmp_path):
@@ -149,7 +149,7 @@ def test_settings_come_from_the_environment(sandbox, monkeypatch, tmp_path):
         ({"base_url": "http://keeperhub.example"}, "must be https"),
         ({"base_url": "kh_secret"}, "must be a URL"),
         ({"base_url": "https://me:secret@keeperhub.example"}, "user name"),
-        ({"journal": ""}, "journal must be"),
+        ({"journal": ""}, "journal is empty"),
         ({"journal": "mysql://me:secret@localhost"}, "postgresql://"),
         ({"policy": {"deadline": 5}}, "must be a Policy"),
         ({"rpc_urls": {"base-sepolia": "wss://node.example/secret"}}, "RPC URL of base-sepolia"),

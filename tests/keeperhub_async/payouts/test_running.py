@@ -185,10 +185,14 @@ def test_a_large_results_file_is_written_seldom_and_is_always_true(hub, sandbox,
 def test_a_long_payout_goes_back_to_an_unknown_row(sandbox, monkeypatch):
     monkeypatch.setattr("keeperhub_async._payouts.run._FIRST_RETURN", 0)
     sandbox.inject(Fault.REPLY_LOST)
-    sandbox.inject(Fault.BLOCKED)
     seen = []
-    with KeeperHub(policy=QUICK) as hub:
-        payout = prepare(hub, *(f"{A},{amount}" for amount in range(1, 9)))
+
+    def block_recovery():
+        for kind in ("runs", "key"):
+            sandbox.inject(Fault.BLOCKED, on=kind, times=3)
+
+    with KeeperHub(policy=QUICK, on_step=at("no_answer", block_recovery)) as hub:
+        payout = prepare(hub, *(f"inv-{n},{A},{n}" for n in range(1, 9)))
         payout.run(on_outcome=lambda outcome: seen.append(outcome.outcome))
     assert seen.count("unknown") == 1
     assert outcomes(payout.results) == ["succeeded"] * 8

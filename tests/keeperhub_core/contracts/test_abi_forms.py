@@ -163,7 +163,7 @@ def test_an_abi_past_a_limit_is_refused():
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        (nested(5000), "not a list too large to show"),
+        (nested(5000), "give an int for uint256, not "),
         (nested(30_000), "more than 20,000 values"),
         ([1] * 5_000_000, "more than 20,000 values"),
         ([1] * 5000, "more than 131,072 bytes"),

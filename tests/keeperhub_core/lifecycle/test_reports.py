@@ -165,6 +165,7 @@ def test_a_paid_task_shows_its_payment_and_who_decided_on_it(payer, account):
         fee=Decimal("0.01"),
         approved_by="coo",
         resolved_by="cfo",
+        reverts=1,
         spending=OPERATION.spending,
         payment=outcomes.succeeded(OPERATION, payment, paid_earlier=True),
     )
