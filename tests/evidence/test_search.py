@@ -105,7 +105,7 @@ def test_the_count_is_the_one_worked_out_on_paper():
 
 
 def test_every_order_of_two_callers_is_tried():
-    # With the amount over the cap, each caller takes four shared steps: read, simulate, read, write.
+    # Over the cap, each caller takes four shared steps: read, simulate, read, write.
     settings = {"send_time": 0, "stablecoin_cap": "0.5"}
     bounds = Bounds(alphabet={}, faults=0, callers=2, every_order=True, settings=settings)
     transcripts = [run.transcript() for run in search(bounds)]

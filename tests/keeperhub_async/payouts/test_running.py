@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
+import attrs
 import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
@@ -184,16 +185,18 @@ def test_a_large_results_file_is_written_seldom_and_is_always_true(hub, sandbox,
 
 def test_a_long_payout_goes_back_to_an_unknown_row(sandbox, monkeypatch):
     monkeypatch.setattr("keeperhub_async._payouts.run._FIRST_RETURN", 0)
-    sandbox.inject(Fault.REPLY_LOST)
+    monkeypatch.setattr("keeperhub_async._payouts.payout.CONCURRENCY", 1)
+    sandbox.inject(Fault.UNCONFIRMED)
     seen = []
 
-    def block_recovery():
-        for kind in ("runs", "key"):
-            sandbox.inject(Fault.BLOCKED, on=kind, times=3)
+    def note(outcome):
+        seen.append((outcome.task_id, outcome.outcome))
+        if outcome.outcome == "unknown":
+            sandbox.advance(120)  # The reconciler completes the execution.
 
-    with KeeperHub(policy=QUICK, on_step=at("no_answer", block_recovery)) as hub:
-        payout = prepare(hub, *(f"inv-{n},{A},{n}" for n in range(1, 9)))
-        payout.run(on_outcome=lambda outcome: seen.append(outcome.outcome))
-    assert seen.count("unknown") == 1
-    assert outcomes(payout.results) == ["succeeded"] * 8
-    assert len(sandbox.payments) == 8
+    with KeeperHub(policy=attrs.evolve(QUICK, deadline=2)) as hub:
+        payout = prepare(hub, *(f"inv-{n},{A},{n}" for n in range(1, 5)))
+        payout.run(on_outcome=note)
+    (late,) = (task_id for task_id, outcome in seen if outcome == "unknown")
+    assert (late, "succeeded") in seen
+    assert (outcomes(payout.results), len(sandbox.payments)) == (["succeeded"] * 4, 4)
