@@ -47,10 +47,17 @@ from ._values.outcomes import (
     outcome_from_dict,
 )
 from ._values.policy import Policy
-from ._values.queue import CancelRefused, TaskEvent, WorkerStatus
 from ._values.reason_names import ReasonName
 from ._values.reasons import Reason
-from ._values.tasks import HistoryEntry, Task, TaskConflict, TaskState
+from ._values.tasks import (
+    CancelRefused,
+    HistoryEntry,
+    Task,
+    TaskConflict,
+    TaskEvent,
+    TaskState,
+    WorkerStatus,
+)
 from ._values.transfer import Transfer
 
 __all__ = [

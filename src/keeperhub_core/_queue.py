@@ -18,8 +18,7 @@ from ._values.contracts.call import ContractCall
 from ._values.errors import ConfigurationError
 from ._values.limits import Limits
 from ._values.policy import Duration, check_flag, check_note, parse_duration
-from ._values.queue import CancelRefused
-from ._values.tasks import TaskConflict
+from ._values.tasks import CancelRefused, TaskConflict
 from ._values.time import Stamp
 from ._values.transfer import Transfer, parse_task_id
 

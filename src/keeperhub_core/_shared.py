@@ -7,14 +7,13 @@ from ._lifecycle.audit import (
     read_outside_runs,
 )
 from ._lifecycle.outside import HAS_OTHER_PROGRAMS
+from ._limits.checks import BudgetReport
 from ._limits.look_alikes import LookAlike, RequestReport, RowContext
-from ._limits.usage import BudgetReport
 from ._queue import cancel_command, submit_command
 from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, reject_command, withdraw_command
 from ._task.approvals import person_key
 from ._task.codec import read_row
-from ._task.heartbeat import HEARTBEAT, Heartbeat
 from ._task.search import TaskQuery, fold
 from ._task.storage import (
     DUE_STATES,
@@ -65,13 +64,21 @@ from ._values.policy import (
 )
 from ._values.policy import format_duration as format_period
 from ._values.reasons import HELD
-from ._values.secrets import hide_secrets, redact_url
 from ._values.structuring import keyword_table, structure
-from ._values.text import counted, load_json, printable, quote_value, readable, spreadsheet_cell
+from ._values.text import (
+    counted,
+    hide_secrets,
+    load_json,
+    printable,
+    quote_value,
+    readable,
+    redact_url,
+    spreadsheet_cell,
+)
 from ._values.time import parse_period
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
-from ._worker import IDLE_HORIZON
+from ._worker import HEARTBEAT, IDLE_HORIZON, Heartbeat
 
 __all__ = [
     "CHAINS",

@@ -1,4 +1,4 @@
-"""A worker's decisions: which task comes next, and what to do after an attempt at it.
+"""A worker's decisions: which task comes next, what follows an attempt, and its heartbeat.
 
 A driver runs ``poll`` again and again, and starts ``work_on`` for each task that it names. That
 takes the task through the ordinary lifecycle, so nothing here decides whether a send is safe.
@@ -9,18 +9,18 @@ depends on the lease: two active workers would only repeat each other's requests
 """
 
 import contextlib
-from collections.abc import Callable
-from typing import TypeVar
+import json
+from collections.abc import Callable, Mapping
+from typing import Self, TypeVar
 
 import attrs
 
 from ._lifecycle import outcomes
 from ._lifecycle.entry_points import attend, report_outcome
 from ._lifecycle.loop import run_task
-from ._lifecycle.retries import RetryBudget
 from ._lifecycle.state import CallState, Mode
 from ._lifecycle.validate import load_for_attempt
-from ._lifecycle.verdicts import Undecided
+from ._lifecycle.verdicts import RetryBudget, Undecided
 from ._limits.look_alikes import RowContext
 from ._runtime.batches import CONCURRENCY, Breaker
 from ._runtime.commands import Flow, Wait
@@ -28,15 +28,59 @@ from ._runtime.context import CallContext
 from ._runtime.deadline import MIN_WAIT
 from ._runtime.task_view import TaskView
 from ._task import submissions
-from ._task.heartbeat import HEARTBEAT, HEARTBEAT_INTERVAL, Heartbeat, Stop
 from ._task.record import Record, new_record
 from ._task.storage import DueQuery, Lease, Stored, Summary, UseJournal
 from ._task.stored_limits import decode_limits
 from ._values.errors import JournalError
 from ._values.outcomes import Outcome, Succeeded, Unknown
 from ._values.reasons import NEEDS_FIX, STOPS_A_BATCH, Problem, Reason
-from ._values.tasks import TaskConflict
-from ._values.time import HOUR, MINUTE
+from ._values.tasks import TaskConflict, WorkerStatus
+from ._values.time import HOUR, MINUTE, as_datetime
+
+HEARTBEAT = "worker"
+"""The name of the fact in which the active worker says that it is running, and what stops it."""
+HEARTBEAT_INTERVAL = 10.0
+"""Seconds between writes of the heartbeat."""
+_MISSED_BEATS = 3
+
+
+@attrs.frozen
+class Stop:
+    """Why a worker begins no attempt on one chain, and until when."""
+
+    reason: str
+    message: str
+    until: float
+    times: int
+    """How many stops in a row have had this reason."""
+
+
+@attrs.frozen
+class Heartbeat:
+    at: float
+    is_running: bool
+    stops: Mapping[int, Stop]
+
+    def encode(self) -> str:
+        return json.dumps(attrs.asdict(self))
+
+    @classmethod
+    def decode(cls, text: str | None) -> Self | None:
+        """Return None if there is no heartbeat, or if it is damaged. The next one replaces it."""
+        try:
+            fields = json.loads(text or "")
+            stops = {int(chain): Stop(**stop) for chain, stop in fields["stops"].items()}
+            return cls(float(fields["at"]), fields["is_running"], stops)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+
+    def status(self, now: float) -> WorkerStatus:
+        return WorkerStatus(
+            is_running=self.is_running and now - self.at < _MISSED_BEATS * HEARTBEAT_INTERVAL,
+            seen_at=as_datetime(self.at),
+            problems=tuple(dict.fromkeys(stop.message for stop in self.stops.values())),
+        )
+
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """For SDKs that run the lifecycle on I/O of their own. See docs/guides/drivers.md."""
 
-from ._lifecycle.task_report import read_task
+from ._lifecycle.outcomes import read_task
 from ._machine import Core, Machine
 from ._runtime.commands import Approve, CallNode, CallService, Command, Event, Finish, Notify, Wait
 from ._task.memory_store import MemoryStore

@@ -8,7 +8,7 @@ import pytest
 from keeperhub_agentkit import build_tools, keeperhub_tools
 from keeperhub_async import JournalClient
 from keeperhub_core import ConfigurationError, Limits
-from keeperhub_core._lifecycle import task_report
+from keeperhub_core._lifecycle import outcomes
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import CONTEXT, INVOICE, sends
 from tests.keeperhub_async.journals.support import invoice
@@ -97,7 +97,7 @@ def test_the_list_reads_no_more_tasks_than_it_shows(settings, monkeypatch):
         for number in range(30):
             journal.submit(invoice(f"task-{number}"))
     tools = build_tools(CONTEXT, [keeperhub_tools(include=["payments"], **settings)])
-    decode = mock.Mock(wraps=task_report.decode)
-    monkeypatch.setattr(task_report, "decode", decode)
+    decode = mock.Mock(wraps=outcomes.decode)
+    monkeypatch.setattr(outcomes, "decode", decode)
     listed = json.loads(tools["keeperhub_list_payments"].call({}))["payments"]
     assert (listed[0]["task_id"], len(listed), decode.call_count) == ("task-29", 20, 20)

@@ -34,8 +34,8 @@ from .._wire.decoding import as_id
 from .._wire.request_errors import RequestError
 from .node_verifier import NodeVerifier
 from .outside import HAS_OTHER_PROGRAMS, unexplained
-from .retries import FEW_TRIES
 from .run_list import LOOK_BACK, look, read_details, read_period
+from .verdicts import FEW_TRIES
 
 _SHOWS_IT_MINED = (NodeResult.PAID, NodeResult.CANNOT_TELL, NodeResult.TOO_FEW_CONFIRMATIONS)
 

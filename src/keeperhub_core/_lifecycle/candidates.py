@@ -29,8 +29,7 @@ from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
 from .examine import Examiner, fetch_status, pays_until
 from .node_verifier import NodeVerifier
-from .retries import FEW_TRIES
-from .verdicts import Cause, Paid, Undecided, Unpaid, judge
+from .verdicts import FEW_TRIES, Cause, Paid, Undecided, Unpaid, judge
 
 _MAX_PAGES = 50
 

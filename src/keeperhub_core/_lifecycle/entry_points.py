@@ -35,12 +35,11 @@ from .approve import (
 from .examine import Examiner
 from .loop import run_task
 from .outside import explain, find_outside_runs, unreadable
-from .retries import RetryBudget
 from .run_list import is_recent
 from .simulate import dry_run, prepare, simulate
 from .state import CallState, Mode
 from .validate import check_no_conflict, load_for_attempt
-from .verdicts import Paid, Undecided, Unpaid
+from .verdicts import Paid, RetryBudget, Undecided, Unpaid
 from .wallet_check import check_wallet, needs_wallet_check
 
 _TOO_LATE = Problem(Reason.DEADLINE, "The deadline came before KeeperHub answered.")

@@ -4,8 +4,7 @@ import math
 
 from attrs import evolve
 
-from .._operations.base import Finding, NodeResult, compare
-from .._operations.funding import funding_advice
+from .._operations.base import Finding, NodeResult, compare, funding_advice
 from .._operations.run_details import Match, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext

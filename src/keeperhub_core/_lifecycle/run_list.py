@@ -31,8 +31,7 @@ from .._wire.status import read_status, status_path
 from .candidates import more_details, remember_run
 from .examine import Examiner
 from .node_verifier import NodeVerifier
-from .retries import FEW_TRIES
-from .verdicts import Unpaid, judge
+from .verdicts import FEW_TRIES, Unpaid, judge
 
 LOOK_BACK = 90 * DAY
 """How far back a new journal reads."""

@@ -19,8 +19,7 @@ from .._values.reasons import Problem, Reason
 from .._values.time import MINUTE, Instant, Stamp
 from .._wire.execute import DryRunPassed
 from .examine import Examiner
-from .retries import RetryBudget
-from .verdicts import Undecided
+from .verdicts import RetryBudget, Undecided
 
 CHECK_LIFETIME = 5 * MINUTE
 """A dry run, or a recheck of an earlier failure, allows a send for this long."""

@@ -1,10 +1,12 @@
-"""The three verdicts on an execution, and the rules for what KeeperHub's status reply proves."""
+"""The three verdicts on an execution, what a status reply proves, and whether to look again."""
 
 import enum
 from typing import TypeAlias
 
 import attrs
 
+from .._runtime.commands import Flow
+from .._runtime.context import CallContext
 from .._values.executions import ExecutionSnapshot, Payment
 from .._values.outcomes import Candidate, NextStep
 from .._values.reasons import NEEDS_FIX, Problem, Reason
@@ -159,3 +161,33 @@ def _judge_failure_before_hash(report: StatusReport) -> Verdict | None:
 def _problem(report: StatusReport, reason: Reason, message: str) -> Problem:
     execution_id = report.snapshot.id
     return Problem(reason, message, report.error, vouched_by="keeperhub", execution_id=execution_id)
+
+
+FEW_TRIES = 3
+
+
+class RetryBudget:
+    """Counts one call's failed tries. ``waits`` says whether it may wait until its deadline."""
+
+    def __init__(self, context: CallContext, waits: bool) -> None:
+        self._context = context
+        self._waits = waits
+        self._tries = 0
+
+    def wait_before_retry(self, undecided: Undecided) -> Flow[bool]:
+        """Back off and return True if another try can help. Otherwise return False at once."""
+        if not self._allows_retry(undecided.cause):
+            return False
+        yield from self._context.back_off(undecided.retry_after)
+        return True
+
+    def _allows_retry(self, cause: Cause) -> bool:
+        if cause is Cause.PERMANENT:
+            return False
+        if cause is Cause.PENDING:
+            self._tries = 0
+            return self._waits
+        if cause is Cause.TRANSIENT_ERROR and self._waits:
+            return True
+        self._tries += 1
+        return self._tries < FEW_TRIES

@@ -1,11 +1,21 @@
 """Checking one operation against the user's ``Limits`` and the pause switch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 
 from .._operations.base import Operation
-from .._task.storage import ExtraReads, SpendingQuery, SpendingTotal, Stored, token_names
+from .._task.storage import (
+    ExtraReads,
+    SpendingQuery,
+    SpendingTotal,
+    Stored,
+    UseJournal,
+    token_names,
+    totals_of,
+)
 from .._task.stored_limits import decode_limits
+from .._values.addresses import parse_address
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
 from .._values.contracts.call import ContractCall
@@ -14,7 +24,6 @@ from .._values.limits import Limits
 from .._values.policy import format_duration
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, Stamp
-from .usage import usage_query, usage_status
 
 _PAUSED = Problem(Reason.PAUSED, "A person has paused new sends, so nothing was sent.")
 
@@ -216,3 +225,72 @@ class LimitCheck:
         if budget.window == DAY:
             return f"daily budget of {size}{whom}"
         return f"budget of {size}{whom} in any {format_duration(budget.window)}"
+
+
+def usage_query(limit: Budget | CountLimit, recipient: str | None, now: float) -> SpendingQuery:
+    return SpendingQuery(
+        since=now - limit.window,
+        token=limit.token if isinstance(limit, Budget) else None,
+        recipient=recipient if limit.per_recipient else None,
+        counts_outside_runs=True,
+    )
+
+
+def usage_status(
+    limit: Budget | CountLimit, recipient: str | None, spent: SpendingTotal | None
+) -> BudgetStatus:
+    size = limit.amount if isinstance(limit, Budget) else Decimal(limit.count)
+    used = None
+    if spent:
+        used = spent.amount if isinstance(limit, Budget) else Decimal(spent.count)
+    return BudgetStatus(
+        token=limit.token if isinstance(limit, Budget) else None,
+        window=limit.window,
+        limit=size,
+        used=used,
+        left=None if used is None else max(total((size, used.copy_negate())), Decimal(0)),
+        per_recipient=limit.per_recipient,
+        recipient=recipient if limit.per_recipient else None,
+    )
+
+
+class BudgetReport:
+    """Reports what is left of each budget. Run ``command``, and pass its answer to ``read``.
+
+    Args:
+        all_limits: The limits whose budgets and count limits to report.
+        recipient: Whom to report the limits per recipient for. The default is each recipient in the
+            allow-list, if there is one.
+        now: The time, in epoch seconds.
+        timeout: The journal's time-out, in seconds.
+    """
+
+    def __init__(
+        self, all_limits: Iterable[Limits], recipient: str | None, now: float, timeout: float
+    ) -> None:
+        self._rows: list[tuple[Budget | CountLimit, str | None]] = []
+        named = [] if recipient is None else [parse_address(recipient, "recipient")]
+        for limits in all_limits:
+            recipients = named or sorted(limits.recipients or ())
+            totals: list[Budget | CountLimit] = [*limits.all_budgets, *limits.count_limits]
+            for limit in totals:
+                if limit.per_recipient and recipients:
+                    self._rows += [(limit, each) for each in recipients]
+                else:
+                    self._rows.append((limit, None))
+        queries = tuple(usage_query(limit, whom, now) for limit, whom in self._rows)
+        self.command = UseJournal(
+            task_id=None,
+            timeout=timeout,
+            spending_since=min((query.since for query in queries), default=None),
+            spending_queries=queries,
+        )
+
+    def read(self, stored: Stored) -> list[BudgetStatus]:
+        """Return the status of each limit."""
+        return [
+            usage_status(limit, whom, None if limit.per_recipient and not whom else spent)
+            for (limit, whom), spent in zip(
+                self._rows, totals_of(self.command, stored), strict=True
+            )
+        ]

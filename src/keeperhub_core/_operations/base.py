@@ -1,4 +1,4 @@
-"""The protocol through which the lifecycle runs any kind of operation."""
+"""The protocol through which the lifecycle runs an operation, and the steps that all share."""
 
 import enum
 from collections.abc import Generator, Sequence
@@ -12,7 +12,9 @@ from .._values.contracts.events import ContractEvent
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.limits import Limits
 from .._values.operations import AnyOperation, Spending
-from .._values.reasons import Problem
+from .._values.reasons import Problem, Reason
+from .._values.recipients import recipient_problem, token_contract_problem
+from .._wire import error_texts
 from .._wire.node import MinedTransaction
 from .._wire.replies import NoReply, Reply
 from .run_details import Comparison, RunDetails, different
@@ -145,3 +147,38 @@ def compare(operation: Operation, run: RunDetails) -> Comparison:
     if run.chain_id not in (None, chain_id):
         return different(f"ran on chain {run.chain_id}, not {chain_id}")
     return operation.compare(run)
+
+
+def funding_advice(error: str | None, operation: Operation) -> str | None:
+    """Return the likely cause of KeeperHub's error and its cure, if it reports a shortfall."""
+    chain = operation.value.chain
+    if error_texts.is_gas_shortfall(error):
+        coin = chain.coin or "its fee token"
+        return f"Most likely it is out of gas: fund the signing wallet with {coin} on {chain.name}."
+    if error_texts.is_token_shortfall(error):
+        spending = operation.spending
+        asset = spending.asset if spending.recipient else "what the call spends"
+        return (
+            f"Most likely the balance is too low: fund the wallet, or its Safe if one pays, with "
+            f"{asset} on {chain.name}."
+        )
+    return None
+
+
+def check_recipient(
+    service: Service, operation: AnyOperation, recipient: str, token: str
+) -> Lookup[Problem | None]:
+    """Refuse a burn address, and the contract of any token that we or KeeperHub know.
+
+    A dry run would not do so, because it passes for any address.
+    """
+    # An operation that comes from the journal has not been through its constructor's check.
+    problem = recipient_problem(recipient, token, operation.chain, operation.allow_burn)
+    if not problem:
+        listed = yield from service.listed_tokens()
+        if isinstance(listed, Problem):
+            return listed
+        if recipient not in listed:
+            return None
+        problem = token_contract_problem(recipient, "the contract of a token that KeeperHub lists")
+    return Problem(Reason.INVALID_INPUT, f"The recipient {problem}.")

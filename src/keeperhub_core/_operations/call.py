@@ -1,4 +1,4 @@
-"""Contract calls, as an operation of the lifecycle."""
+"""Contract calls as an operation: the look-ups before a dry run, and what a receipt proves."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -6,23 +6,28 @@ from typing import ClassVar, Self
 
 import attrs
 
-from .._values.amounts import from_units, to_units
-from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS, ContractCall, token_recipient
-from .._values.contracts.errors import InvalidCall
+from .._values.amounts import MAX_DECIMALS, from_units, to_units
+from .._values.contracts.abi import ContractFunction
+from .._values.contracts.call import (
+    NATIVE_DECIMALS,
+    TOKEN_FUNCTIONS,
+    ContractCall,
+    ContractRead,
+    token_recipient,
+)
+from .._values.contracts.errors import InvalidCall, NoReturnData, ReadFailed, ReadReverted
 from .._values.contracts.events import ContractEvent, decode_event
-from .._values.contracts.parameters import Parameter
-from .._values.executions import Payment
+from .._values.contracts.parameters import Parameter, keccak
+from .._values.executions import Log, Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
 from .._values.reasons import Problem, Reason
 from .._values.text import load_json
 from .._values.transfer import NATIVE, USDC
 from .._wire import calls
+from .._wire import node as rpc
 from .._wire.node import MinedTransaction
-from .base import Finding, Lookup, Node, Service
-from .call_checks import check_code_through_keeperhub, check_code_with_node, read_decimals
-from .call_receipts import check_call
-from .recipients import check_recipient
+from .base import Finding, Lookup, Node, NodeResult, Service, check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, RunDetails, different
 
 
@@ -169,3 +174,134 @@ def _parse_traced(parameter: Parameter, text: object) -> object:
         return parameter.restore(load_json(text) if is_json and isinstance(text, str) else text)
     except (InvalidCall, ValueError, RecursionError):
         return None
+
+
+def check_code_with_node(node: Node, call: ContractCall) -> Lookup[Problem | None]:
+    try:
+        chain_id = rpc.read_number((yield from node.request("eth_chainId")))
+        has_code = rpc.read_has_code(
+            (yield from node.request("eth_getCode", call.contract, "latest"))
+        )
+    except rpc.Unreadable:
+        message = f"The node could not be asked whether {call.contract} has code."
+        return Problem(Reason.NODE_UNAVAILABLE, message)
+    if chain_id != call.chain.id:
+        message = f"The node serves chain {chain_id}, not {call.chain.id}."
+        return Problem(Reason.NODE_UNAVAILABLE, message)
+    if not has_code:
+        message = f"{call.contract} has no code on {call.chain.name}. Check the chain and address."
+        return Problem(Reason.INVALID_INPUT, message, vouched_by="chain")
+    return None
+
+
+def check_code_through_keeperhub(service: Service, call: ContractCall) -> Lookup[Problem | None]:
+    """Read any function. A contract answers or reverts, and an empty address returns no data."""
+    answer = yield from _ask_decimals(service, call)
+    if isinstance(answer, NoReturnData):
+        return _seems_to_have_no_code(call)
+    if isinstance(answer, int | ReadReverted):
+        return None
+    return _look_up_failed(answer, f"Whether {call.contract} has code could not be checked.")
+
+
+def read_decimals(
+    service: Service, call: ContractCall, limits: Sequence[Limits], has_code: bool
+) -> Lookup[int | Problem]:
+    """Return the decimals by which the call's amount counts against limits and budgets.
+
+    They are read even under no limits, since another client of the journal may have a budget.
+    """
+    answer = yield from _ask_decimals(service, call)
+    if isinstance(answer, int) and answer <= MAX_DECIMALS:
+        return answer
+    if isinstance(answer, NoReturnData) and not has_code:
+        return _seems_to_have_no_code(call)
+    if not isinstance(answer, int | ReadReverted | NoReturnData):
+        return _look_up_failed(answer, f"The decimals of {call.contract} could not be read.")
+    if any(call.contract in (each.allowed_tokens or ()) for each in limits):
+        message = (
+            f"The limits name the token {call.contract}, but it gives no usable decimals, so the "
+            "amount cannot be checked against them."
+        )
+        return Problem(Reason.NOT_ALLOWED, message)
+    # An NFT has functions of the same names, and no decimals. Base units never understate a spend.
+    return 0
+
+
+def _ask_decimals(service: Service, call: ContractCall) -> Lookup[int | ReadFailed]:
+    read = ContractRead(call.chain, call.contract, ContractFunction("decimals() returns (uint256)"))
+    try:
+        decimals: int = yield from service.read(read)
+    except ReadFailed as error:
+        return error
+    return decimals
+
+
+def _seems_to_have_no_code(call: ContractCall) -> Problem:
+    message = (
+        f"{call.contract} seems to have no code on {call.chain.name}. Check the chain and address. "
+        "If it is a contract that accepts any call, give rpc_urls a node, which can tell."
+    )
+    return Problem(Reason.INVALID_INPUT, message, vouched_by="keeperhub")
+
+
+def _look_up_failed(error: ReadFailed, message: str) -> Problem:
+    # "No answer" is the reason for a lost send. A lost read moved nothing.
+    reason = Reason.UNAVAILABLE if error.reason == Reason.NO_ANSWER else Reason(error.reason)
+    return Problem(reason, f"{message} {error.args[0]}", error.detail)
+
+
+_SAFE_FAILURE_EVENTS = ("ExecutionFailure(bytes32,uint256)", "ExecutionFromModuleFailure(address)")
+
+
+def check_call(
+    node: Node, mined: rpc.MinedTransaction, call: ContractCall, wallet: str | None, sponsored: bool
+) -> Lookup[Finding]:
+    sent = rpc.read_transaction((yield from node.request("eth_getTransactionByHash", mined.hash)))
+    result, message = _judge(sent, mined, call, wallet, sponsored)
+    return Finding(result, message, logs=mined.logs)
+
+
+def _judge(
+    sent: rpc.Transaction,
+    mined: rpc.MinedTransaction,
+    call: ContractCall,
+    wallet: str | None,
+    sponsored: bool,
+) -> tuple[NodeResult, str]:
+    calldata = call.calldata.hex()
+    logs = [log for log in mined.logs if log.address == call.contract]
+    is_direct = (sent.sender, sent.target) == (wallet, call.contract)
+    # A Safe or an unknown relay carries the inner call's address and data inside its own input.
+    is_wrapped = call.contract[2:] in sent.input and calldata in sent.input
+    is_from_wallet = wallet and (wallet in (sent.sender, sent.target) or wallet[2:] in sent.input)
+
+    if is_direct:
+        value = to_units(call.value, NATIVE_DECIMALS)
+        if not sent.input.startswith(f"0x{calldata}") or sent.value != value:
+            return NodeResult.NO_PAYMENT, "The node shows another function, arguments or value."
+    elif sent.sender == wallet and (sent.is_sponsored or not sponsored) and not is_wrapped:
+        return NodeResult.NO_PAYMENT, "The node shows that the wallet made another call."
+
+    if call.function.signature in TOKEN_FUNCTIONS:
+        # A token that returns false leaves a successful transaction, and may log that failure.
+        recipient, units = call.args[-2:]
+        if units and not any(_mentions(log, recipient) for log in logs):
+            message = f"The node shows it mined, but the token logged nothing about {recipient}."
+            return NodeResult.NO_PAYMENT, message
+    # A reverted inner call leaves no logs, so the contract's log shows that the call took effect.
+    # The exception is a Safe that was calling itself, which logs the failure.
+    took_effect = logs and not any(map(_is_safe_failure, logs))
+    if is_direct or (is_wrapped and is_from_wallet and took_effect and not call.value):
+        return NodeResult.PAID, ""
+    message = "The node shows it mined, but cannot see inside a relayed or Safe transaction."
+    return NodeResult.CANNOT_TELL, message
+
+
+def _mentions(log: Log, address: str) -> bool:
+    """Older tokens put their addresses in a log's data, and not in its topics."""
+    return any(address[2:] in field for field in (*log.topics, log.data))
+
+
+def _is_safe_failure(log: Log) -> bool:
+    return any(log.topics[:1] == ("0x" + keccak(event).hex(),) for event in _SAFE_FAILURE_EVENTS)

@@ -15,8 +15,7 @@ from .._values.reasons import Problem, Reason
 from .._values.transfer import NATIVE, USDC, Transfer
 from .._wire.execute import UNPARSABLE_AMOUNT
 from .._wire.node import MinedTransaction
-from .base import Finding, Lookup, Node, Service
-from .recipients import check_recipient
+from .base import Finding, Lookup, Node, Service, check_recipient
 from .run_details import CANNOT_TELL, SAME, Comparison, Match, RunDetails, different
 from .transfer_receipts import check_coin_transfer, check_token_transfer
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import attrs
 import cattrs
+from attrs import evolve
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from .._operations.base import Operation
@@ -28,9 +29,10 @@ from .._values.contracts.parameters import as_tuple
 from .._values.errors import JournalError
 from .._values.executions import ExecutionSnapshot, Log, Payment, Receipt
 from .._values.labels import labels_in, labels_of
-from .._values.reasons import Problem
+from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from .._values.transfer import Transfer
+from .._wire import error_texts
 from .outside_runs import Acceptance, StoredRun
 from .payment_keys import indexed_fields
 from .record import (
@@ -50,7 +52,6 @@ from .record import (
 from .search import search_text
 from .storage import Row, RunRow, Summary
 from .submissions import due_at
-from .upgrades import upgraded
 
 FORMAT = 3
 _MAX_SECONDS = 6e10  # About 1,900 years.
@@ -281,7 +282,7 @@ def decode(document: str) -> Record:
             # A damaged record that had lost its sends would otherwise read as safe to send.
             if not record.history or (record.is_unpaid and not record.failure):
                 raise ValueError("it holds no state")
-            return upgraded(record)
+            return _upgraded(record)
     except Exception as error:  # Damaged bytes can make the decoder raise almost anything.
         raise JournalError(
             f"A task in the journal is corrupt ({error!r}); restore the journal from a backup."
@@ -292,3 +293,44 @@ def decode(document: str) -> Record:
 def read_row(document: str) -> Row:
     """Return the row for a stored document. Raises ``JournalError`` if it cannot be read."""
     return encode(decode(document))
+
+
+def _upgraded(record: Record) -> Record:
+    """Bring a record that an earlier release stored up to today's rules, each time it is read."""
+    return _with_first_approver(_reopen_unproven_failures(record))
+
+
+def _reopen_unproven_failures(record: Record) -> Record:
+    """Make each execution that was failed without proof unsettled, so that it is judged again."""
+    unproven = [each for each in record.executions if _failed_without_proof(each)]
+    if record.payment or not unproven:
+        return record
+    executions = tuple(
+        evolve(each, failure=None) if each in unproven else each for each in record.executions
+    )
+    message = "It was recorded as failed without proof, so it may have been paid."
+    entry = Entry(record.history[-1].at, "reopened", message, unproven[-1].id)
+    return evolve(record, executions=executions, history=(*record.history, entry))
+
+
+def _failed_without_proof(execution: Execution) -> bool:
+    """Release 0.1.0 believed every "not broadcast", and every log of a Safe's inner failure."""
+    failure = execution.failure
+    if not failure or failure.vouched_by != "keeperhub":
+        return False
+    if failure.reason in (Reason.NOT_BROADCAST, Reason.TRANSFER_CAP):
+        text = failure.detail
+        return not (
+            error_texts.is_refused_before_sponsor(text) or error_texts.is_billing_refusal(text)
+        )
+    return execution.snapshot.has_inner_failure
+
+
+def _with_first_approver(record: Record) -> Record:
+    """Release 0.2.0 stored one approval, as the request's decision."""
+    approval = record.approval
+    if not approval or approval.state != "approved" or approval.approvers:
+        return record
+    approved_at = approval.expires_at - approval.lifetime
+    approver = Approver(approval.decided_by or "", approved_at, approval.note)
+    return evolve(record, approval=evolve(approval, approvers=(approver,)))

@@ -20,8 +20,8 @@ from attrs import evolve
 from .._operations.base import Operation
 from .._values.errors import ConfigurationError
 from .._values.limits import Limits
-from .._values.queue import CancelRefused
 from .._values.reasons import NEEDS_FIX, STOPS_A_BATCH, Problem, Reason
+from .._values.tasks import CancelRefused
 from .._values.time import DAY, MINUTE, Stamp
 from .events import add_history, finally_failed, for_new_attempt
 from .record import Postponement, Record, Submission

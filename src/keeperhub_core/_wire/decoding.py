@@ -10,9 +10,8 @@ import attrs
 from cattrs.gen import make_dict_structure_fn, override
 
 from .._values.addresses import is_address
-from .._values.secrets import hide_secrets
 from .._values.structuring import only_mappings, strict_converter
-from .._values.text import load_json
+from .._values.text import hide_secrets, load_json
 from .replies import Allowance, Reply
 
 T = TypeVar("T")

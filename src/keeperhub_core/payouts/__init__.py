@@ -18,9 +18,11 @@ guessed. And however a file is sorted, saved or retyped, each row keeps its task
 from ._file import PayoutFile, PayoutRow, SkippedLine
 from ._plan import (
     BatchHistory,
+    DryRun,
     Funds,
     Plan,
     PlannedRow,
+    RowResult,
     RowState,
     TokenTotal,
 )
@@ -32,7 +34,6 @@ from ._problems import (
     Problem,
 )
 from ._reader import read_payouts
-from ._results import DryRun, RowResult
 from ._task_ids import TaskIdScheme
 
 __all__ = [
