@@ -50,7 +50,7 @@ class Name:
         return [part for part in self.parts if isinstance(part, str)]
 
     def looks_like(self, other: Self) -> bool:
-        """Whether the numbers are the same, and every word of one begins a word of the other."""
+        """Whether the numbers are the same, and the words of one begin the words of the other."""
         return self.numbers == other.numbers and (self._begins(other) or other._begins(self))
 
     def differs_only_in_numbers(self, other: Self) -> bool:
@@ -58,7 +58,13 @@ class Name:
         return self.parts != other.parts and self._pattern == other._pattern
 
     def _begins(self, other: Self) -> bool:
-        return all(any(longer.startswith(word) for longer in other.words) for word in self.words)
+        """Each word needs one of its own, or the month "mar" would match the payee "maria"."""
+        unmatched = other.words
+        for word in sorted(self.words, key=len, reverse=True):
+            if not (match := next((each for each in unmatched if each.startswith(word)), None)):
+                return False
+            unmatched.remove(match)
+        return True
 
     @property
     def _pattern(self) -> list[str | None]:
