@@ -137,16 +137,16 @@ class LookAlikeCheck:
             found = (
                 other
                 for other in found
-                if other.state in ("paid", "unresolved")
+                if _is_sent(other)
                 and other.at >= approval.approvers[-1].at
                 and other.repeats != record.task_id
             )
         return self.closest(found, lost)
 
     def closest(self, found: Iterable[Summary], lost: Collection[str] = ()) -> LookAlike | None:
-        """Return the look-alike to show: an original before its repeats, and then the latest."""
+        """Return the look-alike to show."""
         others = filter(self._can_hold, () if self._is_off else found)
-        for other in sorted(others, key=lambda each: (bool(each.repeats), -each.at, each.task_id)):
+        for other in sorted(others, key=_showing_order):
             if (why := next(self._rules_met(other, lost), None)) is not None:
                 fate = _FATES.get(other.state, "was rejected")
                 message = (
@@ -158,7 +158,7 @@ class LookAlikeCheck:
     def _can_hold(self, other: Summary) -> bool:
         own_id = self._requested.task_id
         # A task that was held for repeating this one must not hold this one in return.
-        is_unsent_repeat = other.repeats == own_id and other.state not in ("paid", "unresolved")
+        is_unsent_repeat = other.repeats == own_id and not _is_sent(other)
         is_equal = other.state_key.startswith(self.payment)
         return is_equal and other.task_id != own_id and not is_unsent_repeat
 
@@ -235,6 +235,15 @@ class RequestReport:
             repeats_task_id=other.task_id if other else None,
             look_alike=other.message if other else None,
         )
+
+
+def _is_sent(task: Summary) -> bool:
+    return task.state in ("paid", "unresolved")
+
+
+def _showing_order(task: Summary) -> tuple[bool, bool, float, str]:
+    """A task that was sent comes first, then an original before its repeats, then the latest."""
+    return not _is_sent(task), bool(task.repeats), -task.at, task.task_id
 
 
 def _any_look_alike(one: Names, other: Names) -> bool:

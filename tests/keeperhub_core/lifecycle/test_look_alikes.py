@@ -137,6 +137,17 @@ def test_a_rejected_duplicate_does_not_hold_the_next_real_payment(scenario):
     assert pay(scenario, "RENT-1", allow_repeat=True) == "not_approved"
 
 
+def test_a_request_shows_a_paid_look_alike_before_one_that_was_not_sent(scenario):
+    pay(scenario, "INV-42", limits=ASK)
+    assert pay(scenario, "inv-42") == pay(scenario, "invoice-42") == "duplicate"
+    reject(scenario, "INV-42")
+    approve(scenario, "inv-42")
+    assert pay(scenario, "inv-42") == "paid"
+    outcome = scenario.hub().transfer(invoice("inv-042"))
+    assert outcome.related_task_id == "inv-42"
+    assert "and is paid" in outcome.message
+
+
 def test_a_held_repeat_does_not_hold_its_original(scenario):
     assert pay(scenario, "INV-42", limits=ASK) == "awaiting_approval"
     assert pay(scenario, "inv-42") == "duplicate"
