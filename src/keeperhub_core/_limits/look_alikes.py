@@ -133,12 +133,12 @@ class LookAlikeCheck:
         if approval and approval.state == "approved" and not approval.is_expired(self._now):
             if record.repeats:
                 return None
-            # The approver could see every look-alike but one that has been sent since.
+            # All the approvers could see every look-alike but one sent since the first approved.
             found = (
                 other
                 for other in found
                 if _is_sent(other)
-                and other.at >= approval.approvers[-1].at
+                and other.at >= approval.approvers[0].at
                 and other.repeats != record.task_id
             )
         return self.closest(found, lost)

@@ -19,9 +19,9 @@ def pay(scenario, task_id, *, limits=None, allow_repeat=False, **changes):
     return getattr(outcome, "reason", "paid")
 
 
-def approve(scenario, task_id):
+def approve(scenario, task_id, by="me"):
     fingerprint = scenario.hub().show(task_id).approval.fingerprint
-    decision = {"by": "me", "note": None, "now": scenario.service.now, "timeout": 1}
+    decision = {"by": by, "note": None, "now": scenario.service.now, "timeout": 1}
     scenario.store.use(approve_command(task_id, fingerprint=fingerprint, **decision))
     scenario.advance(5)
 
@@ -146,6 +146,18 @@ def test_a_request_shows_a_paid_look_alike_before_one_that_was_not_sent(scenario
     outcome = scenario.hub().transfer(invoice("inv-042"))
     assert outcome.related_task_id == "inv-42"
     assert "and is paid" in outcome.message
+
+
+def test_every_approver_must_have_been_able_to_see_a_look_alike(scenario):
+    pay(scenario, "INV-42", limits=attrs.evolve(ASK, approvals_needed=2))
+    approve(scenario, "INV-42", by="Ada")
+    pay(scenario, "inv-42", allow_repeat=True)
+    scenario.advance(60)
+    approve(scenario, "INV-42", by="Bob")
+    assert pay(scenario, "INV-42") == "duplicate"
+    approve(scenario, "INV-42", by="Ada")
+    approve(scenario, "INV-42", by="Bob")
+    assert pay(scenario, "INV-42") == "paid"
 
 
 def test_a_held_repeat_does_not_hold_its_original(scenario):
