@@ -201,7 +201,7 @@ BUGS = {
                 callers=2,
                 execution=[Fault.GAS_SHORTFALL, Fault.FALLBACK_LANDS_LATE],
             ),
-            joins_at=(),
+            joins_at=("send",),  # Once the first caller has given up, an equal task is held.
         ),
         "succeeded means paid",
     ),
