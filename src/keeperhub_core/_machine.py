@@ -149,10 +149,11 @@ class Core:
         allow_repeat: bool = False,
         row: RowContext | None = None,
         breaker: Breaker | None = None,
+        asked_at: float = math.inf,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.transfer``. If ``queued``, waiting for a turn extends the deadline.
 
-        Only the SDK's own payouts and batches pass ``row`` and ``breaker``.
+        Only the SDK's own payouts, batches and activities pass the last three arguments.
         """
         operation = TransferOperation(checked("transfer", transfer, Transfer))
         return self._pay(
@@ -164,6 +165,7 @@ class Core:
             wait_for_approval,
             allow_repeat,
             breaker,
+            asked_at,
             row,
         )
 
@@ -177,11 +179,20 @@ class Core:
         wait_for_approval: bool = False,
         allow_repeat: bool = False,
         breaker: Breaker | None = None,
+        asked_at: float = math.inf,
     ) -> Machine[Outcome]:
         """Start ``KeeperHub.call``. The other arguments are those of ``transfer``."""
         operation = CallOperation(checked("call", call, ContractCall))
         return self._pay(
-            "call", operation, deadline, limits, queued, wait_for_approval, allow_repeat, breaker
+            "call",
+            operation,
+            deadline,
+            limits,
+            queued,
+            wait_for_approval,
+            allow_repeat,
+            breaker,
+            asked_at,
         )
 
     def _pay(
@@ -194,6 +205,7 @@ class Core:
         waits: bool,
         allow_repeat: bool,
         breaker: Breaker | None,
+        asked_at: float,
         row: RowContext | None = None,
     ) -> Machine[Outcome]:
         chain, settings = operation.value.chain, self._client.verification
@@ -207,6 +219,7 @@ class Core:
             allow_repeat=checked("allow_repeat", allow_repeat, bool),
             row=row,
             breaker=breaker,
+            asked_at=asked_at,
         )
         return self._machine(method, run, deadline, queued)
 

@@ -44,6 +44,7 @@ class BasePayout(abc.ABC, Generic[Hub]):
         self.plan = plan
         self._run: Run | None = None
         self._rows = row_contexts(plan.file)
+        self._run_began_at = 0.0
 
     @property
     def results(self) -> tuple[RowResult, ...]:
@@ -121,6 +122,7 @@ class BasePayout(abc.ABC, Generic[Hub]):
             0 if approval_timeout is None else check_seconds("approval_timeout", approval_timeout)
         )
         hub, close_watch = self._hub, self._hub._watch_for_close()
+        self._run_began_at = time.time()
         run = self._run = await hub._in_thread(Run, self._blocking_hub(), self.plan, out)
         try:
             if not run.try_lock():
@@ -164,7 +166,12 @@ class BasePayout(abc.ABC, Generic[Hub]):
         def start(core: Core, transfer: Transfer) -> Machine[Outcome]:
             row = self._rows[transfer.task_id]
             return core.transfer(
-                transfer, queued=True, allow_repeat=allow_repeat, row=row, breaker=batch.breaker
+                transfer,
+                queued=True,
+                allow_repeat=allow_repeat,
+                row=row,
+                breaker=batch.breaker,
+                asked_at=self._run_began_at,
             )
 
         return self._hub._run_batch(transfers, start, batch)

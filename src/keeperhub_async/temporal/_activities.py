@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ from keeperhub_core import (
     Unknown,
 )
 from keeperhub_core._shared import HELD, check_count
+from keeperhub_core.machine import Core, Machine
 
 from .._client.async_client import AsyncKeeperHub
 from .._journals.memory import MemoryJournal
@@ -78,24 +79,31 @@ class KeeperHubActivities:
     @activity.defn(name=TRANSFER_ACTIVITY)
     async def transfer(self, transfer: dict[str, Any]) -> dict[str, Any]:
         """Pay a transfer, unless its task is already paid."""
-        return await self._run(Transfer, self._hub.transfer, transfer)
+        return await self._run(Transfer, Core.transfer, transfer)
 
     @activity.defn(name=CALL_ACTIVITY)
     async def call(self, call: dict[str, Any]) -> dict[str, Any]:
         """Make a contract call, unless its task is already done."""
-        return await self._run(ContractCall, self._hub.call, call)
+        return await self._run(ContractCall, Core.call, call)
 
     async def _run(
-        self, kind: type[Operation], send: Callable[..., Awaitable[Outcome]], data: dict[str, Any]
+        self, kind: type[Operation], start: Callable[..., Machine[Outcome]], data: dict[str, Any]
     ) -> dict[str, Any]:
         info, data = activity.info(), dict(data)
         allow_repeat = data.pop("allow_repeat", False) is True
+        asked_at = data.pop("asked_at", None) or info.scheduled_time.timestamp()
         try:
             operation = kind.from_dict(data, chains=self._chains)
             _check_business_id(operation.task_id, info)
             async with _heartbeating(info):
-                outcome = await send(
-                    operation, deadline=self._deadline(info), allow_repeat=allow_repeat
+                outcome = await self._hub._run(
+                    lambda core: start(
+                        core,
+                        operation,
+                        deadline=self._deadline(info),
+                        allow_repeat=allow_repeat,
+                        asked_at=asked_at,
+                    )
                 )
             task = await self._hub.show(operation.task_id) if _may_retry(outcome) else None
         except (InvalidTransfer, TaskConflict, JournalError, ConfigurationError) as error:

@@ -47,6 +47,7 @@ class Payout:
         heartbeat_seconds: How long a worker may be silent before its activity is retried.
         allow_repeat: Whether to pay an operation even if it looks like another task's payment.
         finished: The results so far. Only the workflow sets this, when it continues as new.
+        asked_at: When its first run began, in epoch seconds. Only the workflow sets this, too.
 
     Raises:
         ConfigurationError: The payout is empty or too large, two operations share a task id, or a
@@ -59,6 +60,7 @@ class Payout:
     heartbeat_seconds: float = 30
     allow_repeat: bool = False
     finished: list[TaskResult] = field(default_factory=list)
+    asked_at: float | None = None
 
     @classmethod
     def of(cls, operations: Iterable[Transfer | ContractCall], **settings: Any) -> Self:

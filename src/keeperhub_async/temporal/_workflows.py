@@ -98,6 +98,7 @@ class PayoutWorkflow:
     @workflow.init
     def __init__(self, payout: Payout) -> None:
         self._payout = payout
+        self._asked_at = payout.asked_at or workflow.info().workflow_start_time.timestamp()
         self._finished = list(payout.finished)
         self._unfinished = {task_id_of(each): each for each in payout.operations}
         self._due = dict.fromkeys(self._unfinished)  # Unlike a set, this has a repeatable order.
@@ -116,7 +117,9 @@ class PayoutWorkflow:
             order = sorted(self._unfinished, key=lambda task_id: task_id in self._waiting)
             rest = [self._unfinished[task_id] for task_id in order]
             workflow.continue_as_new(
-                dataclasses.replace(payout, operations=rest, finished=self._finished)
+                dataclasses.replace(
+                    payout, operations=rest, finished=self._finished, asked_at=self._asked_at
+                )
             )
         return self._finished
 
@@ -171,7 +174,7 @@ class PayoutWorkflow:
         operation, payout = self._unfinished[task_id], self._payout
         try:
             outcome = await pay(
-                operation,
+                operation | {"asked_at": self._asked_at},
                 heartbeat_seconds=payout.heartbeat_seconds,
                 allow_repeat=payout.allow_repeat,
             )

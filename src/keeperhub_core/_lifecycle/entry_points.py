@@ -1,6 +1,7 @@
 """One flow for each method of a client, from its first read of the journal to its result."""
 
 import contextlib
+import math
 from collections.abc import Callable
 
 from attrs import evolve
@@ -58,6 +59,7 @@ def pay(
     allow_repeat: bool = False,
     row: RowContext | None = None,
     breaker: Breaker | None = None,
+    asked_at: float = math.inf,
 ) -> Flow[Outcome]:
     """Carry out the operation, unless its task is already paid."""
 
@@ -69,7 +71,7 @@ def pay(
         with context.turns.keeping_place(operation.value.chain.id):
             _, attempt = yield from load_for_attempt(context, task, requested, limits, row)
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval, row)
-        state.attempt = attempt
+        state.attempt, state.asked_at = attempt, asked_at
         if not task.stored.outside_runs and is_recent(context, looked_at):
             state.wallet_checked_at = looked_at
         yield from lift_hold_if_meant(state)

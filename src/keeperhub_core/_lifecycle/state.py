@@ -78,6 +78,9 @@ class CallState:
         self.row = row
         self.is_worker = False
         """A worker begins an attempt only while the task is submitted."""
+        self.asked_at = math.inf
+        """When the payout or the activity that makes this call began, by the wall clock. Its later
+        calls and its retries are not new requests, so they do not undo a cancellation."""
         self.requested = requested or task.record
         self.initial = task.record
         """The record as it was when this call began."""
@@ -122,8 +125,9 @@ class CallState:
         return submissions.time_left(record, now) if self.is_worker else math.inf
 
     def was_ended(self, record: Record) -> bool:
-        """Return whether the task has been cancelled or given up since this call began."""
-        return record.times_ended > self.initial.times_ended
+        """Return whether the task has been cancelled or given up since it was asked for."""
+        was_over = submissions.ended_at(self.initial) > self.asked_at
+        return was_over or record.times_ended > self.initial.times_ended
 
     def limit_check(self) -> LimitCheck:
         return LimitCheck(self.limits, self.requested.operation, self.context.stamp())

@@ -106,6 +106,14 @@ def given_up(record: Record, problem: Problem, at: Stamp) -> Record:
     return add_history(record, at, "given_up", problem.message, problem.execution_id)
 
 
+def ended_at(record: Record) -> float:
+    """Return when the task was cancelled or given up, or 0 if it has been asked for since."""
+    if not (record.failure and record.failure.is_final):
+        return 0
+    endings = (each.at for each in record.history if each.kind in ("cancelled", "given_up"))
+    return max(endings, default=0)
+
+
 def postponed(record: Record, times: int, not_before: float | None, at: Stamp) -> Record:
     """A worker made no progress with the task, as it had failed to ``times`` times before."""
     until = max(at.wall + growing_delay(times), not_before or 0)

@@ -250,3 +250,19 @@ async def test_a_look_alike_waits_for_a_person_unless_the_repeat_is_meant(
     await approve(hub)
     await handle.signal(PayoutWorkflow.wake)
     assert [each.state for each in await handle.result()] == ["succeeded"]
+
+
+async def test_a_recheck_does_not_pay_a_cancelled_task_but_a_new_payout_does(
+    temporal, queue, hub, sandbox
+):
+    sandbox.set_balance("base-sepolia", "USDC", 0)
+    handle = await start_payout(temporal, queue, [invoice()])
+    await until_progress(handle, {"invoice-42": ("waiting", "insufficient_balance")})
+    await hub.cancel("invoice-42")
+    sandbox.set_balance("base-sepolia", "USDC", 10)
+    await handle.signal(PayoutWorkflow.wake)
+    assert states(await handle.result()) == {"invoice-42": ("failed", "cancelled")}
+    assert not sandbox.payments
+
+    handle = await start_payout(temporal, queue, [invoice()])
+    assert states(await handle.result()) == {"invoice-42": PAID}
