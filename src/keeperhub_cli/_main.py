@@ -19,12 +19,11 @@ from ._audit import audit
 from ._balances import balances
 from ._call import call, read
 from ._console import console, invite, people, revoke
-from ._controls import budget, copy, migrate, pause, unpause
+from ._controls import budget, copy, health, migrate, pause, unpause
 from ._demo import demo
 from ._doctor import doctor
 from ._errors import report_error
 from ._export import export
-from ._health import health
 from ._invocation import Invocation
 from ._limits import limits
 from ._payout import payout

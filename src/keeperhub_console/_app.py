@@ -32,8 +32,8 @@ from keeperhub_async.people import People, is_loopback, parse_console_url
 from keeperhub_core import JournalError, KeeperHubError
 from keeperhub_core.payouts._shared import MAX_BYTES
 
-from . import _budgets, _payments, _payouts, _sign_in, _todo
-from ._visit import Site, Visit, error_page
+from . import _budgets, _payments, _payouts, _todo
+from ._visit import Site, Visit, error_page, sign_in, sign_out, signed_out
 
 Page = Callable[[Visit], Response]
 
@@ -65,7 +65,7 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("GET", "/budgets", _budgets.show),
     ("POST", "/pause", _budgets.pause),
     ("POST", "/unpause", _budgets.unpause),
-    ("POST", "/sign-out", _sign_in.sign_out),
+    ("POST", "/sign-out", sign_out),
 )
 
 
@@ -84,7 +84,7 @@ def create_app(client: JournalClient | KeeperHub, *, url: str) -> ASGIApp:
     site = Site(journal, hub, People(journal), parse_console_url(url))
     routes = [
         *(_signed_in_route(site, *each) for each in _PAGES),
-        Route("/sign-in/{link}", _sign_in.sign_in, methods=["GET", "POST"]),
+        Route("/sign-in/{link}", sign_in, methods=["GET", "POST"]),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     errors = {HTTPException: error_page, JournalError: error_page}
@@ -137,7 +137,7 @@ def _signed_in_route(site: Site, method: str, path: str, page: Page) -> Route:
         session = request.cookies.get(site.cookie_name("session"), "")
         person = await run_in_threadpool(site.people.signed_in, session) if session else None
         if person is None:
-            return _sign_in.signed_out()
+            return signed_out()
         form = await _read_form(request) if method == "POST" else FormData()
         visit = Visit(site, request, form, person, session)
         try:

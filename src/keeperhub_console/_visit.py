@@ -1,4 +1,4 @@
-"""What a page is given about a signed-in request, and the ways in which it can answer."""
+"""A person's visit: signing in and out, what a page is given, and the ways it can answer."""
 
 import hmac
 import logging
@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from keeperhub_async import JournalClient, KeeperHub
-from keeperhub_async.people import People
+from keeperhub_async.people import SESSION_LIFETIME, People
 from keeperhub_core import ConfigurationError
 
 from ._templates import render
@@ -112,3 +112,29 @@ def error_page(request: Request, error: Exception) -> Response:
     log.error("The console cannot use the journal: %s", error)
     message = "Try again in a moment. If it goes on, the console's log has the cause."
     return render("message.html", 503, title="The journal cannot be used", message=message)
+
+
+def sign_in(request: Request) -> Response:
+    """Opening a link only shows a button, so a mail scanner that follows it does not use it up."""
+    site: Site = request.app.state.site
+    link = request.path_params["link"]
+    if request.method != "POST":
+        if name := site.people.invited(link):
+            return render("sign_in.html", name=name)
+    elif session := site.people.sign_in(link):
+        seconds = SESSION_LIFETIME.total_seconds()
+        return site.set_cookie(RedirectResponse("/", 303), "session", session, seconds)
+    if site.people.signed_in(request.cookies.get(site.cookie_name("session"), "")):
+        return RedirectResponse("/", 303)  # People keep their link, and come back by it.
+    message = "It has been used, or it has expired. Ask whoever runs the console for a new one."
+    return render("message.html", 403, title="This link no longer works", message=message)
+
+
+def signed_out() -> Response:
+    message = "Open your sign-in link. If you have none, ask whoever runs the console for one."
+    return render("message.html", 401, title="You are not signed in", message=message, home=False)
+
+
+def sign_out(visit: Visit) -> Response:
+    visit.site.people.sign_out(visit.session)
+    return visit.site.set_cookie(RedirectResponse("/", 303), "session", "", 0)

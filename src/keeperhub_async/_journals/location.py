@@ -10,10 +10,9 @@ from keeperhub_core._shared import check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal
-from .paths import resolve_path
 from .sql import moving
 from .sql.journal import SQLJournal
-from .sqlite import SQLiteJournal
+from .sqlite import SQLiteJournal, resolve_path
 
 JournalSetting: TypeAlias = Journal | str | os.PathLike[str] | None
 

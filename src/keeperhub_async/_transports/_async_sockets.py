@@ -12,10 +12,8 @@ from anyio.streams.tls import TLSStream
 
 from keeperhub_core.machine import NoReply, Reply
 
-from ._deadline import Deadline
 from ._environment import tls_context
-from ._exchange import Exchange, ExchangeError, Origin
-from ._failures import no_reply
+from ._exchange import Deadline, Exchange, ExchangeError, Origin, no_reply
 from ._pool import Pool, is_quiet
 
 

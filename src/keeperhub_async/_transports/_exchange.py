@@ -1,16 +1,20 @@
-"""One HTTP/1.1 exchange as bytes out and bytes in, and the checks that every transport shares."""
+"""One HTTP/1.1 exchange, as every transport sees it: its bytes, checks, deadline and failures."""
 
 import base64
 import ipaddress
+import os
+import socket
+import ssl
+import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 import attrs
 import h11
 
-from keeperhub_core.machine import Reply
+from keeperhub_core.machine import NoReply, Reply
 
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 
@@ -173,3 +177,90 @@ def _inflate(packed: bytes) -> bytes:
     if not inflater.eof:
         raise ExchangeError("the reply's compression is broken")
     return body
+
+
+_WRONG_HOST_CODES = (62, 64)  # OpenSSL's messages for these codes quote the host.
+
+
+def no_reply(error: BaseException, *, sent: bool) -> NoReply:
+    """Describe ``error`` by the first known failure in its chain of causes.
+
+    The error's own text is left out, because it may quote a URL or a key.
+    """
+    link: BaseException | None = error
+    for _ in range(10):  # A chain of causes can contain a cycle.
+        if link is None:
+            break
+        if isinstance(link, ExchangeError):
+            return NoReply(sent=sent, cause=str(link), permanent=link.permanent)
+        if isinstance(link, ssl.SSLCertVerificationError):
+            return NoReply(sent=sent, cause=_certificate_problem(link), permanent=True)
+        if cause := _network_problem(link):
+            return NoReply(sent=sent, cause=cause)
+        if isinstance(link, BaseExceptionGroup):
+            link = link.exceptions[0]
+        else:
+            link = link.__cause__ or link.__context__
+    return NoReply(sent=sent, cause=f"the exchange failed ({type(error).__name__})")
+
+
+def _certificate_problem(error: ssl.SSLCertVerificationError) -> str:
+    if getattr(error, "verify_code", None) in _WRONG_HOST_CODES:
+        return "the TLS certificate is for another host"
+    return f"the TLS certificate does not verify: {getattr(error, 'verify_message', 'untrusted')}"
+
+
+def _network_problem(error: BaseException) -> str | None:
+    if isinstance(error, TimeoutError):
+        return TIMED_OUT
+    if isinstance(error, socket.gaierror):
+        return "the host name could not be resolved"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({getattr(error, 'reason', None) or type(error).__name__})"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return None
+
+
+TIMED_OUT = "timed out"
+
+# The operating system's waits overflow on a huge or infinite time-out.
+_LONGEST_TIMEOUT = 7 * 24 * 3600.0
+
+
+class Stopwatch:
+    """Measures with both clocks, because the monotonic clock stops while a laptop sleeps."""
+
+    def __init__(self) -> None:
+        self._wall = time.time()
+        self._monotonic = time.monotonic()
+
+    def elapsed(self) -> float:
+        return max(time.time() - self._wall, time.monotonic() - self._monotonic)
+
+
+class Deadline:
+    """When an exchange must end, and whether its first byte may still be written."""
+
+    def __init__(
+        self, timeout: float, write_within: float | None, is_withdrawn: Callable[[], bool]
+    ) -> None:
+        self._end = time.monotonic() + min(timeout, _LONGEST_TIMEOUT)
+        self._write_within = write_within
+        self._is_withdrawn = is_withdrawn
+        self._age = Stopwatch()
+
+    def time_left(self) -> float:
+        """Return the seconds that remain, or raise ``ExchangeError`` if none do."""
+        left = self._end - time.monotonic()
+        if left <= 0:
+            raise ExchangeError(TIMED_OUT)
+        return left
+
+    def check_write(self) -> None:
+        """Raise if it is too late to write. A resend that outlived its key would pay again."""
+        self.time_left()
+        if self._write_within is not None and self._age.elapsed() > self._write_within:
+            raise ExchangeError("it became too late to send")
+        if self._is_withdrawn():
+            raise ExchangeError("the call was stopped before the request was written")

@@ -16,9 +16,8 @@ import httpx
 from keeperhub_core import ConfigurationError
 from keeperhub_core.machine import NoReply, Reply
 
-from ._deadline import Deadline
 from ._environment import tls_context
-from ._exchange import Exchange, ExchangeError
+from ._exchange import Deadline, Exchange, ExchangeError
 from ._httpx_guard import RequestGuard
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)

@@ -12,10 +12,16 @@ import httpx
 
 from keeperhub_core.machine import NoReply, Reply
 
-from ._deadline import TIMED_OUT, Deadline
 from ._environment import is_plain_loopback
-from ._exchange import Exchange, ExchangeError, check_size, make_reply
-from ._failures import no_reply
+from ._exchange import (
+    TIMED_OUT,
+    Deadline,
+    Exchange,
+    ExchangeError,
+    check_size,
+    make_reply,
+    no_reply,
+)
 
 C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 

@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from ._deadline import Stopwatch
-from ._exchange import Origin
+from ._exchange import Origin, Stopwatch
 
 C = TypeVar("C")
 

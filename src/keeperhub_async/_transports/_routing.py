@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING
 
 from keeperhub_core.machine import NoReply, Reply
 
-from ._deadline import Deadline
 from ._environment import Proxies, check_tls_settings
-from ._exchange import Exchange, ExchangeError, HttpRequest
-from ._failures import no_reply
+from ._exchange import Deadline, Exchange, ExchangeError, HttpRequest, no_reply
 from ._sync_sockets import SyncSockets
 
 if TYPE_CHECKING:

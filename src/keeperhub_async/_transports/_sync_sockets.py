@@ -8,10 +8,8 @@ from concurrent.futures import Future
 
 from keeperhub_core.machine import NoReply, Reply
 
-from ._deadline import Deadline
 from ._environment import tls_context
-from ._exchange import Exchange, ExchangeError, Origin
-from ._failures import no_reply
+from ._exchange import Deadline, Exchange, ExchangeError, Origin, no_reply
 from ._pool import Pool, is_quiet
 
 # A host's addresses are tried in order, so a dead one must not use up the whole deadline.

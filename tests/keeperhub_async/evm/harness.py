@@ -28,7 +28,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from keeperhub_async.testing._rpc import Rpc, calldata, topic
+from keeperhub_async.testing._node import Rpc, calldata, topic
 
 CHAIN_ID = 84532
 USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"

@@ -8,8 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..locks import ForkSafe, LockTimeout, call_locked
-from .connection import Connection
-from .errors import PostgresError
+from .connection import Connection, PostgresError
 from .url import DatabaseURL
 
 T = TypeVar("T")

@@ -23,7 +23,7 @@ from keeperhub_core._shared import (
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
 
 from ..base import Entry, Journal, Sums
-from . import moving, outside_runs, search, tables, totals
+from . import moving, outside_runs, tables, totals
 from .tables import Columns, Dialect, Execute
 
 T = TypeVar("T")
@@ -103,10 +103,12 @@ class SQLJournal(Journal):
     def search(
         self, scope: str, query: TaskQuery, *, limit: int, timeout: float
     ) -> list[tuple[float, Entry]]:
-        return self._run(lambda execute: search.newest(execute, scope, query, limit), None, timeout)
+        return self._run(
+            lambda execute: tables.newest_tasks(execute, scope, query, limit), None, timeout
+        )
 
     def count(self, scope: str, query: TaskQuery, *, timeout: float) -> dict[str, int]:
-        return self._run(lambda execute: search.count(execute, scope, query), None, timeout)
+        return self._run(lambda execute: tables.count_tasks(execute, scope, query), None, timeout)
 
     def paid_after(self, scope: str, times: Sequence[float], *, timeout: float) -> list[Sums]:
         return self._run(

@@ -1,5 +1,7 @@
-"""How tasks, executions, pauses and named values are read from and written to their tables."""
+"""How tasks, executions, pauses and named values are stored in their tables, and found there."""
 
+import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -8,8 +10,10 @@ from typing import Any, Literal
 import attrs
 
 from keeperhub_core import JournalError, TaskEvent
-from keeperhub_core._shared import DUE_STATES, format_amount
+from keeperhub_core._shared import DUE_STATES, TaskQuery, format_amount
 from keeperhub_core.machine import DueQuery, KeySearch, Row, Summary
+
+from ..base import Entry
 
 Execute = Callable[[str, Sequence[object]], list[Any]]
 """Runs one statement, whose parameters are written ``?``, and returns its rows."""
@@ -203,3 +207,45 @@ def write_value(
     action = "UPDATE SET value = excluded.value" if replace else "NOTHING"
     sql = f"INSERT INTO {table} VALUES (?, ?, ?) ON CONFLICT (scope, name) DO {action}"
     execute(sql, (scope, name, value))
+
+
+def newest_tasks(
+    execute: Execute, scope: str, query: TaskQuery, limit: int
+) -> list[tuple[float, Entry]]:
+    """Return the latest tasks that the query selects, each with its time."""
+    where, values = _condition(scope, query)
+    # The ids are chosen first, so that no document is read only to be sorted and dropped.
+    sql = f"""SELECT page.at, page.task_id, state, document FROM (
+        SELECT at, task_id FROM keeperhub_tasks WHERE {where} ORDER BY at DESC, task_id DESC LIMIT ?
+        ) AS page JOIN keeperhub_tasks AS task ON scope = ? AND task.task_id = page.task_id
+        ORDER BY page.at DESC, page.task_id DESC"""
+    return [
+        (at, Entry(task_id=task_id, state=state, document=document))
+        for at, task_id, state, document in execute(sql, [*values, limit, scope])
+    ]
+
+
+def count_tasks(execute: Execute, scope: str, query: TaskQuery) -> dict[str, int]:
+    """Return how many of the selected tasks are in each state."""
+    where, values = _condition(scope, query)
+    sql = f"SELECT state, count(*) FROM keeperhub_tasks WHERE {where} GROUP BY state"
+    return dict(execute(sql, values))
+
+
+def _condition(scope: str, query: TaskQuery) -> tuple[str, list[object]]:
+    terms: list[tuple[str, *tuple[object, ...]]] = [("scope = ?", scope)]
+    if query.state:
+        terms.append(("state = ?", query.state))
+    if query.chain_id:
+        terms.append(("chain_id = ?", query.chain_id))
+    if prefix := query.prefix:
+        after_all = prefix[:-1] + chr(ord(prefix[-1]) + 1)
+        terms.append(("task_id >= ? AND task_id < ?", prefix, after_all))
+    if query.since:
+        terms.append(("at >= ?", query.since))
+    if math.isfinite(query.before[0]):
+        terms.append(("(at, task_id) < (?, ?)", *query.before))
+    for word in query.words:
+        literal = re.sub("([!%_])", r"!\1", word)
+        terms.append(("search_text LIKE ? ESCAPE '!'", f"%{literal}%"))
+    return " AND ".join(term[0] for term in terms), [each for term in terms for each in term[1:]]
