@@ -7,6 +7,7 @@ looks for these subjects, each of which is a kind of doubt:
     unit                  Another token or unit     "token: ARB", "All in EUR"
     paid                  Paid, or not to be paid   "already paid", "Do not pay"
     status                Perhaps not yet due       "pending KYC", "Approved: no"
+    amount_header         Another sum               "Total: 99", where the rows add up to 11
     transaction_hashes    A transaction's hash
     vesting               Not due all at once       "Cliff", "streamed over a year"
 
@@ -20,6 +21,7 @@ make up a whole phrase, or begin it.
 import enum
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
 from functools import lru_cache
 
 import attrs
@@ -29,7 +31,7 @@ from .._values.transfer import NATIVE
 from ._assets import Asset
 from ._chains import ALIASES, FAMILIES, FILLER, STAGES, could_name, names_chain, without_prefix
 from ._headers import MAX_LABEL, Role, classify_header
-from ._numbers import is_number
+from ._numbers import is_amount, is_number, possible_values
 from ._words import MONTHS, UNITS, is_unit, word_set, words_of
 
 
@@ -38,7 +40,9 @@ def _any(words: Iterable[str]) -> str:
 
 
 _PHRASE_END = re.compile(r"[,;:!()\[\]|\n]|\.(?!\S)|\s[-\u2013\u2014]\s")
-_LABELLED = re.compile(r"(?<![^\W\d])([^\W\d][\w ?]{0,30})[:=](?=([^:=,;|(\n]{1,80}))")
+_LABELLED = re.compile(r"(?<![^\W\d])([^\W\d][\w ?]{0,30})[:=](?=((?:[^:=,;|(\n]|,[0-9]){1,80}))")
+# In a title, "Chain 137" means "Chain: 137". A year is no answer.
+_MISSING_COLON = re.compile(r"(?<=[^\W\d]) (?!20[0-9]{2}\b)(?=[0-9])")
 _HASH = re.compile(r"0x[0-9a-f]{64}\b|/tx/0x", re.IGNORECASE)
 
 _CHAIN_WORDS = FAMILIES - {"bnb"} | STAGES | {"bsc"}
@@ -96,6 +100,13 @@ _SAYS_WAIT = re.compile(
     r"|(?:kyc|kyb|approval) (?:pending|failed|missing|incomplete|not)"
     r"|not (?:yet )?approved|unapproved)\b"
 )
+_UNFINISHED = word_set("draft provisional preliminary")
+_ENDED = word_set("terminated inactive suspended left")
+_PERSONAL = word_set("employment marital tax filing residency")
+"""What makes a status that of the payee, and not of the payment."""
+_METHOD = re.compile(r"(?:^|\b(?:pay|payment|payout) )(?:method|via|rail)$")
+_ONCHAIN = word_set("crypto cryptocurrency onchain chain wallet stablecoin token erc20 keeperhub")
+_TOTAL_FILLER = UNITS | word_set("grand amount payout payouts payment payments to pay due in")
 _VESTING = word_set(
     "vest vests vesting vested cliff lockup unlock unlocks streamed sablier superfluid llamapay"
 )
@@ -127,6 +138,10 @@ class Question(enum.Enum):
 
     ASSET = enum.auto()
     """As in "Payout currency" or "Network". The answer must name the token or the chain paid."""
+    METHOD = enum.auto()
+    """As in "Payment method". The answer must be onchain, or the row is paid in another way."""
+    TOTAL = enum.auto()
+    """As in a title's "Total". The answer must be what the rows add up to."""
     PAID = enum.auto()
     """As in "Paid?", "Date paid" or "Do not pay". Any answer but a no excludes the row."""
     PERHAPS_PAID = enum.auto()
@@ -140,7 +155,7 @@ class Question(enum.Enum):
     STATUS_OF_APPROVAL = enum.auto()
     """As in a "Status" that says "Approved" of some rows. There "Pending" awaits approval."""
     STATE = enum.auto()
-    """As in "State", which may hold statuses or places."""
+    """As in "State", which may hold statuses or places, or in "Employment status"."""
 
 
 @attrs.frozen
@@ -153,6 +168,8 @@ class Doubt:
 
 _IS_PAID = Doubt("paid", "may mean that rows are already paid, or must not be paid")
 _MAY_WAIT = Doubt("status", "may mean that rows are not due now")
+_OTHER_METHOD = Doubt("paid", "may mean that rows are paid in another way")
+_OTHER_TOTAL = Doubt("amount_header", "gives a total that the rows do not add up to")
 _HAS_HASH = Doubt("transaction_hashes", "is a transaction hash, so rows may be paid already")
 _VESTS = Doubt("vesting", "describes vesting, but each amount would be paid in full at once")
 
@@ -163,12 +180,14 @@ def question_of(label: str) -> Question | None:
     words = [word for word in words_of(label[:MAX_LABEL]) if word not in _QUESTION_FILLER]
     if not words:
         return None
+    if _METHOD.search(" ".join(words_of(label[:MAX_LABEL]))):
+        return Question.METHOD
     if _NOT_PAYABLE.issuperset(words) or re.match(_FORBIDS, " ".join(words)):
         return Question.PAID
     if (_APPROVED | {"approval", "kyc"}).intersection(words) or words == ["signed", "off"]:
         return Question.APPROVER if "by" in words_of(label) else Question.APPROVED
     if word_set("status statut estado").intersection(words):
-        return Question.STATUS
+        return Question.STATUS if _PERSONAL.isdisjoint(words) else Question.STATE
     if word_set("state stage").intersection(words):
         return Question.STATE
     if words[-1] in _GO_AHEAD and (len(words) == 1 or "?" in label or "ok" in words):
@@ -193,14 +212,15 @@ class Reading:
     chain: Chain
     assets: Collection[Asset]
     """It is empty if no row's token is known, and then no unit is doubted."""
+    totals: Collection[Decimal] = ()
+    """The figures that a total may state. It is empty if some amount is not known."""
 
     def doubts(self, text: str, place: Place, question: Question | None = None) -> Iterator[Doubt]:
         """Yield each doubt that the text raises, as an answer to ``question`` and by itself."""
         if question:
             yield from self._answer_doubts(question, text)
-        for label, answer in _LABELLED.findall(text) if ":" in text or "=" in text else ():
-            if (asked := _inline_question(label, answer)) and answer.strip():
-                yield from self._answer_doubts(asked, answer.strip())
+        for asked, answer in _inline_answers(text, place):
+            yield from self._answer_doubts(asked, answer)
         if _HASH.search(text):
             yield _HAS_HASH
         without_emails = " ".join(word for word in text.split(" ") if "@" not in word[1:])
@@ -229,7 +249,15 @@ class Reading:
         return Doubt("chain", f"may name another chain than {self.chain.name}")
 
     def _answer_doubts(self, question: Question, text: str) -> Iterator[Doubt]:
-        if question is not Question.ASSET:
+        if question is Question.TOTAL:
+            if self.totals and not any(each in self.totals for each in possible_values(text)):
+                yield _OTHER_TOTAL
+        elif question is Question.METHOD:
+            words = words_of(text)
+            is_onchain = any(w in _ONCHAIN or w in _CHAIN_WORDS or self.pays(w) for w in words)
+            if words and not is_onchain:
+                yield _OTHER_METHOD
+        elif question is not Question.ASSET:
             if doubt := _status_answer_doubt(question, text):
                 yield doubt
         elif text and not (names_chain(text, self.chain) or self.pays(text.split()[0])):
@@ -262,6 +290,20 @@ class Reading:
             yield self.other_unit(scale[0])
 
 
+def _inline_answers(text: str, place: Place) -> Iterator[tuple[Question, str]]:
+    """Yield the question and the answer of each "Label: answer" in the text."""
+    if place is Place.TITLE:
+        for label, answer in _LABELLED.findall(_MISSING_COLON.sub(": ", text)):
+            number, words = answer.strip().rstrip(")"), set(words_of(label))
+            if is_amount(number) and words - _TOTAL_FILLER in ({"total"}, {"sum"}):
+                yield Question.TOTAL, number
+            elif number.isdigit() and _inline_question(label, number) is Question.ASSET:
+                yield Question.ASSET, number
+    for label, answer in _LABELLED.findall(text) if ":" in text or "=" in text else ():
+        if (asked := _inline_question(label, answer)) and answer.strip():
+            yield asked, answer.strip()
+
+
 def _inline_question(label: str, answer: str) -> Question | None:
     words = words_of(label)
     roles = {classify_header(" ".join(words[-count:])) for count in (1, 2)}
@@ -275,9 +317,10 @@ def _status_doubts(words: Sequence[str], place: Place) -> Iterator[Doubt]:
     said = {word for word in text.split() if not word.isdigit()} - _STATUS_FILLER
     is_all_said = bool(said) and said <= _NOT_PAYABLE
     is_mentioned = place is Place.TITLE and not _NOT_PAYABLE.isdisjoint(said)
+    is_unclear = bool(said) and (said <= _DONE or not _UNFINISHED.isdisjoint(said))
     if is_all_said or is_mentioned or _SAYS_PAID.search(text):
         yield _IS_PAID
-    elif _SAYS_WAIT.search(text) or (place is Place.TITLE and said and said <= _DONE):
+    elif _SAYS_WAIT.search(text) or (place is Place.TITLE and is_unclear):
         yield _MAY_WAIT
 
 
@@ -286,6 +329,7 @@ def _status_answer_doubt(question: Question, text: str) -> Doubt | None:
     said = {word for word in words if not word.isdigit()} - _STATUS_FILLER
     is_no = _NO.fullmatch(text) is not None
     is_due = bool(said) and said <= _DUE | {"pay", "send"}
+    is_due = is_due or (question is Question.STATUS and words == ["final"])
     if question in (Question.APPROVED, Question.APPROVER):
         is_yes = said <= _YES if question is Question.APPROVED else said.isdisjoint(_WAITING)
         # A date is a yes, and so is a tick, but no other symbol.
@@ -293,7 +337,7 @@ def _status_answer_doubt(question: Question, text: str) -> Doubt | None:
     elif question is Question.STATUS_OF_APPROVAL:
         is_fine = is_due and not is_no and (said.isdisjoint(_WAITING) or "payment" in words)
     elif question is Question.STATE:
-        is_fine = said.isdisjoint(_NOT_PAYABLE | _DONE)
+        is_fine = said.isdisjoint(_NOT_PAYABLE | _DONE | _ENDED)
     else:
         # Under "Status", a cross could stand for "unpaid" or for "rejected".
         is_fine = is_no or is_due or (text in _CROSSES and question is not Question.STATUS)

@@ -151,3 +151,7 @@ class CellError(Exception):
 
     def at(self, line: int | None, value: str) -> Problem:
         return Problem(line=line, value=value, cause=self.cause, cure=self.cure)
+
+
+class RowError(CellError):
+    """A cell casts doubt on its whole row, even if nothing is paid from its column."""

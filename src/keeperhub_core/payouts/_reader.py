@@ -24,7 +24,7 @@ from ._headers import PAID_FROM, Role, begins_with_invoice, is_free_text, names_
 from ._json import is_json, layout_of_json
 from ._layout import Layout, layout_of_grid, layout_of_text
 from ._numbers import decimal_mark, read_amount, unit_of
-from ._problems import CellError, InvalidPayouts, PlanWarning, Problem, parse_kinds
+from ._problems import CellError, InvalidPayouts, PlanWarning, Problem, RowError, parse_kinds
 from ._rows import Rows
 from ._task_ids import TaskIdScheme, check_batch_name, normalize_reference, task_prefix
 from ._text import MAX_BYTES, MAX_ROWS, Record, decode, too_large, too_many_rows
@@ -149,10 +149,12 @@ class _Reader:
         columns = [attrs.evolve(column, rows=rows.payments) for column in self.layout.columns]
         self.use_columns(_with_invoices_as_references(columns, scheme))
         payouts = self.payouts(rows.payments)
+        sums: Collection[Decimal] = ()
         if len(self.amounts) == len(rows.payments):
             self.problems += rows.wrong_totals(self.amounts)
+            sums = rows.possible_totals(self.amounts)
         texts = sorted((*self.layout.titles, *rows.notes, *rows.totals), key=lambda r: r.line)
-        problems, warnings = self.text_check().run(texts, allowed)
+        problems, warnings = self.text_check(sums).run(texts, allowed)
         self.problems += problems
         if not payouts and not self.problems:
             cure = "give an address and an amount on each line"
@@ -198,8 +200,8 @@ class _Reader:
                     asset = self.names.of_row(name, "", None)
                     self.assets[asset.token] = asset
 
-    def text_check(self) -> TextCheck:
-        reading = Reading(self.names.chain, list(self.assets.values()))
+    def text_check(self, totals: Collection[Decimal] = ()) -> TextCheck:
+        reading = Reading(self.names.chain, list(self.assets.values()), totals)
         return TextCheck(reading, self.all_columns, self.layout.header_line, self.choices.chosen)
 
     def payouts(self, records: Sequence[Record]) -> tuple[PayoutRow, ...]:
@@ -270,7 +272,8 @@ class _Reader:
 
     def payout(self, row: Record, mark: str | None) -> PayoutRow | None:
         for at, flaw in row.flaws.items():
-            if any(column.index == at and column.role in PAID_FROM for column in self.all_columns):
+            role = next((each.role for each in self.all_columns if each.index == at), None)
+            if role in PAID_FROM or (isinstance(flaw, RowError) and role is not Role.IGNORED):
                 self.problems.append(flaw.at(row.line, row.cell(at)))
         recipient = amount = written = None
         with self.collect_errors(row.line, self.cell(row, Role.RECIPIENT)) as cell:

@@ -17,6 +17,7 @@ from ._text import PAYEE, Record
 
 _ZERO = Decimal(0)
 _DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
+_SIGN_OFF = re.compile(r"\w+ed (by|on)\b", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)
 
 
@@ -50,7 +51,8 @@ class Rows:
         for row in layout.rows:
             # A row with only a note is skipped. One with only a name may be an unfinished payment.
             only_remarks = all(at in remarks for at, cell in enumerate(row.cells) if cell)
-            if only_remarks and not PAYEE.search(str(row)):
+            is_sign_off = _SIGN_OFF.match(str(row)) and not any(map(is_amount, row.filled))
+            if (only_remarks or is_sign_off) and not PAYEE.search(str(row)):
                 self.notes.append(row)
             elif labels and (problem := self._misshapen(row, narrowest)):
                 problems.append(problem)
@@ -65,11 +67,7 @@ class Rows:
         Its rows are those since the total before it, or all those above it, or all of the file's.
         If it names a token, only that token's rows count. ``amounts`` has each line's amount.
         """
-        sums: dict[str, list[Decimal]] = {}
-        for row in self.payments:
-            for token in {"", self._token(row)}:
-                sums.setdefault(token, []).append(amounts[row.line])
-        whole = {token: total(each) for token, each in sums.items()}
+        whole = self._sums(amounts)
         above: dict[str, Decimal] = {}
         at_last_total: dict[str, Decimal] = {}
         for row in sorted((*self.payments, *self.totals), key=lambda row: row.line):
@@ -93,6 +91,20 @@ class Rows:
             else:
                 continue
             yield error.at(row.line, str(row))
+
+    def possible_totals(self, amounts: Mapping[int, Decimal]) -> set[Decimal]:
+        """Return what a title may call the total: a sum, the count, or a totals row's figure."""
+        cells = (row.cell(self.index[Role.AMOUNT]) for row in self.totals)
+        stated = (value for cell in cells for value in possible_values(cell))
+        return {*self._sums(amounts).values(), Decimal(len(self.payments)), *stated}
+
+    def _sums(self, amounts: Mapping[int, Decimal]) -> dict[str, Decimal]:
+        """Add up the rows of each token and, under the empty name, all of them."""
+        sums: dict[str, list[Decimal]] = {}
+        for row in self.payments:
+            for token in {"", self._token(row)}:
+                sums.setdefault(token, []).append(amounts[row.line])
+        return {token: total(each) for token, each in sums.items()}
 
     def _token(self, row: Record) -> str:
         return row.cell(self.index.get(Role.TOKEN)).lower()

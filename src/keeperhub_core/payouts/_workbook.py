@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, cast
 from .._values.text import quote_value
 from ._columns import MAX_COLUMNS
 from ._numbers import is_amount, possible_values
-from ._problems import CellError, InvalidPayouts, Problem
+from ._problems import CellError, InvalidPayouts, Problem, RowError
 from ._text import MAX_HEADING, MAX_ROWS, Record, too_large, too_many_rows, trim
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def _record(line: int, cells: "Sequence[Cell]", hidden_columns: set[int]) -> Rec
         if cell.column in hidden_columns:
             flaws[at] = CellError(f"cell {name} is in a hidden column", "show it, and check it")
         elif cell.font.strike:
-            flaws[at] = CellError(
+            flaws[at] = RowError(
                 f"cell {name} is struck through", "delete the row, or remove the line through it"
             )
     return Record(line, texts, frozenset(exact), flaws)

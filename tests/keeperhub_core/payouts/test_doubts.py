@@ -60,6 +60,11 @@ def with_text(text):
         ("done", "status"),
         ("Payments completed on 1 Dec", "status"),
         ("DRAFT - do not use", "paid"),
+        ("Payroll (DRAFT)", "status"),
+        ("Chain 137", "chain"),
+        ("Payment method: Wire", "paid"),
+        ("Total: 99", "amount_header"),
+        ("Grand total 11.50 USDC", "amount_header"),
         ("Amounts in 000s", "unit"),
         (f"tx: 0x{'9f' * 32}", "transaction_hashes"),
         ("vesting over two years", "vesting"),
@@ -86,6 +91,13 @@ def test_a_title_or_comment_is_refused_until_its_kind_is_allowed(text, kind):
         "Base salaries and a 10% bonus",
         "Approved by: Finance",
         "Status: approved",
+        "Status: Final",
+        "Chain 8453",
+        "Supply chain 2027",
+        "Payment method: USDC",
+        "Total: 11.00 USDC",
+        "Total: 2",
+        "Total hours: 40",
         "Ethereum addresses from the form",
     ],
 )
@@ -118,6 +130,8 @@ def test_text_that_agrees_is_skipped_and_shown(text):
         ("Country code", "USA"),
         ("Project", "APOLLO"),
         ("Pay grade", "3"),
+        ("Contact method", "Email"),
+        ("Notes", "total: 40"),
         ("Grant", "Round 3"),
         ("Base", "4"),
         ("Tax %", "19%"),
@@ -162,12 +176,29 @@ def test_a_note_is_checked_like_a_title(note):
         ("Include?", "TRUE", "FALSE"),
         ("Signed off", "yes", "no"),
         ("Blocked", "no", "yes"),
+        ("Payment method", "Crypto", "Wire"),
+        ("Pay via", "USDC on Base", "PayPal"),
+        ("Employment status", "Full-time", "Terminated"),
     ],
 )
 def test_a_row_that_may_not_be_due_is_refused_until_it_is_deleted(header, due, doubtful):
     first = f"to,amount,{header}\n{A},5,{due}"
     assert refusal(f"{first}\n{B},6,{doubtful}").startswith("line 3: ")
     assert read(first).warnings == ()
+
+
+def test_a_total_in_json_must_be_the_sum():
+    text = f'{{"total": %s, "payments": [["{A}", 5], ["{B}", 6.5]]}}'
+    assert "the rows do not add up to" in refusal(text % "99")
+    assert "the rows do not add up to" in refusal(text % '"2,000.50"')
+    assert len(read(text % "11.5").rows) == 2
+
+
+def test_a_sign_off_is_checked_like_a_title():
+    table = f"name,to,amount\nHosting,{A},5\nPrinting,{B},6\n"
+    assert len(read(table + "Prepared by,Finance,\nChecked on 2027-01-31,,").skipped) == 2
+    assert "--allow status" in refusal(table + "Approved by,pending,")
+    assert "no recipient" in refusal(table + "Designed by Studio,,7")
 
 
 def test_a_recipients_header_may_name_only_this_chain():

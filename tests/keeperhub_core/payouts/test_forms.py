@@ -35,7 +35,7 @@ def transfers(text, **options):
         f"1.1250,{A}\n30 USDC {B}",
         f"token_address,receiver,amount,decimals\n{USDC},{A},1.1250,6\n{USDC},{B},30,",
         f"to,amount,network\n{A},1.1250,Base\n{B},30,Base network",
-        f"[Draft] grants\nto,amount\n{A},1.1250\n{B},30",
+        f"[Final] grants\nto,amount\n{A},1.1250\n{B},30",
     ],
 )
 def test_each_form_gives_the_transfers_of_a_plain_table(text):

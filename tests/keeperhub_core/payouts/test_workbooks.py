@@ -102,6 +102,13 @@ def test_what_a_person_would_not_see_as_a_payment_is_refused():
         assert cause in refusal(book)
 
 
+def test_a_line_through_any_cell_that_is_not_ignored_stops_its_row():
+    book = workbook([("Name", "to", "amount"), ("Hosting", A, 5)])
+    book.active["A2"].font = Font(strike=True)
+    assert "'A2' is struck" in refusal(book)
+    assert len(transfers(book, ignore_columns=["Name"])) == 1
+
+
 def test_a_format_on_a_column_that_is_not_paid_from_does_not_matter():
     book = workbook([("to", "amount", "Hours"), (A, 5, 1.2345)])
     book.active["C2"].number_format = "0"
