@@ -17,7 +17,7 @@ import click
 from keeperhub_async import AsyncKeeperHub, JournalClient, __version__, server_journal
 from keeperhub_async.payouts import AsyncPayout
 from keeperhub_core import Chain, ConfigurationError, KeeperHubError, Limits, Step, Transfer
-from keeperhub_core._shared import counted, parse_chain, printable, quote_value
+from keeperhub_core._shared import POSTGRES_SCHEMES, counted, parse_chain, printable, quote_value
 
 if TYPE_CHECKING:
     from ._registry.factories import Factory
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("keeperhub.mcp")
 
 _TOKEN_VARIABLE = "KEEPERHUB_MCP_TOKEN"
-_POSTGRESQL = ("postgresql://", "postgres://")
 _SEPARATE_JOURNALS = "If the two never share work, pass --separate-journal."
 
 
@@ -284,7 +283,7 @@ def _require_explicit_journal(journal: str | None) -> None:
     """
     setting = journal or os.environ.get("KEEPERHUB_JOURNAL", "").strip()
     path = os.path.expanduser(setting.removeprefix("sqlite:///"))
-    if not (os.path.isabs(path) or setting.startswith(_POSTGRESQL)):
+    if not (os.path.isabs(path) or setting.startswith(POSTGRES_SCHEMES)):
         raise ConfigurationError(
             "Pass --journal, or set KEEPERHUB_JOURNAL, with an absolute path or a postgresql:// "
             "URL, without quotes. It must be the journal that your `keeperhub` commands use, which "

@@ -11,24 +11,24 @@ import json
 import secrets
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import attrs
 
 from keeperhub_core import ConfigurationError, JournalError
-from keeperhub_core._shared import check_note, parse_duration, person_key, quote_value
+from keeperhub_core._shared import as_datetime, check_note, parse_duration, person_key, quote_value
 from keeperhub_core.machine import UseJournal
 
 from ._client.controls import TIMEOUT
 from ._client.journal_client import JournalClient
+from ._transports import DEFAULT_PORTS
 
 __all__ = ["SESSION_LIFETIME", "Invitation", "People", "Person", "is_loopback", "parse_console_url"]
 
 SESSION_LIFETIME = timedelta(days=30)
 _FACT = "people"
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def is_loopback(host: str) -> bool:
@@ -50,7 +50,7 @@ def parse_console_url(url: str) -> str:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
         extra = parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc
-        if parts.scheme not in _DEFAULT_PORTS or not host or extra:
+        if parts.scheme not in DEFAULT_PORTS or not host or extra:
             raise ValueError(url)
     except ValueError:
         raise ConfigurationError(
@@ -63,7 +63,7 @@ def parse_console_url(url: str) -> str:
             "plain HTTP, anyone on the network could read a session and approve payments."
         )
     host = f"[{host}]" if ":" in host else host
-    is_default = port in (None, _DEFAULT_PORTS[parts.scheme])
+    is_default = port in (None, DEFAULT_PORTS[parts.scheme])
     return f"{parts.scheme}://{host}" + ("" if is_default else f":{port}")
 
 
@@ -142,7 +142,7 @@ class People:
         return Invitation(
             name=_holder(self._update(change), token, "link") or name,
             url=f"{url}/sign-in/{token}",
-            expires_at=_as_datetime(expires_at),
+            expires_at=as_datetime(expires_at),
         )
 
     def invited(self, link: str) -> str | None:
@@ -187,7 +187,7 @@ class People:
         grants, people = self._read(), []
         for name in sorted({each.name for each in grants.values()}, key=person_key):
             theirs = _belonging_to(name, grants).values()
-            links = [_as_datetime(each.expires_at) for each in theirs if each.kind == "link"]
+            links = [as_datetime(each.expires_at) for each in theirs if each.kind == "link"]
             sessions = len(theirs) - len(links)
             people.append(
                 Person(name=name, sessions=sessions, link_expires_at=max(links, default=None))
@@ -231,7 +231,3 @@ def _belonging_to(name: str, grants: _Grants) -> _Grants:
 
 def _hash(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def _as_datetime(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -12,13 +12,12 @@ import click
 
 from keeperhub_async import DEFAULT_BASE_URL, JournalClient, KeeperHub, server_journal
 from keeperhub_core import Chain, ConfigurationError, Limits, Policy, Step
-from keeperhub_core._shared import check_unquoted, parse_node_urls, redact_url
+from keeperhub_core._shared import POSTGRES_SCHEMES, check_unquoted, parse_node_urls, redact_url
 
 from ._terminal import Terminal, escape_padding
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_DATABASE_SCHEMES = ("postgresql://", "postgres://")
 _COMMANDS_THAT_PAY = ("transfer", "call", "payout")
 _COMMANDS_WITH_LIMITS = (*_COMMANDS_THAT_PAY, "resume", "budget")
 
@@ -117,7 +116,7 @@ class Invocation:
         is_explicit = words[0] in _COMMANDS_THAT_PAY
         from_environment = os.environ.get("KEEPERHUB_JOURNAL", "").strip()
         setting = self.journal or (from_environment if is_explicit else "")
-        if setting.startswith(_DATABASE_SCHEMES) and self.journal is None:
+        if setting.startswith(POSTGRES_SCHEMES) and self.journal is None:
             rest += ["--journal", '"$KEEPERHUB_JOURNAL"']
         elif setting:
             rest += ["--journal", _shell_quote(journal.path or redact_url(setting))]
@@ -142,7 +141,7 @@ class Invocation:
         """A reminder of the secrets that ``command`` leaves out, if there are any."""
         journal = self.journal or ""
         secrets = ["your --rpc-url"] * bool(self.rpc_url)
-        if journal.startswith(_DATABASE_SCHEMES) and redact_url(journal) != journal:
+        if journal.startswith(POSTGRES_SCHEMES) and redact_url(journal) != journal:
             secrets.append("the rest of the journal's URL")
         return f"Secrets are not printed: add {' and '.join(secrets)}." if secrets else None
 

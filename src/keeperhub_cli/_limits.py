@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from keeperhub_core import AllowedCall, Budget, Chain, CountLimit, Limits
-from keeperhub_core._shared import counted, format_amount, format_period
+from keeperhub_core._shared import counted, format_amount, format_duration
 
 from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options
@@ -120,7 +120,7 @@ def _in_words(name: str, value: Any) -> str:
                 else counted(value.count, "payment")
             )
             whom = " for each recipient" if value.per_recipient else ""
-            return f"{size}{whom} in any {format_period(value.window)}"
+            return f"{size}{whom} in any {format_duration(value.window)}"
         case AllowedCall():
             chain = f" on {value.chain.name}" if value.chain else ""
             return f"{value.function} at {value.contract}{chain}{', with approval' * value.ask}"
@@ -128,4 +128,4 @@ def _in_words(name: str, value: Any) -> str:
             return value.name
         case bool():
             return str(value).lower()
-    return format_period(value) if name in _PERIODS else str(value)
+    return format_duration(value) if name in _PERIODS else str(value)

@@ -64,7 +64,7 @@ def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def format_duration(seconds: float) -> str:
+def rough_duration(seconds: float) -> str:
     """Write a length of time roughly, in the one unit that suits it."""
     if seconds < 90:
         return counted(round(seconds), "second")

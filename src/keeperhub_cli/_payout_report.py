@@ -18,9 +18,9 @@ from ._outcomes import (
     TONES,
     Exit,
     after_refusal,
-    format_duration,
     is_held,
     next_commands,
+    rough_duration,
     show_commands,
 )
 from ._terminal import Page, shorten
@@ -135,7 +135,7 @@ def _show_totals(page: Page, plan: Plan, names: dict[str, str]) -> None:
             cut = format_amount(total.rounded_off)
             page.prose(f"Rounding down cut {cut} {name} in all.", label="    ")
     page.line()
-    duration = format_duration(plan.estimated_seconds)
+    duration = rough_duration(plan.estimated_seconds)
     page.prose(f"At KeeperHub's usual speed, this takes about {duration}.")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from keeperhub_core import ApprovalRequest, GivenApproval, Transfer
 from keeperhub_core._shared import counted, format_amount
 
-from ._outcomes import describe_spending, format_duration, format_time, operation_fields, summarise
+from ._outcomes import describe_spending, format_time, operation_fields, rough_duration, summarise
 from ._terminal import Page
 
 _PAID_BEFORE = {True: "Yes", False: "No, never on this chain", None: None}
@@ -66,7 +66,7 @@ def _fields(request: ApprovalRequest) -> dict[str, object]:
         **operation_fields(request.operation, request.spending),
         "Paid before": _PAID_BEFORE[request.paid_before],
         "Why held": " ".join(request.reasons) or None,
-        "Asked": f"{format_duration(age)} ago",
+        "Asked": f"{rough_duration(age)} ago",
         "Budget then": "; ".join(map(str, request.budgets)) or None,
         "Approved by": "; ".join(map(_describe_approval, request.approvals)) or None,
         "Approvals": count_approvals(request) if request.approvals_needed > 1 else None,

@@ -32,7 +32,7 @@ from keeperhub_async.people import People, is_loopback, parse_console_url
 from keeperhub_core import JournalError, KeeperHubError
 from keeperhub_core.payouts._shared import MAX_BYTES
 
-from . import _budgets, _payments, _payouts, _todo
+from . import _payments, _payouts, _todo
 from ._visit import Site, Visit, error_page, sign_in, sign_out, signed_out
 
 Page = Callable[[Visit], Response]
@@ -62,9 +62,9 @@ _PAGES: tuple[tuple[str, str, Page], ...] = (
     ("POST", "/payouts/plan", _payouts.plan),
     ("POST", "/payouts/submit", _payouts.submit),
     ("GET", "/payouts/progress", _payouts.progress),
-    ("GET", "/budgets", _budgets.show),
-    ("POST", "/pause", _budgets.pause),
-    ("POST", "/unpause", _budgets.unpause),
+    ("GET", "/budgets", _payments.budgets),
+    ("POST", "/pause", _payments.pause),
+    ("POST", "/unpause", _payments.unpause),
     ("POST", "/sign-out", sign_out),
 )
 

@@ -1,4 +1,4 @@
-"""Finding payments, one task's page, settling an unknown, and the books."""
+"""The pages about payments: search, one task, settling an unknown, the books and the budgets."""
 
 import io
 import tempfile
@@ -100,3 +100,21 @@ def _day(text: str) -> date | None:
         return date.fromisoformat(text) if text else None
     except ValueError:
         raise ConfigurationError(f"{quote_value(text)} is not a day such as 2027-01-31.") from None
+
+
+def budgets(visit: Visit) -> Response:
+    journal = visit.journal
+    return visit.render(
+        "budgets.html", budgets=journal.budgets(), spending=journal.spending_by_day()
+    )
+
+
+def pause(visit: Visit) -> Response:
+    # The person signed in through this journal, so it is not a mistyped one, even if it is empty.
+    visit.journal.pause(note=visit.field("note") or None, by=visit.person, allow_empty=True)
+    return visit.redirect("/budgets", "You paused sending.")
+
+
+def unpause(visit: Visit) -> Response:
+    visit.journal.unpause()
+    return visit.redirect("/budgets", "You lifted the pause.")

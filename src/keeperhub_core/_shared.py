@@ -62,10 +62,10 @@ from ._values.policy import (
     format_duration,
     parse_duration,
 )
-from ._values.policy import format_duration as format_period
 from ._values.reasons import HELD
 from ._values.structuring import keyword_table, structure
 from ._values.text import (
+    POSTGRES_SCHEMES,
     counted,
     hide_secrets,
     load_json,
@@ -75,7 +75,7 @@ from ._values.text import (
     redact_url,
     spreadsheet_cell,
 )
-from ._values.time import parse_period
+from ._values.time import as_datetime, parse_period
 from ._values.transfer import NATIVE, USDC, parse_task_id, parse_token_name
 from ._wire.decoding import as_id as as_execution_id
 from ._worker import HEARTBEAT, IDLE_HORIZON, Heartbeat
@@ -93,6 +93,7 @@ __all__ = [
     "LIMITS_FACT",
     "MAX_DECIMALS",
     "NATIVE",
+    "POSTGRES_SCHEMES",
     "SUBMISSION_LIFETIME",
     "TOKEN_FUNCTIONS",
     "USDC",
@@ -108,6 +109,7 @@ __all__ = [
     "TaskQuery",
     "accept_runs_command",
     "approve_command",
+    "as_datetime",
     "as_execution_id",
     "cancel_command",
     "check_count",
@@ -126,7 +128,6 @@ __all__ = [
     "fold",
     "format_amount",
     "format_duration",
-    "format_period",
     "from_units",
     "hide_secrets",
     "is_testnet",

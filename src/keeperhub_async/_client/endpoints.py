@@ -11,7 +11,7 @@ from keeperhub_core import ConfigurationError, InvalidTransfer
 from keeperhub_core._shared import check_unquoted, hide_secrets, parse_chain, parse_node_urls
 from keeperhub_core.machine import CallNode, CallService, NoReply, Reply
 
-from .._transports import HttpRequest, is_loopback
+from .._transports import DEFAULT_PORTS, HttpRequest, is_loopback
 from .._version import __version__
 
 DEFAULT_BASE_URL = "https://app.keeperhub.com"
@@ -19,7 +19,6 @@ DEFAULT_BASE_URL = "https://app.keeperhub.com"
 # KeeperHub is behind Cloudflare, which blocks the default User-Agent of HTTP libraries.
 _HEADERS = (("User-Agent", f"keeperhub-sdk/{__version__}"), ("Accept", "application/json"))
 _JSON = (("Content-Type", "application/json"),)
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def _variable(name: str) -> str:
@@ -34,7 +33,7 @@ def _split(url: object, name: str) -> SplitResult:
         if isinstance(url, str) and url.isascii() and url.strip().isprintable():
             parts = urlsplit(url.strip())
             plain = " " not in url.strip() and parts.port != 0
-            if plain and parts.scheme in _DEFAULT_PORTS and parts.hostname:
+            if plain and parts.scheme in DEFAULT_PORTS and parts.hostname:
                 return parts
     except ValueError:
         pass
@@ -52,7 +51,7 @@ def parse_base_url(base_url: str | None) -> str:
         raise ConfigurationError("base_url cannot hold a user name, a query or a fragment")
     if parts.scheme == "http" and not is_loopback(host):
         raise ConfigurationError("base_url must be https: plain HTTP would expose the API key")
-    port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
+    port = "" if parts.port in (None, DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
     path = parts.path.rstrip("/").removesuffix("/api")
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}{port}{path}"
 

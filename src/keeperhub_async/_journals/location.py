@@ -6,7 +6,7 @@ import sys
 from typing import TypeAlias
 
 from keeperhub_core import ConfigurationError, JournalError
-from keeperhub_core._shared import check_unquoted
+from keeperhub_core._shared import POSTGRES_SCHEMES, check_unquoted
 
 from .base import Journal
 from .memory import MemoryJournal
@@ -41,7 +41,7 @@ def open_journal(setting: str | os.PathLike[str]) -> Journal:
         raise ConfigurationError("journal must be a path, a postgresql:// URL or a Journal.")
     if setting == ":memory:":
         return MemoryJournal()
-    if setting.startswith(("postgresql://", "postgres://")):
+    if setting.startswith(POSTGRES_SCHEMES):
         from .postgres.journal import PostgresJournal
 
         return PostgresJournal(setting)

@@ -18,7 +18,7 @@ from keeperhub_core.machine import NoReply, Reply
 
 MAX_REPLY_BYTES = 4 * 1024 * 1024
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _LEGAL_IN_TARGET = "!$%&'()*+,/:;=?@[]"
 
 
@@ -50,7 +50,7 @@ class Origin(NamedTuple):
     @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == _DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
     @property
     def server_name(self) -> str:
@@ -68,11 +68,11 @@ def is_loopback(host: str) -> bool:
 
 
 def _parse_origin(url: SplitResult) -> Origin:
-    if url.scheme not in _DEFAULT_PORTS or not url.hostname:
+    if url.scheme not in DEFAULT_PORTS or not url.hostname:
         raise ValueError
     # The codec also refuses empty and oversized labels, as the resolver would.
     host = url.hostname.encode("idna").decode("ascii")
-    return Origin(url.scheme, host, _DEFAULT_PORTS[url.scheme] if url.port is None else url.port)
+    return Origin(url.scheme, host, DEFAULT_PORTS[url.scheme] if url.port is None else url.port)
 
 
 class Exchange:

@@ -5,16 +5,22 @@ a command, such as "make this request", and the driver sends back the result.
 
 These terms are used throughout:
 
-    task        One piece of work, named by the user's task id.
-    operation   What a task asks KeeperHub to do: a transfer or a contract call.
-    record      Everything that the journal stores about a task.
-    call        One invocation of a client's method, such as ``hub.transfer(...)``.
-    send        One request that can move money. It is *open* until evidence shows what it did.
-    attempt     A dry run, the send that follows it, and any repeats of that send.
-    execution   KeeperHub's record of a send that it accepted. It is *unsettled* until evidence
-                shows whether it paid. KeeperHub's list of executions calls them *runs*.
-    candidate   An execution that no task owns, and that may come from a send whose reply was lost.
-    handler     The process on KeeperHub's server that carries out one execution.
+    task         One piece of work, named by the user's task id.
+    operation    What a task asks KeeperHub to do: a transfer or a contract call.
+    record       Everything that the journal stores about a task.
+    scope        The base URL and namespace within which a journal keeps task ids apart.
+    call         One invocation of a client's method, such as ``hub.transfer(...)``.
+    send         One request that can move money. It is *open* until evidence shows what it did.
+    attempt      A dry run, the send that follows it, and any repeats of that send.
+    execution    KeeperHub's record of a send that it accepted. It is *unsettled* until evidence
+                 shows whether it paid. KeeperHub's list of executions calls them *runs*.
+    handler      The process on KeeperHub's server that carries out one execution.
+    candidate    An execution that no task owns, and that may come from a send whose reply was lost.
+    outside run  An execution that no task owns, and that no lost send explains.
+    submission   A request, stored in the record, that a worker pay the task.
+
+A task is ``paid``, or ``unresolved`` while it may have moved money. Otherwise it is ``held`` for a
+person's approval, ``queued`` for a worker, or ``failed``.
 
 Before a request, a call may have to wait for its turn. No rule here depends on that, and
 ``_runtime/turns.py`` describes it.
@@ -29,11 +35,26 @@ Read ``loop.py`` first, which chooses the next phase, and then the five phases i
     recover.py    Repeat a send whose reply was lost, while its idempotency key makes that safe.
     verify.py     Read the execution's status until it proves that the money did or did not move.
 
-Before a new attempt, ``wallet_check.py`` checks that KeeperHub lists no run which paid the task
-without this journal's knowledge.
+Two checks look beyond the task's own record before a new attempt:
 
-``state.py`` holds what the phases of one call share, and ``key_protection.py`` decides whether a
-repeat is safe. When the phases can learn no more, ``settle.py`` looks at the candidates and at the
-token's logs. ``resolve.py`` records a person's decision about a task that is still unknown then.
-``recheck.py`` checks an "unpaid" from either of them again, before it leads to a new send.
+    wallet_check.py      Does KeeperHub list an outside run that may have paid it? ``run_list.py``
+                         stores those runs, and ``outside.py`` compares them with the task.
+    namesakes.py         Has the wallet used its task id in another scope?
+
+The phases share these:
+
+    state.py             What one call remembers about its task.
+    key_protection.py    Whether the idempotency key still makes a repeat safe.
+    verdicts.py          What a status reply proves, and whether to look again.
+    examine.py           The verdict on one execution. ``node_verifier.py`` asks the user's node.
+    outcomes.py          The results that users get.
+
+When the phases can learn no more:
+
+    settle.py            Look for other evidence, in ``candidates.py`` and ``transfer_search.py``.
+    resolve.py           Record a person's decision. ``declare_unpaid.py`` checks an "unpaid" first.
+    recheck.py           Check an "unpaid" from either again, before it leads to a new send.
+
+A client's methods start in ``entry_points.py``, a worker's attempts in ``_worker.py``, and the
+comparison of a whole journal with the wallet in ``audit.py``.
 """

@@ -81,16 +81,16 @@ class CallOperation:
         ):
             return problem
         # A dry run passes for an address with no code, and so does the send, which loses its value.
-        if node and (problem := (yield from check_code_with_node(node, call))):
+        if node and (problem := (yield from _check_code_with_node(node, call))):
             return problem
         if self._is_token_function and self._decimals is None:
-            decimals = yield from read_decimals(service, call, limits, has_code=bool(node))
+            decimals = yield from _read_decimals(service, call, limits, has_code=bool(node))
             if isinstance(decimals, Problem):
                 return decimals
             return attrs.evolve(self, token_decimals=decimals)
         if node or self._is_token_function or call.function.outputs:
             return self  # In the last case, the dry run will show whether anything answers.
-        return (yield from check_code_through_keeperhub(service, call)) or self
+        return (yield from _check_code_through_keeperhub(service, call)) or self
 
     def request_body(self, *, simulate: bool) -> str:
         return calls.dry_run_body(self.value) if simulate else calls.send_body(self.value)
@@ -135,7 +135,7 @@ class CallOperation:
     def check_receipt(
         self, node: Node, mined: MinedTransaction, wallet: str | None, sponsored: bool
     ) -> Lookup[Finding]:
-        return check_call(node, mined, self.value, wallet, sponsored)
+        return _check_call(node, mined, self.value, wallet, sponsored)
 
     def events(self, payment: Payment) -> tuple[ContractEvent, ...]:
         function = self.value.function
@@ -176,7 +176,7 @@ def _parse_traced(parameter: Parameter, text: object) -> object:
         return None
 
 
-def check_code_with_node(node: Node, call: ContractCall) -> Lookup[Problem | None]:
+def _check_code_with_node(node: Node, call: ContractCall) -> Lookup[Problem | None]:
     try:
         chain_id = rpc.read_number((yield from node.request("eth_chainId")))
         has_code = rpc.read_has_code(
@@ -194,7 +194,7 @@ def check_code_with_node(node: Node, call: ContractCall) -> Lookup[Problem | Non
     return None
 
 
-def check_code_through_keeperhub(service: Service, call: ContractCall) -> Lookup[Problem | None]:
+def _check_code_through_keeperhub(service: Service, call: ContractCall) -> Lookup[Problem | None]:
     """Read any function. A contract answers or reverts, and an empty address returns no data."""
     answer = yield from _ask_decimals(service, call)
     if isinstance(answer, NoReturnData):
@@ -204,7 +204,7 @@ def check_code_through_keeperhub(service: Service, call: ContractCall) -> Lookup
     return _look_up_failed(answer, f"Whether {call.contract} has code could not be checked.")
 
 
-def read_decimals(
+def _read_decimals(
     service: Service, call: ContractCall, limits: Sequence[Limits], has_code: bool
 ) -> Lookup[int | Problem]:
     """Return the decimals by which the call's amount counts against limits and budgets.
@@ -254,7 +254,7 @@ def _look_up_failed(error: ReadFailed, message: str) -> Problem:
 _SAFE_FAILURE_EVENTS = ("ExecutionFailure(bytes32,uint256)", "ExecutionFromModuleFailure(address)")
 
 
-def check_call(
+def _check_call(
     node: Node, mined: rpc.MinedTransaction, call: ContractCall, wallet: str | None, sponsored: bool
 ) -> Lookup[Finding]:
     sent = rpc.read_transaction((yield from node.request("eth_getTransactionByHash", mined.hash)))

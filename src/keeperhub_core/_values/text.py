@@ -73,6 +73,8 @@ def _is_writing(char: str) -> bool:
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+
 _API_KEY = re.compile(r"\b(kh|wfb)_[\w-]+")
 # A node's URL can hold its secret in any part, even the host. The second pattern is an argument
 # such as "base-sepolia=node.example/secret", whose scheme was left out.

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from keeperhub_core import ConfigurationError, InvalidTransfer, KeeperHubError
 from keeperhub_core._shared import parse_chain
 from keeperhub_core.payouts import InvalidPayouts, read_payouts
-from keeperhub_core.payouts._shared import MAX_BYTES, MAX_ROWS
+from keeperhub_core.payouts._text import MAX_BYTES, MAX_ROWS
 from tests.needs import need
 from tests.paths import SHARED
 

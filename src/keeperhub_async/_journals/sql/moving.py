@@ -27,7 +27,7 @@ import attrs
 from keeperhub_core import JournalError
 
 from . import schema
-from .tables import Execute
+from .tables import Execute, placeholders
 
 T = TypeVar("T")
 
@@ -157,7 +157,7 @@ def _copy(table: Table, read: Execute, write: Execute) -> None:
     checksum = 0
     for rows in _pages(read, table):
         values = [value for row in rows for value in row]
-        write(insert + ", ".join([_marks(table.columns)] * len(rows)), values)
+        write(insert + ", ".join([f"({placeholders(table.columns)})"] * len(rows)), values)
         checksum += _checksum(rows)
     is_whole = _count(write, table.name) == _count(read, table.name)
     if not is_whole or sum(map(_checksum, _pages(write, table))) != checksum:
@@ -174,16 +174,12 @@ def _pages(execute: Execute, table: Table) -> Iterator[list[Any]]:
     while rows:
         yield rows
         last = [rows[-1][table.columns.index(column)] for column in table.key]
-        rows = execute(f"{select} WHERE ({key}) > {_marks(last)} {order}", last)
+        rows = execute(f"{select} WHERE ({key}) > ({placeholders(last)}) {order}", last)
 
 
 def _checksum(rows: list[Any]) -> int:
     """Return a sum of hashes, which does not depend on how a database orders its rows."""
     return sum(int.from_bytes(hashlib.sha256(repr(row).encode()).digest()) for row in rows)
-
-
-def _marks(values: Sequence[object]) -> str:
-    return f"({', '.join('?' * len(values))})"
 
 
 def _count(execute: Execute, table: str) -> int:

@@ -10,7 +10,7 @@ from keeperhub_core import JournalError
 from keeperhub_core._shared import RunQuery, RunRow, format_amount, service_of
 from keeperhub_core.machine import SpendingQuery, Summary
 
-from .tables import CORRUPT_AMOUNT, Execute, read_owners
+from .tables import CORRUPT_AMOUNT, Execute, placeholders, read_owners
 
 _IDS_PER_STATEMENT = 500
 _COLUMNS = "state, at, hash, chain_id, kind, party, recipient, token, asset, amount, document"
@@ -27,11 +27,11 @@ def read(execute: Execute, scope: str, query: RunQuery) -> tuple[dict[str, str],
     if query.execution_ids is not None:
         for start in range(0, len(query.execution_ids), _IDS_PER_STATEMENT):
             ids = query.execution_ids[start : start + _IDS_PER_STATEMENT]
-            rows += execute(f"{_SELECT} AND execution_id IN ({_marks(ids)})", (service, *ids))
+            rows += execute(f"{_SELECT} AND execution_id IN ({placeholders(ids)})", (service, *ids))
         return {id: document for id, document, _ in rows}, ()
 
     states = ("open", "closed") if query.includes_closed else ("open",)
-    sql, values = f"{_SELECT} AND state IN ({_marks(states)})", [service, *states]
+    sql, values = f"{_SELECT} AND state IN ({placeholders(states)})", [service, *states]
     if query.party is None:
         rows = execute(sql, values)
     else:
@@ -62,7 +62,7 @@ def write(execute: Execute, scope: str, row: RunRow) -> None:
 def mark_owned(execute: Execute, names: Sequence[str]) -> None:
     """Record that a task owns the runs that have these ids or hashes."""
     sql = f"""UPDATE keeperhub_outside_runs SET state = 'owned'
-        WHERE execution_id IN ({_marks(names)}) OR hash IN ({_marks(names)})"""
+        WHERE execution_id IN ({placeholders(names)}) OR hash IN ({placeholders(names)})"""
     execute(sql, (*names, *names))
 
 
@@ -88,7 +88,3 @@ def read_spending(execute: Execute, scope: str, query: SpendingQuery) -> list[Su
         ]
     except (ArithmeticError, TypeError):
         raise JournalError(CORRUPT_AMOUNT) from None
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

@@ -74,7 +74,7 @@ def search(execute: Execute, scope: str, searches: Sequence[KeySearch]) -> list[
         for keys in zip(each.keys) if order else [each.keys]:
             # The column's index leaves out empty keys, and is used only by a query that says so.
             selects.append(f"""SELECT * FROM (SELECT {_SUMMARY} FROM keeperhub_tasks
-                WHERE scope = ? AND {column} IN ({", ".join("?" * len(keys))}) AND {column} <> ''
+                WHERE scope = ? AND {column} IN ({placeholders(keys)}) AND {column} <> ''
                 AND at > ? {order}) AS found""")
             values += [scope, *keys, float(each.since)]
     rows = execute(" UNION ALL ".join(selects), values)
@@ -165,7 +165,7 @@ def read_owners(
     for start in range(0, len(execution_ids), _PAGE_SIZE):
         ids = execution_ids[start : start + _PAGE_SIZE]
         sql = f"""SELECT execution_id, scope, task_id FROM keeperhub_executions
-            WHERE execution_id IN ({", ".join("?" * len(ids))})"""
+            WHERE execution_id IN ({placeholders(ids)})"""
         for execution_id, owner_scope, task_id in execute(sql, ids):
             # An execution that format 1 let several scopes own still belongs to each of them.
             if owner_scope == scope or execution_id not in owners:
@@ -249,3 +249,7 @@ def _condition(scope: str, query: TaskQuery) -> tuple[str, list[object]]:
         literal = re.sub("([!%_])", r"!\1", word)
         terms.append(("search_text LIKE ? ESCAPE '!'", f"%{literal}%"))
     return " AND ".join(term[0] for term in terms), [each for term in terms for each in term[1:]]
+
+
+def placeholders(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
