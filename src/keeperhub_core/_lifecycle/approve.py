@@ -9,7 +9,7 @@ Once a task has been held, no client sends it without an approval, whatever its 
 from attrs import evolve
 
 from .._limits.checks import LimitCheck
-from .._limits.look_alikes import duplicate_window
+from .._limits.look_alikes import LookAlike, duplicate_window
 from .._runtime.commands import Approve, Flow
 from .._runtime.task_view import reason_for
 from .._task import approvals, submissions
@@ -73,50 +73,101 @@ def missing_approval(
 
 def hold_if_required(state: CallState) -> Flow[None]:
     """Record a request for approval, if one is needed and is not in the journal already."""
-    context, task, requested = state.context, state.task, state.requested
+    task = state.task
     suspect, state.attempt.look_alike = state.attempt.look_alike, None
     if not (suspect or state.record.approval or any(limits.can_hold for limits in state.limits)):
         return
-    look_alikes, expected_limits = state.look_alike_check(), context.client.stored_limits
-    all_limits = state.limits
-    # Only the transaction of a send can tell from the lease that another task has lost its caller.
-    lost = context.client.lost_tasks | ({suspect.task_id} if suspect else set())
-    now, request_id = context.stamp(), context.new_id()
-    dry_run, fingerprint = state.attempt.dry_run, context.client.key_fingerprint
-    can_hold = any(limits.can_hold for limits in all_limits)
-    check = LimitCheck(all_limits, requested.operation, now, describe=can_hold)
-    kept_limits = submissions.limits_to_keep(state.own_limits, requested.operation)
-    lifetimes = [
-        limits.approval_lifetime
-        for limits in all_limits
-        if limits.can_hold or limits.approval_lifetime != approvals.DEFAULT_LIFETIME
-    ]
+    hold = _Hold(state, suspect)
+    if not (yield from task.commit(hold.change, hold.reads)):
+        state.raise_if_journal_is_broken()
+        message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
+        state.attempt.refusal = Problem(reason_for(task.error), message)
+        return
+    if hold.is_outdated(task.stored):
+        state.attempt.look_alike = suspect
+        yield from hold_if_required(state)
+        return
+    check_same_operation(state)
+    if hold.made_request(task.record):
+        request = approvals.public_request(task.record)
+        yield state.context.notify(
+            "approval_requested", "Asked for a person's approval.", approval=request
+        )
+    elif problem := hold.violation(task.record, task.stored):
+        yield from state.refuse_attempt(problem)
 
-    def hold(record: Record, stored: Stored) -> Record:
-        if stored.limits != expected_limits:
+
+class _Hold:
+    """Decides whether to hold a task. Give ``change`` and ``reads`` to one transaction."""
+
+    def __init__(self, state: CallState, suspect: LookAlike | None) -> None:
+        context, client = state.context, state.context.client
+        self._state, self._requested = state, state.requested
+        self._look_alikes = state.look_alike_check()
+        self._limits, self._stored_limits = state.limits, client.stored_limits
+        # Only a send's transaction can tell from the lease that another task has lost its caller.
+        self._lost = client.lost_tasks | ({suspect.task_id} if suspect else set())
+        self._now, self._request_id = context.stamp(), context.new_id()
+        self._can_hold = any(limits.can_hold for limits in self._limits)
+        self._check = LimitCheck(
+            self._limits, self._requested.operation, self._now, describe=self._can_hold
+        )
+        self.reads = self._look_alikes.added_to(self._check.reads)
+
+    def change(self, record: Record, stored: Stored) -> Record:
+        if self.is_outdated(stored):
             return record
-        if submissions.has_live_request(record, requested, now):
-            before, record = record, approvals.tightened(record, now, check.approvals_needed)
-            if record.approval and record.position > before.position:  # It is waiting again.
-                record = evolve(record, approval=evolve(record.approval, request_id=request_id))
-        reasons = missing_approval(record, requested, check, stored, now)
-        if other := look_alikes.find(record, stored, lost):
-            reasons = (other.message, *check.reasons_to_ask(stored))
-        if (
-            not record.is_unpaid
-            or state.was_ended(record)
-            or is_waiting_or_rejected(record, requested, now)
-            or is_conflict(record, requested, all_limits)
-            or not reasons
-        ):
+        record = self._with_enough_approvers(record)
+        if other := self._look_alikes.find(record, stored, self._lost):
+            reasons = (other.message, *self._check.reasons_to_ask(stored))
+        else:
+            reasons = missing_approval(record, self._requested, self._check, stored, self._now)
+        if not (reasons and self._may_ask(record, stored)):
             return record
-        if check.violation(stored):
-            return record  # Nobody is asked about an operation that could not be sent anyway.
-        earlier = record.approval
-        earlier_lifetime = earlier.lifetime if earlier else approvals.DEFAULT_LIFETIME
-        lifetime = min(lifetimes, default=earlier_lifetime)
-        approval = Approval(
-            request_id=request_id,
+        request = self._new_request(record.approval, reasons, stored)
+        repeats = other.task_id if other else None
+        return approvals.requested(
+            self._with_wallet(record), self._requested, request, self._now, repeats
+        )
+
+    def is_outdated(self, stored: Stored) -> bool:
+        """Return whether the journal's limits have changed since ``reads`` was chosen."""
+        return stored.limits != self._stored_limits
+
+    def made_request(self, record: Record) -> bool:
+        return record.approval is not None and record.approval.request_id == self._request_id
+
+    def violation(self, record: Record, stored: Stored) -> Problem | None:
+        """Return why the limits refuse a task that is neither waiting nor rejected."""
+        if is_waiting_or_rejected(record, self._requested, self._now):
+            return None
+        return self._check.violation(stored)
+
+    def _with_enough_approvers(self, record: Record) -> Record:
+        """Make a live request need as many people as the limits now ask for."""
+        if not submissions.has_live_request(record, self._requested, self._now):
+            return record
+        after = approvals.tightened(record, self._now, self._check.approvals_needed)
+        if after.approval and after.position > record.position:  # It is waiting again.
+            return evolve(after, approval=evolve(after.approval, request_id=self._request_id))
+        return after
+
+    def _may_ask(self, record: Record, stored: Stored) -> bool:
+        """Nobody is asked twice, or about an operation that could not be sent anyway."""
+        return record.is_unpaid and not (
+            self._state.was_ended(record)
+            or is_waiting_or_rejected(record, self._requested, self._now)
+            or is_conflict(record, self._requested, self._limits)
+            or self._check.violation(stored)
+        )
+
+    def _new_request(
+        self, earlier: Approval | None, reasons: tuple[str, ...], stored: Stored
+    ) -> Approval:
+        state, check, now, lifetime = self._state, self._check, self._now, self._lifetime(earlier)
+        own_limits = () if state.is_worker else state.own_limits
+        return Approval(
+            request_id=self._request_id,
             state="waiting",
             reasons=reasons,
             requested_at=now.wall,
@@ -124,38 +175,29 @@ def hold_if_required(state: CallState) -> Flow[None]:
             lifetime=lifetime,
             needed=check.approvals_needed,
             clock_offset=0 if now.server is None else now.server - now.wall,
-            paid_before=check.paid_before(stored) if can_hold else None,
+            paid_before=check.paid_before(stored) if self._can_hold else None,
             budgets=check.budgets_left(stored),
-            only_repeat=(earlier.only_repeat if earlier else True)
-            and not check.reasons_to_ask(stored),
-            duplicate_window=duplicate_window(all_limits),
-            limits=() if state.is_worker else kept_limits,
-        )
-        if dry_run and dry_run.wallet and not record.wallet:  # See ``namesakes.py``.
-            record = evolve(record, wallet=dry_run.wallet, key_fingerprints=(fingerprint,))
-        return approvals.requested(
-            record, requested, approval, now, other.task_id if other else None
+            only_repeat=(not earlier or earlier.only_repeat) and not check.reasons_to_ask(stored),
+            duplicate_window=duplicate_window(self._limits),
+            limits=submissions.limits_to_keep(own_limits, self._requested.operation),
         )
 
-    if not (yield from task.commit(hold, look_alikes.added_to(check.reads))):
-        state.raise_if_journal_is_broken()
-        message = f"Nothing was sent, since the journal could not check its approval: {task.error}"
-        state.attempt.refusal = Problem(reason_for(task.error), message)
-        return
-    if task.stored.limits != expected_limits:
-        state.attempt.look_alike = suspect
-        yield from hold_if_required(state)
-        return
-    check_same_operation(state)
-    if task.record.approval and task.record.approval.request_id == request_id:
-        request = approvals.public_request(task.record)
-        yield context.notify(
-            "approval_requested", "Asked for a person's approval.", approval=request
+    def _lifetime(self, earlier: Approval | None) -> float:
+        """Return the shortest lifetime that the limits set, or else the earlier request's."""
+        lifetimes = (
+            limits.approval_lifetime
+            for limits in self._limits
+            if limits.can_hold or limits.approval_lifetime != approvals.DEFAULT_LIFETIME
         )
-    elif not is_waiting_or_rejected(task.record, requested, now) and (
-        problem := check.violation(task.stored)
-    ):
-        yield from state.refuse_attempt(problem)
+        return min(lifetimes, default=earlier.lifetime if earlier else approvals.DEFAULT_LIFETIME)
+
+    def _with_wallet(self, record: Record) -> Record:
+        """Record the wallet that the dry run named. ``namesakes.py`` says why."""
+        dry_run = self._state.attempt.dry_run
+        if record.wallet or not (dry_run and dry_run.wallet):
+            return record
+        fingerprint = self._state.context.client.key_fingerprint
+        return evolve(record, wallet=dry_run.wallet, key_fingerprints=(fingerprint,))
 
 
 def lift_hold_if_meant(state: CallState) -> Flow[None]:
