@@ -163,6 +163,10 @@ STORED_RUN = {
 }  # fmt: skip
 LOOK_ALIKE = {"allow_repeat": True, "invoice": "7", "repeats": "t", "attended_until": 6.0}
 CASES = {
+    "a corrected task": (
+        attrs.evolve(RECORD, corrected_from=("a",)),
+        DOCUMENT | {"corrected_from": ["a"]},
+    ),
     "outside runs": (
         attrs.evolve(RECORD, outside_runs=("a",), other_runs=("b",), closed_lost_sends=(SEND,)),
         DOCUMENT | {"outside_runs": ["a"], "other_runs": ["b"], "closed_lost_sends": [STORED_SEND]},

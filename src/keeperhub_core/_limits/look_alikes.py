@@ -22,6 +22,7 @@ import attrs
 from .._task.approvals import public_request
 from .._task.codec import decode
 from .._task.payment_keys import (
+    CORRECTED,
     ROW_ID,
     Name,
     Names,
@@ -30,6 +31,7 @@ from .._task.payment_keys import (
     numbers_key,
     payment_of,
     state_key,
+    with_rejected_details,
 )
 from .._task.record import Record
 from .._task.storage import ExtraReads, KeyColumn, KeySearch, Stored, Summary, UseJournal, totals_of
@@ -108,6 +110,9 @@ class LookAlikeCheck:
 
         yield self._in_state(["unresolved"], math.inf)
         yield self._in_state(["rejected"], max(_REJECTION_LASTS, self._window or 0))
+        yield KeySearch(
+            column="corrected_key", keys=(CORRECTED,), since=self._since(_REJECTION_LASTS)
+        )
         if self._window:
             yield attrs.evolve(self._in_state(["paid"], self._window), latest=_LATEST_IN_WINDOW)
         if seconds := max(self._window or 0, _RECENT_BATCH if names.batch else 0):
@@ -128,7 +133,7 @@ class LookAlikeCheck:
 
         ``lost`` names tasks that are known to have lost their callers.
         """
-        found: Iterable[Summary] = stored.found or ()
+        found: Iterable[Summary] = with_rejected_details(stored.found or ())
         approval = record.approval if record.key == self._requested.key else None
         if approval and approval.state == "approved" and not approval.is_expired(self._now):
             if record.repeats:
@@ -145,10 +150,11 @@ class LookAlikeCheck:
 
     def closest(self, found: Iterable[Summary], lost: Collection[str] = ()) -> LookAlike | None:
         """Return the look-alike to show."""
-        others = filter(self._can_hold, () if self._is_off else found)
+        others = filter(self._can_hold, () if self._is_off else with_rejected_details(found))
         for other in sorted(others, key=_showing_order):
             if (why := next(self._rules_met(other, lost), None)) is not None:
                 fate = _FATES.get(other.state, "was rejected")
+                fate += " before it was corrected" if other.corrected_key else ""
                 message = (
                     f"Task {quote_value(other.task_id)} is the same payment, and {fate}. {why}"
                 )

@@ -227,8 +227,9 @@ def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
         raise _refusal(record, "it has no approval or rejection to withdraw.")
     is_rejected = approval.state == "rejected"
     action = "Rejection lifted" if is_rejected else "Approval withdrawn"
+    if is_rejected:
+        approval, record = evolve(approval, rejections=()), evolve(record, corrected_from=())
     if approval.reasons or not is_rejected:
-        approval = evolve(approval, rejections=() if is_rejected else approval.rejections)
         record = evolve(record, approval=_waiting_again(approval, at), failure=_AWAITING)
     else:
         record = evolve(record, approval=None, failure=_LIFTED)

@@ -105,7 +105,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Record: {
         **_same("operation key body wallet sends executions payment failure history"),
         **_same("dismissed chain_watch claimed_hash earlier_details approval"),
-        **_same("allow_repeat invoice repeats attended_until"),
+        **_same("allow_repeat invoice repeats corrected_from attended_until"),
         **_same("submission postponement times_ended entries_dropped"),
         **_same("outside_runs other_runs closed_lost_sends"),
         "key_fingerprints": "fingerprints",

@@ -14,6 +14,7 @@ from .._values.executions import ExecutionSnapshot, Payment
 from .._values.labels import labels_of
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp, greatest_age, least_age
+from .payment_keys import rejected_payments
 from .record import Entry, Execution, Record, Send
 
 _NEVER_SENT = Problem(Reason.NOT_SENT, "It has not been sent. Run it again to pay it.")
@@ -78,6 +79,7 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         approval=record.approval if is_same_key else None,
         invoice=requested.invoice or record.invoice,
         repeats=record.repeats if is_same_key else None,
+        corrected_from=record.corrected_from if is_same_key else rejected_payments(record),
         attended_until=0.0,
     )
     if not sent_before:

@@ -8,6 +8,7 @@ are stored: a change to how they are made needs a migration. ``_limits/look_alik
 import hashlib
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
@@ -18,11 +19,15 @@ from .._values.chains import is_testnet
 from .._values.contracts.call import ContractCall
 from .._values.transfer import NATIVE, USDC
 from .record import Record
+from .storage import Summary
 
 Standing: TypeAlias = Literal["paid", "paid row", "unresolved", "held", "rejected"]
 
 ROW_ID = re.compile(r"(?P<batch>[a-z0-9._-]+):(?P<chain>[0-9]+):(?:ref:(?P<reference>.*)|to:)")
 """Matches the start of the task id of a payout's row."""
+CORRECTED = "corrected"
+"""The key of every task that has ``corrected_from``. Each took a person's rejection, so they are
+few, and one task can have several payments to be found by."""
 _NUMBER_OR_WORD = re.compile(r"\d+|[^\W\d_]+")
 _INVISIBLE = ("Cf", "Mn")
 
@@ -124,14 +129,42 @@ def batch_key(payment: str, batch: str | None) -> str:
     return _hash(payment, batch) if batch else ""
 
 
+def rejected_payments(record: Record) -> tuple[str, ...]:
+    """Return ``corrected_from`` for a task that is being given other details."""
+    if not record.is_rejected or record.repeats:  # A duplicate's original goes on holding others.
+        return record.corrected_from
+    return (*record.corrected_from, payment_of(record.operation))
+
+
+def with_rejected_details(found: Iterable[Summary]) -> Iterator[Summary]:
+    """Yield each task, and then each payment that it was corrected from as a rejected task.
+
+    Only the latter keep ``corrected_key``, and none keeps ``corrected_from``.
+    """
+    for task in found:
+        if not (payments := task.corrected_from.split()):
+            yield task
+            continue
+        task = attrs.evolve(task, corrected_from="")
+        yield attrs.evolve(task, corrected_key="")
+        for payment in payments:
+            key = state_key(payment, "rejected")
+            yield attrs.evolve(task, state="failed", state_key=key, repeats="")
+
+
 def indexed_fields(record: Record) -> dict[str, Any]:
-    """Return the fields of ``Summary`` that the check reads. A task that holds nothing has none."""
+    """Return the fields of ``Summary`` that the check reads."""
     names = Names.of(record.task_id, record.invoice)
+    corrections = {
+        "corrected_key": CORRECTED if record.corrected_from else "",
+        "corrected_from": " ".join(record.corrected_from),
+    }
     if not (standing := _standing(record, names)):
-        return {}
+        return corrections
     payment, sends = payment_of(record.operation), record.sends
     is_sending = len(sends) == 1 and sends[0].ended is None
     return {
+        **corrections,
         "state_key": state_key(payment, standing),
         "name_key": numbers_key(payment, names.full),
         "reference_key": numbers_key(payment, names.reference),

@@ -227,12 +227,14 @@ class Record:
     chain_watch: ChainWatch | None = None
     earlier_details: tuple[EarlierDetails, ...] = ()
 
-    # These four are for the check of look-alikes. See ``_limits/look_alikes.py``.
+    # These five are for the check of look-alikes. See ``_limits/look_alikes.py``.
     allow_repeat: bool = False
     invoice: str | None = None
     """The invoice number of a payout's row."""
     repeats: str | None = None
     """The look-alike for which the task was held."""
+    corrected_from: tuple[str, ...] = ()
+    """The hash of each payment that a person rejected before the task was given other details."""
     attended_until: float = 0.0
     """When the call that made the open attempt ends, by its wall clock. It is 0 once a call has
     reported ``Unknown``."""

@@ -48,6 +48,8 @@ class Summary:
     reference_key: str = ""
     invoice_key: str = ""
     batch_key: str = ""
+    corrected_key: str = ""
+    corrected_from: str = ""
     invoice: str = ""
     repeats: str = ""
     attended_until: float = 0.0
@@ -66,6 +68,7 @@ KeyColumn: TypeAlias = Literal[
     "reference_key",
     "invoice_key",
     "batch_key",
+    "corrected_key",
 ]
 
 

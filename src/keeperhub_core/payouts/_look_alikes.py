@@ -7,7 +7,7 @@ import attrs
 
 from .._limits.look_alikes import LookAlike, LookAlikeCheck, RowContext, duplicate_window
 from .._operations.transfer import TransferOperation
-from .._task.payment_keys import payment_of
+from .._task.payment_keys import payment_of, with_rejected_details
 from .._task.record import new_record
 from .._task.storage import KeyColumn, KeySearch, Summary
 from .._values.limits import Limits
@@ -70,7 +70,7 @@ class RowChecks:
     def holds(self, found: Iterable[Summary]) -> dict[str, LookAlike]:
         """Return what would hold each row, by the row's task id."""
         by_payment = defaultdict(set)
-        for task in found:
+        for task in with_rejected_details(found):
             by_payment[task.state_key.partition(":")[0]].add(task)
         others: dict[str, list[Summary]] = {}
         holds = {}

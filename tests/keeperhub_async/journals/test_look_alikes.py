@@ -8,10 +8,11 @@ import attrs
 import pytest
 
 from keeperhub_async import KeeperHub
+from keeperhub_async.payouts import Payout
 from keeperhub_core import Policy
 from tests.keeperhub_async.journals.frozen import FrozenJournal
 from tests.keeperhub_async.journals.support import settings
-from tests.support import invoice
+from tests.support import PAYEE, invoice
 
 ROW = "bills-2027-01:84532:ref:inv-101"
 
@@ -26,6 +27,20 @@ def test_of_several_spellings_that_race_only_one_is_paid(connect, sandbox):
     with ThreadPoolExecutor(6) as pool:
         reasons = list(pool.map(pay, (f"inv-{'0' * zeros}42" for zeros in range(6))))
     assert (sorted(reasons), len(sandbox.payments)) == (["duplicate"] * 5 + ["paid"], 1)
+
+
+def test_rejected_details_are_found_while_their_correction_is_queued(connect, sandbox):
+    with KeeperHub(**settings(sandbox, connect())) as hub:
+        hub.submit(invoice("inv-42", amount=50), hold=True, by="Ada")
+        hub.reject("inv-42", by="Bob", note="wrong amount")
+        hub.submit(invoice("inv-42", amount=5))
+        hub.approve("inv-42", fingerprint=hub.approval("inv-42").fingerprint, by="Bob")
+        rows = f"reference,recipient,amount\n1,{PAYEE},50".encode()
+        payout = Payout.prepare(hub, rows, batch="bills", chain="base-sepolia", token="USDC")
+        assert payout.plan.rows[0].repeats_task_id == "inv-42"
+        (row,) = payout.run()
+        assert "was rejected before it was corrected" in row.outcome.message
+    assert not sandbox.payments
 
 
 @pytest.mark.parametrize("task_id", ["INV-101", "bills-2027-02:84532:ref:inv-101"])

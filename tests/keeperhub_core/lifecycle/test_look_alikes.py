@@ -160,6 +160,27 @@ def test_every_approver_must_have_been_able_to_see_a_look_alike(scenario):
     assert pay(scenario, "INV-42") == "paid"
 
 
+@pytest.mark.parametrize(("days", "expected"), [(29, "duplicate"), (31, "paid")])
+def test_rejected_details_hold_equal_payments_after_a_correction(scenario, days, expected):
+    for amount in (50, 40):
+        pay(scenario, "gift", limits=ASK, amount=amount)
+        reject(scenario, "gift")
+    pay(scenario, "gift", amount=5)
+    approve(scenario, "gift")
+    assert pay(scenario, "gift", amount=5) == "paid"
+    scenario.advance(days * DAY)
+    assert [pay(scenario, f"present-{n}", amount=n) for n in (50, 40)] == [expected] * 2
+    assert pay(scenario, "other", amount=30) == pay(scenario, "another", amount=5) == "paid"
+
+
+def test_a_corrected_duplicate_does_not_hold_the_next_real_payment(scenario):
+    pay(scenario, "rent-1")
+    pay(scenario, "RENT-1")
+    reject(scenario, "RENT-1")
+    pay(scenario, "RENT-1", amount=5)
+    assert pay(scenario, "rent-2") == "paid"
+
+
 def test_a_held_repeat_does_not_hold_its_original(scenario):
     assert pay(scenario, "INV-42", limits=ASK) == "awaiting_approval"
     assert pay(scenario, "inv-42") == "duplicate"

@@ -36,12 +36,20 @@ _FORMAT_1 = (
         PRIMARY KEY (scope, name)) {compact}""",
 )
 
-_KEYS = ("state_key", "name_key", "reference_key", "invoice_key", "batch_key", "concern")
+_KEYS = (
+    "state_key",
+    "name_key",
+    "reference_key",
+    "invoice_key",
+    "batch_key",
+    "corrected_key",
+    "concern",
+)
 
 _FORMAT_2 = (
     *(
         f"ALTER TABLE keeperhub_tasks ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
-        for name in (*_KEYS, "invoice", "repeats", "sending_from", "search_text")
+        for name in (*_KEYS, "invoice", "repeats", "corrected_from", "sending_from", "search_text")
     ),
     "ALTER TABLE keeperhub_tasks ADD COLUMN attended_until DOUBLE PRECISION NOT NULL DEFAULT 0",
     *(
