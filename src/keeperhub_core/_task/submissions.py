@@ -83,6 +83,8 @@ def submitted(
             key_fingerprints=record.key_fingerprints,
             failure=record.failure if held else QUEUED,
         )
+    elif ended_at(record):  # Once nothing is open, this failure would end the task again.
+        record = evolve(record, failure=QUEUED)
     record = evolve(record, submission=evolve(submission, limits=limits), postponement=None)
     return add_history(record, at, "submitted", f"Submitted: {record.operation.value}.", by=by)
 

@@ -83,6 +83,21 @@ def test_approving_to_pay_keeps_the_limits_under_which_the_task_was_held(sandbox
     assert [payment.amount for payment in sandbox.payments] == [2]
 
 
+def test_a_cancelled_task_can_be_submitted_while_an_outside_run_holds_it(sandbox, settings):
+    with KeeperHub(journal="other.db", **settings) as other:
+        theirs = other.transfer(invoice("theirs", amount=1))
+    with KeeperHub(**settings) as hub:
+        hub.submit(refund(1))
+        hub.cancel("refund-1")
+        assert hub.transfer(refund(1)).reason == "outside_payment"
+        hub.submit(refund(1))
+        hub.journal.accept_runs([theirs.execution_id], note="It is other work.")
+        hub.status(task_id="refund-1")
+        assert hub.show("refund-1").state == "queued"
+        hub.work(until_idle=True)
+        assert hub.show("refund-1").state == "paid"
+
+
 def test_a_task_that_is_held_on_request_needs_somebody_else(sandbox, settings):
     with KeeperHub(**settings) as hub:
         request = hub.submit(refund(1), hold=True, by="ada").approval
