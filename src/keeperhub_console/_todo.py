@@ -136,7 +136,9 @@ def decide(visit: Visit) -> Response:
     for request in requests:
         try:
             if decision == "reject":
-                journal.reject(request.task_id, by=visit.person, note=note)
+                journal.reject(
+                    request.task_id, fingerprint=request.fingerprint, by=visit.person, note=note
+                )
             else:
                 after = journal.approve(
                     request.task_id,

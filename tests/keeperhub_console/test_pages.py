@@ -8,6 +8,7 @@ import pytest
 
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault
+from keeperhub_console._todo import read_item
 from keeperhub_core import Limits
 from keeperhub_core._shared import checksum_address
 from keeperhub_core.payouts._shared import MAX_BYTES
@@ -84,6 +85,20 @@ def test_a_decision_does_not_cover_a_request_that_has_changed(hub, sign_in, butt
     page = sign_in("Finance").open()
     hub.transfer(invoice(amount="90"), limits=ASK)
     assert "Nothing was recorded" in page.press(button, note="Seen").text
+    assert hub.approval("invoice-42").state == "waiting"
+
+
+@pytest.mark.parametrize("button", ["Approve and pay", "Reject"])
+def test_a_decision_does_not_cover_a_change_during_its_own_check(hub, sign_in, monkeypatch, button):
+    def read_then_change(*arguments):
+        item = read_item(*arguments)
+        hub.transfer(invoice(amount="90"), limits=ASK)
+        return item
+
+    hub.transfer(invoice(), limits=ASK)
+    page = sign_in("Finance").open()
+    monkeypatch.setattr("keeperhub_console._todo.read_item", read_then_change)
+    assert page.press(button, note="Seen").status == 409
     assert hub.approval("invoice-42").state == "waiting"
 
 

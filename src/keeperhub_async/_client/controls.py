@@ -226,17 +226,23 @@ class ControlMethods(abc.ABC):
         assert request
         return request
 
-    def reject(self, task_id: str, *, by: str, note: str | None = None) -> ApprovalRequest:
+    def reject(
+        self, task_id: str, *, by: str, note: str | None = None, fingerprint: str | None = None
+    ) -> ApprovalRequest:
         """Stop every client of the journal from sending a task, even one that was approved.
 
-        The arguments are those of ``approve``. The rejection lasts until a person lifts it.
+        The arguments are those of ``approve``. Without a ``fingerprint``, it rejects whatever the
+        task asks for now. The rejection lasts until a person lifts it.
 
         Raises:
-            ApprovalRefused: The journal has no such task, or the task has been sent.
+            ApprovalRefused: The journal has no such task, the task has been sent, or its request
+                has another fingerprint.
             ConfigurationError: ``by`` or ``note`` is empty or too long.
             JournalError: The journal cannot be used.
         """
-        command = reject_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
+        command = reject_command(
+            task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT, fingerprint=fingerprint
+        )
         request = self._decide(command)
         assert request
         return request

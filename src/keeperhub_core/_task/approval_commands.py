@@ -5,6 +5,7 @@ command's ``change`` raises ``ApprovalRefused`` if the decision cannot be record
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from attrs import evolve
 
@@ -51,10 +52,18 @@ def approve_command(
 
 
 def reject_command(
-    task_id: str, *, by: str, note: str | None, now: float, timeout: float
+    task_id: str,
+    *,
+    by: str,
+    note: str | None,
+    now: float,
+    timeout: float,
+    fingerprint: str | None = None,
 ) -> UseJournal:
-    """Return the command that rejects a task."""
-    return _command(approvals.rejected, task_id, by, note, now, timeout)
+    """Return the command that rejects a task. With a fingerprint, it rejects only that request."""
+    given = None if fingerprint is None else check_note("fingerprint", fingerprint).lower()
+    event = partial(approvals.rejected, given_fingerprint=given)
+    return _command(event, task_id, by, note, now, timeout)
 
 
 def withdraw_command(

@@ -176,8 +176,7 @@ def approved(
     approval = _unsent(record).approval
     if not approval:
         raise _refusal(record, "it has no request for approval.")
-    if given_fingerprint != fingerprint(record):
-        raise _refusal(record, "that is not the fingerprint of its request; look at it again.")
+    _check_fingerprint(record, given_fingerprint)
     if approval.state == "rejected" and not lift_rejection:
         raise _refusal(
             record,
@@ -204,9 +203,13 @@ def approved(
     return add_history(record, at, "approved", _entry("Approved", by, note), by=by)
 
 
-def rejected(record: Record, by: str, note: str | None, at: Stamp) -> Record:
+def rejected(
+    record: Record, by: str, note: str | None, at: Stamp, given_fingerprint: str | None = None
+) -> Record:
     """A failed task can be rejected even if it was never held. Each person's reason is kept."""
     approval = _unsent(record).approval or Approval("", "waiting", (), at.wall, 0, DEFAULT_LIFETIME)
+    if given_fingerprint is not None:
+        _check_fingerprint(record, given_fingerprint)
     if approval.state == "rejected":
         latest = takewhile(lambda entry: entry.kind == "rejected", reversed(record.history))
         if _is_among(by, filter(None, (approval.decided_by, *(entry.by for entry in latest)))):
@@ -259,6 +262,11 @@ def _unsent(record: Record) -> Record:
     if record.state == "unresolved":
         raise _refusal(record, "it has already been sent, and the money may have moved.")
     return record
+
+
+def _check_fingerprint(record: Record, given: str) -> None:
+    if given != fingerprint(record):
+        raise _refusal(record, "that is not the fingerprint of its request; look at it again.")
 
 
 def _refusal(record: Record, why: str) -> ApprovalRefused:
