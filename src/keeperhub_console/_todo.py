@@ -55,7 +55,7 @@ class Item:
         """Names the task, and everything on the screen that a decision on it rests on."""
         request, operation = self.request, self.request.operation
         shown = [request.fingerprint, operation.payee, operation.memo, request.repeats_task_id]
-        digest = hashlib.sha256(json.dumps(shown).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([*shown, *request.reasons]).encode()).hexdigest()
         return f"{digest[:32]}:{quote(request.task_id)}"
 
 
@@ -86,6 +86,7 @@ def show(visit: Visit) -> Response:
         {
             "rows": group,
             "totals": totals((i.request.operation.chain, i.request.spending) for i in group),
+            "reasons": _shared_reasons(group),
             "budgets": budgets_for(visit, group),
         }
         for group in _grouped(item for item in items if item.state != "expired")
@@ -114,6 +115,11 @@ def _grouped(items: Iterable[Item]) -> list[list[Item]]:
         stage = (approvers, request.approvals_needed, request.excluded_approvers, is_submitted)
         groups[(batch, stage) if batch else request.task_id].append(item)
     return [sorted(group, key=lambda item: item.task.task_id) for group in groups.values()]
+
+
+def _shared_reasons(group: list[Item]) -> list[str]:
+    first = group[0].request.reasons
+    return [each for each in first if all(each in item.request.reasons for item in group)]
 
 
 def decide(visit: Visit) -> Response:

@@ -81,7 +81,10 @@ def submit_command(
         request = None
         if record.is_unpaid and (hold or has_lapsed):
             request = _new_request(record.approval, limits, by if hold else None, now)
-            request = evolve(request, needed=needed, excluded=excluded)
+            reasons = (*request.reasons, *(row.accepted_doubts if row else ()))
+            request = evolve(
+                request, reasons=tuple(dict.fromkeys(reasons)), needed=needed, excluded=excluded
+            )
             request = approvals.in_place_of(record, request)
         record = submissions.submitted(record, requested, submission, at, by)
         if not request:

@@ -177,6 +177,22 @@ def test_a_cure_that_names_a_column_is_a_box_to_tick(sign_in):
         assert "12 USDC" in page.press("Show the plan", chain="base-sepolia", **choice).text
 
 
+def test_an_approver_is_told_which_doubts_the_uploader_accepted(hub, sandbox, sign_in):
+    file = f"On Polygon\nAddress,Fee,Paid?\n{PAYEE},2.5,yes\n{OTHER},4,\n".encode()
+    page = upload(sign_in("Bookkeeping"), file)
+    for _ in range(2):
+        form = page.form("Show the plan")
+        choices = form["boxes"] + form["fields"].get("choice", [])
+        page = page.press("Show the plan", chain="base-sepolia", choice=choices)
+    page.press("Submit for approval")
+    page = sign_in("Finance").open()
+    assert "The column 'Paid?' was ignored, and says 'yes'." in page.text
+    for shared in ("'On Polygon'", "chosen column, 'Fee'", "Bookkeeping submitted it"):
+        assert page.text.count(shared) == 1
+    page.press("Approve and pay all 2")
+    assert paid(hub, sandbox) == ["2.5", "4"]
+
+
 def test_a_workbook_is_planned(sign_in):
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.active.append(["Address", "Amount"])

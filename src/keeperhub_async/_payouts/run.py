@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+from attrs import evolve
+
 from keeperhub_core import (
     BatchStopped,
     Failed,
@@ -49,7 +51,11 @@ def submit_rows(journal: JournalClient, plan: Plan, hold: bool, by: str | None) 
         pin_batch(journal, plan.file)
     contexts = row_contexts(plan.file)
     submit = partial(journal.submit, allow_repeat=plan.allow_repeat, hold=hold, by=by)
-    return [submit(row.transfer, _row=contexts[row.transfer.task_id]) for row in rows]
+    tasks = []
+    for row in rows:
+        context = evolve(contexts[row.transfer.task_id], accepted_doubts=plan.accepted_doubts(row))
+        tasks.append(submit(row.transfer, _row=context))
+    return tasks
 
 
 class Run:

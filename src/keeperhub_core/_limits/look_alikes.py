@@ -58,6 +58,8 @@ class RowContext:
     invoice: str | None = None
     may_repeat_batch: bool = False
     """The user has accepted that another batch has just made the same payments."""
+    accepted_doubts: tuple[str, ...] = ()
+    """Sentences that tell an approver which doubts about the file the user has set aside."""
 
 
 @attrs.frozen

@@ -62,7 +62,7 @@ class TextCheck:
             # A status such as "done" is no longer unclear when its row has a transaction hash.
             is_proven = kind == "status" and hashed.intersection(problem.lines)
             if kind and kind in allowed and not is_proven:
-                message = str(attrs.evolve(problem, cure="you have allowed this."))
+                message = str(attrs.evolve(problem, cure="this was allowed."))
                 warnings.append(PlanWarning(kind, message[0].upper() + message[1:]))
             else:
                 problems.append(problem)

@@ -74,6 +74,8 @@ class PayoutFile:
     """The columns that were ignored."""
     unchecked_columns: frozenset[int] = frozenset()
     """The positions in ``other_columns`` of those that the user asked not to have checked."""
+    chosen_fields: tuple[str, ...] = ()
+    """The fields in ``columns`` whose column the user chose."""
     symbols: Mapping[str, SupportedToken]
     """The token that each symbol from KeeperHub's list stands for. The keys are in upper case."""
     warnings: tuple[PlanWarning, ...]

@@ -15,13 +15,18 @@ from .._values.approvals import ApprovalState, Pause
 from .._values.budgets import BudgetStatus
 from .._values.outcomes import Outcome, Simulation
 from .._values.tasks import Task
-from .._values.text import counted
+from .._values.text import counted, quote_value
 from ._file import PayoutFile, PayoutRow
 from ._problems import PayoutRefused, PlanWarning, parse_kinds
 
 RowState: TypeAlias = Literal["new", "paid", "unresolved", "edited", "blocked"]
 
 # Sends on one chain go one at a time, and KeeperHub usually answers each in 4 to 8 seconds.
+_MAY_PAY_AGAIN = frozenset({"missing", "other_chain"})
+"""The kinds of warning that an approver hears of, even if no flag was needed to pass them."""
+# Each row's task stores its doubts, so their size is limited.
+_MOST_DOUBTS = 10
+_LONGEST_DOUBT = 400
 _SECONDS_PER_ROW = 6
 
 
@@ -131,6 +136,26 @@ class Plan:
     def estimated_seconds(self) -> int:
         """Roughly how long the run takes, at KeeperHub's usual speed."""
         return _SECONDS_PER_ROW * len(self.rows_in("new", "unresolved"))
+
+    def accepted_doubts(self, row: PayoutRow) -> tuple[str, ...]:
+        """Return what the user has set aside to pay a row, for an approver who has no file."""
+        file = self.file
+        kinds = file.allowed | _MAY_PAY_AGAIN
+        doubts = [
+            *(each.message[:_LONGEST_DOUBT] for each in self.warnings if each.kind in kinds),
+            *(
+                f"The column {quote_value(file.other_columns[at])} was ignored, and "
+                + (f"says {quote_value(cell)}." if (cell := row.other_cells[at]) else "is empty.")
+                for at in sorted(file.unchecked_columns)
+            ),
+            *(
+                f"The {field} was read from a chosen column, {quote_value(file.columns[field])}."
+                for field in file.chosen_fields
+            ),
+        ]
+        if more := doubts[_MOST_DOUBTS:]:
+            doubts[_MOST_DOUBTS:] = [f"The file has {counted(len(more), 'more doubt')} like these."]
+        return tuple(doubts)
 
     def refuse_warnings(self, allow: Collection[str] = ()) -> None:
         """Treat warnings as errors, as ``--strict`` does. Use it when nobody reads the plan.

@@ -172,6 +172,7 @@ class _Reader:
             unchecked_columns=frozenset(
                 at for at, column in enumerate(self.other_columns) if column.role is Role.IGNORED
             ),
+            chosen_fields=tuple(role.value for role in PAID_FROM if role in self.choices.chosen),
             symbols=self.names.symbols,
             warnings=(*warnings, *self.unrounded_assets()),
             skipped=tuple(SkippedLine(r.line or None, str(r), id(r) in totals) for r in texts),
