@@ -83,8 +83,8 @@ def test_approving_to_pay_keeps_the_limits_under_which_the_task_was_held(sandbox
     assert [payment.amount for payment in sandbox.payments] == [2]
 
 
-def test_a_cancelled_task_can_be_submitted_while_an_outside_run_holds_it(sandbox, settings):
-    with KeeperHub(journal="other.db", **settings) as other:
+def test_a_cancelled_task_can_be_submitted_while_an_outside_run_holds_it(settings, tmp_path):
+    with KeeperHub(journal=tmp_path / "other.db", **settings) as other:
         theirs = other.transfer(invoice("theirs", amount=1))
     with KeeperHub(**settings) as hub:
         hub.submit(refund(1))
