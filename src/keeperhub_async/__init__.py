@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._client.driver import escape_logs as _escape_logs
 from ._client.endpoints import DEFAULT_BASE_URL
 from ._client.health import Health, HealthProblem
 from ._client.journal_client import JournalClient, UnreadableTask
@@ -12,7 +13,6 @@ from ._journals.base import Journal
 from ._journals.location import copy_journal
 from ._journals.memory import MemoryJournal
 from ._journals.sqlite import SQLiteJournal
-from ._logs import escape_logs as _escape_logs
 from ._version import __version__
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from keeperhub_core import ApprovalRequest, ClientBusy, ClientClosed, Step
+from keeperhub_core._shared import printable
 from keeperhub_core.machine import CallNode, CallService, Core, UseJournal
 
 from .endpoints import Endpoints
@@ -209,3 +210,16 @@ def start_thread(work: Callable[..., object], *args: object) -> threading.Thread
     thread = threading.Thread(target=run, args=(work, *args), name="keeperhub", daemon=True)
     thread.start()
     return thread
+
+
+def escape_logs() -> None:
+    """Keep each log record to one printable line, whatever a task id or an error holds."""
+    # A filter sees only the records that are made on its own logger, and not those of children.
+    for name in ("keeperhub", "keeperhub.mcp"):
+        logging.getLogger(name).addFilter(_escape)
+
+
+def _escape(record: logging.LogRecord) -> bool:
+    if not (message := record.getMessage()).isprintable():
+        record.msg, record.args = printable(message), ()
+    return True
