@@ -205,7 +205,7 @@ def lift_hold_if_meant(state: CallState) -> Flow[None]:
     requested, now = state.requested, state.context.stamp()
 
     def lift(record: Record, _: Stored) -> Record:
-        if is_conflict(record, requested, state.limits):
+        if state.was_ended(record) or is_conflict(record, requested, state.limits):
             return record
         return approvals.no_longer_a_repeat(record, requested, now)
 

@@ -4,7 +4,7 @@ import pytest
 
 from keeperhub_core import CountLimit, Failed, Limits, Succeeded, TaskConflict
 from keeperhub_core._runtime.batches import Breaker
-from keeperhub_core._shared import approve_command, encode_pause
+from keeperhub_core._shared import approve_command, cancel_command, encode_pause
 from keeperhub_core.machine import read_task
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
@@ -120,6 +120,17 @@ def test_a_held_task_is_paid_once_approved_and_expires_if_it_is_not(driver):
     driver.wait(70)
     assert endings(driver) == [("paid", None), ("failed", "expired")]
     assert submit(driver, refund(2)).state == "held"
+
+
+def test_an_earlier_request_that_allows_a_repeat_does_not_lift_a_cancellation(driver):
+    core, asked_at, repeat = driver.core(), driver.now.wall, invoice("refund-001", amount=1)
+    driver.run(core, core.transfer(refund(1)))
+    assert driver.run(core, core.transfer(repeat)).reason == "duplicate"
+    driver.store.use(cancel_command("refund-001", by=None, now=driver.now.wall, timeout=1))
+    for _ in range(2):
+        retry = core.transfer(repeat, allow_repeat=True, asked_at=asked_at)
+        assert driver.run(core, retry).reason == "cancelled"
+    assert driver.run(core, core.transfer(repeat, allow_repeat=True)).outcome == "succeeded"
 
 
 def test_it_gives_up_after_three_reverts(driver):
