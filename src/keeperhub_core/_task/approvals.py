@@ -216,6 +216,9 @@ def rejected(
             return record
     else:
         approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
+        if record.submission:  # Its limits still apply if the rejection is overruled.
+            limits = dict.fromkeys((*approval.limits, *record.submission.limits))
+            approval = evolve(approval, limits=tuple(limits))
         problem = evolve(_REJECTED, detail=note)
         record = evolve(record, approval=approval, failure=problem)
         if record.submission:

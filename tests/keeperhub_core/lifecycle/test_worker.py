@@ -4,7 +4,7 @@ import pytest
 
 from keeperhub_core import CountLimit, Failed, Limits, Succeeded, TaskConflict
 from keeperhub_core._runtime.batches import Breaker
-from keeperhub_core._shared import approve_command, cancel_command, encode_pause
+from keeperhub_core._shared import approve_command, cancel_command, encode_pause, reject_command
 from keeperhub_core.machine import read_task
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
@@ -131,6 +131,22 @@ def test_an_earlier_request_that_allows_a_repeat_does_not_lift_a_cancellation(dr
         retry = core.transfer(repeat, allow_repeat=True, asked_at=asked_at)
         assert driver.run(core, retry).reason == "cancelled"
     assert driver.run(core, core.transfer(repeat, allow_repeat=True)).outcome == "succeeded"
+
+
+def test_a_rejection_that_is_overruled_keeps_the_submitters_limits(driver):
+    limits = Limits(ask_above={"USDC": "2"}, daily_budget={"USDC": "5"})
+    submit(driver, refund(4), limits=[limits])
+    VirtualWorker(driver)
+    driver.wait(10)
+    submit(driver, refund(2))
+    driver.wait(10)
+    decision = {"by": "ada", "note": None, "now": driver.now.wall, "timeout": 1}
+    request = read_task(driver.store.use(reject_command("refund-4", **decision)).document).approval
+    overrule = {"fingerprint": request.fingerprint, "lift_rejection": True, "pay": True}
+    driver.store.use(approve_command("refund-4", **overrule, **decision))
+    driver.wait(10)
+    assert [(task.state, task.reason) for task in tasks(driver)][1] == ("queued", "over_budget")
+    assert paid(driver) == [2]
 
 
 def test_it_gives_up_after_three_reverts(driver):
