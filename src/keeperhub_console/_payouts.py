@@ -18,8 +18,8 @@ from starlette.responses import Response
 
 from keeperhub_async.payouts import Payout
 from keeperhub_core import ConfigurationError, InvalidTransfer, LookupFailed
-from keeperhub_core._shared import CHAINS
-from keeperhub_core.payouts import InvalidPayouts, PayoutRefused, Plan, Problem
+from keeperhub_core._shared import CHAINS, total
+from keeperhub_core.payouts import InvalidPayouts, PayoutRefused, Plan, PlannedRow, Problem
 from keeperhub_core.payouts._shared import CURE_FLAG, FIELDS, MAX_BYTES
 
 from ._templates import link
@@ -142,7 +142,7 @@ def _plan_or_submit(visit: Visit, seen: str | None) -> Response:
     try:
         payout = upload.prepare(visit)
         if seen != (digest := _digest(payout.plan)):
-            return _page(visit, upload, plan=payout.plan, digest=digest, has_changed=bool(seen))
+            return _plan_page(visit, upload, payout.plan, digest, has_changed=bool(seen))
         payout.submit(hold=True, by=visit.person)
     except InvalidPayouts as error:
         return _page(visit, upload, error.problems)
@@ -155,6 +155,31 @@ def _plan_or_submit(visit: Visit, seen: str | None) -> Response:
 def _digest(plan: Plan) -> str:
     payments = [planned.row.transfer.idempotency_key for planned in plan.rows]
     return hashlib.sha256(" ".join(payments).encode()).hexdigest()
+
+
+def _standing(planned: PlannedRow) -> str:
+    """Return a row's state in the plan, with the kinds of ``new`` row told apart."""
+    task = planned.task
+    if planned.state != "new" or not task:
+        return planned.state
+    if planned.approval == "rejected":
+        is_same = task.operation.idempotency_key == planned.row.transfer.idempotency_key
+        return "rejected" if is_same else "corrected"
+    return "submitted" if task.submitted_at else "new"
+
+
+def _plan_page(
+    visit: Visit, upload: Upload, plan: Plan, digest: str, *, has_changed: bool
+) -> Response:
+    """The count and the totals are those of the rows that submitting would add."""
+    rows = [(planned, _standing(planned)) for planned in plan.rows]
+    new = [planned.row.transfer for planned, standing in rows if standing in ("new", "corrected")]
+    sums = [
+        {"asset": each.asset, "amount": total(t.amount for t in new if t.token == each.token)}
+        for each in plan.totals
+    ]
+    shown = {"rows": rows, "new": new, "sums": [each for each in sums if each["amount"]]}
+    return _page(visit, upload, plan=plan, digest=digest, has_changed=has_changed, **shown)
 
 
 def _page(visit: Visit, upload: Upload, problems: Iterable[Problem] = (), **plan: Any) -> Response:

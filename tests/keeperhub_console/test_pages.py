@@ -130,6 +130,26 @@ def test_an_upload_waits_for_someone_else_and_is_paid_once(hub, sandbox, sign_in
     assert paid(hub, sandbox) == ["2.5", "4"]
 
 
+def test_a_plan_counts_only_the_rows_that_submitting_would_add(hub, sandbox, sign_in):
+    uploader, approver = sign_in("Bookkeeping"), sign_in("Finance")
+    upload(uploader).press("Submit for approval")
+    assert "Submit for approval" not in upload(approver).buttons  # It would leave no approver.
+    corrected = FILE.replace(b",4\n", b",5\n")
+    assert "can be corrected once it is rejected" in upload(uploader, corrected).text
+    approver.open().press("Reject all 2", note="Hosting costs 5")
+
+    plan = upload(uploader, corrected)
+    assert "1 row to pay, of 2 in payout.csv 5 USDC" in plan.text
+    assert plan.text.count("It stays rejected") == 1
+    plan.press("Submit for approval")
+    approver.open().press("Approve and pay")
+    assert paid(hub, sandbox) == ["5"]
+    alone = FILE.partition(b"Hosting")[0]
+    upload(uploader, alone, batch="january-again").press("Submit for approval")
+    approver.open().press("Approve and pay")
+    assert paid(hub, sandbox) == ["2.5", "5"]
+
+
 def test_an_upload_needs_as_many_people_as_the_limits_say(hub, sandbox, sign_in):
     hub.journal.set_limits(Limits(approvals_needed=2), by="Owner")
     upload(sign_in("Bookkeeping")).press("Submit for approval")

@@ -229,7 +229,8 @@ def _other_chains(file: PayoutFile, orphans: Iterable[_Sent]) -> Iterator[PlanWa
             )
 
 
-def _edited(rows: Iterable[PlannedRow]) -> Iterator[PlanWarning]:
+def _edited(rows: Sequence[PlannedRow]) -> Iterator[PlanWarning]:
+    is_held = any(r.state == "edited" and r.task and r.task.state == "held" for r in rows)
     details = tuple(
         f"Line {planned.row.line} says {planned.row.transfer}, but {planned.conflict}"
         for planned in rows
@@ -239,7 +240,9 @@ def _edited(rows: Iterable[PlannedRow]) -> Iterator[PlanWarning]:
         yield PlanWarning(
             "edited",
             f"{counted(len(details), 'row')} changed after being sent, and will not be sent "
-            "again. Restore the earlier values, and pay any difference as a payment of its own.",
+            "again. Restore the earlier values, and pay any difference as a payment of its own."
+            + " A row that is still held can be corrected once it is rejected."
+            * is_held,
             details,
         )
 
