@@ -168,6 +168,7 @@ def test_a_row_is_not_paid_again_as_a_transfer(sandbox, hub):
         ("Invoice no", "7", "8"),
         ("Invoice #", "A-7", "A-8"),
         ("id,Invoice", "1,A-7", "2,A-8"),
+        pytest.param("reference,Invoice", f"1,{'7' * 5000}", "2,8", id="a very long number"),
     ],
 )
 def test_an_invoice_left_in_next_months_file_is_held(hub, later, header, old, new):

@@ -13,6 +13,7 @@ from .._task.storage import KeyColumn, KeySearch, Summary
 from .._values.limits import Limits
 from .._values.time import Stamp
 from ._file import PayoutFile, PayoutRow
+from ._task_ids import MAX_REFERENCE
 
 _KEYS_PER_SEARCH = 500
 
@@ -35,9 +36,10 @@ def row_contexts(file: PayoutFile) -> dict[str, RowContext]:
 
 
 def _invoice(row: PayoutRow) -> str | None:
-    # A column that is not the reference can say "none" or "to follow" month after month.
-    is_number = row.reference_is_invoice or any(map(str.isdigit, row.invoice or ""))
-    return row.invoice if is_number else None
+    # A column that is not the reference is unchecked text. It can be of any length, and can say
+    # "none" or "to follow" month after month.
+    text = (row.invoice or "")[:MAX_REFERENCE]
+    return text if text and (row.reference_is_invoice or any(map(str.isdigit, text))) else None
 
 
 class RowChecks:
