@@ -3,17 +3,20 @@
 import contextlib
 import os
 
+import attrs
 import click
 
 from keeperhub_async import JournalClient, UnreadableTask, copy_journal
 from keeperhub_core import ConfigurationError, JournalError, Pause
 from keeperhub_core._shared import counted, parse_address
+from keeperhub_core.machine import UseJournal
 
 from ._errors import Refusal
 from ._invocation import Invocation, by_option, journal_options, json_option, limits_option
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
 
+_TIMEOUT = 30.0
 _MIGRATION_TIMEOUT = 3600.0
 
 
@@ -82,14 +85,31 @@ def unpause(invocation: Invocation) -> Exit:
             was_paused = lifted is not None
         if was_paused:
             journal.unpause()
+        still_paused = [] if journal.namespace else _paused_namespaces(journal)
     if lifted:
         page.prose(describe_pause(lifted))
     if was_paused:
         page.prose("The pause is lifted. Run again any payment that it stopped.", "good")
-    else:
+    elif not still_paused:
         page.prose(f"Sending is not paused {describe_journal(invocation)}.")
-    invocation.terminal.document({"lifted": lifted and lifted.to_dict()})
+    for name in still_paused:
+        page.prose(f"The namespace {name!r} is still paused. To lift its own pause:", "warning")
+        command = attrs.evolve(invocation, namespace=name).command("unpause", online=False)
+        show_commands(invocation, page, [command])
+    invocation.terminal.document(
+        {"lifted": lifted and lifted.to_dict(), "still_paused": still_paused}
+    )
     return Exit.SUCCEEDED
+
+
+def _paused_namespaces(client: JournalClient) -> list[str]:
+    """Return the service's namespaces that have tasks and are paused."""
+    prefix, read = f"{client.scope} ", UseJournal(task_id=None, timeout=_TIMEOUT, read_pause=True)
+    return [
+        scope.removeprefix(prefix)
+        for scope in client.journal.scopes(timeout=_TIMEOUT)
+        if scope.startswith(prefix) and client.journal.use(scope, read).pause is not None
+    ]
 
 
 @click.command()

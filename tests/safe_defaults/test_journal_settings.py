@@ -157,6 +157,16 @@ def test_a_pause_with_no_namespace_covers_them_all(cli):  # noqa: F811
     assert (cli("unpause").code, pay("second", namespace="sales").outcome) == (0, "succeeded")
 
 
+def test_unpause_names_a_namespace_that_stays_paused(cli):  # noqa: F811
+    pay("first", namespace="sales")
+    cli("pause --namespace sales")
+    said = cli("unpause").out
+    assert ("not paused" in said, "unpause --namespace sales" in said) == (False, True)
+    assert cli("unpause --json").json["still_paused"] == ["sales"]
+    cli("unpause --namespace sales")
+    assert "not paused" in cli("unpause").out
+
+
 def test_a_namespaces_pause_covers_only_it(cli):  # noqa: F811
     pay("first", namespace="sales")
     assert cli("pause --namespace sales").code == 0
