@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from keeperhub_core import JournalTimeout
+from keeperhub_core import JournalTimeout, Limits
+from keeperhub_core._shared import set_limits_command
 from keeperhub_core.machine import Lease
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
@@ -116,3 +117,17 @@ def test_a_pause_waits_for_a_change_that_saw_none(journal, connect, scope):
         threading.Timer(0.01, release.set).start()
         journal.set_pause(SCOPE, "paused", timeout=PATIENCE)
         assert release.is_set()
+
+
+@pytest.mark.parametrize("scope", [SCOPE, f"{SCOPE} team"])
+def test_new_limits_wait_for_a_change_that_saw_the_old_ones(journal, connect, scope):
+    def set_limits(timeout):
+        journal.use(SCOPE, set_limits_command(Limits(), by="me", note=None, now=0, timeout=timeout))
+
+    with inside_change(connect(), "a", scope=scope, read_limits=True) as release:
+        with pytest.raises(JournalTimeout):
+            set_limits(0.05)
+        threading.Timer(0.01, release.set).start()
+        set_limits(PATIENCE)
+        assert release.is_set()
+    assert len(use(journal, scope=scope, read_limits=True).limits) == 1
