@@ -43,6 +43,8 @@ _PHRASE_END = re.compile(r"[,;:!()\[\]|\n]|\.(?!\S)|\s[-\u2013\u2014]\s")
 _LABELLED = re.compile(r"(?<![^\W\d])([^\W\d][\w ?]{0,30})[:=](?=((?:[^:=,;|(\n]|,[0-9]){1,80}))")
 # In a title, "Chain 137" means "Chain: 137". A year is no answer.
 _MISSING_COLON = re.compile(r"(?<=[^\W\d]) (?!20[0-9]{2}\b)(?=[0-9])")
+_LONGEST_TITLE = 2000
+"""Longer text is slow to search for such labels, and is no heading."""
 _HASH = re.compile(r"0x[0-9a-f]{64}\b|/tx/0x", re.IGNORECASE)
 
 _CHAIN_WORDS = FAMILIES - {"bnb"} | STAGES | {"bsc"}
@@ -91,10 +93,10 @@ _STILL_DUE = re.compile(
 _FORBIDS = r"\b(?:do not|don t|dont|never|not(?: to)? be) (?:pay|paid|send|sent|use)\b"
 _SAYS_PAID = re.compile(
     rf"{_FORBIDS}|\bon hold\b|\balready {_any(_PAID)}\b|\b(?:was|were|been) paid\b"
-    # A payee may be called Skip Jones or Void Labs, so those words need a preposition.
-    rf"|^(?:\w+ly )?{_any(_PAID)}\b"
+    # A payee may be called Skip Jones or Paid Media, so these words need a preposition.
     rf"|^{_any(_NOT_PAYABLE)} (?:already|by|via|with|in|on|of|for|until|last|earlier|yesterday)\b"
 )
+_BEGINS_WITH_PAID = re.compile(rf"(?:\w+ly )?{_any(_PAID)}\b")
 _SAYS_WAIT = re.compile(
     r"\b(?:(?:pending|awaiting|needs|failed|missing|no) (?:kyc|kyb|approval|review|sign off)"
     r"|(?:kyc|kyb|approval) (?:pending|failed|missing|incomplete|not)"
@@ -105,7 +107,7 @@ _ENDED = word_set("terminated inactive suspended left")
 _PERSONAL = word_set("employment marital tax filing residency")
 """What makes a status that of the payee, and not of the payment."""
 _METHOD = re.compile(r"(?:^|\b(?:pay|payment|payout) )(?:method|via|rail)$")
-_ONCHAIN = word_set("crypto cryptocurrency onchain chain wallet stablecoin token erc20 keeperhub")
+_ONCHAIN = word_set("crypto cryptocurrency onchain stablecoin token erc20 keeperhub") | _CHAIN_WORDS
 _TOTAL_FILLER = UNITS | word_set("grand amount payout payouts payment payments to pay due in")
 _VESTING = word_set(
     "vest vests vesting vested cliff lockup unlock unlocks streamed sablier superfluid llamapay"
@@ -253,9 +255,8 @@ class Reading:
             if self.totals and not any(each in self.totals for each in possible_values(text)):
                 yield _OTHER_TOTAL
         elif question is Question.METHOD:
-            words = words_of(text)
-            is_onchain = any(w in _ONCHAIN or w in _CHAIN_WORDS or self.pays(w) for w in words)
-            if words and not is_onchain:
+            words = set(words_of(text)) - _ONCHAIN - _ASSET_FILLER - {"transfer", "erc", "20"}
+            if not all(map(self.pays, words)):
                 yield _OTHER_METHOD
         elif question is not Question.ASSET:
             if doubt := _status_answer_doubt(question, text):
@@ -292,7 +293,7 @@ class Reading:
 
 def _inline_answers(text: str, place: Place) -> Iterator[tuple[Question, str]]:
     """Yield the question and the answer of each "Label: answer" in the text."""
-    if place is Place.TITLE:
+    if place is Place.TITLE and len(text) <= _LONGEST_TITLE:
         for label, answer in _LABELLED.findall(_MISSING_COLON.sub(": ", text)):
             number, words = answer.strip().rstrip(")"), set(words_of(label))
             if is_amount(number) and words - _TOTAL_FILLER in ({"total"}, {"sum"}):
@@ -318,7 +319,8 @@ def _status_doubts(words: Sequence[str], place: Place) -> Iterator[Doubt]:
     is_all_said = bool(said) and said <= _NOT_PAYABLE
     is_mentioned = place is Place.TITLE and not _NOT_PAYABLE.isdisjoint(said)
     is_unclear = bool(said) and (said <= _DONE or not _UNFINISHED.isdisjoint(said))
-    if is_all_said or is_mentioned or _SAYS_PAID.search(text):
+    is_begun = place is not Place.NAME and _BEGINS_WITH_PAID.match(text)
+    if is_all_said or is_mentioned or is_begun or _SAYS_PAID.search(text):
         yield _IS_PAID
     elif _SAYS_WAIT.search(text) or (place is Place.TITLE and is_unclear):
         yield _MAY_WAIT

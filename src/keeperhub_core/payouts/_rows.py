@@ -17,7 +17,7 @@ from ._text import PAYEE, Record
 
 _ZERO = Decimal(0)
 _DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
-_SIGN_OFF = re.compile(r"\w+ed (by|on)\b", re.IGNORECASE)
+_SIGN_OFF = re.compile(r"\w+ed (by|on)\b|(date|signature):", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)
 
 

@@ -113,6 +113,7 @@ def test_text_that_agrees_is_skipped_and_shown(text):
     [
         ("Name", "Dai"),
         ("Vendor", "ACME"),
+        ("Vendor", "Paid Media Ltd"),
         ("Company", "Void Labs"),
         ("Team", "Polygon"),
         ("Dept", "OPS"),
@@ -177,6 +178,9 @@ def test_a_note_is_checked_like_a_title(note):
         ("Signed off", "yes", "no"),
         ("Blocked", "no", "yes"),
         ("Payment method", "Crypto", "Wire"),
+        ("Payment method", "On-chain transfer", "Off-chain"),
+        ("Payment method", "Wallet", "Google Wallet"),
+        ("Name", "Sent Mail Inc", "Hosting (paid)"),
         ("Pay via", "USDC on Base", "PayPal"),
         ("Employment status", "Full-time", "Terminated"),
     ],
@@ -196,7 +200,7 @@ def test_a_total_in_json_must_be_the_sum():
 
 def test_a_sign_off_is_checked_like_a_title():
     table = f"name,to,amount\nHosting,{A},5\nPrinting,{B},6\n"
-    assert len(read(table + "Prepared by,Finance,\nChecked on 2027-01-31,,").skipped) == 2
+    assert len(read(table + "Prepared by,Finance,\nDate:,2027-01-31,").skipped) == 2
     assert "--allow status" in refusal(table + "Approved by,pending,")
     assert "no recipient" in refusal(table + "Designed by Studio,,7")
 
