@@ -116,5 +116,9 @@ def pause(visit: Visit) -> Response:
 
 
 def unpause(visit: Visit) -> Response:
+    current = visit.journal.paused()
+    if current and current.since.isoformat() != visit.field("since"):
+        message = "Sending has been paused again since your page was loaded. Look at it again."
+        return visit.render("refused.html", status=409, message=message)
     visit.journal.unpause()
     return visit.redirect("/budgets", "You lifted the pause.")

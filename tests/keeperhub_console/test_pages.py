@@ -277,14 +277,23 @@ def test_budgets_show_spending_and_the_pause_stops_a_send(hub, sign_in):
     assert hub.transfer(invoice("rent", amount="2")).outcome == "succeeded"
 
 
+def test_an_old_page_does_not_lift_a_later_pause(hub, sign_in):
+    page = sign_in("Finance").open("/budgets").press("Pause sending", note="Audit")
+    hub.journal.unpause()
+    hub.journal.pause(note="A key has leaked", by="Security", allow_empty=True)
+    assert "A key has leaked" in page.press("Lift the pause").text
+    assert hub.journal.paused()
+
+
 def test_an_unknown_is_settled_with_a_read_only_key(hub, sandbox, sign_in):
     sandbox.inject(Fault.REPLY_LOST)
     sandbox.inject(Fault.BLOCKED, times=None)
     assert hub.transfer(invoice()).outcome == "unknown"
     sandbox.clear_faults()
     browser, count = sign_in("Finance"), len(sends(sandbox))
-    assert "the money may have moved" in browser.open().text
+    assert all(each in browser.open().text for each in ("may have moved", "answer was lost"))
     page = browser.open("/payments/task", id="invoice-42")
+    assert checksum_address(hub.show("invoice-42").wallet) in page.text
     page = page.press("It was not paid", note="A guess")
     assert (page.status, hub.show("invoice-42").state) == (409, "unresolved")
     page.press("It was paid", note="Seen in the explorer")
