@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import keeperhub_agentkit as kit
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_async.testing import Sandbox
-from keeperhub_core import AllowedCall, ConfigurationError, Limits
+from keeperhub_core import AllowedCall, ConfigurationError, ContractCall, Limits
 from keeperhub_core.testing import Fault, Revert
 from tests.keeperhub_agentkit.support import CONTEXT, sends, verdict
 from tests.vault import CHAIN, DEPOSIT, USDC, VAULT
@@ -313,3 +313,12 @@ def test_no_order_of_calls_and_faults_deposits_twice_or_passes_the_budget(settin
         deposited = [units for name, units in made(sandbox) if name == "call"]
     assert deposited == [int(assets) * 10**6 for assets in done.values()]
     assert sum(deposited) <= 12 * 10**6
+
+
+def test_a_call_that_a_worker_will_make_is_not_reported_as_refused(hub, sandbox):
+    tool = build(hub, limits=Limits(calls=CALLS))
+    hub.submit(ContractCall(task_id="d", chain=CHAIN, contract=VAULT, function=DEPOSIT, args=[8]))
+    hub.pause()
+    assert verdict(deposit(tool, "0.000008")) == ("unknown", "queued")
+    assert verdict(deposit(tool, "3", "e")) == ("refused", "paused")
+    assert made(sandbox) == []

@@ -82,11 +82,11 @@ class CallWithAllowance:
         try:
             step = await self.next_step(call, amount, end)
             if isinstance(step, Failed):
-                return from_outcome(step, names)
+                return await self._if_submitted(call, names) or from_outcome(step, names)
             if step is not call:
                 answer = await self._until(end).send(step, names)
                 if answer.outcome != "succeeded":
-                    return _about_allowance(answer, call)
+                    return await self._if_submitted(call, names) or _about_allowance(answer, call)
             return await self._until(end).send(call, names)
         except TaskConflict as conflict:
             return _about_allowance(from_conflict(conflict, conflict.earlier, None, names), call)
@@ -187,6 +187,15 @@ class CallWithAllowance:
             memo=_memo(call),
             labels_by_model=True,
         )
+
+    async def _if_submitted(self, call: ContractCall, names: ToolNames) -> Answer | None:
+        """Report a call that a worker may still make, whatever has stopped this tool."""
+        hub = self._runner.hub
+        task = await result_of(hub.show(call.task_id))
+        if not (task and task.submitted_at):
+            return None
+        status = hub.status(task_id=call.task_id, deadline=self._runner.deadline)
+        return from_outcome(await result_of(status), names)
 
     def _until(self, end: float) -> ToolRunner:
         return attrs.evolve(self._runner, deadline=max(end - time.monotonic(), _SHORTEST_DEADLINE))
