@@ -104,11 +104,16 @@ def _showing_warnings() -> Iterator[None]:
     envvar="KEEPERHUB_NOTIFY",
     help="An Apprise URL for held, unknown and failed tasks; repeatable [KEEPERHUB_NOTIFY].",
 )
+@click.option("--gauges", is_flag=True, help="Report health to OpenTelemetry's global provider.")
 @limits_option
 @client_options
 @click.pass_obj
 def worker(
-    invocation: Invocation, until_idle: bool, webhooks: Sequence[str], notify: Sequence[str]
+    invocation: Invocation,
+    until_idle: bool,
+    webhooks: Sequence[str],
+    notify: Sequence[str],
+    gauges: bool,
 ) -> Exit:
     """Pay submitted tasks, and recover unknown ones.
 
@@ -131,6 +136,8 @@ def worker(
         )
 
     with invocation.hub(on_step) as hub:
+        if gauges:
+            hub.journal.export_gauges()
         deliveries = [
             *(Webhook(hub.journal, url) for url in dict.fromkeys(webhooks)),
             *(Notifier(hub.journal, url) for url in dict.fromkeys(notify)),

@@ -151,3 +151,14 @@ def test_the_gauges_of_two_namespaces(hub):
         ("keeperhub.backlog", "held", "shop", 1),
         ("keeperhub.problems", "waiting_approval", "shop", 1),
     }
+
+
+def test_the_worker_reports_the_gauges_to_the_global_provider(cli, hub, monkeypatch):
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader], shutdown_on_exit=False)
+    monkeypatch.setattr("opentelemetry.metrics.get_meter_provider", lambda: provider)
+    hub.submit(invoice("a"), hold=True, by="ann")
+    assert cli("worker --until-idle --gauges").code == 0
+    (resource,) = reader.get_metrics_data().resource_metrics
+    backlog, _ = resource.scope_metrics[0].metrics
+    assert [point.value for point in backlog.data.data_points] == [0, 1, 0]

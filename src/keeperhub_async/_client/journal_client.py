@@ -255,11 +255,12 @@ class JournalClient(ControlMethods, ReportMethods):
         """
         return read_health(self)
 
-    def export_gauges(self, meter_provider: "MeterProvider") -> None:
+    def export_gauges(self, meter_provider: "MeterProvider | None" = None) -> None:
         """Report ``health`` as OpenTelemetry gauges, whenever the provider collects metrics.
 
         Args:
-            meter_provider: The provider. Call this once for each provider and namespace.
+            meter_provider: The default is the global one. Call this once for each provider and
+                namespace.
 
         Raises:
             ConfigurationError: It is not a provider, or the extra ``otel`` is not installed.

@@ -61,8 +61,9 @@ class Telemetry:
             call.end()
 
 
-def add_gauges(journal: JournalClient, provider: metrics.MeterProvider) -> None:
+def add_gauges(journal: JournalClient, provider: metrics.MeterProvider | None) -> None:
     """If the journal cannot be read, the gauges have no value, which is not the same as zero."""
+    provider = metrics.get_meter_provider() if provider is None else provider
     if not isinstance(provider, metrics.MeterProvider):
         raise ConfigurationError("meter_provider must be an OpenTelemetry MeterProvider")
     namespace = {"keeperhub.namespace": journal.namespace} if journal.namespace else {}
