@@ -179,7 +179,7 @@ def _plan_page(
         for each in plan.totals
     ]
     shown = {"rows": rows, "new": new, "sums": [each for each in sums if each["amount"]]}
-    return _page(visit, upload, plan=plan, digest=digest, has_changed=has_changed, **shown)
+    return _page(visit, upload, (), plan=plan, digest=digest, has_changed=has_changed, **shown)
 
 
 def _page(visit: Visit, upload: Upload, problems: Iterable[Problem] = (), **plan: Any) -> Response:
