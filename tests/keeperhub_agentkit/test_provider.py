@@ -1,6 +1,7 @@
 """The KeeperHub provider, through AgentKit's own ``get_actions()`` and against the sandbox."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from decimal import Decimal
 from importlib.util import find_spec
 
@@ -41,6 +42,8 @@ def test_a_payment_is_reported_with_its_proof_and_silently(sandbox, settings, ca
     assert receipt.pop("block_number") > 0
     assert receipt.pop("gas_used") > 0
     assert receipt == {"hash": payment.hash, "status": "success", "source": "keeperhub"}
+    age = datetime.now(UTC) - datetime.fromisoformat(answer.pop("paid_at"))
+    assert abs(age.total_seconds()) < 100
     assert answer == {
         "outcome": "succeeded",
         "conclusion": "Paid. The task is done: do not pay it again.",
@@ -50,7 +53,7 @@ def test_a_payment_is_reported_with_its_proof_and_silently(sandbox, settings, ca
         "execution_id": payment.execution_id,
         "transfer": {
             "chain": "base-sepolia",
-            "recipient_address": ADA,
+            "recipient_address": "0xadADADadAdADAdadADADADadadADAdAdadaDAdAD",
             "amount": "1.5",
             "token": "USDC",
         },
@@ -72,11 +75,17 @@ def test_the_schemas_are_flat_closed_and_without_a_default_token(settings):
     assert [transfer.name, status.name] == NAMES
     schema = transfer.args_schema.model_json_schema()
     assert schema["required"] == ["recipient_address", "amount", "token", "task_id"]
-    assert [field["type"] for field in schema["properties"].values()] == ["string"] * 4
+    fields = schema["properties"]
+    assert list(fields) == [*schema["required"], "payee", "memo"]
+    assert [fields[name]["type"] for name in schema["required"]] == ["string"] * 4
+    for label in ("payee", "memo"):
+        assert [each["type"] for each in fields[label]["anyOf"]] == ["string", "null"]
     assert schema["additionalProperties"] is False
     assert list(status.args_schema.model_json_schema()["properties"]) == ["execution_id", "task_id"]
-    for lesson in ("KeeperHub wallet", "base-sepolia", "period", "Never use a new task_id"):
+    for lesson in ("KeeperHub wallet", "base-sepolia", "repeat the call unchanged"):
         assert lesson in transfer.description
+    for lesson in ("period", "A retry never changes it"):
+        assert lesson in fields["task_id"]["description"]
 
 
 def test_a_star_import_gives_the_provider():
@@ -98,7 +107,8 @@ def test_a_lost_reply_and_a_restarted_agent_pay_once(sandbox, settings):
     again = agent_of(**settings).pay(amount="1.50")
     assert (first["outcome"], again["outcome"]) == ("succeeded", "succeeded")
     assert again["paid_earlier"] is True
-    assert "paid earlier, and nothing new was sent" in again["conclusion"]
+    day = first["paid_at"][:10]
+    assert f"paid earlier on {day}, and nothing new was sent" in again["conclusion"]
     assert len(sandbox.payments) == 1
 
 
@@ -125,7 +135,7 @@ def test_an_invented_task_id_is_refused(sandbox, settings, host_gives):
         answer = agent.pay(task_id="invoice-42-retry")
     assert verdict(answer) == ("refused", "duplicate")
     assert answer["related_task_id"] == "invoice-42"
-    assert "Call keeperhub_get_execution_status" in answer["conclusion"]
+    assert "it is held, and a person will decide" in answer["conclusion"]
     assert "No money moved" not in answer["conclusion"]
     assert sends(sandbox) == 1
 
@@ -223,7 +233,7 @@ def test_a_prefix_tells_two_providers_apart(settings):
         kit.keeperhub_action_provider(chain="ethereum-sepolia", prefix="eth_", **settings),
     )
     assert [action.name for action in actions] == NAMES + ["eth_" + name for name in NAMES]
-    assert "eth_keeperhub_get_execution_status" in actions[2].description
+    assert "eth_keeperhub_transfer" in actions[3].description
 
 
 @pytest.mark.anyio

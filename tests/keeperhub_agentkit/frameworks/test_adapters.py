@@ -68,9 +68,10 @@ def amounts_paid(sandbox):
 async def test_a_lost_reply_pays_once(sandbox, process):
     sandbox.inject(Fault.REPLY_LOST)
     async with process([PAY], [PAY], [pay("invoice-42-retry", "1.5")]) as agent:
-        first, repeated, invented = (await agent.start()).answers
+        paused = await agent.start()
+    (first, repeated), (invented,) = paused.answers, paused.waiting
     assert (first["outcome"], repeated["paid_earlier"]) == ("succeeded", True)
-    assert verdict(invented) == ("refused", "duplicate")
+    assert (invented["task_id"], invented["repeats_task_id"]) == ("invoice-42-retry", "invoice-42")
     assert len(sandbox.payments) == 1
 
 

@@ -228,7 +228,7 @@ async def test_the_question_says_that_the_payment_was_rejected_under_another_id(
         await pay(client, LARGE | {"task_id": "again"})
     first, second = connect.questions
     assert "rejected" not in first
-    assert "rejected this before, as task 'invoice-42'" in second
+    assert "Task 'invoice-42' is the same payment, and was rejected." in second
 
 
 async def test_the_question_shows_all_of_a_contract_calls_arguments(connect, hub, sandbox):

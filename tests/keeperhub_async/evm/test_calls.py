@@ -112,7 +112,7 @@ def test_the_node_tells_another_call_from_a_lost_one(connect, sandbox):
         connect(on_step=at("no_answer", die)).call(pay())
     other = connect(journal=MemoryJournal()).call(pay(6, task_id="other"))
     hub = connect()
-    with pytest.raises(ResolutionRefused, match="not confirmed by the node"):
+    with pytest.raises(ResolutionRefused, match="another contract, function or arguments"):
         hub.resolve("deposit-7", execution_id=other.execution_id, note="checked")
     ours = sandbox.calls[0].execution_id
     assert hub.resolve("deposit-7", execution_id=ours, note="checked").vouched_by == "chain"

@@ -167,7 +167,7 @@ def test_a_relayed_token_has_a_log_but_a_relayed_coin_has_only_keeperhubs_word(c
     assert hub.transfer(invoice("coin", **COIN)).vouched_by == "keeperhub"
     assert isinstance(connect(require_chain=True).transfer(invoice("strict", **COIN)), Unknown)
     sandbox.inject(Fault.NO_RECEIPTS)
-    assert hub.transfer(invoice("unproven", **COIN)).reason == "unproven"
+    assert hub.transfer(invoice("unproven", **COIN), allow_repeat=True).reason == "unproven"
 
 
 @pytest.mark.parametrize("options", [{"safe": SAFE}])
