@@ -21,12 +21,12 @@ from ._problems import PayoutRefused, PlanWarning, parse_kinds
 
 RowState: TypeAlias = Literal["new", "paid", "unresolved", "edited", "blocked"]
 
-# Sends on one chain go one at a time, and KeeperHub usually answers each in 4 to 8 seconds.
 _MAY_PAY_AGAIN = frozenset({"missing", "other_chain"})
 """The kinds of warning that an approver hears of, even if no flag was needed to pass them."""
 # Each row's task stores its doubts, so their size is limited.
 _MOST_DOUBTS = 10
 _LONGEST_DOUBT = 400
+# Sends on one chain go one at a time, and KeeperHub usually answers each in 4 to 8 seconds.
 _SECONDS_PER_ROW = 6
 
 
