@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 def test_the_chain_agrees_however_the_payments_are_sent(chain, mode, token):
     with Sandbox(node_url=chain.url, **mode) as sandbox:
         report = run(sandbox, token=token, rpc_url=chain.url)
-    assert len(with_status(report, "passed")) == 11
+    assert len(with_status(report, "passed")) == 12
 
 
 def test_only_the_chain_shows_a_payment_that_the_server_hides(chain, monkeypatch):
