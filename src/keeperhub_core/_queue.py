@@ -128,6 +128,7 @@ def _new_request(
         reasons=tuple(dict.fromkeys(reasons)),
         requested_at=now,
         expires_at=now + lifetime,
+        has_ended=False,
         lifetime=lifetime,
         decided_by=None,
         note=None,

@@ -191,6 +191,10 @@ CASES = {
         attrs.evolve(RECORD, approval=APPROVAL),
         DOCUMENT | {"approval": STORED_APPROVAL},
     ),
+    "an ended request": (
+        attrs.evolve(RECORD, approval=attrs.evolve(APPROVAL, has_ended=True)),
+        DOCUMENT | {"approval": STORED_APPROVAL | {"has_ended": True}},
+    ),
     "a look-alike": (
         attrs.evolve(
             RECORD,

@@ -243,10 +243,8 @@ def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
 
 
 def _waiting_again(approval: Approval, at: Stamp) -> Approval:
-    expires_at = at.wall + approval.lifetime
-    return evolve(
-        approval, state="waiting", expires_at=expires_at, decided_by=None, note=None, approvers=()
-    )
+    renewed = evolve(approval, expires_at=at.wall + approval.lifetime, has_ended=False)
+    return evolve(renewed, state="waiting", decided_by=None, note=None, approvers=())
 
 
 def _is_among(name: str, names: Iterable[str]) -> bool:

@@ -97,7 +97,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Approval: _same(
         "needed excluded rejections "
         "request_id state reasons requested_at expires_at lifetime clock_offset paid_before "
-        "budgets decided_by note approvers only_repeat duplicate_window limits"
+        "budgets decided_by note approvers only_repeat duplicate_window limits has_ended"
     ),
     Submission: _same("at expires_at limits allow_repeat equal_rows may_repeat_batch reverts"),
     Postponement: _same("state until times"),

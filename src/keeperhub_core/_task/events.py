@@ -395,7 +395,9 @@ def _without_live_request(record: Record, at: Stamp) -> Record:
     """Expire the task's request or its approval. A rejection stays."""
     if not record.approval or record.approval.state == "rejected":
         return record
-    expired = evolve(record.approval, state="waiting", expires_at=at.wall, approvers=())
+    expired = evolve(
+        record.approval, state="waiting", expires_at=at.wall, has_ended=True, approvers=()
+    )
     return evolve(record, approval=expired)
 
 

@@ -150,9 +150,13 @@ class Approval:
     """The window under which it was held, so that its look-alike can be found again."""
     limits: tuple[str, ...] = ()
     """The limits under which it was held, in their stored form, in case a worker pays it."""
+    has_ended: bool = False
+    """It was ended early, so it has expired even by a clock that is behind ``expires_at``."""
 
     def time_left(self, now: Stamp) -> float:
         """Return the seconds until it expires by the wall clock or the server's, if sooner."""
+        if self.has_ended:
+            return 0
         by_server = now.wall if now.server is None else now.server - self.clock_offset
         return self.expires_at - max(now.wall, by_server)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keeperhub_core import CountLimit, Failed, Limits, Succeeded, TaskConflict
+from keeperhub_core import ApprovalRefused, CountLimit, Failed, Limits, Succeeded, TaskConflict
 from keeperhub_core._runtime.batches import Breaker
 from keeperhub_core._shared import approve_command, cancel_command, encode_pause, reject_command
 from keeperhub_core.machine import read_task
@@ -120,6 +120,21 @@ def test_a_held_task_is_paid_once_approved_and_expires_if_it_is_not(driver):
     driver.wait(70)
     assert endings(driver) == [("paid", None), ("failed", "expired")]
     assert submit(driver, refund(2)).state == "held"
+
+
+def test_a_request_that_a_fast_clock_ended_has_ended_by_every_clock(driver):
+    submit(driver, refund(1), hold=True, by="bob")
+    decision = {"fingerprint": tasks(driver)[0].approval.fingerprint, "by": "ada", "note": None}
+    approve = approve_command("refund-1", **decision, now=driver.now.wall, timeout=1)
+    driver.store.use(cancel_command("refund-1", by=None, now=driver.now.wall + 60, timeout=1))
+    with pytest.raises(ApprovalRefused, match="expired"):
+        driver.store.use(approve)
+
+    assert submit(driver, refund(1)).state == "held"
+    driver.store.use(approve)
+    VirtualWorker(driver)
+    driver.wait(10)
+    assert endings(driver) == [("failed", "cancelled"), ("paid", None)]
 
 
 def test_an_earlier_request_that_allows_a_repeat_does_not_lift_a_cancellation(driver):
