@@ -33,6 +33,8 @@ from tests.keeperhub_async.journals.postgres import Postgres, find_programs
 _POLICY = Policy(deadline=60, backoff=0.02, max_backoff=0.2)
 _TIME_LIMIT = 1800
 _MEMORY_CAP = 512 * 2**20
+_LATER_DAYS = 100
+"""By then the keys have lapsed, and a new journal does not look back as far as the runs."""
 
 
 @attrs.frozen
@@ -139,7 +141,7 @@ def race(
         first, peak_kib = sandbox.requests, fleet.peak_kib.value
         with KeeperHub(base_url=sandbox.url, api_key=sandbox.api_key, journal=journal) as hub:
             recorded = hub.list()
-        sandbox.advance(2 * 86_400)
+        sandbox.advance(_LATER_DAYS * 86_400)
         with contextlib.closing(Fleet(workers, sandbox, journal, tasks)) as fleet:
             fleet.wait()
         repeat = sandbox.requests[len(first) :]
@@ -186,7 +188,7 @@ def report(evidence: Evidence) -> int:
     print(f"{evidence.kills} workers killed, {evidence.crashes} database crash")
     print(f"{len(evidence.transfers)} tasks, {_sends(evidence.race).total()} sends")
     print(f"{len(evidence.payments)} payments in the ledger, {paid} tasks paid in the journal")
-    print(f"{len(evidence.repeat)} requests from a new fleet, two days later")
+    print(f"{len(evidence.repeat)} requests from a new fleet, {_LATER_DAYS} days later")
     seconds = evidence.race[-1].at - evidence.race[0].at
     print(f"The race took {seconds:.0f} s, and a worker {evidence.peak_kib / 1024:.0f} MiB at most")
     found = faults(evidence)

@@ -576,6 +576,7 @@ def test_a_call_that_spins_is_caught(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_hypothesis_finds_a_planted_bug(monkeypatch):
     plant(monkeypatch, "_SAFE_LOCK", math.inf)
     with pytest.raises(Violation, match="at most once"):

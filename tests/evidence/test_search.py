@@ -28,7 +28,7 @@ SMALL = [
         ),
     ),
     small("queue", benchmark.SEARCHES["queue"], slow=True),
-    small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", KNOWN_NEXT_DAY, slow=True),
+    small("one-narrow", Bounds(alphabet=NARROW, faults=2), "no proof", slow=True),
     small(
         "two",
         Bounds(alphabet=MINIMAL, faults=2, callers=2, joins_at=("send",)),

@@ -65,6 +65,7 @@ def test_a_slip_in_an_argument_is_refused(cli, tmp_path, setting):  # noqa: F811
 
 
 @pytest.mark.slow
+@pytest.mark.frameworks
 @pytest.mark.parametrize(
     "setting", ["{}/$USER/payments.db", "payer:horse@127.0.0.1:1/payments", ""]
 )

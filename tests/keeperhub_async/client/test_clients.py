@@ -224,13 +224,12 @@ def hold(step):
         sending.set()
         go_on.wait()
 hub = KeeperHub(on_step=hold)
-def pay(task_id):
-    payee = "0x" + "c4" * 20
+def pay(task_id, payee="0x" + "c4" * 20):
     transfer = Transfer(task_id=task_id, chain=84532, recipient=payee, amount=1, token="USDC")
     hub.transfer(transfer, deadline=20).raise_for_outcome()
 
 pay("before")
-thread = threading.Thread(target=pay, args=["held"])
+thread = threading.Thread(target=pay, args=["held", "0x" + "c5" * 20], daemon=True)
 thread.start()
 sending.wait()
 children = []

@@ -58,6 +58,7 @@ class Audited(KeeperHub):
         deadline: float | None = None,
         limits: Limits | None = None,
         wait_for_approval: bool = False,
+        allow_repeat: bool = False,
     ) -> Outcome:
         return super().transfer(transfer, deadline=deadline)
 """
