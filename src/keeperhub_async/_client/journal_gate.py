@@ -63,7 +63,7 @@ class JournalGate:
     def join(self, use: JournalUse) -> None:
         with self._lock:
             bisect.insort(self._waiting, use, key=_age)
-            self._fill_places()
+            self._fill_places(joining=use)
 
     def must_wait(self, use: JournalUse) -> bool:
         return use.answer is None and use not in self._placed
@@ -107,12 +107,13 @@ class JournalGate:
             return ClientBusy("This client had too many other calls to serve before the deadline.")
         return answer
 
-    def _fill_places(self) -> None:
+    def _fill_places(self, joining: JournalUse | None = None) -> None:
         while self._waiting and len(self._placed) < PLACES:
             # In this order, a Ctrl-C between any two statements loses no call.
             use = self._waiting[0]
             self._placed.add(use)
-            use.wake()
+            if use is not joining:  # It is awake, and a wake-up would cut its next wait short.
+                use.wake()
             del self._waiting[0]
 
 

@@ -42,6 +42,13 @@ def scene(monkeypatch):
     return scene
 
 
+def test_only_a_call_that_had_to_wait_is_woken(scene):
+    first, *_ = [scene.join(number) for number in range(PLACES + 1)]
+    assert scene.woken == []
+    scene.finish(first, 0)
+    assert scene.woken == [PLACES]
+
+
 def test_the_oldest_call_gets_the_next_place(scene):
     placed = [scene.join(10 + n) for n in range(PLACES)]
     newer, older = scene.join(30), scene.join(1)

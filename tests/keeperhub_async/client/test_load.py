@@ -71,13 +71,11 @@ async def test_calls_beyond_the_limit_are_refused_with_no_verdict(sandbox):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"send_time": 1.2}])
-def test_a_send_that_outlasts_its_lease_keeps_the_turn(connect, sandbox, monkeypatch):
-    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.8)
-    monkeypatch.setattr(turns, "RENEW_EVERY", 0.25)
+@pytest.mark.parametrize("options", [{"send_time": turns.LEASE_SECONDS + 1}])
+def test_a_send_that_outlasts_its_lease_keeps_the_turn(connect, sandbox):
     hubs = [connect(), connect()]
     with ThreadPoolExecutor(2) as pool:
         outcomes = pool.map(lambda n: hubs[n].transfer(small_invoice(f"t-{n}")), range(2))
         assert tally(outcomes) == {"succeeded": 2}
     first, second = sends(sandbox)
-    assert second.at - first.at >= 1.2
+    assert second.at - first.at >= turns.LEASE_SECONDS + 1
