@@ -407,7 +407,9 @@ def task_paid(record: Record, payment: Payment, node_agrees: bool, at: Stamp) ->
         return record
     approved = record.approval if record.approval and record.approval.state == "approved" else None
     approved_by = ", ".join(each.name for each in approved.approvers) if approved else None
-    payment = evolve(payment, at=at.latest, approved_by=approved_by)
+    # A slow clock must not date it before its send, which would take it out of a budget early.
+    paid_at = max([at.latest, *(send.at.server or send.at.wall for send in record.sends)])
+    payment = evolve(payment, at=paid_at, approved_by=approved_by)
     if known and [send.execution_id for send in record.sends] == [None]:
         record = evolve(record, sends=())  # The only send became this execution, and left no other.
     record = evolve(with_open_sends(record, ()), outside_runs=())

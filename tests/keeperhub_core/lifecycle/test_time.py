@@ -11,6 +11,7 @@ from keeperhub_core.machine import CallService, NoReply, Notify, Reply, UseJourn
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
 from tests.harness.faults import SlowReply
+from tests.harness.world import World
 from tests.support import Killed, at, die, invoice, kinds, sends
 
 MINUTE, HOUR = 60, 3600
@@ -341,3 +342,15 @@ def test_a_stopped_call_sends_nothing_more():
     world.intercept = on_step(at("sending", machine.stop))
     assert isinstance(world.run(core, machine), Failed)
     assert not [each for each in world.commands if isinstance(each, CallService) and each.headers]
+
+
+def test_a_slow_clock_does_not_date_a_declared_payment_before_its_send():
+    world = World()
+    call, sent_at = world.ask(world.client()), world.service.now
+    world.run_to(call, "send")
+    world.step(call, Fault.REPLY_LOST)
+    world.cancel(call)
+    world.wait(HOUR)
+    slow = world.client(skew=-24 * HOUR)
+    world.finish(world.ask(slow, "resolve", declare="paid", note="I looked."))
+    assert world.stored_task(call.task_id).paid_at.timestamp() >= sent_at - 1
