@@ -107,7 +107,6 @@ DEEP = {
     "sent a Transfer",
     "sent a ContractCall",
     "resolved",
-    "failed: not_on_chain",
     "failed: duplicate",
     "closed during a call",
     "waited for another process's turn",
@@ -435,7 +434,23 @@ class Callers(RuleBasedStateMachine):
                 note(self.world.transcript())
 
 
-def sample(examples, **options):
+class CallersAfterAGasShortfall(Callers):
+    """Starts with a task that only the chain can settle, which few other examples reach."""
+
+    @initialize(skews=st.tuples(SKEWS, SKEWS), execution=EXECUTIONS, wire=WIRE)
+    def begin(self, skews, execution, wire):
+        world = self.world = World(policy=Policy(deadline=45, backoff=2), node=True)
+        self.operations, self.first_send_fault, self.reached = [TASK] * 6, wire, set()
+        first = world.client()
+        world.client(skew=skews[0])
+        world.client(skew=skews[1], rotated_key=True)
+        world.execution_faults += [Fault.GAS_SHORTFALL, execution]
+        world.finish(world.ask(first))
+        world.jump(3 * HOUR)
+        world.ask(first, "status")
+
+
+def sample(examples, machine=Callers, **options):
     """Runs that many examples, and counts those that reached each feature and each fate."""
     Callers.reached_by_any.clear()
     chosen = settings(
@@ -444,7 +459,7 @@ def sample(examples, **options):
         suppress_health_check=list(HealthCheck),
         **options,
     )
-    run_state_machine_as_test(Callers, settings=chosen)
+    run_state_machine_as_test(machine, settings=chosen)
     return Callers.reached_by_any
 
 
@@ -460,3 +475,8 @@ def test_many_sampled_schedules_keep_the_promises():
     for name, count in sorted(reached.items()):
         print(f"| {name} | {count:,} |")
     assert DEEP - reached.keys() == set()
+
+
+@pytest.mark.slow
+def test_sampled_schedules_keep_the_promises_after_the_chain_settles_a_task():
+    assert sample(40, CallersAfterAGasShortfall)["failed: not_on_chain"]
