@@ -3,10 +3,14 @@
 import itertools
 import re
 
+import pytest
+
 from keeperhub_core import Phase
 from tests.evidence.alphabets import WIDE
 from tests.evidence.schedules import Bounds, search
 from tests.paths import ROOT
+
+pytestmark = pytest.mark.slow
 
 PAGE = ROOT / "docs" / "how-it-works" / "lifecycle.md"
 END = "[*]"

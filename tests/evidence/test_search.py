@@ -51,7 +51,10 @@ SMALL = [
     ),
     small("look-alikes", attrs.evolve(benchmark.SEARCHES["look-alikes"], faults=1), slow=True),
     small(
-        "lost-journal", attrs.evolve(benchmark.SEARCHES["lost-journal"], faults=2), OUTSIDE_PAYMENT
+        "lost-journal",
+        attrs.evolve(benchmark.SEARCHES["lost-journal"], faults=2),
+        OUTSIDE_PAYMENT,
+        slow=True,
     ),
     small("wallet-check", benchmark.SEARCHES["wallet-check"], OUTSIDE_PAYMENT, slow=True),
     small(

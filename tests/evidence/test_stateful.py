@@ -45,6 +45,8 @@ from tests.harness.operations import (
 )
 from tests.harness.world import NAMES, World
 
+pytestmark = pytest.mark.slow
+
 one_of = st.sampled_from
 
 DELAYS = [LateRequest(seconds, cut) for seconds in (2, 29, 59, 300, 599) for cut in (False, True)]
@@ -467,7 +469,6 @@ def test_a_few_sampled_schedules_keep_the_promises():
     sample(30)
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(3 * settings().max_examples)
 def test_many_sampled_schedules_keep_the_promises():
     reached = sample(max(300, 2 * settings().max_examples))
@@ -477,6 +478,5 @@ def test_many_sampled_schedules_keep_the_promises():
     assert DEEP - reached.keys() == set()
 
 
-@pytest.mark.slow
 def test_sampled_schedules_keep_the_promises_after_the_chain_settles_a_task():
     assert sample(40, CallersAfterAGasShortfall)["failed: not_on_chain"]

@@ -2,16 +2,18 @@
 
 import json
 import re
+from importlib.util import find_spec
 
 import anyio
 import attrs
 import pytest
 
-from keeperhub_agentkit import build_tools, keeperhub_action_provider, keeperhub_tools
+from keeperhub_agentkit import build_tools, keeperhub_tools
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import ConfigurationError, Failed, Limits, Reason, Transfer, Unknown
 from keeperhub_core.testing import Fault
 from tests.keeperhub_agentkit.support import ADA, CONTEXT, actions_of, sends, verdict
+from tests.needs import need
 from tests.vault import add_vault, call
 
 
@@ -178,6 +180,9 @@ async def test_an_async_list_runs_on_the_callers_event_loop(settings, client, ki
 
 @pytest.mark.slow
 def test_agentkit_pays_from_an_async_list(settings):
+    need(find_spec("coinbase_agentkit"), "the extra 'agentkit'")
+    from keeperhub_agentkit import keeperhub_action_provider
+
     async def payables():
         return [invoice("A-1")]
 

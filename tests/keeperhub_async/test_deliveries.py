@@ -19,6 +19,8 @@ from keeperhub_core import ConfigurationError, Limits, Unknown
 from tests.keeperhub_async.journals.support import invoice, settings
 from tests.keeperhub_cli.running import run
 
+pytestmark = pytest.mark.slow
+
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 

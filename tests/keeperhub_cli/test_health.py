@@ -14,6 +14,8 @@ from tests.keeperhub_async.journals.support import invoice, run_sql
 from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import QUICK
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = 3600, 86400
 
 

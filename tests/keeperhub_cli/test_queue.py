@@ -18,6 +18,8 @@ from tests.needs import need
 from tests.paths import ROOT
 from tests.support import OTHER, PAYEE, sends
 
+pytestmark = pytest.mark.slow
+
 PAYOUT = "payout rows.csv --batch june --chain base-sepolia --token USDC --yes --queue"
 
 
@@ -53,7 +55,6 @@ def test_a_worker_that_cannot_pay_says_so_and_fails_nothing(cli, sandbox, monkey
     assert cli("show inv-1 --json").json["state"] == "queued"
 
 
-@pytest.mark.slow
 def test_sigterm_lets_the_send_in_flight_finish(cli, sandbox):
     sandbox.send_time = 1
     cli(PAY, "--queue")
@@ -66,7 +67,6 @@ def test_sigterm_lets_the_send_in_flight_finish(cli, sandbox):
         assert not journal.worker_status().is_running
 
 
-@pytest.mark.slow
 def test_the_refund_service_loses_nothing_when_it_is_killed(sandbox):
     need(importlib.util.find_spec("fastapi") and importlib.util.find_spec("uvicorn"), "FastAPI")
     listener = socket.create_server(("127.0.0.1", 0))

@@ -14,6 +14,8 @@ from keeperhub_core._shared import checksum_address
 from keeperhub_core.payouts._shared import MAX_BYTES
 from tests.support import OTHER, PAYEE, invoice, sends
 
+pytestmark = pytest.mark.slow
+
 ASK = Limits(ask_above={"USDC": 1}, daily_budget={"USDC": 100})
 FILE = f"Name,Address,Amount\nPrint shop,{PAYEE},2.5\nHosting,{OTHER},4\n".encode()
 MARKUP = '<script>alert(1)</script>"><img src=x>{{ 7*7 }}'

@@ -15,7 +15,7 @@ from keeperhub_core import BatchStopped, ClientClosed, ConfigurationError
 from tests.keeperhub_async.transports.peers import until
 from tests.support import invoice, sends
 
-pytestmark = pytest.mark.sockets
+pytestmark = [pytest.mark.sockets, pytest.mark.slow]
 
 
 @pytest.fixture

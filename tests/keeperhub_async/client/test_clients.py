@@ -54,6 +54,7 @@ _QUICK_FAULTS = [
     ),
     st.sampled_from([None, Fault.REVERT, Fault.NOT_BROADCAST, Fault.FAILED_BUT_LANDED]),
 )
+@pytest.mark.slow
 def test_both_clients_put_the_same_requests_on_the_wire(faults, execution_fault):
     def run(flavour):
         with Sandbox(retry_after=0, rate_limit=None) as sandbox:

@@ -11,7 +11,7 @@ from keeperhub_async.testing import Fault
 from keeperhub_core import Failed, Limits, Succeeded, Unknown
 from tests.support import QUICK, invoice, kinds, sends
 
-pytestmark = pytest.mark.sockets
+pytestmark = [pytest.mark.sockets, pytest.mark.slow]
 
 DEADLINE = 0.7
 
@@ -25,7 +25,6 @@ def timed(hub, **options):
 
 @pytest.mark.parametrize("fault", [Fault.HANG, Fault.DRIP])
 @pytest.mark.parametrize(("on", "kind"), [("simulate", Failed), ("send", Unknown)])
-@pytest.mark.slow
 def test_the_deadline_holds_against_a_silent_or_dripping_server(hub, sandbox, fault, on, kind):
     hub.list()  # Creating the journal is not what is timed.
     sandbox.inject(fault, on=on, times=None)

@@ -14,7 +14,7 @@ from tests.keeperhub_async.transports.peers import PATIENCE
 from tests.load import small_invoice, tally
 from tests.support import sends
 
-pytestmark = pytest.mark.sockets
+pytestmark = [pytest.mark.sockets, pytest.mark.slow]
 
 
 class LockedJournal(MemoryJournal):
@@ -70,7 +70,6 @@ async def test_calls_beyond_the_limit_are_refused_with_no_verdict(sandbox):
     assert len(sandbox.payments) == sum(isinstance(each, Succeeded) for each in results) >= 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"send_time": turns.LEASE_SECONDS + 1}])
 def test_a_send_that_outlasts_its_lease_keeps_the_turn(connect, sandbox):
     hubs = [connect(), connect()]

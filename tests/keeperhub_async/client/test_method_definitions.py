@@ -94,7 +94,7 @@ def test_help_shows_a_methods_own_signature(cls):
     assert "wait_for_approval: bool = False" in text
     assert "TaskConflict: The task id" in text
     assert inspect.signature(cls.transfer).return_annotation == Outcome
-    assert list(inspect.signature(cls.reject).parameters) == ["self", "task_id", "by", "note"]
+    assert list(inspect.signature(cls.withdraw).parameters) == ["self", "task_id", "by", "note"]
 
 
 @pytest.mark.parametrize("cls", [KeeperHub, AsyncKeeperHub])

@@ -174,6 +174,7 @@ def test_an_unsettled_execution_is_only_read(connect, hub, sandbox):
 @pytest.mark.parametrize("options", [{"send_time": 0.15}])
 @pytest.mark.parametrize("width", [1, 2])
 @pytest.mark.sockets
+@pytest.mark.slow
 def test_one_send_is_in_flight_per_chain(connect, sandbox, width):
     peaks = []
     hub = connect(policy=Policy(sends_per_chain=width))

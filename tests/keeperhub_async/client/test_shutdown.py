@@ -68,6 +68,9 @@ def handle():
 def test_closing_records_the_send_in_flight_and_stops_the_rest(connect, sandbox):
     started = []
     hub = connect(on_step=lambda step: step.kind == "started" and started.append(step))
+    # A call that is closed before the client has read the list of runs would be Unknown.
+    assert hub.transfer(invoice("before closing", amount=101)).reason == "transfer_cap"
+    started.clear()
     wait = in_threads(hub.transfer, rows(8))
     until(lambda: len(started) == 8 and sends(sandbox))
     close(hub)

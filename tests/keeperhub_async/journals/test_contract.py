@@ -31,6 +31,8 @@ from tests.keeperhub_async.journals.support import (
     use,
 )
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     "'; DROP TABLE keeperhub_tasks; --",
     "?",

@@ -11,6 +11,8 @@ from keeperhub_async import AsyncKeeperHub, JournalClient, KeeperHub
 from keeperhub_core import ApprovalRefused, CancelRefused, ConfigurationError, Limits
 from tests.support import QUICK, invoice
 
+pytestmark = pytest.mark.slow
+
 
 def refund(number):
     return invoice(f"refund-{number}", amount=number)
@@ -55,7 +57,6 @@ def test_a_reader_misses_no_event_of_writers_that_commit_at_once(connect):
     assert [event.id for event in seen] == list(range(1, 41))
 
 
-@pytest.mark.slow
 def test_two_workers_share_a_journal(connect, sandbox, settings):
     hubs = [KeeperHub(journal=connect(), **settings) for _ in range(2)]
     for number in range(1, 9):

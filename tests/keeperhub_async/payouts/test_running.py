@@ -28,6 +28,8 @@ from tests.keeperhub_async.payouts.support import (
 )
 from tests.support import QUICK, at
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.anyio
 async def test_the_async_payout_pays_each_row_once(sandbox):

@@ -14,6 +14,8 @@ from tests.keeperhub_async.selftest import broken_servers as broken
 from tests.keeperhub_async.selftest.broken_servers import editing
 from tests.support import PAYEE, invoice, sends
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sandbox(monkeypatch):
@@ -83,7 +85,6 @@ BROKEN = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "make_server"), BROKEN.values(), ids=BROKEN)
 def test_a_check_catches_its_broken_assumption(sandbox, monkeypatch, name, make_server):
     broken.install(monkeypatch, make_server())
@@ -108,7 +109,6 @@ def test_every_check_but_the_chains_has_a_broken_server(sandbox):
     assert names == {name for name, _ in BROKEN.values()} | {"chain"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "on"),
     [
@@ -182,14 +182,12 @@ def test_a_safe_pays_itself_and_an_old_key_works(sandbox):
     assert {(payment.sender, payment.recipient) for payment in sandbox.payments} == {(safe, safe)}
 
 
-@pytest.mark.slow
 def test_the_deadline_ends_a_run_against_a_silent_server(sandbox):
     sandbox.inject(Fault.HANG, times=None)
     report = run(sandbox, deadline=0.3)
     assert "ran out of time" in with_status(report, "could_not_run")["lookups"].message
 
 
-@pytest.mark.slow
 def test_sends_that_take_time_overlap_and_are_really_cut():
     with Sandbox(send_time=0.5) as sandbox:
         report = run(sandbox, cut_after=0.1)
@@ -197,7 +195,6 @@ def test_sends_that_take_time_overlap_and_are_really_cut():
         assert (report.passed, len(sandbox.payments), statuses.count(409)) == (True, 3, 3)
 
 
-@pytest.mark.slow
 def test_a_long_wait_stays_within_the_rate_limit(monkeypatch):
     def sleep(seconds):
         nonlocal slept
@@ -231,7 +228,6 @@ def test_only_a_certain_testnet_is_accepted(sandbox, monkeypatch, chain, edit, w
     assert [request for request in sandbox.requests if request.method != "GET"] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("junk", [None, [], "text", {"runs": [1], "status": [], "error": {}}])
 @pytest.mark.parametrize("path", ["/transfer", "/status", "/runs"])
 def test_a_reply_of_any_shape_is_no_pass_and_no_crash(sandbox, monkeypatch, path, junk):

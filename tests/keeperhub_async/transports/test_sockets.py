@@ -30,6 +30,8 @@ from tests.keeperhub_async.transports.peers import (
 )
 from tests.keeperhub_async.transports.shells import H11, post
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=H11)
 def kind(request):

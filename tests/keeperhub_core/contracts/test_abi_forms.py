@@ -153,7 +153,7 @@ def test_an_abi_past_a_limit_is_refused():
         ContractFunction("setFee", json.dumps(ABI + errors))
     assert len(ContractFunction("setFee", ABI + errors[:2000]).errors) == 2001
     with pytest.raises(InvalidCall, match="nested more deeply"):
-        ContractFunction("setFee", [{"inputs": nested(5000)}])
+        ContractFunction("setFee", '[{"inputs":' + "[" * 5000 + "]" * 5000 + "}]")
     fields = "".join(f" S{{next}} f{number};" for number in range(9))
     structs = [f"struct S{n} {{{fields.format(next=n + 1)} }}" for n in range(12)]
     with pytest.raises(InvalidCall, match="more than 50,000 fields"):
