@@ -50,6 +50,13 @@ def service(**options):
         process.kill()
 
 
+@contextlib.contextmanager
+def own_wallet():
+    """Yield a client's settings. Each has its own sandbox, since equal outside payments hold it."""
+    with service() as (settings, folder):
+        yield settings | {"journal": f"{folder}/journal.db"}
+
+
 def new_transfer():
     return invoice(uuid.uuid4().hex, amount="0.000001")
 
@@ -105,11 +112,13 @@ def verdict(label, value, baseline, target, unit="ms"):
 
 
 async def cpu():
-    with service() as (settings, folder), KeeperHub(journal=f"{folder}/s", **settings) as sync:
+    with contextlib.ExitStack() as stack:
+        first, second, third, fourth = (stack.enter_context(own_wallet()) for _ in range(4))
+        sync = stack.enter_context(KeeperHub(**first))
         async with (
-            AsyncKeeperHub(journal=f"{folder}/a", **settings) as hub,
-            AsyncKeeperHub(journal=f"{folder}/h", on_step=lambda step: None, **settings) as hooked,
-            plain_client(settings) as http,
+            AsyncKeeperHub(**second) as hub,
+            AsyncKeeperHub(on_step=lambda step: None, **third) as hooked,
+            plain_client(fourth) as http,
         ):
             hubs = {"KeeperHub": sync, "AsyncKeeperHub": hub, "AsyncKeeperHub with a hook": hooked}
             ways = {name: through(each) for name, each in hubs.items()}
@@ -120,11 +129,8 @@ async def cpu():
 
 
 async def flat():
-    with service() as (settings, folder):
-        async with (
-            AsyncKeeperHub(journal=f"{folder}/old", **settings) as old,
-            AsyncKeeperHub(journal=f"{folder}/new", **settings) as new,
-        ):
+    with own_wallet() as first, own_wallet() as second:
+        async with AsyncKeeperHub(**first) as old, AsyncKeeperHub(**second) as new:
             await rounds(10_000 // ROUND, old=through(old))
             await rounds(1, new=through(new))
             costs = await rounds(5, old=through(old), new=through(new))
@@ -136,7 +142,8 @@ def _fill(path, count):
     """Copy the journal's one real task, under random ids."""
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         scope, task_id, *rest, document = database.execute(
-            "SELECT * FROM keeperhub_tasks"
+            "SELECT scope, task_id, state, at, chain_id, recipient, token, asset, amount, document "
+            "FROM keeperhub_tasks"
         ).fetchone()
         execution_id = json.loads(document)["executions"][0]["seen"]["id"]
         for _ in range(count - 1):
@@ -153,14 +160,11 @@ def _fill(path, count):
 
 
 async def journal():
-    with service() as (settings, folder):
-        async with (
-            AsyncKeeperHub(journal=f"{folder}/small", **settings) as small,
-            AsyncKeeperHub(journal=f"{folder}/large", **settings) as large,
-        ):
-            for hub, name, count in [(small, "small", 1000), (large, "large", 100_000)]:
+    with own_wallet() as first, own_wallet() as second:
+        async with AsyncKeeperHub(**first) as small, AsyncKeeperHub(**second) as large:
+            for hub, count in [(small, 1000), (large, 100_000)]:
                 await through(hub)()
-                _fill(f"{folder}/{name}", count)
+                _fill(hub.journal.path, count)
             os.sync()
             costs = await rounds(5, small=through(small), large=through(large))
     met = [
