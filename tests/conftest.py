@@ -6,12 +6,17 @@ import sys
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 # Seeded, so that a run says the same on every machine. For a real search, pass
 # --hypothesis-profile=long.
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.register_profile("long", max_examples=5000, deadline=None)
 hypothesis.settings.load_profile("quick")
+
+# Hypothesis also draws constants from whichever of our modules happen to be imported, so the seeded
+# examples would depend on the tests that ran before. It has no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
 
 _refused = []
 

@@ -580,7 +580,7 @@ def test_a_call_that_spins_is_caught(monkeypatch):
 def test_hypothesis_finds_a_planted_bug(monkeypatch):
     plant(monkeypatch, "_SAFE_LOCK", math.inf)
     with pytest.raises(Violation, match="at most once"):
-        test_stateful.sample(200, phases=[Phase.generate], report_multiple_bugs=False)
+        test_stateful.sample(1000, phases=[Phase.generate], report_multiple_bugs=False)
 
 
 # The first release paid twice in these two ways. The search must find each without its fix.

@@ -291,7 +291,8 @@ class ApprovalJudge:
             "approve": is_current and hold.state != REJECTED,
             "overrule": is_current,
             "reject": True,
-            "withdraw": hold.state == REJECTED or hold.people,
+            # A request that has ended, as by a cancellation, has lost its approvals.
+            "withdraw": hold.state == REJECTED or (hold.people and not hold.may_have_ended),
         }
         if is_possible[decision.action] and not may_be_sent:
             raise Violation("one winner", f"{decision.action} was refused, but nothing was sent")
