@@ -1,4 +1,4 @@
-"""The examples in the current release's manual run on today's code, but for the listed breaks.
+"""The examples in the previous release's manual run on today's code, but for the listed breaks.
 
 A break is listed with the edit that its upgrade step asks for. The page must run with all of its
 edits, and must fail without any one of them.
@@ -22,7 +22,7 @@ RELEASE = "4e6c65c"
 class Break(NamedTuple):
     page: str
     upgrade_step: str
-    """Words from the changelog's upgrade steps for the unreleased version."""
+    """Words from the changelog's newest upgrade steps."""
     old: str
     new: str
 
@@ -75,8 +75,8 @@ def test_a_released_page_runs_after_the_upgrade_steps(page, sandbox):  # noqa: F
 @pytest.mark.parametrize("listed", listed_breaks())
 def test_a_listed_break_is_in_the_changelog_and_still_breaks(listed, sandbox):  # noqa: F811
     changelog = " ".join((ROOT / "CHANGELOG.md").read_text("utf-8").split())
-    unreleased = changelog.partition("## Unreleased")[2].partition(" ## ")[0]
-    assert listed.upgrade_step in unreleased.partition("### Changes")[0]
+    newest = changelog.split(" ## ")[1]
+    assert listed.upgrade_step in newest.partition("### New")[0]
     text = upgraded(listed.page, leaving_out=listed)
     with pytest.raises(Exception):  # noqa: B017, PT011
         run_page(text, sandbox)
