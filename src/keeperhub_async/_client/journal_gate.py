@@ -56,6 +56,8 @@ class JournalGate:
         self._placed: set[JournalUse] = set()
         self._busy_at = -math.inf
         """When the journal last answered one call while another was using it."""
+        self._asked_at = math.inf
+        """When the journal was first given a use since it last answered one."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -73,9 +75,12 @@ class JournalGate:
 
     def run(self, use: JournalUse) -> None:
         """Give a use to the journal. This blocks."""
+        self._asked_at = min(self._asked_at, time.monotonic())
         use.answer = self._journal.use(attrs.evolve(use.command, timeout=use.timeout))
-        if isinstance(use.answer, Stored) and len(self._placed) > 1:
-            self._busy_at = time.monotonic()
+        if isinstance(use.answer, Stored):
+            self._asked_at = math.inf
+            if len(self._placed) > 1:
+                self._busy_at = time.monotonic()
 
     def leave(self, use: JournalUse) -> None:
         """Give up the use's place, or its position in the queue. It is safe to call this again."""
@@ -92,20 +97,19 @@ class JournalGate:
             self._fill_places()
 
     def result(self, use: JournalUse) -> Stored | JournalError:
-        """Return the event for the core.
-
-        A time-out is the journal's fault unless it was still answering the client's other calls in
-        the second half of the wait.
-        """
+        """Return the event for the core."""
         answer = use.answer or JournalTimeout("The journal did not answer in time.")
         if isinstance(answer, NeverReached):
             return JournalError(str(answer))  # Traces and Temporal report the name of the class.
-        silence = use.ends_at - self._busy_at
-        if isinstance(answer, JournalTimeout) and silence < max(
-            use.command.timeout / 2, _MIN_SILENCE
-        ):
+        if isinstance(answer, JournalTimeout) and not self._is_journal_to_blame(use):
             return ClientBusy("This client had too many other calls to serve before the deadline.")
         return answer
+
+    def _is_journal_to_blame(self, use: JournalUse) -> bool:
+        """It is if it was asked in time, and answered no other call late in this one's wait."""
+        silence = use.ends_at - self._busy_at
+        was_silent = silence >= max(use.command.timeout / 2, _MIN_SILENCE)
+        return was_silent and self._asked_at < use.ends_at
 
     def _fill_places(self, joining: JournalUse | None = None) -> None:
         while self._waiting and len(self._placed) < PLACES:

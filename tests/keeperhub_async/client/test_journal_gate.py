@@ -64,6 +64,13 @@ def test_time_spent_in_the_queue_is_not_blamed_on_a_journal_that_answers(scene):
     assert type(scene.gate.result(never)) is ClientBusy
 
 
+def test_a_journal_is_not_blamed_if_the_client_was_too_busy_to_ask_it(scene):
+    first, *_, never = [scene.join(n, timeout=2) for n in range(PLACES + 2)]
+    scene.now += 3  # Starting thousands of calls blocks the event loop.
+    assert type(scene.gate.result(never)) is ClientBusy
+    assert scene.finish(first, 0.01) is Stored
+
+
 def test_a_silent_journal_is_blamed_by_the_calls_that_never_reached_it(scene):
     first, *_, never = [scene.join(n) for n in range(PLACES + 2)]
     assert scene.finish(first, 60) is JournalTimeout
