@@ -15,7 +15,7 @@ from .._values.time import Instant, Stamp, as_datetime, elapsed
 from .._wire import decoding
 from .._wire.execute import Accepted, read_send
 from .._wire.replies import NoReply, Reply
-from .._wire.request_errors import RequestError
+from .._wire.request_errors import RequestError, is_rate_limit
 from .batches import Breaker
 from .commands import CallService, Flow, Notify, Phase, Step
 from .deadline import CallDeadline, GaveUp
@@ -65,15 +65,14 @@ class ClientState:
     """The tasks that are known to have lost their callers, although the journal does not say so."""
     stored_limits: tuple[str, ...] = ()
     """The journal's limits when a call last read them. Each send checks that they still stand."""
+    listed_tokens: frozenset[str] = frozenset()
+    """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
+    tokens_read_at: Instant | None = None
     queues: ClientQueues = attrs.field(init=False)
     wallet_view: WalletView = attrs.field(factory=WalletView)
 
     def __attrs_post_init__(self) -> None:
         self.queues = ClientQueues(self.policy.sends_per_chain)
-
-    listed_tokens: frozenset[str] = frozenset()
-    """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
-    tokens_read_at: Instant | None = None
 
     def with_stored_limits(self, own: tuple[Limits, ...]) -> tuple[Limits, ...]:
         """Return every ``Limits`` that binds a call that was given ``own``."""
@@ -101,6 +100,7 @@ class CallContext(CallDeadline):
         self._name = name
         self._backoffs = 0
         self._ids = 0
+        self._was_rate_limited = False
         self._server_clock: tuple[Instant, float | None] | None = None
         """When the last quick reply arrived, and the time in its ``Date`` header."""
 
@@ -156,6 +156,11 @@ class CallContext(CallDeadline):
         """
         policy = self.client.policy
         jitter = zlib.crc32(f"{self._name}/{self.io_count}".encode()) / 2**32
+        is_status_poll = self.phase is Phase.VERIFY
+        if is_status_poll and self._was_rate_limited:
+            # The server did not count this poll, so it need not make way for other calls. Without
+            # jitter, it also gets the next free slot before the new work of other processes.
+            is_status_poll, jitter = False, 0
         if retry_after:
             seconds = max(retry_after, policy.backoff) + policy.backoff * jitter
         else:
@@ -164,7 +169,7 @@ class CallContext(CallDeadline):
         self.check_not_draining()
         if self.time_left <= max(seconds, min(policy.backoff, self._reserve)):
             raise GaveUp
-        yield from self.turns.wait_to_retry(seconds, is_status_poll=self.phase is Phase.VERIFY)
+        yield from self.turns.wait_to_retry(seconds, is_status_poll)
 
     # Requests
 
@@ -199,6 +204,7 @@ class CallContext(CallDeadline):
         answer: Reply | NoReply = yield command
         if isinstance(answer, Reply):
             self._read_server_clock(answer)
+        self._was_rate_limited = isinstance(answer, Reply) and is_rate_limit(answer)
         self.turns.request_ended(answer)
         return answer
 

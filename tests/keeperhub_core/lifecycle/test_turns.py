@@ -231,6 +231,12 @@ def test_a_fleet_on_one_key_reaches_nine_tenths_of_the_ceiling(send_time):
     assert driver.most_sends_at_once == 1
 
 
+@pytest.mark.slow
+def test_other_processes_do_not_starve_a_status_read_of_the_rate_limit():
+    _, calls = run_fleet(4, 50, send_time=2)
+    assert tally(call.outcome for call in calls) == {"succeeded": 200}
+
+
 @pytest.mark.parametrize(("holder_dies", "waits"), [(True, 3), (False, 20)])
 def test_a_slow_holder_keeps_its_turn_and_a_dead_one_frees_it(holder_dies, waits):
     driver = FleetDriver(send_time=20)
