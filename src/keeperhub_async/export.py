@@ -25,6 +25,7 @@ from keeperhub_core._shared import (
     CHAINS,
     format_amount,
     is_testnet,
+    is_token_transfer,
     parse_chain,
     parse_period,
     parse_token_name,
@@ -223,7 +224,7 @@ def _payment_columns(task: Task) -> dict[str, Any]:
     if isinstance(operation, ContractCall):
         columns = {"recipient": operation.contract, "call": operation.describe()}
         # An allowance moves nothing yet, and transferFrom may move another account's tokens.
-        if not (operation.value or operation.function.signature == "transfer(address,uint256)"):
+        if not (operation.value or is_token_transfer(operation)):
             return columns
     if task.spending:
         names = ("recipient", "amount", "asset", "token")

@@ -50,7 +50,8 @@ from ._values.amounts import (
 from ._values.chains import CHAINS, find_chain, is_testnet, parse_chain, parse_node_urls
 from ._values.contracts.abi_sources import read_abi_file
 from ._values.contracts.argument_text import parse_argument
-from ._values.contracts.call import TOKEN_FUNCTIONS, parse_contract
+from ._values.contracts.call import is_token_transfer, parse_contract
+from ._values.contracts.token_functions import token_function
 from ._values.files import read_toml
 from ._values.policy import (
     Duration,
@@ -95,7 +96,6 @@ __all__ = [
     "NATIVE",
     "POSTGRES_SCHEMES",
     "SUBMISSION_LIFETIME",
-    "TOKEN_FUNCTIONS",
     "USDC",
     "Batch",
     "BudgetReport",
@@ -131,6 +131,7 @@ __all__ = [
     "from_units",
     "hide_secrets",
     "is_testnet",
+    "is_token_transfer",
     "keyword_table",
     "limits_of_scope",
     "load_json",
@@ -165,6 +166,7 @@ __all__ = [
     "structure",
     "submit_command",
     "to_units",
+    "token_function",
     "total",
     "with_owners",
     "withdraw_command",

@@ -53,6 +53,39 @@ def test_a_transfer_from_another_account_is_checked_too(recipient):
         token_call("transferFrom(address,address,uint256)", PAYEE, recipient, 5)
 
 
+@pytest.mark.parametrize(
+    ("function", "before", "after"),
+    [
+        ("transferAndCall(address,uint256)", [], []),
+        ("transferAndCall(address,uint256,bytes)", [], [b""]),
+        ("transferFromAndCall(address,address,uint256,bytes)", [PAYEE], [b""]),
+        ("transfer(address,uint256,bytes)", [], [b""]),
+        ("transferWithMemo(address,uint256,bytes32)", [], [bytes(32)]),
+        ("transferWithAuthorization(address,address,uint256,uint256,bytes)", [PAYEE], [0, b""]),
+        ("send(address,uint256,bytes)", [], [b""]),
+        ("operatorSend(address,address,uint256,bytes,bytes)", [PAYEE], [b"", b""]),
+    ],
+)
+def test_every_variant_of_a_transfer_is_checked(function, before, after):
+    for recipient in (DEAD, USDC):
+        with pytest.raises(InvalidCall, match=recipient.lower()):
+            token_call(function, *before, recipient, 5, *after)
+    assert token_call(function, *before, PAYEE, 5, *after).args[len(before)] == PAYEE
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        ("approveAndCall(address,uint256,bytes)", [USDC, 5, b""]),
+        ("transferTokens(address,uint256,uint16,bytes32)", [USDC, 5, 2, bytes(32)]),
+        ("transferAndCall(address,uint256,address)", [USDC, 5, PAYEE]),
+        ("send(address,uint256)", [USDC, 5]),
+    ],
+)
+def test_a_function_that_may_take_a_tokens_address_is_not_refused(function, args):
+    assert call(function, args, abi=None).args[0] == USDC
+
+
 @pytest.mark.parametrize("chain", [CHAIN, "ethereum-sepolia"])
 def test_a_token_that_keeperhub_lists_is_refused(hub, sandbox, chain):  # noqa: F811
     payment = invoice(recipient=LISTED, chain=chain)

@@ -26,13 +26,13 @@ from keeperhub_core import (
     ReadFailed,
 )
 from keeperhub_core._shared import (
-    TOKEN_FUNCTIONS,
     format_amount,
     from_units,
     parse_amount,
     parse_chain,
     parse_contract,
     structure,
+    token_function,
 )
 
 from .._registry.factories import Factory, ToolContext
@@ -113,11 +113,11 @@ def contract_call_tool(
         schema = ArgumentSchema(target.function.inputs, fixed or {}, bounds or {}, fields, amount)
     # A token's own functions need no allowance, and the limits see their amounts.
     is_taken = amount and amount.get("allowance", True)
-    granted = token if is_taken and target.function.signature not in TOKEN_FUNCTIONS else None
+    granted = token if is_taken and not token_function(target.function.signature) else None
     exposures = _exposures(target, schema, granted, sends_value=bool(value or max_value))
     if limits is None:
         limits = Limits(calls=[each.call for each in exposures if each.call])
-    spends = bool(amount or value or max_value or target.function.signature in TOKEN_FUNCTIONS)
+    spends = bool(amount or value or max_value or token_function(target.function.signature))
     limits = limits_for_model_ids(limits, duplicate_window, spends=spends)
     runner = ToolRunner.from_settings(client, limits, deadline, settings)
     runner = attrs.evolve(runner, allowance_token=granted)
@@ -290,7 +290,7 @@ def _token_of(amount: TokenAmount, target: _Target) -> str:
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
     token = parse_contract(amount["token"], target.chain)
-    if target.function.signature in TOKEN_FUNCTIONS and token != target.contract:
+    if token_function(target.function.signature) and token != target.contract:
         raise ConfigurationError(
             f"amount.token must be the contract whose {target.function.name} is called"
         )

@@ -25,7 +25,7 @@ from keeperhub_core import (
     Limits,
     Transfer,
 )
-from keeperhub_core._shared import NATIVE, TOKEN_FUNCTIONS, USDC, checksum_address, is_testnet
+from keeperhub_core._shared import NATIVE, USDC, checksum_address, is_testnet, token_function
 
 _STORE = "keeperhub limits set FILE"
 
@@ -53,7 +53,7 @@ def call_exposure(
 ) -> Exposure:
     """Describe the calls of one function, whose ``AllowedCall`` names its chain and address."""
     assert call.chain
-    if call.function in TOKEN_FUNCTIONS:
+    if token_function(call.function) and not sends_value:
         return Exposure(call.chain, (call.contract,), call)
     only_sends_value = sends_value and call.function.endswith("()")
     tokens = (NATIVE,) if sends_value else ()
@@ -147,7 +147,7 @@ def _changes(exposure: Exposure, limits: Limits) -> Iterator[str]:
     if call.contract in limits.blocked_recipients:
         yield f'Remove "{contract}" from blocked_recipients.'
     # A call of a token's own function always spends, but the value of any other call may be zero.
-    tokens = limits.allowed_tokens if call.function in TOKEN_FUNCTIONS else None
+    tokens = limits.allowed_tokens if token_function(call.function) else None
     if tokens is not None and not _token_names(chain, call.contract) & tokens:
         yield f'Give "{contract}" an amount in daily_budget, and add it to any list of tokens.'
     if not any(entry.covers(chain, call.contract, call.function) for entry in limits.calls):

@@ -19,6 +19,7 @@ from .._values.addresses import parse_address
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
 from .._values.contracts.call import ContractCall
+from .._values.contracts.token_functions import token_function
 from .._values.errors import JournalError
 from .._values.limits import Limits
 from .._values.policy import format_duration
@@ -131,6 +132,11 @@ class LimitCheck:
             return f"the contract {value.contract}, which is blocked"
         if not self._allowances(limits):
             return f"calling {value.function.signature} on {value.contract}; add it to calls"
+        if value.value and token_function(value.function.signature) and not self._always_asks:
+            return (
+                "a call that spends both a token and the native coin, since they count only the "
+                "coin. Give its entry in calls ask=True"
+            )
         if limits.approve:
             return (
                 "contract calls while approve is set, since that function only understands "
@@ -195,6 +201,10 @@ class LimitCheck:
         )
 
     # Helpers
+
+    @property
+    def _always_asks(self) -> bool:
+        return any(any(self._allowances(limits)) for limits in self._all_limits)
 
     def _allowances(self, limits: Limits) -> list[bool]:
         """Return the ``ask`` flag of each entry of ``limits.calls`` that allows this call."""

@@ -18,6 +18,7 @@ from .._values.contracts.call import (
 from .._values.contracts.errors import InvalidCall, NoReturnData, ReadFailed, ReadReverted
 from .._values.contracts.events import ContractEvent, decode_event
 from .._values.contracts.parameters import Parameter, keccak
+from .._values.contracts.token_functions import token_function
 from .._values.executions import Log, Payment
 from .._values.limits import Limits
 from .._values.operations import Spending
@@ -41,7 +42,7 @@ class CallOperation:
 
     value: ContractCall
     token_decimals: int | None = None
-    """For an ERC-20 function of a token other than USDC, the decimals that ``prepare`` read."""
+    """For a function that spends a token other than USDC, the decimals that ``prepare`` read."""
 
     @property
     def idempotency_key(self) -> str:
@@ -49,7 +50,7 @@ class CallOperation:
 
     @property
     def _is_token_function(self) -> bool:
-        return self.value.function.signature in TOKEN_FUNCTIONS
+        return not self.value.value and token_function(self.value.function.signature) is not None
 
     @property
     def _decimals(self) -> int | None:
@@ -61,11 +62,11 @@ class CallOperation:
         call = self.value
         if call.value:
             return Spending(call.contract, NATIVE, call.chain.coin or NATIVE, call.value)
-        if not self._is_token_function:
+        if not (function := token_function(call.function.signature)):
             # The name identifies the transaction, so that only the same call is its duplicate.
             name = f"call:{call.transaction_digest}"
             return Spending(recipient="", token=name, asset=name, amount=Decimal(0))
-        recipient, units = call.args[-2:]
+        recipient, units = call.args[function.position : function.position + 2]
         asset = USDC if call.contract == call.chain.usdc else call.contract
         if self._decimals is None:
             # Nothing is sent until ``prepare`` has read the decimals and the limits have run again.
@@ -104,7 +105,7 @@ class CallOperation:
             message = f"{function.name} would return false, which is how a contract refuses."
             return Problem(Reason.WOULD_REVERT, message)
         # Some tokens, such as USDT, return nothing although ERC-20 says that they return a bool.
-        if returned is None and function.outputs and not self._is_token_function:
+        if returned is None and function.outputs and function.signature not in TOKEN_FUNCTIONS:
             message = (
                 f"{function.name} would return nothing, although it declares outputs. Either "
                 f"{self.value.contract} has no code on {self.value.chain.name}, or the signature "

@@ -16,7 +16,7 @@ import attrs
 from .._operations.base import Operation
 from .._values.amounts import format_amount
 from .._values.chains import is_testnet
-from .._values.contracts.call import ContractCall
+from .._values.contracts.call import ContractCall, is_token_transfer
 from .._values.transfer import NATIVE, USDC
 from .record import Record
 from .storage import Summary
@@ -104,17 +104,13 @@ class Names:
 def payment_of(operation: Operation) -> str:
     """Return a hash that equal operations share, whatever their task ids."""
     value, spending = operation.value, operation.spending
-    if isinstance(value, ContractCall) and not _is_token_transfer(value):
+    if isinstance(value, ContractCall) and not is_token_transfer(value):
         return _hash(value.transaction_digest)
     chain, amount = value.chain, format_amount(spending.amount)
     # USDC, or a coin such as ETH, is one asset on every mainnet that has it.
     has_symbol = spending.asset == USDC or spending.token == NATIVE
     where = "mainnets" if has_symbol and not is_testnet(chain) else chain.id
     return _hash(where, spending.asset, spending.recipient, amount)
-
-
-def _is_token_transfer(call: ContractCall) -> bool:
-    return call.function.signature == "transfer(address,uint256)" and not call.value
 
 
 def state_key(payment: str, standing: Standing) -> str:

@@ -20,8 +20,11 @@ TRANSFER = "transfer(address,uint256)"
 TRANSFER_FROM = "transferFrom(address,address,uint256)"
 APPROVE = "approve(address,uint256)"
 FUNCTIONS = [TRANSFER, TRANSFER_FROM, APPROVE, "increaseAllowance(address,uint256)"]
+AND_CALL = "transferAndCall(address,uint256,bytes)"
+VARIANTS = [AND_CALL, "transferFromAndCall(address,address,uint256,bytes)"]
 CALLS = [
     *(AllowedCall(contract=c, function=f) for c in ("USDC", TOKEN, NFT) for f in FUNCTIONS),
+    *(AllowedCall(contract=c, function=f) for c in ("USDC", TOKEN) for f in VARIANTS),
     AllowedCall(contract=VAULT, function=TIP),
     AllowedCall(contract=VAULT, function=DEPOSIT),
 ]
@@ -48,8 +51,9 @@ class Way:
         if self.token == "native":
             return call(TIP, [], task_id, value=Decimal(amount) * UNIT)
         units = int(Decimal(amount) * UNIT * 10 ** (6 if self.token == "USDC" else 18))
-        owner = [STRANGER] if self.function == TRANSFER_FROM else []
-        return call(self.function, [*owner, PAYEE, units], task_id, contract=self.token)
+        owner = [STRANGER] if "From" in self.function else []
+        data = [b"order"] if self.function in VARIANTS else []
+        return call(self.function, [*owner, PAYEE, units, *data], task_id, contract=self.token)
 
     def transfer(self, amount, task_id="transfer"):
         fields = {"chain": CHAIN, "recipient": self.recipient, "token": self.token}
@@ -63,6 +67,7 @@ class Way:
 
 
 WAYS = [Way("native", TIP), *(Way(t, f) for t in ("USDC", TOKEN) for f in FUNCTIONS)]
+WAYS += [Way("USDC", VARIANTS[1]), Way(TOKEN, AND_CALL)]
 every_way = pytest.mark.parametrize("way", WAYS, ids=lambda way: f"{way.token:.6}-{way.function}")
 
 
@@ -73,8 +78,9 @@ def driver():
     add_vault(service)
     service.add_token(CHAIN, TOKEN)
     service.add_contract(CHAIN, NFT, {TRANSFER_FROM: None})
+    variants = {f"{each} payable": None for each in VARIANTS}
     for token in (USDC, TOKEN):  # This stands in for an owner who has approved the wallet.
-        service.add_contract(CHAIN, token, {f"{TRANSFER_FROM} returns (bool)": True})
+        service.add_contract(CHAIN, token, {f"{TRANSFER_FROM} returns (bool)": True} | variants)
     return driver
 
 
@@ -161,10 +167,17 @@ def test_a_call_that_lands_after_a_refused_attempt_counts_in_full(driver, hub, w
 
 @every_way
 def test_a_call_is_a_duplicate_of_the_same_call_or_transfer(hub, way):
-    is_transfer = way.function.startswith("transfer(")
+    is_transfer = way.function in (TRANSFER, AND_CALL)
     hub.transfer(way.transfer(3, "first")) if is_transfer else hub.call(way.call(3, "first"))
     outcome = hub.call(way.call(3), limits=limits(duplicate_window=600))
     assert (outcome.reason, outcome.related_task_id) == ("duplicate", "first")
+
+
+def test_a_call_that_sends_both_a_token_and_the_coin_needs_a_person(hub):
+    work = call(f"{AND_CALL} payable", [PAYEE, 10**9, b""], contract="USDC", value="0.001")
+    assert reason(hub.call(work, limits=limits())) == "not_allowed"
+    asks = Limits(calls=[AllowedCall(contract="USDC", function=AND_CALL, ask=True)])
+    assert reason(hub.call(work, limits=asks)) == "awaiting_approval"
 
 
 def test_an_allowance_can_be_set_right_after_it_was_cleared(hub):

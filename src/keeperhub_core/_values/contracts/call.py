@@ -21,6 +21,7 @@ from .abi import ContractFunction, as_function, restore_function
 from .abi_sources import Abi
 from .errors import InvalidCall, RefusedCallRecipient, as_invalid_call
 from .parameters import as_tuple, load_eth_abi, with_positional_names
+from .token_functions import token_function
 
 Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
@@ -34,15 +35,8 @@ TOKEN_FUNCTIONS = {
     "approve(address,uint256)",
     "increaseAllowance(address,uint256)",
 }
-"""The ERC-20 functions that spend. The last two arguments of each are who gains, and how much."""
+"""The ERC-20 functions that spend. Unlike their variants, each is known to return a bool."""
 
-# Where each function that moves a token has its recipient. Tempo's tokens add the last two.
-_RECIPIENT_POSITIONS = {
-    "transfer(address,uint256)": 0,
-    "transferFrom(address,address,uint256)": 1,
-    "transferWithMemo(address,uint256,bytes32)": 0,
-    "transferFromWithMemo(address,address,uint256,bytes32)": 1,
-}
 _ZERO = re.compile(r"\s*(0+\.?0*|\.0+)\s*")
 _MAX_SHOWN = 200
 _MAX_VALUES = 20_000  # At most 4,096 fit in the calldata, but lists and tuples count here too.
@@ -80,7 +74,7 @@ class ContractCall:
         value: The native coin to send to a ``payable`` function, in whole units.
         abi: A JSON ABI, build artifact or explorer's reply, parsed or as text, or a list of
             signatures. Its errors name reverts, and its events decode logs.
-        allow_burn: Lets a token's ``transfer`` or ``transferFrom`` pay a burn address.
+        allow_burn: Lets a token's ``transfer``, or a variant of it, pay a burn address.
         payee: Who gains. This and the next two are as for ``Transfer``.
         memo: What the call is for.
         labels_by_model: Whether a model wrote those two.
@@ -225,8 +219,14 @@ class ContractCall:
 
 def token_recipient(call: ContractCall) -> str | None:
     """Return whom the call pays if it is a token's transfer. An approval pays nobody."""
-    position = _RECIPIENT_POSITIONS.get(call.function.signature)
-    return None if position is None else str(call.args[position])
+    function = token_function(call.function.signature)
+    return str(call.args[function.position]) if function and function.moves else None
+
+
+def is_token_transfer(call: ContractCall) -> bool:
+    """Return whether the call pays a token from the wallet, as a ``Transfer`` does."""
+    function = token_function(call.function.signature)
+    return bool(function and function.pays_from_wallet and not call.value)
 
 
 def _refuse_numbers(value: object) -> None:
