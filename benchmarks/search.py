@@ -5,11 +5,12 @@ See docs/how-it-works/evidence.md.
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import os
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 
 import attrs
 
@@ -243,6 +244,10 @@ SEARCHES = {
     "pause": Bounds(alphabet=APPROVALS, faults=2),
 }
 COLUMNS = ("Search", "Callers", "Most faults", "Schedules", "Violations", "Known", "The rest")
+_MIN_BRANCHES = 200
+"""A search is split into this many parts, so that no core waits long for another to finish."""
+_OBJECTS_PER_COLLECTION = 50_000
+"""With Python's default, the collector would go over each run's objects while they are in use."""
 
 
 @attrs.define
@@ -283,9 +288,12 @@ def search_branch(name, start):
 
 
 def run_search(name, map_function):
-    total, root = Tally(), Run(SEARCHES[name], {})
-    total.add_run(root)
-    branches = [{point: option} for point, option in root.extensions]
+    total, branches, began = Tally(), deque([{}]), time.process_time()
+    while 0 < len(branches) < _MIN_BRANCHES:
+        run = Run(SEARCHES[name], branches.popleft())
+        total.add_run(run)
+        branches += run.longer_schedules()
+    total.cpu_seconds = time.process_time() - began
     for tally in map_function(functools.partial(search_branch, name), branches):
         total.merge(tally)
     return total
@@ -332,7 +340,7 @@ def main():
         parser.error("--jobs must be at least 1")
     if arguments.jobs == 1:
         return int(report(names, map))
-    with multiprocessing.Pool(arguments.jobs) as pool:
+    with multiprocessing.Pool(arguments.jobs, gc.set_threshold, [_OBJECTS_PER_COLLECTION]) as pool:
         return int(report(names, pool.imap_unordered))
 
 

@@ -192,6 +192,9 @@ class Run(World):
         except Violation as violation:
             self.violation = violation
 
+    def longer_schedules(self):
+        return [{**self.schedule, point: option} for point, option in self.extensions]
+
     def _offer(self, options):
         if self._point > self._last_point:
             self.extensions += [(self._point, option) for option in options]
@@ -357,4 +360,4 @@ def search(bounds, start=None):
     while pending:
         run = Run(bounds, pending.popleft())
         yield run
-        pending += [{**run.schedule, point: option} for point, option in run.extensions]
+        pending += run.longer_schedules()

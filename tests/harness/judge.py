@@ -9,6 +9,7 @@ required wait, or overrode the wait, while nothing that the client can read show
 payment by such an execution is outside the assumptions, and is counted apart.
 """
 
+import functools
 import json
 import math
 from collections import defaultdict
@@ -167,6 +168,13 @@ def _entries_ever(document):
     return len(document.get("history", ())) + document.get("entries_dropped", 0)
 
 
+@functools.lru_cache(maxsize=1024)
+def _parsed(document):
+    """Neighbouring schedules write mostly the same documents. The result must not be changed."""
+    return json.loads(document)
+
+
+@functools.lru_cache
 def _work(body):
     """Returns what a dry run and its send have in common."""
     fields = json.loads(body)
@@ -287,7 +295,7 @@ class Judge:
                 self._record_reply(task, send, reply)
             facts.unrecorded.clear()
             if stored.document:
-                self._document_written(call, json.loads(stored.document))
+                self._document_written(call, _parsed(stored.document))
         self.queue.read_events(call.process.store.events)
         self.queue.journal_used(call, answered)
         self.approvals.journal_used(call)
@@ -430,7 +438,7 @@ class Judge:
         """``document`` is the task after a person's decision, or None if that was refused."""
         task = self.tasks[task_id]
         if document:
-            task.document, request = json.loads(document), read_task(document).approval
+            task.document, request = _parsed(document), read_task(document).approval
             self.look_alikes.is_orderly &= decision.action != "reject"
             objection = not task.outside_assumptions and self.objection_to_unsent(task_id)
             self.approvals.decided(task_id, decision, request and request.state, objection)

@@ -51,6 +51,11 @@ KNOWN_NEXT_DAY = "known the next day"
 _QUIET_PERIOD = 30 * MINUTE  # This outlasts the latest request followed by the slowest handler.
 
 
+def _copy_of(store):
+    frozen = (*store, *store.events)  # These can be shared, and are most of what a store holds.
+    return copy.deepcopy(store, memo={id(each): each for each in frozen})
+
+
 @attrs.define(eq=False)
 class JudgedCall(Call):
     method: str = "pay"
@@ -276,7 +281,7 @@ class World(Driver):
     def replace_journal(self, backup=None):
         """Every client stops, and starts again on this backup, or else on an empty journal."""
         self.log("the journal is", "restored" if backup else "lost")
-        self.store = copy.deepcopy(backup) if backup else MemoryStore()
+        self.store = _copy_of(backup) if backup else MemoryStore()
         for client in self.clients:
             self.crash(client)
             client.store = self.store
@@ -376,7 +381,7 @@ class World(Driver):
         call.waited_for_turn |= bool(stored.ahead)
         self.judge.journal_used(call, stored, answered)
         if self.checks_wallet and call.command.change:
-            self.backups.append(copy.deepcopy(self.store))
+            self.backups.append(_copy_of(self.store))
         return stored
 
     def _ask_node(self, call, fault):
