@@ -159,14 +159,14 @@ class Core:
         return self._pay(
             "transfer",
             operation,
-            deadline,
-            limits,
-            queued,
-            wait_for_approval,
-            allow_repeat,
-            breaker,
-            asked_at,
-            row,
+            deadline=deadline,
+            limits=limits,
+            queued=queued,
+            wait_for_approval=wait_for_approval,
+            allow_repeat=allow_repeat,
+            row=row,
+            breaker=breaker,
+            asked_at=asked_at,
         )
 
     def call(
@@ -186,27 +186,29 @@ class Core:
         return self._pay(
             "call",
             operation,
-            deadline,
-            limits,
-            queued,
-            wait_for_approval,
-            allow_repeat,
-            breaker,
-            asked_at,
+            deadline=deadline,
+            limits=limits,
+            queued=queued,
+            wait_for_approval=wait_for_approval,
+            allow_repeat=allow_repeat,
+            row=None,
+            breaker=breaker,
+            asked_at=asked_at,
         )
 
     def _pay(
         self,
         method: str,
         operation: Operation,
+        *,
         deadline: float | None,
         limits: Limits | None,
         queued: bool,
-        waits: bool,
+        wait_for_approval: bool,
         allow_repeat: bool,
+        row: RowContext | None,
         breaker: Breaker | None,
         asked_at: float,
-        row: RowContext | None = None,
     ) -> Machine[Outcome]:
         chain, settings = operation.value.chain, self._client.verification
         if settings.require_chain and chain.id not in settings.chain_ids:
@@ -215,7 +217,7 @@ class Core:
             entry_points.pay,
             operation=operation,
             limits=self._limits(limits),
-            wait_for_approval=waits,
+            wait_for_approval=wait_for_approval,
             allow_repeat=checked("allow_repeat", allow_repeat, bool),
             row=row,
             breaker=breaker,

@@ -5,11 +5,13 @@ Each function takes the time in epoch seconds as ``now``, and the journal's time
 
 from collections.abc import Sequence
 
+import attrs
 from attrs import evolve
 
 from ._limits.look_alikes import RowContext
 from ._machine import as_operation, checked
 from ._task import approvals, submissions
+from ._task.approvals import DEFAULT_LIFETIME
 from ._task.codec import decode, encode
 from ._task.record import Approval, Record, Submission, new_record
 from ._task.storage import Row, Stored, UseJournal
@@ -40,7 +42,7 @@ def submit_command(
 ) -> UseJournal:
     """Return the command that submits an operation. Its ``change`` may raise ``TaskConflict``."""
     limits = [checked("limits", each, Limits) for each in limits]
-    by, at = None if by is None else check_note("by", by), Stamp(now, 0, "")
+    by = None if by is None else check_note("by", by)
     if check_flag("hold", hold) and not by:
         raise ConfigurationError("hold needs by, the name of the person who asks for the payment")
     requested = evolve(
@@ -57,45 +59,20 @@ def submit_command(
         equal_rows=tuple(sorted(equal_rows)),
         may_repeat_batch=bool(row and row.may_repeat_batch),
     )
-
-    excluded = (by,) if hold and by else ()
-
-    def submit(record: Record, needed: int) -> Record:
-        rejection = approvals.rejection_of(record, requested)
-        if rejection and record.key != requested.key:
-            message = f"{rejection.detail} Task {record.task_id!r} is now {record.operation.value}."
-            raise TaskConflict(message, earlier=record.operation.value, state=record.state)
-        if record.conflicts_with(requested, all(each.replace_requests for each in limits)):
-            raise record.conflict()
-        if record.payment or rejection or (hold and not record.is_unpaid):
-            return record
-        record = approvals.no_longer_a_repeat(record, requested, at)
-        if earlier := record.submission:
-            if hold:
-                record = approvals.tightened(record, at, needed, excluded)
-            if allow_repeat and not earlier.allow_repeat:
-                return evolve(record, submission=evolve(earlier, allow_repeat=True))
-            return record
-        # A task that has been held is never sent without an approval, so its request is renewed.
-        has_lapsed = record.approval and not submissions.has_live_request(record, requested, at)
-        request = None
-        if record.is_unpaid and (hold or has_lapsed):
-            request = _new_request(record.approval, limits, by if hold else None, now)
-            reasons = (*request.reasons, *(row.accepted_doubts if row else ()))
-            request = evolve(
-                request, reasons=tuple(dict.fromkeys(reasons)), needed=needed, excluded=excluded
-            )
-            request = approvals.in_place_of(record, request)
-        record = submissions.submitted(record, requested, submission, at, by)
-        if not request:
-            return record
-        held = approvals.requested(record, requested, request, at)
-        return evolve(held, repeats=record.repeats)
+    submitter = _Submitter(
+        requested=requested,
+        submission=submission,
+        limits=limits,
+        hold=hold,
+        by=by,
+        accepted_doubts=row.accepted_doubts if row else (),
+    )
 
     def change(stored: Stored) -> Row | None:
         before = requested if stored.document is None else decode(stored.document)
         all_limits = (*limits, *readable_limits(stored.limits))
-        after = submit(before, max((each.approvals_needed for each in all_limits), default=1))
+        needed = max((each.approvals_needed for each in all_limits), default=1)
+        after = submitter.submit(before, needed)
         return None if after is before else encode(after)
 
     return UseJournal(task_id=requested.task_id, timeout=timeout, change=change, read_limits=hold)
@@ -115,23 +92,84 @@ def cancel_command(task_id: str, *, by: str | None, now: float, timeout: float) 
     return UseJournal(task_id=task_id, timeout=timeout, change=change)
 
 
-def _new_request(
-    earlier: Approval | None, limits: Sequence[Limits], asked_by: str | None, now: float
-) -> Approval:
-    """Return a request that nobody has decided, and that asks no less than the earlier one."""
-    request = earlier or Approval("", "waiting", (), now, now, approvals.DEFAULT_LIFETIME)
-    lifetime = min([request.lifetime, *(each.approval_lifetime for each in limits)])
-    reasons = (*request.reasons, *([f"{asked_by} submitted it for approval."] if asked_by else []))
-    return evolve(
-        request,
-        state="waiting",
-        reasons=tuple(dict.fromkeys(reasons)),
-        requested_at=now,
-        expires_at=now + lifetime,
-        has_ended=False,
-        lifetime=lifetime,
-        decided_by=None,
-        note=None,
-        approvers=(),
-        only_repeat=request.only_repeat and not asked_by,
-    )
+@attrs.frozen(kw_only=True)
+class _Submitter:
+    """What one call of ``submit`` asks for, and what that does to the task's stored record."""
+
+    requested: Record
+    submission: Submission
+    limits: Sequence[Limits]
+    hold: bool
+    by: str | None
+    accepted_doubts: tuple[str, ...]
+
+    def submit(self, record: Record, approvals_needed: int) -> Record:
+        self._check_no_conflict(record)
+        is_too_late_to_hold = self.hold and not record.is_unpaid
+        is_rejected = approvals.rejection_of(record, self.requested) is not None
+        if record.payment or is_rejected or is_too_late_to_hold:
+            return record
+        record = approvals.no_longer_a_repeat(record, self.requested, self._at)
+        if record.submission:
+            return self._submit_again(record, record.submission, approvals_needed)
+
+        queued = submissions.submitted(record, self.requested, self.submission, self._at, self.by)
+        if not self._needs_request(record):
+            return queued
+        request = self._new_request(record, approvals_needed)
+        held = approvals.requested(queued, self.requested, request, self._at)
+        return evolve(held, repeats=queued.repeats)
+
+    @property
+    def _at(self) -> Stamp:
+        return Stamp(self.submission.at, 0, "")
+
+    @property
+    def _excluded(self) -> tuple[str, ...]:
+        """The people who may not approve the task."""
+        return (self.by,) if self.hold and self.by else ()
+
+    def _check_no_conflict(self, record: Record) -> None:
+        rejection = approvals.rejection_of(record, self.requested)
+        if rejection and record.key != self.requested.key:
+            message = f"{rejection.detail} Task {record.task_id!r} is now {record.operation.value}."
+            raise TaskConflict(message, earlier=record.operation.value, state=record.state)
+        may_replace_request = all(each.replace_requests for each in self.limits)
+        if record.conflicts_with(self.requested, may_replace_request):
+            raise record.conflict()
+
+    def _submit_again(self, record: Record, earlier: Submission, approvals_needed: int) -> Record:
+        """The earlier submission keeps its place, its limits and its expiry."""
+        if self.hold:
+            record = approvals.tightened(record, self._at, approvals_needed, self._excluded)
+        if self.submission.allow_repeat and not earlier.allow_repeat:
+            return evolve(record, submission=evolve(earlier, allow_repeat=True))
+        return record
+
+    def _needs_request(self, record: Record) -> bool:
+        """A task that has been held is never sent unapproved, so a lapsed request is renewed."""
+        is_live = submissions.has_live_request(record, self.requested, self._at)
+        return record.is_unpaid and (self.hold or bool(record.approval and not is_live))
+
+    def _new_request(self, record: Record, approvals_needed: int) -> Approval:
+        """Return a request that nobody has decided, and that asks no less than the earlier one."""
+        now = self.submission.at
+        earlier = record.approval or Approval("", "waiting", (), now, now, DEFAULT_LIFETIME)
+        lifetime = min([earlier.lifetime, *(each.approval_lifetime for each in self.limits)])
+        asked = [f"{self.by} submitted it for approval."] if self.hold else []
+        request = evolve(
+            earlier,
+            state="waiting",
+            reasons=tuple(dict.fromkeys((*earlier.reasons, *asked, *self.accepted_doubts))),
+            requested_at=now,
+            expires_at=now + lifetime,
+            has_ended=False,
+            lifetime=lifetime,
+            decided_by=None,
+            note=None,
+            approvers=(),
+            needed=approvals_needed,
+            excluded=self._excluded,
+            only_repeat=earlier.only_repeat and not self.hold,
+        )
+        return approvals.in_place_of(record, request)
