@@ -9,8 +9,10 @@ depends on the lease: two active workers would only repeat each other's requests
 """
 
 import contextlib
+import heapq
 import json
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Self, TypeVar
 
 import attrs
@@ -29,7 +31,7 @@ from ._runtime.deadline import MIN_WAIT
 from ._runtime.task_view import TaskView
 from ._task import submissions
 from ._task.record import Record, new_record
-from ._task.storage import DueQuery, Lease, Stored, Summary, UseJournal
+from ._task.storage import DueQuery, Lease, Stored, UseJournal
 from ._task.stored_limits import decode_limits
 from ._values.errors import JournalError
 from ._values.outcomes import Outcome, Succeeded, Unknown
@@ -98,6 +100,46 @@ _STOPS_A_CHAIN = STOPS_A_BATCH - {Reason.DAILY_CAP, Reason.PAUSED}
 _KEEPS_ITS_PLACE = _STOPS_A_CHAIN | {Reason.PAUSED, Reason.CLIENT_CLOSED}
 _RISKS_A_SEND = (Reason.OUTAGE, Reason.INSUFFICIENT_GAS)
 """Only a send shows whether these are over, and each can leave a task for a person to settle."""
+_MAY_BE_AN_OUTAGE = (
+    *(Reason.UNAVAILABLE, Reason.NO_ANSWER, Reason.RATE_LIMITED),
+    *(Reason.RUNS_UNREADABLE, Reason.DEADLINE),
+)
+"""One task alone can meet these again and again, so they do not stop its chain."""
+_CAN_END = (*_MAY_BE_AN_OUTAGE, Reason.INSUFFICIENT_BALANCE, Reason.OVER_BUDGET, Reason.DAILY_CAP)
+"""Each of these postpones many tasks, and ends for all of them together."""
+
+
+class _Postponed:
+    """The tasks that this worker has postponed, so that they can regain their order.
+
+    Each waits for a time of its own. Once a payment shows that what stopped them is over, they are
+    *recalled*: tried at once, in order of submission. One that fails then must wait out its next
+    delay before it can be recalled again, so tasks that can never be paid do not block the others.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: defaultdict[tuple[int, str], dict[str, float]] = defaultdict(dict)
+        """By chain and reason, each task's time of submission."""
+        self._recalled: defaultdict[int, list[tuple[float, str]]] = defaultdict(list)
+        """By chain, a heap of times of submission and task ids."""
+
+    def add(self, task_id: str, chain_id: int, reason: str, submitted_at: float) -> None:
+        self._waiting[chain_id, reason][task_id] = submitted_at
+
+    def discard(self, task_id: str) -> None:
+        for tasks in self._waiting.values():
+            tasks.pop(task_id, None)
+
+    def recall(self, chain_id: int, reasons: Iterable[str]) -> None:
+        for reason in reasons:
+            for task_id, submitted_at in self._waiting.pop((chain_id, reason), {}).items():
+                heapq.heappush(self._recalled[chain_id], (submitted_at, task_id))
+
+    def take_recalled(self, except_chains: Container[int]) -> tuple[str, int] | None:
+        """Return the next task to try, and its chain."""
+        chains = (id for id, heap in self._recalled.items() if heap and id not in except_chains)
+        chain_id = min(chains, key=lambda id: self._recalled[id][0], default=None)
+        return None if chain_id is None else (heapq.heappop(self._recalled[chain_id])[1], chain_id)
 
 
 class Worker:
@@ -115,6 +157,9 @@ class Worker:
         self._starting: str | None = None
         """The task that the next must wait for, so that they reach the send's queue in order."""
         self._set_aside: dict[str, float] = {}
+        self._postponed = _Postponed()
+        self._early: set[str] = set()
+        """The running tasks that were recalled before their time."""
         self._stops: dict[int, Stop] = {}
         """Why no new attempt begins on each of these chains, and until when."""
         self._beat_at: float | None = None
@@ -143,8 +188,14 @@ class Worker:
         tasks = [each for each in stored.due if each.task_id not in busy]
         tasks = [each for each in tasks if each.state != "queued" or stored.pause is None]
         ready = next((each for each in tasks if (each.due_at or 0) <= now), None)
+        is_recovery_due = ready is not None and ready.state == "unresolved"
+        if self.is_active and has_room and stored.pause is None and not is_recovery_due:
+            while recalled := self._postponed.take_recalled(except_chains=stopped):
+                if (task_id := recalled[0]) not in busy:
+                    self._early.add(task_id)
+                    return self._start(task_id, sends_on=recalled[1])
         if ready and self.is_active:
-            return self._start(ready)
+            return self._start(ready.task_id, ready.chain_id if ready.state == "queued" else None)
 
         resumes_soon = any(stop.until < now + IDLE_HORIZON for stop in stopped.values())
         self.is_idle = has_room and not (was_running or tasks or resumes_soon)
@@ -200,12 +251,13 @@ class Worker:
             stops = last.stops.items()
             self._stops |= {chain: stop for chain, stop in stops if stop.reason in _RISKS_A_SEND}
 
-    def _start(self, task: Summary) -> str:
-        if task.state == "queued" and task.chain_id in self._stops:
-            self.breaker.allow_one_more(task.chain_id)
-        self._running.add(task.task_id)
-        self._starting = task.task_id
-        return task.task_id
+    def _start(self, task_id: str, sends_on: int | None) -> str:
+        """``sends_on`` is the task's chain, if it may begin a new attempt."""
+        if sends_on is not None and sends_on in self._stops:
+            self.breaker.allow_one_more(sends_on)
+        self._running.add(task_id)
+        self._starting = task_id
+        return task_id
 
     # Working on a task
 
@@ -219,6 +271,7 @@ class Worker:
             raise
         finally:
             self._running.discard(task_id)
+            self._early.discard(task_id)
             self._let_next_start(task_id)
 
     def _work_on(self, context: CallContext, task_id: str) -> Flow[Outcome]:
@@ -236,6 +289,7 @@ class Worker:
             undecided = Undecided(Problem(Reason.TASK_CONFLICT, str(conflict)), "review")
             outcome = outcomes.unknown(task_id, state.record.operation, undecided)
         self._learn(state, outcome)
+        self._keep_order(state, outcome)
         if not isinstance(outcome, Unknown):
             return outcome
         yield from _give_up_or_postpone(state, is_unpaid=outcome.reason == Reason.QUEUED)
@@ -272,6 +326,17 @@ class Worker:
             delay = submissions.growing_delay(times, most=80)
         self._stops[chain] = Stop(problem.reason, problem.message, now + delay, times + 1)
         self._beat_at = None
+
+    def _keep_order(self, state: CallState, outcome: Outcome) -> None:
+        """Remember why a task could not go, and after a payment recall those that now may."""
+        task_id, chain = state.record.task_id, state.record.operation.value.chain.id
+        submission, problem, earlier = state.record.submission, _problem_of(state), state.initial
+        self._postponed.discard(task_id)
+        if isinstance(outcome, Succeeded):
+            overcome = [earlier.failure.reason] if earlier.failure else []
+            self._postponed.recall(chain, [*_MAY_BE_AN_OUTAGE, *overcome])
+        elif submission and problem and problem.reason in _CAN_END and task_id not in self._early:
+            self._postponed.add(task_id, chain, problem.reason, submission.at)
 
 
 def _load(context: CallContext, task_id: str) -> Flow[CallState]:

@@ -3,7 +3,7 @@
 import pytest
 
 from keeperhub_core import ApprovalRefused, CountLimit, Failed, Limits, Succeeded, TaskConflict
-from keeperhub_core._runtime.batches import Breaker
+from keeperhub_core._runtime.batches import CONCURRENCY, Breaker
 from keeperhub_core._shared import approve_command, cancel_command, encode_pause, reject_command
 from keeperhub_core.machine import read_task
 from keeperhub_core.testing import Fault
@@ -108,6 +108,35 @@ def test_a_pause_is_waited_out(driver):
     driver.store.pause = None
     driver.wait(10)
     assert paid(driver) == [2, 1]
+
+
+@pytest.mark.parametrize("fault", [Fault.SERVER_ERROR, Fault.RATE_LIMITED, None])
+def test_postponed_tasks_regain_their_order_once_one_is_paid(driver, fault):
+    if fault:
+        driver.service.inject(fault, on="simulate", times=None)
+    else:
+        driver.service.set_balance("base-sepolia", "USDC", 0)
+    VirtualWorker(driver)
+    for number in range(1, 9):
+        submit(driver, refund(number))
+        driver.wait(40)
+    driver.service.clear_faults()
+    driver.service.set_balance("base-sepolia", "USDC", 100)
+    driver.wait(200)
+    under_way, rest = paid(driver)[:CONCURRENCY], paid(driver)[CONCURRENCY:]
+    assert (len(under_way), len(rest), rest) == (4, 4, sorted(rest))
+
+
+def test_a_task_that_still_cannot_go_is_not_tried_again_after_every_payment(driver):
+    driver.service.set_balance("base-sepolia", "USDC", 0)
+    submit_all(driver, [90, *range(1, 11)])
+    worker = VirtualWorker(driver)
+    driver.wait(100)
+    driver.service.set_balance("base-sepolia", "USDC", 60)
+    worker.outcomes.clear()
+    driver.wait(200)
+    assert len(paid(driver)) == 10
+    assert 1 <= [each.task_id for each in worker.outcomes].count("refund-90") <= 3
 
 
 def test_a_held_task_is_paid_once_approved_and_expires_if_it_is_not(driver):
