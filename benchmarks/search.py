@@ -232,6 +232,9 @@ SEARCHES = {
     "queue-workers": Bounds(
         alphabet=QUEUE_RACES, faults=2, callers=2, workers=2, joins_at=("write",)
     ),
+    "queue-batch": Bounds(
+        alphabet=QUEUE_RACES, faults=2, callers=2, workers=1, joins_at=("write",), in_batch=True
+    ),
     "queue-held": Bounds(
         alphabet=QUEUE_RACES,
         faults=2,

@@ -17,6 +17,7 @@ from tests.harness.driver import Violation
 from tests.harness.faults import SlowReply
 from tests.harness.judge import HOUR
 from tests.harness.network import REQUEST_KINDS
+from tests.harness.queue_judge import LONG_AGO
 from tests.harness.world import World
 
 POLICY = Policy(deadline=7, request_timeout=4, backoff=2)
@@ -166,6 +167,8 @@ class Bounds:
     waits_for_approval: bool = False
     workers: int = 0
     """How many of the first callers are workers. If any is, the first task is submitted."""
+    in_batch: bool = False
+    """Whether the other callers' calls belong to a batch that began before the run."""
     expires_after: float = 7 * 24 * HOUR
     approved_ago: float | None = None
     """If set, the first task was held, and approved this many seconds before the run begins."""
@@ -229,6 +232,7 @@ class Run(World):
             operation = self._bounds.other_details
         options = {"wait_for_approval": True} if self._bounds.waits_for_approval else {}
         is_worker = self.clients.index(client) < self._bounds.workers
+        options |= {"asked_at": LONG_AGO} if self._bounds.in_batch else {}
         call = self.ask(client, "work" if is_worker else "pay", operation, **options)
         self._faults_before[call] = self._faults_so_far
         return call

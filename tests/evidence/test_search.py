@@ -143,3 +143,10 @@ def test_the_judge_notices_a_worker_that_ignores_the_queue(monkeypatch, guard, b
     monkeypatch.setattr(f"keeperhub_core._lifecycle.state.CallState.{guard}", broken)
     runs = search(attrs.evolve(benchmark.SEARCHES["queue"], faults=1))
     assert next(run.violation.rule for run in runs if run.violation) == rule
+
+
+def test_the_judge_notices_a_batch_that_takes_its_late_call_for_a_new_request(monkeypatch):
+    monkeypatch.setattr("tests.evidence.schedules.LONG_AGO", math.inf)
+    monkeypatch.setattr("tests.harness.queue_judge.LONG_AGO", math.inf)
+    runs = search(attrs.evolve(benchmark.SEARCHES["queue-batch"], faults=1))
+    assert "a batch sent" in str(next(run.violation for run in runs if run.violation))

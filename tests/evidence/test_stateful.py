@@ -43,6 +43,7 @@ from tests.harness.operations import (
     TWIN,
     allowed,
 )
+from tests.harness.queue_judge import LONG_AGO
 from tests.harness.world import NAMES, World
 
 pytestmark = pytest.mark.slow
@@ -116,6 +117,7 @@ DEEP = {
     "a worker sent",
     "cancel accepted",
     "cancel not accepted",
+    "a batch met a cancellation",
     *(f"{action} accepted" for action in ("approve", "reject", "withdraw")),
     "reject not accepted",
     "approved by two people",
@@ -298,11 +300,16 @@ class Callers(RuleBasedStateMachine):
         if len(world.running) < 4:
             world.ask(pick(world.clients, who), "work", operation)
 
-    @rule(who=INDEX, before=MOMENTS)
-    def cancel(self, who, before):
-        call = before and self.reach(who, (before,))
-        was_accepted = self.world.cancel_task((call or pick(self.world.calls, who)).task_id)
+    @rule(who=INDEX, before=MOMENTS, batch_calls=st.integers(0, 2), allow_repeat=st.booleans())
+    def cancel(self, who, before, batch_calls, allow_repeat):
+        """Then a batch that began earlier may reach the task, more than once."""
+        world = self.world
+        call = (before and self.reach(who, (before,))) or pick(world.calls, who)
+        was_accepted = world.cancel_task(call.task_id)
         self.reached.add(f"cancel {'accepted' if was_accepted else 'not accepted'}")
+        options = {"asked_at": LONG_AGO, "allow_repeat": allow_repeat}
+        for _ in range(min(batch_calls, 4 - len(world.running))):
+            world.ask(pick(world.clients, who), "pay", call.operation, **options)
 
     @rule(who=INDEX, before=MOMENTS, steps=st.none() | st.integers(1, 12))
     def pause(self, who, before, steps):
@@ -416,6 +423,8 @@ class Callers(RuleBasedStateMachine):
                 self.reached.add("resolved")
             if call.method == "work" and call.facts.sent:
                 self.reached.add("a worker sent")
+            if "asked_at" in call.options and getattr(call.outcome, "reason", "") == "cancelled":
+                self.reached.add("a batch met a cancellation")
             if call.is_closing:
                 self.reached.add("closed during a call")
             if call.waited_for_turn:

@@ -13,6 +13,8 @@ from keeperhub_core import Failed
 from tests.harness.driver import Violation
 
 _LIFETIME = 7 * 86_400
+LONG_AGO = 1.0
+"""An ``asked_at`` that is before every cancellation, by any clock."""
 
 
 @attrs.define
@@ -25,6 +27,8 @@ class Order:
     expires_at: float = math.inf
     endings: int = 0
     """How many times someone has been told that the task finally failed or was cancelled."""
+    is_asked_for: bool = True
+    """Someone has asked for the task since its last ending, other than a batch from before that."""
 
 
 class QueueJudge:
@@ -37,6 +41,7 @@ class QueueJudge:
 
     def submitted(self, operation, limits, expires_after=_LIFETIME):
         order = self.orders[operation.task_id]
+        order.is_asked_for = True
         if order.operation is None:
             order.operation, order.limits = operation, limits
             order.expires_at = self._service.now + expires_after
@@ -68,12 +73,15 @@ class QueueJudge:
             raise Violation("failed means unpaid", f"{how}, but {objection}")
         order = self.orders[task_id]
         order.operation, order.endings = None, order.endings + 1
+        order.is_asked_for = False
         self._judge.approvals.holds[task_id].may_have_ended = True
 
     def journal_used(self, call, answered):
         order, facts = self.orders[call.task_id], call.facts
         if answered and facts.endings_at_start is None:
             facts.endings_at_start = order.endings
+            is_request = call.method in ("pay", "request_approval")
+            order.is_asked_for |= is_request and call.options.get("asked_at") != LONG_AGO
             if call.method == "work" and order.operation:
                 call.operation, facts.submitted_limits = order.operation, order.limits
         facts.was_submitted_at_last_read = order.operation is not None
@@ -82,6 +90,8 @@ class QueueJudge:
         order = self.orders[call.task_id]
         if order.endings != call.facts.endings_at_start:
             raise Violation("final is final", "a task was sent after it had finally failed")
+        if not (order.is_asked_for or call.method == "work" or self._was_revived(call.task_id)):
+            raise Violation("final is final", "a batch sent a task that had ended since it began")
         if order.operation not in (None, call.operation):
             raise Violation("final is final", "other details were sent for a submitted task")
         if call.method != "work":
@@ -90,6 +100,14 @@ class QueueJudge:
             raise Violation("only submitted work", "a worker began a task that nobody submitted")
         if call.issued.wall > order.expires_at:
             raise Violation("only submitted work", "a worker began a task that had expired")
+
+    def _was_revived(self, task_id):
+        """Whether a person has lifted a rejection since the task was cancelled or given up."""
+        kinds = (
+            entry["kind"] for entry in reversed(self._judge.tasks[task_id].document["history"])
+        )
+        lifts, endings = ("approved", "withdrawn"), ("cancelled", "given_up")
+        return next((kind for kind in kinds if kind in (*lifts, *endings)), None) not in endings
 
     def returned(self, call, outcome):
         if (

@@ -7,6 +7,7 @@ and name it here with ``journal_method``.
 
 import builtins
 import functools
+import time
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from functools import partial
@@ -224,7 +225,8 @@ class Methods(
         """Pay each transfer, and yield the outcomes in the order that they finish.
 
         The result is a generator, or in the async client an async generator. Nothing is paid until
-        you iterate over it. To stop early, close it.
+        you iterate over it. To stop early, close it. A task that is cancelled or given up after
+        this call is reported as failed, however much later the batch reaches it.
 
         Args:
             transfers: An iterable, which is read on your thread as fast as the transfers finish.
@@ -243,8 +245,7 @@ class Methods(
         An error is raised only after the outcomes of the transfers under way have been yielded.
         """
         make = partial(Core.transfer, deadline=deadline, queued=True, allow_repeat=allow_repeat)
-        batch = Batch(concurrency, stoppable=True)
-        return self._run_batch(transfers, partial(make, breaker=batch.breaker), batch)
+        return self._pay_many(transfers, make, concurrency)
 
     def call_many(
         self,
@@ -259,8 +260,14 @@ class Methods(
         The calls run in no fixed order. If one depends on another, use ``call`` for each in turn.
         """
         make = partial(Core.call, deadline=deadline, queued=True, allow_repeat=allow_repeat)
+        return self._pay_many(calls, make, concurrency)
+
+    def _pay_many(
+        self, items: Any, make: Callable[..., Machine[Outcome]], concurrency: int
+    ) -> Outcomes:
         batch = Batch(concurrency, stoppable=True)
-        return self._run_batch(calls, partial(make, breaker=batch.breaker), batch)
+        make = partial(make, breaker=batch.breaker, asked_at=time.time())
+        return self._run_batch(items, make, batch)
 
     @method
     async def work(self, *, until_idle: bool = False, deliveries: Iterable[Delivery] = ()) -> None:

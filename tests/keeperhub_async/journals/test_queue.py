@@ -142,3 +142,14 @@ async def test_cancelling_the_async_worker_lets_its_send_finish(sandbox, setting
             await hub.work()
         assert (await hub.show("refund-1")).state == "paid"
         assert not (await hub.worker_status()).is_running
+
+
+def test_a_batch_does_not_undo_a_cancellation_but_a_later_batch_asks_again(sandbox, settings):
+    with KeeperHub(journal=":memory:", **settings) as hub:
+        hub.submit(refund(2))
+        outcomes = hub.transfer_many([refund(1), refund(2)], concurrency=1)
+        assert next(outcomes).outcome == "succeeded"
+        hub.cancel("refund-2")
+        assert [each.reason for each in outcomes] == ["cancelled"]
+        assert len(sandbox.payments) == 1
+        assert [each.outcome for each in hub.transfer_many([refund(2)])] == ["succeeded"]
