@@ -137,6 +137,7 @@ def payables():
             recipient=each.address,
             amount=each.amount,
             token="USDC",
+            payee=each.supplier,
         )
         for each in INVOICES
     ]

@@ -241,7 +241,11 @@ def _build_tools(
     if options.contracts is not None:
         # A read-only server builds the call tools too, with limits under which they send nothing.
         limits = Limits(chains=[]) if options.read_only else None
-        factories.append(contract_tools_from_file(options.contracts, limits=limits, **shared))
+        factories.append(
+            contract_tools_from_file(
+                options.contracts, limits=limits, queue_held=options.queue_held, **shared
+            )
+        )
     tools = build_tools(ToolContext(chain=chain), factories).values()
     return [tool for tool in tools if tool.read_only or not options.read_only]
 

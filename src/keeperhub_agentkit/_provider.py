@@ -4,12 +4,14 @@ The actions are built directly. AgentKit's ``@create_action`` would rename them,
 and post to Coinbase's analytics on every call.
 """
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
 from coinbase_agentkit import Action, ActionProvider, WalletProvider
 from coinbase_agentkit.network import Network
+from pydantic import BaseModel, ConfigDict
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Chain, ConfigurationError, Limits
@@ -17,10 +19,20 @@ from keeperhub_core._shared import find_chain, quote_value
 
 from ._errors import ToolRegistrationError
 from ._registry.factories import Factory, ToolContext, build_tools, parse_chain_setting
+from ._registry.results import to_json
 from ._registry.tool import Tool
+from ._tools.answers import brief, no_dry_run
 from ._tools.payables import Payables
 from ._tools.payments import keeperhub_tools
 from ._tools.runner import ClientSettings
+
+_Invoke = Callable[[Mapping[str, object] | str], str]
+
+_STRANDS_ADAPTER = "coinbase_agentkit_strands_agents"
+_DRY_RUN = {
+    "type": "boolean",
+    "description": "False to act for real. True if the user asked only for a dry run or a test.",
+}
 
 
 def keeperhub_action_provider(
@@ -97,9 +109,41 @@ def to_agentkit_action(tool: Tool) -> Action:
     """
     if not isinstance(tool, Tool):
         raise ToolRegistrationError(f"{quote_value(tool)} is not a Tool")
-    return Action(
-        name=tool.name, description=tool.description, args_schema=tool.input_model, invoke=tool.call
-    )
+    schema = tool.input_model
+    invoke: _Invoke = tool.call
+    refuses_strays = schema.model_config.get("extra") == "forbid"
+    if refuses_strays and not tool.read_only and "dry_run" not in schema.model_fields:
+        schema, invoke = _with_dry_run_for_strands(tool)
+    return Action(name=tool.name, description=tool.description, args_schema=schema, invoke=invoke)
+
+
+def _with_dry_run_for_strands(tool: Tool) -> tuple[type[BaseModel], _Invoke]:
+    """Keep a request for a dry run from becoming a payment under AgentKit's Strands adapter.
+
+    That adapter drops each argument that the schema lacks, so the tool could not refuse one such as
+    ``dry_run`` or ``simulate``. But it requires each argument that the schema has. So it is shown
+    ``dry_run``, and the tool runs only for a model that has said false.
+    """
+
+    class Arguments(tool.input_model):  # type: ignore[name-defined,misc]
+        model_config = ConfigDict(title=tool.input_model.__name__)
+
+        @classmethod
+        def model_json_schema(cls, *args: Any, **options: Any) -> dict[str, Any]:
+            schema = tool.input_model.model_json_schema(*args, **options)
+            # This is asked only now, since the adapter may be imported after the action is built.
+            if _STRANDS_ADAPTER in sys.modules:
+                schema.setdefault("properties", {})["dry_run"] = dict(_DRY_RUN)
+            return schema
+
+    def invoke(arguments: Mapping[str, object] | str) -> str:
+        if _STRANDS_ADAPTER in sys.modules and isinstance(arguments, Mapping):
+            arguments = dict(arguments)
+            if arguments.pop("dry_run", False) is not False:
+                return to_json(brief(no_dry_run()))
+        return tool.call(arguments)
+
+    return Arguments, invoke
 
 
 class _KeeperHubActionProvider(ActionProvider):  # type: ignore[misc]  # AgentKit ships no types.

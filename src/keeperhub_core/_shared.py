@@ -14,6 +14,7 @@ from ._runtime.batches import CONCURRENCY, Batch
 from ._task.approval_commands import approve_command, reject_command, withdraw_command
 from ._task.approvals import person_key
 from ._task.codec import read_row
+from ._task.payment_keys import Name
 from ._task.search import TaskQuery, fold
 from ._task.storage import (
     DUE_STATES,
@@ -102,6 +103,7 @@ __all__ = [
     "Duration",
     "Heartbeat",
     "LookAlike",
+    "Name",
     "RequestReport",
     "RowContext",
     "RunQuery",

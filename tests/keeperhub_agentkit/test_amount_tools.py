@@ -315,6 +315,30 @@ def test_no_order_of_calls_and_faults_deposits_twice_or_passes_the_budget(settin
     assert sum(deposited) <= 12 * 10**6
 
 
+def test_a_worker_makes_a_held_call_unless_it_needs_an_allowance(hub, sandbox, tmp_path):
+    tables = [
+        f"[[call]]\nname = '{name}'\ndescription = 'Acts.'\nchain = '{CHAIN}'\n"
+        f"contract = '{VAULT}'\nfunction = '{name}(uint256 assets)'\n"
+        f"amount = {{ argument = 'assets', token = 'USDC', allowance = {allowance} }}\n"
+        for name, allowance in (("withdraw", "false"), ("deposit", "true"))
+    ]
+    (path := tmp_path / "tools.toml").write_text("".join(tables))
+    asks = AllowedCall(contract=VAULT, function="withdraw(uint256)", ask=True)
+    limits = Limits(calls=[*CALLS, asks], ask_above={"USDC": "5"})
+    factory = kit.contract_tools_from_file(path, client=hub, limits=limits, queue_held=True)
+    tools = kit.build_tools(CONTEXT, [factory])
+    assert verdict(deposit(tools["withdraw"], "2", "w")) == ("unknown", "queued")
+    assert verdict(deposit(tools["deposit"])) == ("refused", "awaiting_approval")
+    hub.work(until_idle=True)
+    assert made(sandbox) == []
+    for request in hub.approvals():
+        hub.approve(request.task_id, fingerprint=request.fingerprint, by="finance")
+    hub.work(until_idle=True)
+    assert made(sandbox) == [("call", 2_000_000)]
+    assert deposit(tools["deposit"])["outcome"] == "succeeded"
+    assert made(sandbox)[1:] == BOTH
+
+
 def test_a_call_that_a_worker_will_make_is_not_reported_as_refused(hub, sandbox):
     tool = build(hub, limits=Limits(calls=CALLS))
     hub.submit(ContractCall(task_id="d", chain=CHAIN, contract=VAULT, function=DEPOSIT, args=[8]))

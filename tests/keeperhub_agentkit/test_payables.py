@@ -195,6 +195,54 @@ def test_a_list_in_place_of_a_function_is_refused(settings):
         keeperhub_tools(payables=[invoice("A-1")], **settings)
 
 
+def test_a_model_that_asks_for_a_dry_run_is_not_told_to_leave_the_argument_out(desk):
+    answer = desk.pay("A-1", dry_run=True)
+    assert "would really pay" in answer["conclusion"]
+    assert "dry_run" in answer["message"]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (ADA, "That is an address, not an id."),
+        ("1.50 USDC", "That is an amount, not an id."),
+        ("1.5", "That is an amount, not an id."),
+        ("invoice a 02", "Is it 'A-2'?"),
+        ("A-3", "No payable has this id."),
+        ("", "No payable has this id."),
+    ],
+)
+def test_a_wrong_id_is_explained_and_only_its_other_spelling_is_offered(desk, sandbox, given, said):
+    desk.open.append(invoice("rent"))
+    answer = desk.pay(given)
+    assert (answer["reason"], sandbox.requests) == ("not_listed", [])
+    assert answer["message"].endswith(said)
+
+
+def test_the_list_says_whom_and_what_each_payable_is_for(desk):
+    desk.open = [attrs.evolve(invoice("A-1"), payee="Northwind", memo="Paper")]
+    (row,) = desk.list()["payables"]
+    assert list(row.items())[:3] == [("id", "A-1"), ("payee", "Northwind"), ("memo", "Paper")]
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+def test_a_worker_pays_a_held_look_alike_only_once_it_is_approved(settings, sandbox, is_approved):
+    with KeeperHub(**settings) as hub:
+        desk = Desk(hub, queue_held=True)
+        desk.open.append(invoice("a-01"))
+        desk.pay("A-1")
+        for answer in (desk.pay("a-01"), desk.pay("a-01")):
+            assert verdict(answer) == ("unknown", "queued")
+            assert "looks like another task" in answer["conclusion"]
+        hub.work(until_idle=True)
+        assert len(sandbox.payments) == 1
+        decide = hub.approve if is_approved else hub.reject
+        decide("a-01", fingerprint=hub.approval("a-01").fingerprint, by="finance")
+        hub.work(until_idle=True)
+        assert desk.pay("a-01")["outcome"] == ("succeeded" if is_approved else "refused")
+    assert len(sandbox.payments) == 1 + is_approved
+
+
 def test_a_host_can_leave_held_payments_to_a_worker(settings, sandbox):
     with KeeperHub(**settings) as hub:
         desk = Desk(hub, limits=Limits(ask_above={"USDC": "1"}), queue_held=True)

@@ -38,6 +38,7 @@ _SHOWN_OF_CALL = ("chain", "contract", "function", "args", "value")
 _QUOTED_OR_ADDRESS = re.compile(r"""(?<![\w=])(['"]).*?\1|\b(0x[0-9a-f]{40})\b""")
 # A journal error can include paths, queries and secrets, so its text goes only to the log.
 _NO_JOURNAL = "The journal of payments cannot be used."
+_UNKNOWN_ARGUMENT = "Extra inputs are not permitted"  # These are pydantic's words.
 # The host's own rules stopped these, so the model sees "refused" and not "failed".
 _REFUSED_BY_THE_HOST = (
     Reason.NOT_ALLOWED,
@@ -239,9 +240,20 @@ def answer_validation_error(error: ValidationError) -> str:
 def _bad_arguments(message: str) -> Answer:
     return Answer(
         outcome="refused",
-        conclusion=conclusions.BAD_ARGUMENTS,
+        conclusion=conclusions.UNKNOWN_ARGUMENT
+        if _UNKNOWN_ARGUMENT in message
+        else conclusions.BAD_ARGUMENTS,
         reason=Reason.INVALID_INPUT,
         message=truncate(message, MAX_TEXT),
+    )
+
+
+def no_dry_run() -> Answer:
+    return Answer(
+        outcome="refused",
+        conclusion=conclusions.NO_DRY_RUN,
+        reason=Reason.INVALID_INPUT,
+        message="dry_run is not false.",
     )
 
 

@@ -51,6 +51,18 @@ BASE_UNITS = (
 BAD_ARGUMENTS = (
     f"{_NOTHING_DONE} An argument is wrong: fix what `message` names; do not retry as is. {SAME_ID}"
 )
+UNKNOWN_ARGUMENT = (
+    f"{_NOTHING_DONE} If the unknown argument asked for a dry run or another network, tell the "
+    f"user: without it, this would really pay. Otherwise fix what `message` names. {SAME_ID}"
+)
+NO_DRY_RUN = (
+    "This call did nothing, and checked nothing: the tool has no dry run. Tell the user. Give "
+    "dry_run false only if they ask for it to be done for real."
+)
+QUEUED_LOOK_ALIKE = (
+    "This payment has NOT been made. It looks like another task, so a person will decide, and if "
+    "they approve, it will be paid without you. Do not pay it another way. Tell the user."
+)
 MISCONFIGURED = (
     f"{_NOTHING_DONE} The tool is not set up properly, which no argument can fix. Tell the user. "
     f"{SAME_ID}"
@@ -129,8 +141,9 @@ def of_conflict(
 
 def not_listed(names: ToolNames) -> str:
     return (
-        f"Nothing was sent. Call {names.prefix}{LIST_PAYABLES}, and copy the id exactly. If the "
-        "payment is not there, tell the user, and do not pay another in its place."
+        "Nothing was sent. Give the id of the payment that the user asked for, such as its invoice "
+        f"number. {names.prefix}{LIST_PAYABLES} has the ids. If that payment is not there, tell "
+        "the user, and do not pay another in its place."
     )
 
 

@@ -14,7 +14,7 @@ from .._registry.factories import Factory, ToolContext
 from .._registry.tool import Tool
 from .contracts import contract_call_tool, contract_read_tool
 
-_FROM_THE_HOST = ("client", "limits", "deadline", "duplicate_window")
+_FROM_THE_HOST = ("client", "limits", "deadline", "duplicate_window", "queue_held")
 _Call = keyword_table(contract_call_tool, leave_out=_FROM_THE_HOST)
 _Read = keyword_table(contract_read_tool, leave_out=_FROM_THE_HOST)
 
@@ -31,6 +31,7 @@ def contract_tools_from_file(
     limits: Limits | None = None,
     deadline: float | None = None,
     duplicate_window: float | None = None,
+    queue_held: bool = False,
 ) -> Factory:
     """Return a factory of the tools that a file declares in ``[[call]]`` and ``[[read]]`` tables.
 
@@ -44,6 +45,7 @@ def contract_tools_from_file(
         limits: Limits on the calls, in addition to the client's own.
         deadline: As for ``keeperhub_tools``.
         duplicate_window: As for ``keeperhub_tools``.
+        queue_held: As for ``contract_call_tool``.
 
     Raises:
         ConfigurationError: The file cannot be read, or has an unknown key or an invalid value.
@@ -52,7 +54,11 @@ def contract_tools_from_file(
     shared: dict[str, Any] = {"client": client, "deadline": deadline}
     makers: dict[str, Callable[..., Factory]] = {
         "call": partial(
-            contract_call_tool, limits=limits, duplicate_window=duplicate_window, **shared
+            contract_call_tool,
+            limits=limits,
+            duplicate_window=duplicate_window,
+            queue_held=queue_held,
+            **shared,
         ),
         "read": partial(contract_read_tool, **shared),
     }

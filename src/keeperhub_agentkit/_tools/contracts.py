@@ -67,6 +67,7 @@ def contract_call_tool(
     limits: Limits | None = None,
     deadline: float | None = None,
     duplicate_window: float | None = None,
+    queue_held: bool = False,
     **settings: Unpack[ClientSettings],
 ) -> Factory:
     """Return a factory of one tool, which calls one function of one contract once per task id.
@@ -95,6 +96,8 @@ def contract_call_tool(
         limits: Limits in addition to the client's own. Each ``Limits`` must allow the call.
         deadline: As for ``keeperhub_tools``.
         duplicate_window: As for ``keeperhub_tools``.
+        queue_held: As for ``keeperhub_tools``. A tool that grants an allowance submits nothing, and
+            tells the model to call again after the approval.
         settings: As for ``keeperhub_tools``.
 
     Raises:
@@ -120,7 +123,9 @@ def contract_call_tool(
     spends = bool(amount or value or max_value or token_function(target.function.signature))
     limits = limits_for_model_ids(limits, duplicate_window, spends=spends)
     runner = ToolRunner.from_settings(client, limits, deadline, settings)
-    runner = attrs.evolve(runner, allowance_token=granted)
+    # A worker cannot keep two tasks in order. It could make the call on an older allowance, though
+    # it is this allowance that a person approves and that the limits count.
+    runner = attrs.evolve(runner.queueing_held(queue_held and not granted), allowance_token=granted)
     steps = CallWithAllowance(runner, granted) if granted else None
     decimals = {target.chain.usdc: target.chain.usdc_decimals}
 

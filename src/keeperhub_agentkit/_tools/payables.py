@@ -2,15 +2,18 @@
 
 import bisect
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+import re
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import attrs
 from pydantic import BaseModel, Field
 
 from keeperhub_core import ConfigurationError, ContractCall, Outcome, Transfer, Unknown
-from keeperhub_core._shared import quote_value
+from keeperhub_core._shared import Name, quote_value
 
+from .._registry.schemas import truncate
 from .._registry.tool import Tool
 from . import conclusions
 from .answers import Answer, BriefAnswer, Report, from_outcome, with_checksums
@@ -24,12 +27,15 @@ Payables: TypeAlias = Callable[[], _Listed | Awaitable[_Listed]]
 
 _PAGE_SIZE = 20
 _SENT = ("paid", "unresolved")
+_MAX_MEMO = 100
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{20,}")  # A model often miscounts the digits.
+_AMOUNT = re.compile(r"\$?([0-9]+(?:\.[0-9]+)?)(?: ?[A-Za-z]+)?")
 
 
 class PayArguments(BaseModel):
     model_config = ARGUMENTS
 
-    id: Digits = Field(description="The payable's reference, such as its invoice number.")
+    id: Digits = Field(description="Its invoice number, or other reference.")
 
 
 class ListArguments(BaseModel):
@@ -68,7 +74,10 @@ def list_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
 
 def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
     async def find(arguments: PayArguments) -> Operation | None:
-        operation = (await _ask_host(runner, payables)).get(arguments.id.strip())
+        return await find_in(await _ask_host(runner, payables), arguments)
+
+    async def find_in(listed: Mapping[str, Operation], arguments: PayArguments) -> Operation | None:
+        operation = listed.get(arguments.id.strip())
         if operation:  # It can be a call, or on another chain than the tools were built for.
             await runner.run_blocking(runner.require_bounds, [exposure_of(operation)])
         return operation
@@ -77,14 +86,15 @@ def pay_tool(runner: ToolRunner, names: ToolNames, payables: Payables) -> Tool:
         return [arguments.id.strip()]
 
     async def pay(arguments: PayArguments) -> Answer:
-        if operation := await find(arguments):
+        listed = await _ask_host(runner, payables)
+        if operation := await find_in(listed, arguments):
             return await runner.send(operation, names)
-        return await _answer_unlisted(runner, names, arguments.id.strip())
+        return await _answer_unlisted(runner, names, arguments.id.strip(), listed)
 
     return runner.paying_tool(
         name=PAY,
-        description="Pays one payable, by its id. An id is paid at most once, so if a result "
-        "is lost, repeat the call. Do what the result's conclusion says.",
+        description="Pays one invoice or other payable, by its id. An id is paid at most once, "
+        "so if a result is lost, repeat the call. Do what the result's conclusion says.",
         input_model=PayArguments,
         exposures=[Exposure(names.chain)],
         body=pay,
@@ -121,9 +131,12 @@ def _by_id(listed: object) -> dict[str, Operation]:
 
 
 def _row(runner: ToolRunner, operation: Operation) -> dict[str, str]:
-    row = {"id": operation.task_id, "payment": with_checksums(str(operation))}
+    row = {"id": operation.task_id}  # What a user would call it comes next to its id.
     if operation.payee:
         row["payee"] = operation.payee
+    if operation.memo:
+        row["memo"] = truncate(operation.memo, _MAX_MEMO)
+    row["payment"] = with_checksums(str(operation))
     if task := runner.hub.journal.show(operation.task_id):
         is_rejected = task.approval and task.approval.state == "rejected"
         row["state"] = "rejected" if is_rejected and task.operation == operation else task.state
@@ -132,15 +145,30 @@ def _row(runner: ToolRunner, operation: Operation) -> dict[str, str]:
     return row
 
 
-async def _answer_unlisted(runner: ToolRunner, names: ToolNames, task_id: str) -> Answer:
+def _why_unlisted(given: str, listed: Mapping[str, Operation]) -> str:
+    """Name the model's mistake. Offer only a respelling: any other id may be another debt."""
+    if _ADDRESS.fullmatch(given):
+        return "That is an address, not an id."
+    amounts = {each.amount for each in listed.values() if isinstance(each, Transfer)}
+    if (number := _AMOUNT.fullmatch(given)) and Decimal(number[1]) in amounts:
+        return "That is an amount, not an id."
+    name = Name.of(given)
+    alike = [each for each in listed if name.parts and name.looks_like(Name.of(each))]
+    offer = f" Is it {quote_value(alike[0])}?" if len(alike) == 1 else ""
+    return f"No payable has this id.{offer}"
+
+
+async def _answer_unlisted(
+    runner: ToolRunner, names: ToolNames, task_id: str, listed: Mapping[str, Operation]
+) -> Answer:
     """Report a payment that was sent before it left the list. This never sends."""
-    task = await result_of(runner.hub.show(task_id))
+    task = await result_of(runner.hub.show(task_id)) if task_id else None
     if task is None or task.state not in _SENT:
         return Answer(
             outcome="refused",
             conclusion=conclusions.not_listed(names),
             reason="not_listed",
-            message="No payable has this id.",
+            message=_why_unlisted(task_id, listed),
         )
     outcome: Outcome = await result_of(runner.hub.status(task_id=task_id, deadline=runner.deadline))
     if isinstance(outcome, Unknown) and outcome.next_step == "retry":

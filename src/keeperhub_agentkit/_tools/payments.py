@@ -55,7 +55,7 @@ def keeperhub_tools(
         include: The read-only tools to add: any of ``"preview"``, ``"balances"``, ``"budget"``
             and ``"payments"``.
         transfer: Whether to offer ``keeperhub_transfer`` or ``keeperhub_pay``.
-        queue_held: Submit each payment that is held for approval, so that a worker pays it once it
+        queue_held: Submit each payment that is held for a person, so that a worker pays it once it
             is approved. The model is told so, and the run does not pause.
         settings: Arguments for a new ``KeeperHub``, if ``client`` is not given. That client is
             never closed.
@@ -74,10 +74,7 @@ def keeperhub_tools(
         raise ConfigurationError("payables must be a function, such as lambda: invoices")
     elif duplicate_window is not None:
         raise ConfigurationError("with payables, set duplicate_window in limits, or leave it out")
-    runner = ToolRunner.from_settings(client, limits, deadline, settings)
-    if queue_held and any(each and each.approve for each in (limits, runner.hub.journal.limits)):
-        raise ConfigurationError("queue_held cannot be used with limits that have approve")
-    runner = attrs.evolve(runner, queue_held=queue_held)
+    runner = ToolRunner.from_settings(client, limits, deadline, settings).queueing_held(queue_held)
 
     def keeperhub_tools(context: ToolContext) -> list[Tool]:
         chain = fixed_chain or context.chain

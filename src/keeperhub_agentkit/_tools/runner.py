@@ -38,7 +38,7 @@ from .._errors import InvalidToolArguments
 from .._registry.approvals import ToolApprovals, report_hold
 from .._registry.tool import Tool, wait_for
 from .answers import Answer, BriefAnswer, Report, brief, from_conflict, from_error, from_outcome
-from .conclusions import ToolNames
+from .conclusions import QUEUED_LOOK_ALIKE, ToolNames
 from .exposure import Exposure, exposure_of, has_bounded_total, require_bounded_total, why_forbidden
 
 T = TypeVar("T")
@@ -113,6 +113,11 @@ class ToolRunner:
         hub = client or KeeperHub(**settings)
         return cls(hub, limits, deadline or min(_DEFAULT_DEADLINE, hub.policy.deadline))
 
+    def queueing_held(self, queue_held: bool) -> Self:
+        if queue_held and any(limits.approve for limits in self.own_limits):
+            raise ConfigurationError("queue_held cannot be used with limits that have approve")
+        return attrs.evolve(self, queue_held=queue_held)
+
     @property
     def own_limits(self) -> list[Limits]:
         """The tools' limits and the client's, which cannot change as the journal's can."""
@@ -186,13 +191,19 @@ class ToolRunner:
             task = await result_of(self.hub.show(operation.task_id))
             return from_conflict(conflict, operation, task.paid_at if task else None, names)
         reason = outcome.reason if isinstance(outcome, Failed) else None
-        if self.queue_held and reason == Reason.AWAITING_APPROVAL:
+        if self.queue_held and reason in HELD:
             await result_of(self.hub.submit(operation, limits=options["limits"]))
             status = self.hub.status(task_id=operation.task_id, deadline=self.deadline)
             outcome = await result_of(status)
-        elif reason in HELD and not self.queue_held:
+        elif reason in HELD:
             await self.run_blocking(report_hold, self.hub.journal, operation.task_id)
-        return from_outcome(outcome, names)
+        answer = from_outcome(outcome, names)
+        if answer.reason == Reason.QUEUED:
+            request = await result_of(self.hub.approval(operation.task_id))
+            if request and request.state == "waiting" and request.repeats_task_id:
+                answer.conclusion = QUEUED_LOOK_ALIKE
+                answer.related_task_id = request.repeats_task_id
+        return answer
 
     # Making tools
 
