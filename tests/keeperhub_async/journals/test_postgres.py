@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -83,12 +84,15 @@ def times_out(words="did not answer"):
     assert time.monotonic() - started < 1.5
 
 
-def test_without_psycopg_the_error_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.endswith(("postgres.pool", "postgres.url"))]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "psycopg", None)
-    with refused(r"keeperhub-sdk\[postgres\]", ConfigurationError):
-        KeeperHub(api_key="kh_test", journal="postgresql://127.0.0.1/payments")
+def test_without_psycopg_the_error_names_the_extra():
+    # In a new process, since this one has imported the modules that need psycopg.
+    program = """import sys; sys.modules["psycopg"] = None
+from keeperhub_async import JournalClient, PostgresJournal
+JournalClient("postgresql://127.0.0.1/payments")"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    error = run.stderr.splitlines()[-1]
+    assert "ConfigurationError" in error
+    assert "keeperhub-sdk[postgres]" in error
 
 
 BAD_URLS = [

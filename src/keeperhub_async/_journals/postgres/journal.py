@@ -29,7 +29,7 @@ from ..sql.journal import SQLJournal, WriteLocks
 from ..sql.schema import VERSION, check_version
 from ..sql.tables import Execute
 from . import migration
-from .connection import NO_SUCH_TABLE, PostgresError
+from .errors import NO_SUCH_TABLE, PostgresError
 
 if TYPE_CHECKING:
     from .connection import Connection

@@ -8,7 +8,8 @@ from functools import partial
 from typing import TypeVar
 
 from ..locks import ForkSafe, LockTimeout, call_locked
-from .connection import Connection, PostgresError
+from .connection import Connection
+from .errors import PostgresError
 from .url import DatabaseURL
 
 T = TypeVar("T")
