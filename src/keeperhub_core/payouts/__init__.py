@@ -7,7 +7,8 @@ A file is read in this order:
 3. ``_rows`` sets the notes and totals apart, and ``_reader`` turns each other row into a transfer,
    with ``_numbers``, ``_assets``, ``_chains`` and ``_task_ids``.
 4. ``_doubts`` refuses the file if the text that is not paid from contradicts that reading.
-   ``_claims`` tells what a piece of text says, and ``_amount_column`` checks the choice of amounts.
+   ``_mentions`` searches any text, ``_answers`` checks the text under a label, and
+   ``_amount_column`` checks the choice of amounts.
 
 Then ``_planner`` compares the rows with the journal.
 
@@ -27,12 +28,7 @@ from ._plan import (
     TokenTotal,
 )
 from ._planner import make_plan
-from ._problems import (
-    InvalidPayouts,
-    PayoutRefused,
-    PlanWarning,
-    Problem,
-)
+from ._problems import InvalidPayouts, PayoutRefused, PlanWarning, Problem
 from ._reader import read_payouts
 from ._task_ids import TaskIdScheme
 

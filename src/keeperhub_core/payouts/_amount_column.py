@@ -7,13 +7,14 @@ from math import isclose
 from operator import mul
 
 from ._chains import could_name
-from ._claims import Doubt, Reading, is_known_unit
 from ._columns import Column
 from ._headers import AMOUNT_WORDS, MAX_LABEL, MONEY, Role
+from ._mentions import Doubt, Reading
 from ._numbers import possible_values
-from ._words import word_set, words_of
+from ._words import is_unit, word_set, words_of
 
-_SCALES = word_set("raw atomic smallest unit units decimals % percent percentage pct bps")
+# The "e" is that of "USDC.e".
+_SCALES = word_set("raw atomic smallest unit units decimals % percent percentage pct bps e")
 _NOT_MONEY = word_set("points share shares weight ratio proportion votes score hours fiat")
 _UNIT_POSITION = re.compile(r"[(\[].*|(?<![a-z])in[ _].*", re.IGNORECASE)
 _STILL_OWED = word_set("net remaining outstanding")
@@ -29,28 +30,27 @@ def unit_doubt(label: str, reading: Reading, *, chosen: bool) -> Doubt | None:
     the kind ``amount_header``, unless the user has ``chosen`` the column and the word does not
     stand where a unit would.
     """
-    if not reading.assets:
-        return None
     label = label[:MAX_LABEL]
     words = [
         word
         for word in words_of(label)
         if word not in AMOUNT_WORDS and not re.fullmatch("20[0-9]{2}|on", word)
-        if is_known_unit(word) or not could_name([word], reading.chain)
+        if is_unit(word) or not could_name([word], reading.chain)
     ]
-    units = [word for word in words if is_known_unit(word) or word in _SCALES or word == "e"]
-    if units and not all(asset.has_symbol(" ".join(units)) for asset in reading.assets):
-        return reading.other_unit(" ".join(units))
-    if all(asset.has_symbol(" ".join(words)) for asset in reading.assets):
-        return None
-    words = [word for word in words if word not in units]
+    units = [word for word in words if is_unit(word) or word in _SCALES]
     if chosen:
         tickers = [] if label.isupper() else re.findall("[A-Z]{3,}", label)
         placed = words_of(" ".join([*tickers, *_UNIT_POSITION.findall(label)]))
-        words = [word for word in words if word in placed or (word in _NOT_MONEY and not units)]
-    if all(asset.has_symbol(" ".join(words)) for asset in reading.assets):
+        words = [word for word in words if word in placed or word in (units or _NOT_MONEY)]
+
+    def is_other(name: list[str]) -> bool:
+        return bool(name) and not all(each.has_symbol(" ".join(name)) for each in reading.assets)
+
+    if not is_other(words):
         return None
-    return Doubt("amount_header", reading.other_unit(" ".join(words)).cause) if words else None
+    if is_other(units):
+        return reading.other_unit(" ".join(units))
+    return Doubt("amount_header", reading.other_unit(" ".join(words)).cause)
 
 
 def rivals_of(amount: Column, columns: Sequence[Column]) -> list[Column]:

@@ -43,6 +43,8 @@ class AssetNames:
     find_tokens: TokenFinder
     needs_decimals: bool
     """Whether to look up a token that is given by its address, to learn its decimals."""
+    given: Asset | None = None
+    """The asset that was chosen for the whole file."""
     symbols: dict[str, SupportedToken] = attrs.Factory(dict)
     """The symbols that were looked up, in upper case."""
 
@@ -76,13 +78,13 @@ class AssetNames:
             )
         return next(iter(found.values()))
 
-    def of_row(self, cell: str | None, kind: str, given: Asset | None) -> Asset:
+    def of_row(self, cell: str | None, kind: str) -> Asset:
         """Return the asset that a row pays.
 
         ``cell`` is its token cell, or None if the file has no token column. ``kind`` is its
-        ``token_type`` cell, as in Safe's files. ``given`` is the asset chosen for the whole file.
+        ``token_type`` cell, as in Safe's files.
         """
-        kind = kind.lower().replace("-", "")
+        kind, given = kind.lower().replace("-", ""), self.given
         if kind in ("nft", "erc721", "erc1155"):
             raise CellError("NFTs are not supported", "delete the row, and send it another way")
         if kind not in ("", "erc20", NATIVE):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from .._values.addresses import is_address
 from .._values.chains import CHAINS, Chain, find_chain
 from ._problems import CellError
 from ._words import word_set, words_of
@@ -12,6 +13,8 @@ STAGES = word_set("mainnet testnet sepolia hoodi amoy fuji")
 FAMILIES = {chain.name.partition("-")[0] for chain in CHAINS} | word_set(
     "solana gnosis tron celo fantom zksync starknet linea"
 )
+CHAIN_WORDS = FAMILIES - {"bnb"} | STAGES | {"bsc"}
+"""The words that name a chain by themselves. "BNB" is more often the coin."""
 ALIASES = {
     "eth": "ethereum",
     "arb": "arbitrum",
@@ -74,6 +77,10 @@ def check_chain(cell: str, chain: Chain) -> None:
 def without_prefix(cell: str) -> str:
     match = _PREFIXED.fullmatch(cell)
     return match[2] if match else cell
+
+
+def holds_address(cell: str) -> bool:
+    return is_address(without_prefix(cell))
 
 
 def address_on(chain: Chain, cell: str) -> str:

@@ -1,18 +1,17 @@
 """Decides which column of a table holds each field, from its header and the user's choices."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import attrs
 
-from .._values.addresses import is_address
 from .._values.errors import ConfigurationError
 from .._values.text import quote_value
-from ._chains import without_prefix
+from ._chains import holds_address
 from ._headers import MAX_LABEL, Role, classify_header
 from ._numbers import is_amount
-from ._problems import InvalidPayouts, Problem
+from ._problems import refusal
 from ._text import Record
 from ._words import words_of
 
@@ -20,7 +19,7 @@ MAX_COLUMNS = 200
 FIELDS = ("recipient", "amount", "token", "reference", "chain", "token_type", "status")
 """The fields for which the user can choose a column."""
 
-_MAX_SUGGESTIONS = 4
+MAX_SUGGESTIONS = 4
 
 
 @attrs.frozen
@@ -60,8 +59,12 @@ class Column:
         return list(dict.fromkeys(filter(None, (row.cell(self.index) for row in self.rows))))
 
     @property
+    def is_used(self) -> bool:
+        return self.values not in ([], ["0"])
+
+    @property
     def holds_addresses(self) -> bool:
-        return any(is_address(without_prefix(text)) for text in self.values)
+        return any(map(holds_address, self.values))
 
     @cached_property
     def holds_numbers(self) -> bool:
@@ -81,11 +84,11 @@ class Column:
         return f"--ignore-column {self.argument}"
 
 
-def choose_flags(role: Role, choices: Sequence[Column], columns: Sequence[Column] = ()) -> str:
+def choose_flags(role: Role, choices: Sequence[Column], columns: Sequence[Column]) -> str:
     """Return the flags that would choose each of ``choices``, as alternatives."""
     labels = [column.label for column in columns]
     names = [str(c.index + 1) if labels.count(c.label) > 1 else c.argument for c in choices]
-    return " or ".join(f"--column {role.value}={name}" for name in names[-_MAX_SUGGESTIONS:])
+    return " or ".join(f"--column {role.value}={name}" for name in names[-MAX_SUGGESTIONS:])
 
 
 def is_header(record: Record, choices: Choices) -> bool:
@@ -93,7 +96,7 @@ def is_header(record: Record, choices: Choices) -> bool:
     labels = record.filled[:MAX_COLUMNS]
     roles = set(map(classify_header, labels))
     # In a row of payments, a cell such as "3" is a value, and not the name of the third column.
-    is_payment = any(is_address(without_prefix(label)) for label in labels)
+    is_payment = any(map(holds_address, labels))
     names = {r: name for r, name in choices.chosen.items() if not (is_payment and name.isdigit())}
     roles.update(role for role, name in names.items() if _find_label(labels, name))
     return {Role.RECIPIENT, Role.AMOUNT} <= roles
@@ -104,19 +107,14 @@ def read_columns(header: Record, rows: Sequence[Record], choices: Choices) -> li
     width = max((at + 1 for at, label in enumerate(header.cells) if label), default=0)
     if width > MAX_COLUMNS:
         cause, cure = f"the file has over {MAX_COLUMNS} columns", "delete those that are not needed"
-        raise InvalidPayouts(Problem(line=header.line or None, cause=cause, cure=cure))
+        raise refusal(cause, cure, header.line or None)
     labels = header.cells[:width]
     roles = _assign_roles(labels, choices, header.line or None)
     columns = [Column(at, labels[at], role, rows) for at, role in enumerate(roles)]
     # Beside a "Wallet" column of addresses, a "Recipient" column holds people's names.
-    if any(column.role is Role.RECIPIENT and column.holds_addresses for column in columns):
-        return [
-            attrs.evolve(column, role=Role.NOTE)
-            if column.role is Role.RECIPIENT and not column.holds_addresses
-            else column
-            for column in columns
-        ]
-    return columns
+    holds = {c.index: c.holds_addresses for c in columns if c.role is Role.RECIPIENT}
+    names = {at for at in holds if any(holds.values()) and not holds[at]}
+    return [attrs.evolve(c, role=Role.NOTE) if c.index in names else c for c in columns]
 
 
 def _find_label(labels: Sequence[str], name: str) -> list[int]:
@@ -146,45 +144,17 @@ def _assign_roles(labels: Sequence[str], choices: Choices, line: int | None) -> 
         if not places:
             cause = f"the file has no column {quote_value(name)}"
             cure = f"give a column's number, or one of {', '.join(map(quote_value, labels))}"
-            raise InvalidPayouts(Problem(line=line, cause=cause, cure=cure))
+            raise refusal(cause, cure, line)
         if taken.intersection(places):
             cause = f"the column {quote_value(name)} was chosen for two purposes"
-            raise InvalidPayouts(Problem(line=line, cause=cause, cure="choose it only once"))
+            raise refusal(cause, "choose it only once", line)
         for at in places:
             roles[at] = role
         taken.update(places if role is not Role.IGNORED else ())
     return roles
 
 
-def require_fields(
-    columns: Sequence[Column], line: int | None, objection: Callable[[Role, Column], str | None]
-) -> Iterator[Problem]:
-    """Report each field that has several columns, and a recipient or an amount that has none.
-
-    ``objection`` says why a column would be refused if it were chosen. Such a column is never
-    suggested.
-    """
-    for role in (*map(Role, FIELDS), Role.ID, Role.DECIMALS):
-        same = [column for column in columns if column.role is role]
-        if len(same) > 1:
-            cause, candidates = f"more than one column could be the {role.value}", same
-        elif not same and role in (Role.RECIPIENT, Role.AMOUNT):
-            cause = f"the file needs a header for the {role.value}, and has none that is known"
-            candidates = [column for column in columns if _could_hold(role, column)]
-        else:
-            continue
-        objections = [objection(role, column) for column in candidates]
-        fit = [column for column, why in zip(candidates, objections, strict=True) if not why]
-        if fit and role.value in FIELDS:
-            cure = f"choose one with {choose_flags(role, fit, columns)}"
-        else:
-            cause += "".join(f", and {why}" for why in objections[:_MAX_SUGGESTIONS] if why)
-            cure = f"give the file one column that holds each row's {role.value}, under that header"
-        value = ", ".join(column.label for column in same)
-        yield Problem(line=line, value=value, cause=cause, cure=cure)
-
-
-def _could_hold(role: Role, column: Column) -> bool:
+def could_hold(role: Role, column: Column) -> bool:
     if role is Role.RECIPIENT:
         # A header such as "Pay to" is taken for an amount's, so read columns are suggested too.
         return column.role not in (Role.TOKEN, Role.IGNORED) and column.holds_addresses

@@ -10,7 +10,7 @@ from .._values.text import load_json, quote_value
 from ._columns import MAX_COLUMNS, Choices, read_columns
 from ._layout import Layout, layout_of_grid
 from ._numbers import decimal_mark
-from ._problems import InvalidPayouts, Problem
+from ._problems import Problem, refusal
 from ._text import FILLED_LINE, MAX_HEADING, MAX_ROWS, PAYEE, Record, too_many_rows, trim
 
 _BEGINNING = re.compile(r'^[ \t]*(?:\[\s*[\[\]{]|\[\s*"0x|\{\s*["}])', re.MULTILINE)
@@ -45,7 +45,7 @@ def layout_of_json(text: str, choices: Choices, problems: list[Problem]) -> Layo
     elif isinstance(entries, dict):
         lists = [value for value in entries.values() if isinstance(value, list)]
         if len(lists) != 1:
-            raise _refusal("the JSON does not hold exactly one list of payments")
+            raise refusal("the JSON does not hold exactly one list of payments", _SHAPE)
         titles += [Record(0, [k, "" if v is lists[0] else _cell(v)]) for k, v in entries.items()]
         entries = lists[0]
     if len(entries) > MAX_ROWS:
@@ -59,7 +59,7 @@ def layout_of_json(text: str, choices: Choices, problems: list[Problem]) -> Layo
             columns=read_columns(header, rows, choices), rows=rows, titles=[], header=header
         )
     else:
-        raise _refusal("the entries of the JSON list are not all objects, or all pairs")
+        raise refusal("the entries of the JSON list are not all objects, or all pairs", _SHAPE)
     layout.titles.extend(title for title in titles if title.filled)
     return layout
 
@@ -71,9 +71,9 @@ def _parse(text: str) -> Any:
         )
     except json.JSONDecodeError as error:
         cause = f"the file is not valid JSON ({error.msg})"
-        raise InvalidPayouts(Problem(line=error.lineno, cause=cause, cure=_SHAPE)) from None
+        raise refusal(cause, _SHAPE, error.lineno) from None
     except RecursionError:
-        raise _refusal("the JSON is nested too deeply") from None
+        raise refusal("the JSON is nested too deeply", _SHAPE) from None
 
 
 def _digits(number: str) -> str:
@@ -84,7 +84,7 @@ def _object(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields:
-            raise _refusal(f"a JSON object has {quote_value(key)} twice", "keep only one")
+            raise refusal(f"a JSON object has {quote_value(key)} twice", "keep only one")
         fields[key] = value
     return fields
 
@@ -104,7 +104,3 @@ def _cell(value: Any) -> str:
     if isinstance(value, str):
         return trim(value)
     return "" if value is None else json.dumps(value).replace('"', "")
-
-
-def _refusal(cause: str, cure: str = _SHAPE) -> InvalidPayouts:
-    return InvalidPayouts(Problem(cause=cause, cure=cure))

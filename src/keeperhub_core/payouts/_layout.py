@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import attrs
 
-from .._values.addresses import is_address
-from ._chains import without_prefix
+from ._chains import holds_address
 from ._columns import Choices, Column, is_header, read_columns
 from ._headers import MAX_LABEL, Role, classify_header
 from ._numbers import ambiguity_error, is_ambiguous, is_amount, is_number
-from ._problems import CellError, InvalidPayouts, Problem
+from ._problems import CellError, InvalidPayouts, Problem, refusal
 from ._text import FILLED_LINE, MAX_HEADING, PAYEE, Record, check_line_count, records, trim
 from ._words import MONTHS
 
@@ -51,6 +50,15 @@ class Layout:
     @property
     def header_line(self) -> int | None:
         return (self.header and self.header.line) or None
+
+    @cached_property
+    def by_role(self) -> dict[Role, Column]:
+        return {column.role: column for column in self.columns}
+
+    def cell(self, row: Record, role: Role) -> str:
+        """Return a row's cell for a role. It is empty if the file has no such column."""
+        column = self.by_role.get(role)
+        return row.cell(column.index) if column else ""
 
 
 def layout_of_text(text: str, choices: Choices, problems: list[Problem]) -> Layout:
@@ -100,7 +108,7 @@ def _find_layout(
             return _read_table(readers[delimiter](problems), delimiter, header, choices, problems)
     if has_choices:
         cause = "columns were chosen, but the file is not a table with a column of addresses"
-        raise InvalidPayouts(Problem(cause=cause, cure="choose and ignore no columns"))
+        raise refusal(cause, "choose and ignore no columns")
     return _read_list(list(lines()), problems)
 
 
@@ -112,7 +120,7 @@ def _header_by_position(heading: list[Record]) -> Record | None:
     """
     above: list[Record] = []
     for record in (each for each in heading if len(each.filled) >= 2):
-        if any(is_address(without_prefix(cell)) for cell in record.cells):
+        if any(map(holds_address, record.cells)):
             fullest = max(above, key=lambda each: len(each.filled), default=record)
             if not PAYEE.search(str(fullest)) and not any(map(is_amount, fullest.filled)):
                 return fullest

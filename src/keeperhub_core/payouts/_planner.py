@@ -11,14 +11,7 @@ from .._values.text import counted
 from .._values.transfer import Transfer
 from ._file import PayoutFile, PayoutRow
 from ._limits import limit_warnings, over_transfer_cap, refuse_token_recipients, short_of_funds
-from ._plan import (
-    BatchHistory,
-    Funds,
-    Plan,
-    PlannedRow,
-    classify_rows,
-    token_totals,
-)
+from ._plan import BatchHistory, Funds, Plan, PlannedRow, classify_rows, token_totals
 from ._problems import PayoutRefused, PlanWarning, describe_lines
 from ._task_ids import batch_of
 from ._words import words_of

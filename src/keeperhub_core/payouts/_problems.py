@@ -102,6 +102,11 @@ class InvalidPayouts(KeeperHubError, ValueError):
         super().__init__("\n".join(lines))
 
 
+def refusal(cause: str, cure: str, line: int | None = None) -> InvalidPayouts:
+    """Make the error for a problem that stops the reading at once."""
+    return InvalidPayouts(Problem(line=line, cause=cause, cure=cure))
+
+
 class PayoutRefused(KeeperHubError):
     """A readable file was refused, because paying it would be a mistake. Nothing was sent.
 

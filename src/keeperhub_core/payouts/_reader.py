@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from decimal import Decimal
 from functools import cached_property
 
@@ -16,21 +16,40 @@ from .._values.labels import MAX_MEMO, MAX_PAYEE
 from .._values.transfer import Transfer
 from ._assets import Asset, AssetNames, TokenFinder, check_decimals, check_unit
 from ._chains import address_on, check_chain
-from ._claims import Reading
-from ._columns import Choices, Column, require_fields
+from ._columns import Choices, Column
 from ._doubts import TextCheck
 from ._file import PayoutFile, PayoutRow, SkippedLine
 from ._headers import PAID_FROM, Role, begins_with_invoice, is_free_text, names_payee
 from ._json import is_json, layout_of_json
 from ._layout import Layout, layout_of_grid, layout_of_text
+from ._mentions import Reading
 from ._numbers import decimal_mark, read_amount, unit_of
-from ._problems import CellError, InvalidPayouts, PlanWarning, Problem, RowError, parse_kinds
+from ._problems import (
+    CellError,
+    InvalidPayouts,
+    PlanWarning,
+    Problem,
+    RowError,
+    parse_kinds,
+    refusal,
+)
 from ._rows import Rows
 from ._task_ids import TaskIdScheme, check_batch_name, normalize_reference, task_prefix
-from ._text import MAX_BYTES, MAX_ROWS, Record, decode, too_large, too_many_rows
+from ._text import MAX_BYTES, MAX_ROWS, PAYEE, Record, decode, too_large, too_many_rows
 from ._workbook import is_workbook, read_sheet
 
 _MARKDOWN_FENCE = re.compile(r"^```(?:json|csv|tsv|text)?[ \t]*$", re.MULTILINE)
+_REPEATED = {
+    "reference": (
+        "reference (case, spacing and a number's leading zeros do not count)",
+        "delete the repeat, or give it a reference of its own",
+    ),
+    "recipient": (
+        "recipient and token",
+        "merge the rows, or tell them apart in a 'reference' column, or in one chosen with "
+        "--column reference=HEADER",
+    ),
+}
 
 
 def read_payouts(
@@ -80,11 +99,44 @@ def read_payouts(
     layout = _read_layout(data, sheet, choices, problems)
     if len(layout.rows) > MAX_ROWS:
         raise too_many_rows()
-    has_decimals = any(column.role is Role.DECIMALS for column in layout.columns)
-    names = AssetNames(chain, find_tokens, needs_decimals=round_down or has_decimals)
-    given = None if token is None else names.resolve(token)
-    reader = _Reader(layout, batch, names, given, round_down, allow_burn, choices, problems)
-    return reader.read(scheme, allowed)
+    needs_decimals = round_down or Role.DECIMALS in layout.by_role
+    names = AssetNames(chain, find_tokens, needs_decimals)
+    names.given = None if token is None else names.resolve(token)
+    reading = Reading(chain, _assets(layout, names))
+    if unclear := list(TextCheck(reading, layout, choices.chosen).unclear_fields()):
+        raise InvalidPayouts(*problems, *unclear)
+
+    rows = Rows(layout)
+    rows.sort(problems)
+    paid = [attrs.evolve(column, rows=rows.payments) for column in layout.columns]
+    layout = attrs.evolve(layout, rows=rows.payments, columns=_with_invoices(paid, scheme))
+    reader = _RowReader(layout, batch, names, round_down, allow_burn, problems)
+    payouts = reader.payouts()
+    if len(reader.amounts) == len(rows.payments):
+        reading = attrs.evolve(reading, totals=rows.check_totals(reader.amounts, problems))
+
+    texts = sorted((*layout.titles, *rows.notes, *rows.totals), key=lambda record: record.line)
+    doubts, warnings = TextCheck(reading, layout, choices.chosen).run(texts, allowed)
+    if problems or doubts:
+        raise InvalidPayouts(*problems, *doubts)
+    if not payouts:
+        raise refusal("the file holds no payments", "give an address and an amount on each line")
+    warnings += [_unrounded(a) for a in reading.assets if round_down and a.decimals is None]
+    totals, others = set(map(id, rows.totals)), reader.other_columns
+    return PayoutFile(
+        batch=batch,
+        chain=chain,
+        scheme=reader.scheme,
+        rows=payouts,
+        columns={role.value: layout.by_role[role].name for role in PAID_FROM if reader.has(role)},
+        other_columns=tuple(column.name for column in others),
+        unchecked_columns=frozenset(at for at, c in enumerate(others) if c.role is Role.IGNORED),
+        chosen_fields=tuple(role.value for role in PAID_FROM if role in choices.chosen),
+        symbols=names.symbols,
+        warnings=tuple(warnings),
+        skipped=tuple(SkippedLine(r.line or None, str(r), id(r) in totals) for r in texts),
+        allowed=allowed,
+    )
 
 
 def _read_layout(
@@ -99,14 +151,36 @@ def _read_layout(
         return layout
     if sheet is not None:
         cause = "a sheet was chosen, but the file is not a workbook"
-        raise InvalidPayouts(Problem(cause=cause, cure="choose no sheet"))
+        raise refusal(cause, "choose no sheet")
     text = _MARKDOWN_FENCE.sub("", decode(data))
     return (layout_of_json if is_json(text) else layout_of_text)(text, choices, problems)
 
 
-def _with_invoices_as_references(
-    columns: Sequence[Column], scheme: TaskIdScheme | None
-) -> Sequence[Column]:
+def _asset_cells(layout: Layout, row: Record) -> tuple[str | None, str]:
+    token = layout.cell(row, Role.TOKEN) if Role.TOKEN in layout.by_role else None
+    return token, layout.cell(row, Role.TOKEN_TYPE)
+
+
+def _assets(layout: Layout, names: AssetNames) -> list[Asset]:
+    """Return the assets that the file pays. A row's mistakes are reported when it is read."""
+    cells = (_asset_cells(layout, row) for row in layout.rows if PAYEE.search(str(row)))
+    assets = {}
+    for token, kind in dict.fromkeys(cells):
+        with suppress(CellError, InvalidTransfer):
+            asset = names.of_row(token, kind)
+            assets[asset.token] = asset
+    return list(assets.values())
+
+
+def _unrounded(asset: Asset) -> PlanWarning:
+    return PlanWarning(
+        "unchecked",
+        f"KeeperHub does not list {asset}, so its decimals are not known and its amounts were not "
+        "rounded. A row with too many decimals will fail.",
+    )
+
+
+def _with_invoices(columns: list[Column], scheme: TaskIdScheme | None) -> list[Column]:
     """Make a file's one column of invoice numbers its references, if it has no others.
 
     A batch keeps the scheme of its first run. In a new batch, the column is left alone unless every
@@ -125,110 +199,33 @@ def _with_invoices_as_references(
 
 
 @attrs.define
-class _Reader:
+class _RowReader:
+    """Turns rows into transfers, and adds each mistake to ``problems``."""
+
     layout: Layout
     batch: str
     names: AssetNames
-    given: Asset | None
     round_down: bool
     allow_burn: bool
-    choices: Choices
     problems: list[Problem]
-    all_columns: Sequence[Column] = ()
-    columns: dict[Role, Column] = attrs.Factory(dict)
     first_lines: dict[str, int] = attrs.Factory(dict)
-    assets: dict[str, Asset] = attrs.Factory(dict)
     amounts: dict[int, Decimal] = attrs.Factory(dict)
     """Each line's amount as written."""
 
-    def read(self, scheme: TaskIdScheme | None, allowed: frozenset[str]) -> PayoutFile:
-        self.use_columns(self.layout.columns)
-        self.require_fields()
-        rows = Rows(self.layout)
-        rows.sort(self.problems)
-        columns = [attrs.evolve(column, rows=rows.payments) for column in self.layout.columns]
-        self.use_columns(_with_invoices_as_references(columns, scheme))
-        payouts = self.payouts(rows.payments)
-        sums: Collection[Decimal] = ()
-        if len(self.amounts) == len(rows.payments):
-            self.problems += rows.wrong_totals(self.amounts)
-            sums = rows.possible_totals(self.amounts)
-        texts = sorted((*self.layout.titles, *rows.notes, *rows.totals), key=lambda r: r.line)
-        problems, warnings = self.text_check(sums).run(texts, allowed)
-        self.problems += problems
-        if not payouts and not self.problems:
-            cure = "give an address and an amount on each line"
-            self.problems.append(Problem(cause="the file holds no payments", cure=cure))
-        if self.problems:
-            raise InvalidPayouts(*self.problems)
-        totals = {id(row) for row in rows.totals}
-        return PayoutFile(
-            batch=self.batch,
-            chain=self.names.chain,
-            scheme=self.scheme,
-            rows=payouts,
-            columns={role.value: self.columns[role].name for role in PAID_FROM if self.has(role)},
-            other_columns=tuple(column.name for column in self.other_columns),
-            unchecked_columns=frozenset(
-                at for at, column in enumerate(self.other_columns) if column.role is Role.IGNORED
-            ),
-            chosen_fields=tuple(role.value for role in PAID_FROM if role in self.choices.chosen),
-            symbols=self.names.symbols,
-            warnings=(*warnings, *self.unrounded_assets()),
-            skipped=tuple(SkippedLine(r.line or None, str(r), id(r) in totals) for r in texts),
-            allowed=allowed,
-        )
-
-    def use_columns(self, columns: Sequence[Column]) -> None:
-        self.all_columns, self.columns = columns, {column.role: column for column in columns}
-
-    def require_fields(self) -> None:
-        def objection(role: Role, column: Column) -> str | None:
-            if not self.assets:
-                self.find_assets()
-            return self.text_check().objection(role, column)
-
-        if problems := list(require_fields(self.all_columns, self.layout.header_line, objection)):
-            raise InvalidPayouts(*self.problems, *problems)
-
-    def find_assets(self) -> None:
-        """Learn what the file pays before its rows can be read, to judge the columns to suggest."""
-        if self.given:
-            self.assets[self.given.token] = self.given
-        elif self.has(Role.TOKEN):
-            for name in self.columns[Role.TOKEN].values:
-                with suppress(CellError, InvalidTransfer):
-                    asset = self.names.of_row(name, "", None)
-                    self.assets[asset.token] = asset
-
-    def text_check(self, totals: Collection[Decimal] = ()) -> TextCheck:
-        reading = Reading(self.names.chain, list(self.assets.values()), totals)
-        return TextCheck(reading, self.all_columns, self.layout.header_line, self.choices.chosen)
-
-    def payouts(self, records: Sequence[Record]) -> tuple[PayoutRow, ...]:
-        if records and not self.names_assets:
+    def payouts(self) -> tuple[PayoutRow, ...]:
+        rows = self.layout.rows
+        if rows and not self.names_assets:
             cure = "pass --token, or choose the column that does with --column token=HEADER"
             self.problems.append(Problem(cause="nothing says which token to pay", cure=cure))
-        at = self.columns[Role.AMOUNT].index
-        mark = decimal_mark(row.cell(at) for row in records if at not in row.exact)
-        payouts = (self.payout(row, "." if at in row.exact else mark) for row in records)
+        at = self.layout.by_role[Role.AMOUNT].index
+        mark = decimal_mark(row.cell(at) for row in rows if at not in row.exact)
+        payouts = (self.payout(row, "." if at in row.exact else mark) for row in rows)
         return tuple(filter(None, payouts))
-
-    def unrounded_assets(self) -> list[PlanWarning]:
-        return [
-            PlanWarning(
-                "unchecked",
-                f"KeeperHub does not list {asset}, so its decimals are not known and its amounts "
-                "were not rounded. A row with too many decimals will fail.",
-            )
-            for asset in self.assets.values()
-            if self.round_down and asset.decimals is None
-        ]
 
     @cached_property
     def other_columns(self) -> list[Column]:
         """The columns that are not paid from. A status is among them, since it is only checked."""
-        return [c for c in self.all_columns if c.role not in PAID_FROM and (c.label or c.values)]
+        return [c for c in self.layout.columns if c.role not in PAID_FROM and (c.label or c.values)]
 
     @cached_property
     def payee_columns(self) -> list[Column]:
@@ -240,7 +237,8 @@ class _Reader:
 
     @cached_property
     def references_are_invoices(self) -> bool:
-        return self.has(Role.REFERENCE) and begins_with_invoice(self.columns[Role.REFERENCE].label)
+        column = self.layout.by_role.get(Role.REFERENCE)
+        return column is not None and begins_with_invoice(column.label)
 
     @property
     def scheme(self) -> TaskIdScheme:
@@ -252,13 +250,10 @@ class _Reader:
 
     @property
     def names_assets(self) -> bool:
-        return bool(self.given) or self.has(Role.TOKEN) or self.has(Role.TOKEN_TYPE)
+        return bool(self.names.given) or self.has(Role.TOKEN) or self.has(Role.TOKEN_TYPE)
 
     def has(self, role: Role) -> bool:
-        return role in self.columns
-
-    def cell(self, row: Record, role: Role) -> str:
-        return row.cell(self.columns[role].index) if role in self.columns else ""
+        return role in self.layout.by_role
 
     @contextmanager
     def collect_errors(self, line: int | None, value: str) -> Iterator[str]:
@@ -271,22 +266,25 @@ class _Reader:
             cause, _, cure = str(error).rpartition("; ")
             self.problems.append(Problem(line=line, value=value, cause=cause, cure=cure))
 
+    def reading_cell(self, row: Record, role: Role) -> AbstractContextManager[str]:
+        return self.collect_errors(row.line, self.layout.cell(row, role))
+
     def payout(self, row: Record, mark: str | None) -> PayoutRow | None:
         for at, flaw in row.flaws.items():
-            role = next((each.role for each in self.all_columns if each.index == at), None)
+            role = next((each.role for each in self.layout.columns if each.index == at), None)
             if role in PAID_FROM or (isinstance(flaw, RowError) and role is not Role.IGNORED):
                 self.problems.append(flaw.at(row.line, row.cell(at)))
         recipient = amount = written = None
-        with self.collect_errors(row.line, self.cell(row, Role.RECIPIENT)) as cell:
+        with self.reading_cell(row, Role.RECIPIENT) as cell:
             if not cell:
                 raise CellError("the row has no recipient", "give an address, or delete the row")
             recipient = parse_address(address_on(self.names.chain, cell), "recipient")
         asset = self.asset(row)
-        with self.collect_errors(row.line, self.cell(row, Role.CHAIN)) as cell:
+        with self.reading_cell(row, Role.CHAIN) as cell:
             check_chain(cell, self.names.chain)
         task_id = self.task_id(row, recipient, asset)
-        with self.collect_errors(row.line, self.cell(row, Role.AMOUNT)) as cell:
-            if not cell and not asset and self.cell(row, Role.ID):
+        with self.reading_cell(row, Role.AMOUNT) as cell:
+            if not cell and not asset and self.layout.cell(row, Role.ID):
                 return None  # The row is an NFT, which was reported already.
             written = read_amount(cell, mark=mark, decimals=asset.decimals if asset else None)
             self.amounts[row.line] = written
@@ -311,7 +309,7 @@ class _Reader:
                 cut = to_units(written, MAX_DECIMALS) - to_units(amount, MAX_DECIMALS)
                 return PayoutRow(
                     line=row.line,
-                    reference=self.cell(row, Role.REFERENCE) or None,
+                    reference=self.layout.cell(row, Role.REFERENCE) or None,
                     transfer=transfer,
                     rounded_off=from_units(cut, MAX_DECIMALS),
                     other_cells=tuple(row.cell(column.index) for column in self.other_columns),
@@ -331,26 +329,25 @@ class _Reader:
         return rounded
 
     def invoice(self, row: Record) -> str | None:
-        reference = self.cell(row, Role.REFERENCE)
+        reference = self.layout.cell(row, Role.REFERENCE)
         if self.references_are_invoices or begins_with_invoice(reference):
             return reference
-        return self.cell(row, Role.INVOICE) or None
+        return self.layout.cell(row, Role.INVOICE) or None
 
     def asset(self, row: Record) -> Asset | None:
         if not self.names_assets:
             return None
-        token = self.cell(row, Role.TOKEN) if self.has(Role.TOKEN) else None
-        kind = self.cell(row, Role.TOKEN_TYPE)
+        token, kind = _asset_cells(self.layout, row)
         asset = None
         with self.collect_errors(row.line, f"{kind} {token or ''}".strip()):
-            asset = self.names.of_row(token, kind, self.given)
-            self.assets[asset.token] = asset
-        if asset and self.has(Role.DECIMALS):
-            with self.collect_errors(row.line, self.cell(row, Role.DECIMALS)) as cell:
-                check_decimals(cell, asset)
-        with self.collect_errors(row.line, self.cell(row, Role.ID)) as cell:
+            asset = self.names.of_row(token, kind)
+        if not asset:
+            return None
+        with self.reading_cell(row, Role.DECIMALS) as cell:
+            check_decimals(cell, asset)
+        with self.reading_cell(row, Role.ID) as cell:
             # A token type has already shown that the row is no NFT, so its id is a row number.
-            if cell and asset and not kind:
+            if cell and not kind:
                 raise CellError(
                     "beside a token column, 'id' is an NFT's id, and NFTs are not supported",
                     "if it names the payment, add --column reference=id; if it only numbers the "
@@ -359,29 +356,19 @@ class _Reader:
         return asset
 
     def task_id(self, row: Record, recipient: str | None, asset: Asset | None) -> str | None:
-        if self.has(Role.REFERENCE):
-            with self.collect_errors(row.line, self.cell(row, Role.REFERENCE)) as cell:
-                return self.unique_task_id(
-                    row,
-                    normalize_reference(cell),
-                    "the same reference (case, spacing and a number's leading zeros do not count)",
-                    "delete the repeat, or give it a reference of its own",
-                )
+        if self.scheme == "reference":
+            with self.reading_cell(row, Role.REFERENCE) as cell:
+                return self.unique_task_id(row, normalize_reference(cell))
         elif recipient and asset:
             with self.collect_errors(row.line, recipient):
-                return self.unique_task_id(
-                    row,
-                    f"{recipient}:{asset.token}",
-                    "the same recipient and token",
-                    "merge the rows, or tell them apart in a 'reference' column, or in one "
-                    "chosen with --column reference=HEADER",
-                )
+                return self.unique_task_id(row, f"{recipient}:{asset.token}")
         return None
 
-    def unique_task_id(self, row: Record, key: str, same: str, cure: str) -> str:
+    def unique_task_id(self, row: Record, key: str) -> str:
         first = self.first_lines.setdefault(key, row.line)
         if first != row.line:
-            raise CellError(f"lines {first} and {row.line} have {same}", cure)
+            what, cure = _REPEATED[self.scheme]
+            raise CellError(f"lines {first} and {row.line} have the same {what}", cure)
         return self.prefix + key
 
 

@@ -1,21 +1,20 @@
 """Sorts a table's rows into payments, notes and totals, and refuses those of the wrong shape."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from decimal import Decimal
 
 import attrs
 
-from .._values.addresses import is_address
 from .._values.amounts import format_amount, total
-from ._chains import without_prefix
+from ._chains import holds_address
 from ._headers import Role, is_free_text
 from ._layout import Layout
 from ._numbers import is_amount, is_number, possible_values
 from ._problems import CellError, Problem
 from ._text import PAYEE, Record
 
-_ZERO = Decimal(0)
 _DIGITS = re.compile(r"[0-9]+(\.[0-9]+)?")
 _SIGN_OFF = re.compile(r"\w+ed (by|on)\b|(date|signature):", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub-?)?totals?\b|(sum|summe|gesamt)\b", re.IGNORECASE)
@@ -29,10 +28,6 @@ class Rows:
     payments: list[Record] = attrs.Factory(list)
     notes: list[Record] = attrs.Factory(list)
     totals: list[Record] = attrs.Factory(list)
-    index: Mapping[Role, int] = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self.index = {column.role: column.index for column in self.layout.columns}
 
     def sort(self, problems: list[Problem]) -> None:
         layout = self.layout
@@ -61,57 +56,46 @@ class Rows:
             else:
                 self.payments.append(row)
 
-    def wrong_totals(self, amounts: Mapping[int, Decimal]) -> Iterator[Problem]:
+    def check_totals(self, amounts: Mapping[int, Decimal], problems: list[Problem]) -> set[Decimal]:
         """Refuse each totals row that does not equal the sum of its rows.
 
         Its rows are those since the total before it, or all those above it, or all of the file's.
         If it names a token, only that token's rows count. ``amounts`` has each line's amount.
+
+        Return what a title may call the total: a sum, the count, or a totals row's figure.
         """
-        whole = self._sums(amounts)
-        above: dict[str, Decimal] = {}
-        at_last_total: dict[str, Decimal] = {}
+        # The sums are by token. The empty name stands for all of them.
+        sums: dict[str, Decimal] = defaultdict(Decimal)
+        at_last_total: dict[str, Decimal] = defaultdict(Decimal)
+        totals = []
         for row in sorted((*self.payments, *self.totals), key=lambda row: row.line):
-            token = self._token(row)
+            token = self.layout.cell(row, Role.TOKEN).lower()
             if row.line in amounts:
-                above |= {t: total([above.get(t, _ZERO), amounts[row.line]]) for t in {"", token}}
-                continue
-            so_far = above.get(token, _ZERO)
-            since = total([so_far, at_last_total.get(token, _ZERO).copy_negate()])
-            at_last_total[token] = so_far
-            stated = possible_values(row.cell(self.index[Role.AMOUNT]))
-            if PAYEE.search(row.cell(self.index[Role.RECIPIENT])):
+                sums |= {each: total([sums[each], amounts[row.line]]) for each in ("", token)}
+            else:
+                so_far = sums.get(token, Decimal(0))
+                since = total([so_far, at_last_total[token].copy_negate()])
+                at_last_total[token] = so_far
+                totals.append((row, token, since, so_far))
+        figures = {*sums.values(), Decimal(len(self.payments))}
+        for row, token, since, so_far in totals:
+            stated = possible_values(self.layout.cell(row, Role.AMOUNT))
+            figures.update(stated)
+            if PAYEE.search(self.layout.cell(row, Role.RECIPIENT)):
                 # If an address was copied down into the totals row, it would be paid the whole sum.
-                error = CellError("this looks like a totals row, but has a recipient", "delete one")
-            elif {since, so_far, whole.get(token)}.difference([_ZERO]).isdisjoint(stated):
-                error = CellError(
-                    "this looks like a totals row, but the rows add up to "
-                    + format_amount(since or whole.get(token, _ZERO)),
-                    "correct the rows or the total or, if it is a payment, give its recipient",
-                )
+                flaw, cure = "has a recipient", "delete one"
+            elif not any(each and each in stated for each in (since, so_far, sums[token])):
+                flaw = f"the rows add up to {format_amount(since or sums[token])}"
+                cure = "correct the rows or the total or, if it is a payment, give its recipient"
             else:
                 continue
-            yield error.at(row.line, str(row))
-
-    def possible_totals(self, amounts: Mapping[int, Decimal]) -> set[Decimal]:
-        """Return what a title may call the total: a sum, the count, or a totals row's figure."""
-        cells = (row.cell(self.index[Role.AMOUNT]) for row in self.totals)
-        stated = (value for cell in cells for value in possible_values(cell))
-        return {*self._sums(amounts).values(), Decimal(len(self.payments)), *stated}
-
-    def _sums(self, amounts: Mapping[int, Decimal]) -> dict[str, Decimal]:
-        """Add up the rows of each token and, under the empty name, all of them."""
-        sums: dict[str, list[Decimal]] = {}
-        for row in self.payments:
-            for token in {"", self._token(row)}:
-                sums.setdefault(token, []).append(amounts[row.line])
-        return {token: total(each) for token, each in sums.items()}
-
-    def _token(self, row: Record) -> str:
-        return row.cell(self.index.get(Role.TOKEN)).lower()
+            error = CellError(f"this looks like a totals row, but {flaw}", cure)
+            problems.append(error.at(row.line, str(row)))
+        return figures
 
     def _is_total(self, row: Record) -> bool:
-        recipient = row.cell(self.index[Role.RECIPIENT])
-        if is_address(without_prefix(recipient)):
+        recipient = self.layout.cell(row, Role.RECIPIENT)
+        if holds_address(recipient):
             return row.filled[0].lower().rstrip(":") in ("total", "subtotal", "grand total")
         # Under a single payment, its amount again or a payee called "Total Design" could be a
         # second payment that lacks its address.
@@ -123,8 +107,8 @@ class Rows:
 
     def _is_payment(self, title: Record) -> bool:
         """Detect a payment above the header, where sorting a whole sheet can leave it."""
-        recipient = title.cell(self.index[Role.RECIPIENT])
-        if recipient and is_number(amount := title.cell(self.index[Role.AMOUNT])):
+        recipient = self.layout.cell(title, Role.RECIPIENT)
+        if recipient and is_number(amount := self.layout.cell(title, Role.AMOUNT)):
             return bool(PAYEE.search(recipient)) or is_amount(amount)
         return bool(PAYEE.match(recipient) or PAYEE.match(title.filled[0]))
 
@@ -145,7 +129,7 @@ class Rows:
 
     def _split_amount(self, row: Record, narrowest: int) -> str | None:
         """Detect an unquoted 1,000, which would pay 1 and leave 000 in the next column."""
-        at = self.index[Role.AMOUNT]
+        at = self.layout.by_role[Role.AMOUNT].index
         amount, following = row.cell(at), row.cell(at + 1)
         if not (amount.isdigit() and _DIGITS.fullmatch(following)):
             return None

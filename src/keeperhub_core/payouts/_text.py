@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 import attrs
 
-from ._problems import CellError, InvalidPayouts, Problem
+from ._problems import CellError, InvalidPayouts, Problem, refusal
 
 MAX_BYTES = 16 * 2**20
 MAX_ROWS = 50_000
@@ -35,9 +35,9 @@ class Record:
     flaws: Mapping[int, CellError] = MappingProxyType({})
     """The cells of a workbook that must not be paid from, such as those that display rounded."""
 
-    def cell(self, index: int | None) -> str:
+    def cell(self, index: int) -> str:
         # Some programs leave out a row's last cells when they are empty.
-        return self.cells[index] if index is not None and index < len(self.cells) else ""
+        return self.cells[index] if index < len(self.cells) else ""
 
     @property
     def filled(self) -> list[str]:
@@ -48,12 +48,15 @@ class Record:
 
 
 def decode(data: bytes) -> str:
+    cause = "the file is not UTF-8 text"
+    cure = "save it as .xlsx or 'CSV UTF-8' from a spreadsheet, or as UTF-8 from an editor"
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise _not_text(len((error.object[: error.start] + b".").splitlines())) from None
+        line = len((error.object[: error.start] + b".").splitlines())
+        raise refusal(cause, cure, line) from None
     if "\0" in text:
-        raise _not_text(None)
+        raise refusal(cause, cure)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -70,17 +73,7 @@ def too_many_rows() -> InvalidPayouts:
 
 def too_large(cause: str) -> InvalidPayouts:
     cure = "split it into several files, and pay each under the same batch name"
-    return InvalidPayouts(Problem(cause=cause, cure=cure))
-
-
-def _not_text(line: int | None) -> InvalidPayouts:
-    return InvalidPayouts(
-        Problem(
-            line=line,
-            cause="the file is not UTF-8 text",
-            cure="save it as .xlsx or 'CSV UTF-8' from a spreadsheet, or as UTF-8 from an editor",
-        )
-    )
+    return refusal(cause, cure)
 
 
 def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Record]:
@@ -96,13 +89,9 @@ def records(text: str, delimiter: str, problems: list[Problem]) -> Iterator[Reco
             return
         except csv.Error as error:
             broken += 1
-            problems.append(
-                Problem(
-                    line=line,
-                    cause=f"the row cannot be read as CSV ({error})",
-                    cure="check that each quote is closed, right at the end of its cell",
-                )
-            )
+            cause = f"the row cannot be read as CSV ({error})"
+            cure = "check that each quote is closed, right at the end of its cell"
+            problems.append(Problem(line=line, cause=cause, cure=cure))
             continue
         if any(cells) and any(cells := [trim(cell) for cell in cells]):
             yield Record(line, cells)

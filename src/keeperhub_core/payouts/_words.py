@@ -12,8 +12,9 @@ def word_set(text: str) -> frozenset[str]:
 
 UNITS = word_set(
     "usdc usdbc usdt usds usde pyusd eurc dai gho weth steth wbtc cbbtc btc ether matic xdai sol "
-    "usd eur gbp chf jpy cny inr cad aud brl dollar dollars euro euros "
-    "wei gwei cent cents thousands millions"
+    "arb aave crv ldo mkr grt snx pepe shib doge xrp trx busd tusd frax lusd usdg "
+    "usd eur gbp chf jpy cny inr cad aud brl sek nok dkk pln mxn sgd hkd nzd zar ngn krw "
+    "dollar dollars euro euros peso pesos rupees yen wei gwei cent cents thousands millions"
 ) | {chain.coin.lower() for chain in CHAINS if chain.coin}
 # Month names, in the languages that spreadsheets most often write dates in.
 MONTHS = word_set(

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, cast
 from .._values.text import quote_value
 from ._columns import MAX_COLUMNS
 from ._numbers import is_amount, possible_values
-from ._problems import CellError, InvalidPayouts, Problem, RowError
+from ._problems import CellError, InvalidPayouts, Problem, RowError, refusal
 from ._text import MAX_HEADING, MAX_ROWS, Record, too_large, too_many_rows, trim
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _load(data: bytes, *, stored_values: bool) -> "Workbook":
     except Exception as error:  # A damaged file raises errors of many unrelated types.
         cause = "the file is damaged, has a password, or is not an .xlsx workbook"
         cure = "save it as .xlsx without a password, or as 'CSV UTF-8'"
-        raise InvalidPayouts(Problem(cause=cause, cure=cure)) from error
+        raise refusal(cause, cure) from error
     raise too_large(f"the workbook unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
 
 
@@ -120,7 +120,7 @@ def _choose_sheet(workbook: "Workbook", name: str | None) -> "Worksheet":
         else f"the name {quote_value(each.title)} after '--sheet'"
         for each in filled
     ]
-    raise InvalidPayouts(Problem(cause=cause, cure=f"choose one with {' or '.join(flags)}"))
+    raise refusal(cause, f"choose one with {' or '.join(flags)}")
 
 
 def _hidden_rows(
