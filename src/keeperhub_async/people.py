@@ -6,7 +6,6 @@ is why a plain hash is enough.
 """
 
 import hashlib
-import ipaddress
 import json
 import secrets
 import time
@@ -23,20 +22,12 @@ from keeperhub_core.machine import UseJournal
 
 from ._client.controls import TIMEOUT
 from ._client.journal_client import JournalClient
-from ._transports import DEFAULT_PORTS
+from ._transports import DEFAULT_PORTS, is_loopback
 
 __all__ = ["SESSION_LIFETIME", "Invitation", "People", "Person", "is_loopback", "parse_console_url"]
 
 SESSION_LIFETIME = timedelta(days=30)
 _FACT = "people"
-
-
-def is_loopback(host: str) -> bool:
-    """Return whether only this machine can reach a host name or an IP address."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def parse_console_url(url: str) -> str:

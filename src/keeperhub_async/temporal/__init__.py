@@ -11,15 +11,7 @@ except ImportError as error:
     ) from error
 
 from ._activities import KeeperHubActivities
-from ._payout import MAX_BYTES, MAX_OPERATIONS, Payout, TaskResult
+from ._payout import Payout, TaskResult
 from ._workflows import PayoutWorkflow, pay
 
-__all__ = [
-    "MAX_BYTES",
-    "MAX_OPERATIONS",
-    "KeeperHubActivities",
-    "Payout",
-    "PayoutWorkflow",
-    "TaskResult",
-    "pay",
-]
+__all__ = ["KeeperHubActivities", "Payout", "PayoutWorkflow", "TaskResult", "pay"]

@@ -112,16 +112,16 @@ class Verification:
             )
 
 
-def check_unquoted(name: str, value: object, advice: str = "Remove the quotes.") -> None:
+def check_unquoted(name: str, value: object) -> None:
     """Raise ``ConfigurationError`` if ``value`` is text that starts with a quotation mark.
 
     ``docker run --env-file`` keeps the quotes that a shell would remove. The error names the
-    setting and ends with ``advice``. It never shows the value, which may be a secret.
+    setting, but never shows the value, which may be a secret.
     """
     if isinstance(value, str) and value.lstrip().startswith(tuple(QUOTES)):
         raise ConfigurationError(
             f"The value of {name} starts with a quote, which is read as part of the value "
-            f"(docker run --env-file keeps quotes). {advice}"
+            "(docker run --env-file keeps quotes). Remove the quotes."
         )
 
 

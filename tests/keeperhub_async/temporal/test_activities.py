@@ -10,7 +10,8 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
-from keeperhub_async.temporal import MAX_OPERATIONS, KeeperHubActivities, Payout
+from keeperhub_async.temporal import KeeperHubActivities, Payout
+from keeperhub_async.temporal._payout import MAX_OPERATIONS
 from keeperhub_async.testing import Fault
 from keeperhub_core import (
     Chain,
