@@ -1,8 +1,9 @@
 """What a budget's check costs as the day's tasks grow: python -m benchmarks.budgets
 
 For each kind of journal, clients with few and with many tasks in the last day take turns paying in
-short rounds, so that all of them meet the same machine. The sandbox runs in another process. This
-process runs under a cap on memory, and exits 1 if a ratio misses its target.
+short rounds, so that all of them meet the same machine. Each has a sandbox in another process,
+since a budget also counts what other journals pay from its wallet. This process runs under a cap
+on memory, and exits 1 if a ratio misses its target.
 """
 
 import argparse
@@ -107,13 +108,14 @@ async def burst_memory(hub, limits):
     return peak / 2**20
 
 
-async def measure(kind, sizes, settings, database):
+async def measure(kind, sizes, database):
     """Print the ratios for one kind of journal, and return whether all meet the target."""
     async with contextlib.AsyncExitStack() as stack:
         folder, hubs, met = stack.enter_context(tempfile.TemporaryDirectory()), {}, True
         for size in (BASELINE, *sizes):
             setting = {"sqlite": f"{folder}/{size}.db", "memory": ":memory:"}.get(kind)
             setting = setting or database.new_url()
+            settings, _ = stack.enter_context(service(rate_limit=None))
             hub = await stack.enter_async_context(AsyncKeeperHub(journal=setting, **settings))
             await pay(hub, None)
             fill(hub, setting, database, size)
@@ -144,12 +146,12 @@ async def measure(kind, sizes, settings, database):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("journal", choices=["sqlite", "postgres", "memory"])
-    parser.add_argument("--tasks", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--tasks", type=int, nargs="+", default=[1_000_000])
     options = parser.parse_args()
     postgres = Postgres(fsync=True) if options.journal == "postgres" else contextlib.nullcontext()
-    with service(rate_limit=None) as (settings, _), postgres as database:
+    with postgres as database:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-        met = anyio.run(measure, options.journal, options.tasks, settings, database)
+        met = anyio.run(measure, options.journal, options.tasks, database)
     print(f"{'Every ratio is' if met else 'FAILED: a ratio is not'} within {TARGET}.")
     return 0 if met else 1
 

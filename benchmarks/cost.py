@@ -141,21 +141,19 @@ async def flat():
 def _fill(path, count):
     """Copy the journal's one real task, under random ids."""
     with contextlib.closing(sqlite3.connect(path)) as database, database:
-        scope, task_id, *rest, document = database.execute(
-            "SELECT scope, task_id, state, at, chain_id, recipient, token, asset, amount, document "
-            "FROM keeperhub_tasks"
-        ).fetchone()
-        execution_id = json.loads(document)["executions"][0]["seen"]["id"]
+        database.row_factory = sqlite3.Row
+        task = dict(database.execute("SELECT * FROM keeperhub_tasks").fetchone())
+        execution_id = json.loads(task["document"])["executions"][0]["seen"]["id"]
+        insert = f"INSERT INTO keeperhub_tasks VALUES ({', '.join(f':{name}' for name in task)})"
         for _ in range(count - 1):
-            task, execution = uuid.uuid4().hex, uuid.uuid4().hex[:21]
-            copy = document.replace(task_id, task).replace(execution_id, execution)
+            task_id, execution = uuid.uuid4().hex, uuid.uuid4().hex[:21]
+            document = task["document"].replace(task["task_id"], task_id)
+            document = document.replace(execution_id, execution)
+            changes = {"task_id": task_id, "name_key": task_id[:24], "document": document}
+            database.execute(insert, task | changes)
             database.execute(
-                "INSERT INTO keeperhub_tasks (scope, task_id, state, at, chain_id, recipient, "
-                "token, asset, amount, document) VALUES (?,?,?,?,?,?,?,?,?,?)",
-                (scope, task, *rest, copy),
-            )
-            database.execute(
-                "INSERT INTO keeperhub_executions VALUES (?,?,?)", (scope, execution, task)
+                "INSERT INTO keeperhub_executions VALUES (?,?,?)",
+                (task["scope"], execution, task_id),
             )
 
 

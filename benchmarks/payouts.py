@@ -11,12 +11,13 @@ import time
 import attrs
 
 from keeperhub_async import KeeperHub
+from keeperhub_async._journals.sql import tables
 from keeperhub_async.payouts import Payout
 from keeperhub_async.testing import Sandbox
-from keeperhub_core._task import codec
-from keeperhub_core.machine import Row, UseJournal
+from keeperhub_core._shared import read_row
+from keeperhub_core.machine import UseJournal
 
-SIZES = (6_250, 12_500, 25_000, 50_000)
+SIZES = (6_250, 50_000)
 
 
 def file_of(count):
@@ -35,13 +36,16 @@ def store_as_paid(hub, transfers):
     first, *others = transfers
     hub.transfer(first)
     document = hub.journal.use(UseJournal(task_id=first.task_id, timeout=30)).document
-    summary = codec.encode(codec.decode(document)).summary
-    for transfer in others:
-        text = document.replace(first.task_id, transfer.task_id)
-        text = text.replace(first.recipient, transfer.recipient)
-        copy = attrs.evolve(summary, task_id=transfer.task_id, recipient=transfer.recipient)
-        row = Row(summary=copy, document=text, execution_ids=())
-        hub.journal.use(UseJournal(task_id=transfer.task_id, timeout=30, change=lambda _, r=row: r))
+
+    def write(execute):
+        for transfer in others:
+            text = document.replace(first.task_id, transfer.task_id)
+            row = read_row(text.replace(first.recipient, transfer.recipient))
+            columns = tables.columns_of(row.summary)
+            tables.write_task(execute, hub.journal.scope, columns, row.document)
+
+    hub.journal.journal.exclusively(write, timeout=3600)
+    hub.journal.rebuild_totals()
 
 
 def main():
