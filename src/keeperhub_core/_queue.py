@@ -140,8 +140,9 @@ class _Submitter:
 
     def _submit_again(self, record: Record, earlier: Submission, approvals_needed: int) -> Record:
         """The earlier submission keeps its place, its limits and its expiry."""
-        if self.hold:
-            record = approvals.tightened(record, self._at, approvals_needed, self._excluded)
+        if self.hold:  # Repeating a colleague's request asks for nothing new, so it stays theirs.
+            excluded = () if record.approval and record.approval.excluded else self._excluded
+            record = approvals.tightened(record, self._at, approvals_needed, excluded)
         if self.submission.allow_repeat and not earlier.allow_repeat:
             return evolve(record, submission=evolve(earlier, allow_repeat=True))
         return record

@@ -11,7 +11,12 @@ from ._limits.checks import BudgetReport
 from ._limits.look_alikes import LookAlike, RequestReport, RowContext
 from ._queue import cancel_command, submit_command
 from ._runtime.batches import CONCURRENCY, Batch
-from ._task.approval_commands import approve_command, reject_command, withdraw_command
+from ._task.approval_commands import (
+    approve_command,
+    reject_command,
+    withdraw_command,
+    withdraw_rejection_command,
+)
 from ._task.approvals import person_key
 from ._task.codec import read_row
 from ._task.payment_keys import Name
@@ -172,4 +177,5 @@ __all__ = [
     "total",
     "with_owners",
     "withdraw_command",
+    "withdraw_rejection_command",
 ]

@@ -169,9 +169,59 @@ def test_whoever_submits_a_payment_for_approval_does_not_count(hub):
     with pytest.raises(ApprovalRefused, match="someone else"):
         approve(hub, "ADA")
     assert approve(hub, "Bob").state == "waiting"
-    hub.submit(BIG, hold=True, by="Bob")
-    assert approve(hub, "Cy").state == "waiting"
-    assert approve(hub, "Di").state == "approved"
+    assert approve(hub, "Cy").state == "approved"
+
+
+def test_submitting_a_colleagues_request_again_changes_nothing(hub):
+    hub.submit(BIG, hold=True, by="Ada")
+    approve(hub, "Bob")
+    before = hub.approval("big")
+    for name in ("Bob", "Cy"):
+        hub.submit(BIG, hold=True, by=name)
+    assert hub.approval("big") == before
+    assert approve(hub, "Cy").state == "approved"
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_whoever_makes_a_new_request_takes_the_last_askers_place(hub, is_corrected):
+    hub.submit(BIG, hold=True, by="Ada")
+    hub.reject("big", by="Bob") if is_corrected else hub.cancel("big")
+    hub.submit(invoice("big", amount=5) if is_corrected else BIG, hold=True, by="Bob")
+    with pytest.raises(ApprovalRefused, match="someone else"):
+        approve(hub, "Bob")
+    assert [approve(hub, name).state for name in ("Ada", "Cy")] == ["waiting", "approved"]
+
+
+def test_the_first_person_to_ask_for_a_programs_request_cannot_approve_it(hub):
+    hub.transfer(BIG)
+    hub.submit(BIG)
+    hub.submit(BIG, hold=True, by="Ada")
+    with pytest.raises(ApprovalRefused, match="someone else"):
+        approve(hub, "Ada")
+
+
+def test_a_rejection_stands_until_everyone_who_made_it_withdraws_theirs(hub):
+    hub.submit(BIG, hold=True, by="Ada")
+    seen = hub.approval("big").fingerprint
+    for name in ("Bob", "Cy"):
+        hub.reject("big", by=name, note=f"{name} doubts it")
+    for name, fingerprint in (("Ada", seen), ("Bob", "0" * 32)):
+        with pytest.raises(ApprovalRefused):
+            hub.withdraw_rejection("big", fingerprint=fingerprint, by=name)
+    request = hub.withdraw_rejection("big", fingerprint=seen, by="bob")
+    assert (request.state, request.decided_by, request.rejected_by) == ("rejected", "Cy", ("Cy",))
+    assert hub.transfer(BIG).detail != "Bob doubts it"
+    request = hub.withdraw_rejection("big", fingerprint=seen, by="Cy")
+    assert (request.state, request.rejected_by) == ("waiting", ())
+    assert (request.approvals_needed, request.excluded_approvers) == (2, ("Ada",))
+
+
+def test_withdrawing_a_rejection_leaves_a_colleagues_of_earlier_details(hub):
+    hub.submit(BIG, hold=True, by="Ada")
+    hub.reject("big", by="Bob", note="wrong amount")
+    hub.submit(invoice("big", amount=5), hold=True, by="Ada")
+    hub.withdraw_rejection("big", fingerprint=hub.reject("big", by="Cy").fingerprint, by="Cy")
+    assert hub.transfer(BIG).reason == "not_approved"
 
 
 def test_a_submitted_correction_waits_and_remembers_the_rejection(hub):

@@ -48,6 +48,7 @@ from keeperhub_core._shared import (
     set_limits_command,
     submit_command,
     withdraw_command,
+    withdraw_rejection_command,
 )
 from keeperhub_core.machine import Stored, UseJournal, read_task
 
@@ -258,6 +259,23 @@ class ControlMethods(abc.ABC):
             JournalError: The journal cannot be used.
         """
         command = withdraw_command(task_id, by=by, note=note, now=time.time(), timeout=TIMEOUT)
+        return self._decide(command)
+
+    def withdraw_rejection(
+        self, task_id: str, *, fingerprint: str, by: str, note: str | None = None
+    ) -> ApprovalRequest | None:
+        """Take back your own rejection. The task stays rejected while anyone else's stands.
+
+        The arguments and the result are those of ``approve`` and ``withdraw``.
+
+        Raises:
+            ApprovalRefused: ``by`` has not rejected this request, or it has changed.
+            ConfigurationError: ``by`` or ``note`` is empty or too long.
+            JournalError: The journal cannot be used.
+        """
+        command = withdraw_rejection_command(
+            task_id, fingerprint=fingerprint, by=by, note=note, now=time.time(), timeout=TIMEOUT
+        )
         return self._decide(command)
 
     def pause(

@@ -553,6 +553,7 @@ class Methods(
     approve = journal_method(JournalClient.approve)
     reject = journal_method(JournalClient.reject)
     withdraw = journal_method(JournalClient.withdraw)
+    withdraw_rejection = journal_method(JournalClient.withdraw_rejection)
     pause = journal_method(JournalClient.pause)
     unpause = journal_method(JournalClient.unpause)
     paused = journal_method(JournalClient.paused)

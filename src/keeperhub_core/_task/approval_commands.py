@@ -73,6 +73,15 @@ def withdraw_command(
     return _command(approvals.withdrawn, task_id, by, note, now, timeout)
 
 
+def withdraw_rejection_command(
+    task_id: str, *, fingerprint: str, by: str, note: str | None, now: float, timeout: float
+) -> UseJournal:
+    """Return the command that takes back only the rejection that ``by`` made."""
+    given = check_note("fingerprint", fingerprint).lower()
+    event = partial(approvals.rejection_withdrawn, given_fingerprint=given)
+    return _command(event, task_id, by, note, now, timeout)
+
+
 def _command(
     event: Callable[..., Record],
     task_id: str,

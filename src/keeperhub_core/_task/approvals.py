@@ -7,6 +7,9 @@ who approves is recorded, and the request waits until there are enough of them. 
 withdrawal cancels all of their approvals. The request is part of the task's record, so a decision
 and a send are writes to the same row: exactly one of them wins a race.
 
+A rejection can end in two ways. ``withdrawn`` lifts everyone's. ``rejection_withdrawn`` lifts only
+one person's own, so the task stays rejected while anyone else's stands.
+
 Other details correct a rejected task. They always make a new request, which shows the rejection,
 and the rejected details stay rejected.
 """
@@ -15,7 +18,6 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterable
-from itertools import takewhile
 
 from attrs import evolve
 
@@ -67,6 +69,7 @@ def public_request(record: Record) -> ApprovalRequest | None:
             for each in approval.approvers
         ),
         approvals_needed=approval.needed,
+        rejected_by=_rejecters(record),
         excluded_approvers=approval.excluded,
         spending=known_spending(record.operation.spending),
     )
@@ -106,7 +109,11 @@ def requested(
 
 
 def in_place_of(record: Record, approval: Approval) -> Approval:
-    """Make a new request as hard to pass as the task's last one, and show its rejections."""
+    """Make a new request as hard to pass as the task's last one, and show its rejections.
+
+    If a person asks for the new one, they take the place of whoever asked before. Otherwise two
+    colleagues who had each asked once could never pay the task.
+    """
     if not (earlier := record.approval):
         return approval
     rejections = earlier.rejections
@@ -119,7 +126,7 @@ def in_place_of(record: Record, approval: Approval) -> Approval:
         approval,
         reasons=tuple(dict.fromkeys(reasons)),
         needed=max(approval.needed, earlier.needed),
-        excluded=tuple(dict.fromkeys((*earlier.excluded, *approval.excluded))),
+        excluded=approval.excluded or earlier.excluded,
         rejections=rejections,
         only_repeat=approval.only_repeat and not rejections,
     )
@@ -211,8 +218,7 @@ def rejected(
     if given_fingerprint is not None:
         _check_fingerprint(record, given_fingerprint)
     if approval.state == "rejected":
-        latest = takewhile(lambda entry: entry.kind == "rejected", reversed(record.history))
-        if _is_among(by, filter(None, (approval.decided_by, *(entry.by for entry in latest)))):
+        if _is_among(by, _rejecters(record)):
             return record
     else:
         approval = evolve(approval, state="rejected", decided_by=by, note=note, approvers=())
@@ -231,10 +237,48 @@ def withdrawn(record: Record, by: str, note: str | None, at: Stamp) -> Record:
     approval = _unsent(record).approval
     if not approval or (approval.state == "waiting" and not approval.approvers):
         raise _refusal(record, "it has no approval or rejection to withdraw.")
+    if approval.state == "rejected":
+        approval, record = evolve(approval, rejections=()), evolve(record, corrected_from=())
+    return _undecided(record, approval, by, note, at)
+
+
+def rejection_withdrawn(
+    record: Record, given_fingerprint: str, by: str, note: str | None, at: Stamp
+) -> Record:
+    """Take back one person's own rejection. Other people's stand, as do those of other details."""
+    approval, rejecters = _unsent(record).approval, _rejecters(record)
+    _check_fingerprint(record, given_fingerprint)
+    if not (approval and _is_among(by, rejecters)):
+        raise _refusal(record, f"{by} has no rejection of it to withdraw.")
+    others = [name for name in rejecters if person_key(name) != person_key(by)]
+    if not others:
+        return _undecided(record, approval, by, note, at)
+    if approval.decided_by != others[0]:  # The note was that of the person who withdraws.
+        approval = evolve(approval, decided_by=others[0], note=None)
+        record = evolve(record, approval=approval, failure=_REJECTED)
+    return add_history(record, at, "retracted", _entry("Own rejection withdrawn", by, note), by=by)
+
+
+def _rejecters(record: Record) -> tuple[str, ...]:
+    """Return the people whose rejections stand, earliest first. The history keeps all decisions."""
+    if not (record.approval and record.approval.state == "rejected"):
+        return ()
+    names: dict[str, str] = {}
+    for entry in record.history:
+        if entry.kind in ("held", "approved", "withdrawn"):
+            names.clear()
+        elif entry.by and entry.kind == "rejected":
+            names.setdefault(person_key(entry.by), entry.by)
+        elif entry.by and entry.kind == "retracted":
+            names.pop(person_key(entry.by), None)
+    if first := record.approval.decided_by:  # Earlier releases put no names in the history.
+        names = {person_key(first): first} | names
+    return tuple(names.values())
+
+
+def _undecided(record: Record, approval: Approval, by: str, note: str | None, at: Stamp) -> Record:
     is_rejected = approval.state == "rejected"
     action = "Rejection lifted" if is_rejected else "Approval withdrawn"
-    if is_rejected:
-        approval, record = evolve(approval, rejections=()), evolve(record, corrected_from=())
     if approval.reasons or not is_rejected:
         record = evolve(record, approval=_waiting_again(approval, at), failure=_AWAITING)
     else:

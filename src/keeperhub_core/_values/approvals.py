@@ -51,11 +51,13 @@ class ApprovalRequest(JsonValue):
     """Each person's approval, oldest first. A rejection or a withdrawal cancels them all."""
     approvals_needed: int = 1
     """The request goes on waiting until this many different people have approved."""
+    rejected_by: tuple[str, ...] = ()
+    """Each person whose rejection stands."""
     excluded_approvers: tuple[str, ...] = ()
     """The people who may not approve it, because they asked for the payment."""
     spending: Spending | None = None
     """What the operation pays, or lets another account spend. It is None for a contract call that
-    sends no native coin and is not one of a token's own functions."""
+    sends no native coin and spends no token that the limits can see."""
 
     def is_expired(self, now: datetime) -> bool:
         """Return whether the request or its approval has expired by ``now``."""
