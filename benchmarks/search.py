@@ -37,6 +37,7 @@ from tests.evidence.alphabets import (
     STORE_A_QUORUM,
     STORED_LIMITS,
     TURNS,
+    TWO_RESTORED,
     WALLET_CHECKS,
     WIDE,
     WIDE_WITH_PEOPLE,
@@ -111,6 +112,13 @@ SEARCHES = {
         joins_at=("send",),
         settings=WITH_NODE | {"tasks": (TASK, TWIN)},
     ),
+    "evidence-namespaces": Bounds(
+        alphabet=EQUAL_TASKS,
+        faults=3,
+        callers=2,
+        joins_at=(),
+        settings=WITH_NODE | {"tasks": (TASK, TWIN), "namespaces": True},
+    ),
     "look-alikes": Bounds(
         alphabet=LOOK_ALIKES,
         faults=2,
@@ -138,6 +146,14 @@ SEARCHES = {
     ),
     "lost-journal-call": Bounds(
         alphabet=LOST_JOURNALS, faults=3, settings=CHECKED | {"tasks": (CALL,), "node": True}
+    ),
+    "lost-journal-two": Bounds(
+        alphabet=TWO_RESTORED,
+        faults=3,
+        callers=2,
+        joins_at=(),
+        # The second task's run can then begin within the time-out of the first task's send.
+        settings=CHECKED | {"tasks": (TASK, OTHER_TASK), "send_time": 1, "latency": 0.25},
     ),
     "wallet-check": Bounds(alphabet=WALLET_CHECKS, faults=2, settings=CHECKED),
     "wallet-own-runs": Bounds(

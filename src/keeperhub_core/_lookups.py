@@ -142,7 +142,7 @@ def node_chain_id(call: CallContext, chain: Chain) -> Flow[int]:
 
 def read_contract(call: CallContext, read: ContractRead) -> Flow[Any]:
     """Return the function's result, or raise ``ReadFailed``. A read cannot broadcast."""
-    body = read_body(read.chain, read.contract, read.function, read.args).encode()
+    body = read_body(read.chain.id, read.contract, read.function, read.args).encode()
     request = partial(call.request, execute_path(ROUTE), Priority.SIMULATE, body)
     result = yield from _ask(call, request, partial(read_result, function=read.function))
     if not isinstance(result, Problem):

@@ -132,6 +132,12 @@ LOST_JOURNALS = {
     "again": [*_REPLACEMENTS, Jump(HOUR)],
     "paid": _REPLACEMENTS,
 }
+# A backup holds one task's lost send, and lacks the other task, whose run shows no details.
+TWO_RESTORED = {
+    "send": [Outage(Fault.REPLY_LOST), Outage(Fault.REQUEST_LOST)],
+    "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST],
+    "again": [ReplaceJournal(changes, 2 * DAY) for changes in (1, 2, 3)],
+}
 # The check itself meets faults, and other programs make other payments and equal ones.
 WALLET_CHECKS = {
     "paid": [ReplaceJournal(later=HOUR), ReplaceJournal(later=2 * DAY)],

@@ -19,13 +19,14 @@ from benchmarks.search import (
 )
 from keeperhub_core import Limits
 from keeperhub_core._lifecycle import approve, entry_points, outcomes, recheck, settle, verdicts
+from keeperhub_core._lifecycle.lost_sends import LostSends
 from keeperhub_core._lifecycle.state import Mode
 from keeperhub_core._limits.checks import LimitCheck
 from keeperhub_core._runtime.context import CallContext
 from keeperhub_core._runtime.task_view import TaskView
 from keeperhub_core._task import approvals, events
 from keeperhub_core._task.memory_store import MemoryStore
-from keeperhub_core._task.record import Approval
+from keeperhub_core._task.record import Approval, Send
 from keeperhub_core._values.executions import Payment
 from keeperhub_core._values.reasons import Problem
 from keeperhub_core._wire.execute import DryRunPassed
@@ -153,6 +154,14 @@ def never_waits(context, retry_after=None):
 
 
 # Each entry is what is replaced, its replacement, the bounds of the search, and the violation.
+
+
+def two_tasks_restored(**alphabet):
+    """Returns bounds in which the second task's run crashes, and an early backup is restored."""
+    alphabet |= {"execution": [Fault.CRASH_AFTER_BROADCAST], "again": [ReplaceJournal(1, 2 * DAY)]}
+    return attrs.evolve(SEARCHES["lost-journal-two"], alphabet=alphabet, faults=len(alphabet))
+
+
 BUGS = {
     "the lock never lapses": (
         ("_SAFE_LOCK", math.inf),
@@ -205,14 +214,32 @@ BUGS = {
         ),
         "succeeded means paid",
     ),
+    "an equal task in another namespace is no rival": (
+        (
+            (settle, "SpendingQuery"),
+            lambda **fields: SpendingQuery(**fields | {"reads_other_scopes": False}),
+        ),
+        attrs.evolve(SEARCHES["evidence-namespaces"], faults=2),
+        "succeeded means paid",
+    ),
     "evidence settles nothing": (
         ("_settle_by_absence", lambda _, undecided: finds(undecided)()),
         bounds(NODE, execution=[Fault.GAS_SHORTFALL]),
         "becomes known",
     ),
     "no run is outside": (
-        ("unexplained", lambda *_: []),
+        ((LostSends, "unexplained"), lambda *_: []),
         bounds(CHECKED, paid=[ReplaceJournal(later=2 * DAY)]),
+        "at most once",
+    ),
+    "a lost send explains runs that began after its request": (
+        ((Send, "request_end"), lambda *_: math.inf),
+        two_tasks_restored(send=[Outage(Fault.REQUEST_LOST)]),
+        "at most once",
+    ),
+    "a send that was backed up in flight explains a second run": (
+        ((LostSends, "period_in_doubt"), lambda *_: None),
+        two_tasks_restored(),
         "at most once",
     ),
     "our own lost sends explain no run": (

@@ -12,7 +12,7 @@ from keeperhub_core.testing import Fault
 from tests.harness.driver import Violation
 from tests.harness.faults import JournalFault, Outage
 from tests.harness.judge import DAY, HOUR, MINUTE
-from tests.harness.operations import CALL, COIN_TASK, OTHER_TASK, TASK, TOKEN_CALL
+from tests.harness.operations import CALL, COIN_TASK, OTHER_TASK, TASK, TOKEN_CALL, TWIN
 from tests.harness.world import World
 
 one_of = st.sampled_from
@@ -40,10 +40,17 @@ class Journals(RuleBasedStateMachine):
 
     @initialize(
         node=st.booleans(),
-        tasks=one_of([(TASK, OTHER_TASK), (COIN_TASK, OTHER_TASK), (CALL, TOKEN_CALL)]),
+        namespaces=st.booleans(),
+        tasks=one_of(
+            [(TASK, OTHER_TASK), (COIN_TASK, OTHER_TASK), (CALL, TOKEN_CALL), (TASK, TWIN)]
+        ),
         skew=one_of([0, -11 * MINUTE, DAY]),
     )
     def begin(self, skew, **options):
+        # In one namespace, equal tasks would be held as look-alikes.
+        self.has_namespaces = options["namespaces"] = (
+            options["namespaces"] or TWIN in options["tasks"]
+        )
         self.world = World(policy=Policy(deadline=45, backoff=2), checks_wallet=True, **options)
         self.world.client()
         self.world.client(skew=skew, rotated_key=True)
@@ -59,6 +66,7 @@ class Journals(RuleBasedStateMachine):
     )
     def ask(self, who, which, method, execution, at, fault, finishes):
         world = self.world
+        who = which % 3 // 2 if self.has_namespaces else who
         operation = world.tasks[which % 3 // 2]
         # Only a payment looks at the wallet for a task that the journal holds as failed.
         stored = world.stored_task(operation.task_id)

@@ -33,6 +33,7 @@ _SLOW_JOURNAL_GRACE = 0.25
 _CHECK_LIFETIME = 5 * MINUTE
 _TOLERATED_LAG = 5 * MINUTE
 _CLOCK_ERROR = 4  # A Date header is rounded down, and so is a block's time.
+_END_OF_A_REQUEST = 2
 _WAIT_WITH_HASH, _WAIT_WITHOUT_HASH = DAY, 2 * HOUR
 
 _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than this.
@@ -40,6 +41,7 @@ _ROUNDING = 1e-5  # Floats as large as the model's clock are no more exact than 
 # The names under which runs that break an assumption are counted.
 KEY_FREED_THOUGH_PAID = "key freed though paid"
 EQUAL_PAYMENT = "equal payment at the same time"
+HIDDEN_BY_A_BACKUP = "began during a backup's lost send"
 FORGED_REPLY = "forged reply"
 LANDED_AFTER_WAIT = "landed though declared unpaid"
 LANDED_AFTER_OVERRIDE = "landed after an overridden wait"
@@ -60,6 +62,7 @@ class JournalledSend:
     runs_listed_at: float
     """The client could know of the failures before this time. It is ``at`` for a first send."""
     approval_expires: float = math.inf
+    made_a_run: bool = False
 
 
 @attrs.define
@@ -160,6 +163,20 @@ def _freed_without_proof(row):
     return freed and not shows_unpaid(row)
 
 
+def _may_hide(task, row):
+    """Whether a restored task's lost send looks exactly as if it had begun another task's run."""
+    stored = (*task.document.get("sends", ()), *task.document.get("closed_lost_sends", ()))
+    made_at = {send.wall: send.at for send in task.sends}
+    for send in (each for each in stored if "execution_id" not in each):
+        delay = row.created_at - made_at[send["at"]["wall"]]
+        if "lasted" in send and 0 <= delay <= send["lasted"] + _END_OF_A_REQUEST:
+            return True
+        has_no_run = not all(each.made_a_run for each in task.sends)
+        if "lasted" not in send and 0 <= delay <= send["timeout"] and has_no_run:
+            return True
+    return False
+
+
 def _pays_a_token(task):
     return task.document.get("transfer", {}).get("token", "native") != "native"
 
@@ -200,6 +217,8 @@ class Judge:
         self._landed_at = {}
         self._forgotten = set()
         """The executions that a lost or restored journal does not hold."""
+        self._late = set()
+        """The executions that began after their sender had stopped waiting."""
         self._node_lag = 0
         self._outside = {}
         """The operation of each execution that another program started, by the execution's id."""
@@ -282,6 +301,11 @@ class Judge:
             self._recorded = self._recorded - task.executions.keys() | kept
             open_at = {send["at"]["wall"] for send in task.document.get("sends", ())}
             task.open_sends = [send for send in task.sends if send.wall in open_at]
+        for task in self.tasks.values():
+            rows = (row for id, row in task.executions.items() if id not in self._recorded)
+            others = [other for other in self.tasks.values() if other is not task]
+            if any(_may_hide(other, row) for row in rows for other in others):
+                task.outside_assumptions = task.outside_assumptions or HIDDEN_BY_A_BACKUP
 
     def other_program_started(self, row, operation):
         self._outside[row.id] = operation
@@ -513,8 +537,10 @@ class Judge:
         for task in self.tasks.values():
             task.outside_assumptions = FORGED_REPLY
 
-    def execution_started(self, call, send, row):
-        task = self.tasks[call.task_id]
+    def execution_started(self, call, send, row, is_late):
+        task, send.made_a_run = self.tasks[call.task_id], True
+        if is_late:
+            self._late.add(row.id)
         for earlier in task.executions.values():
             if earlier.id not in send.known_executions and not task.outside_assumptions:
                 task.outside_assumptions = self._broken_assumption(send, earlier)
@@ -572,9 +598,12 @@ class Judge:
             self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
 
     def _check_held(self, outcome):
-        """The check must not get in the way: only a run that the journal lacks may hold a task."""
+        """The check must not get in the way: only a run that the journal lacks may hold a task.
+
+        A run that began late may too, since a backup that lacks it would look the same.
+        """
         candidates = {each.execution_id for each in outcome.candidates}
-        if not candidates & (self._forgotten | self._outside.keys()):
+        if not candidates & (self._forgotten | self._outside.keys() | self._late):
             raise Violation("only outside runs hold", f"{outcome.task_id} is held by {candidates}")
 
     def _check_succeeded(self, call, outcome):

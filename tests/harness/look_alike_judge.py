@@ -18,11 +18,13 @@ class LookAlikeJudge:
         """What each task was last sent or held as."""
         self._told_unknown = set()
         """The tasks whose open attempt has been reported as ``Unknown``."""
+        self.compares_tasks = True
+        """Tasks in different namespaces do not hold each other."""
         self.is_orderly = True
         """No call was cut off, delayed, rejected or told ``Unknown``, and no clock is wrong."""
 
     def _equal_tasks(self, call):
-        mine = spending(call.operation)
+        mine = spending(call.operation) if self.compares_tasks else (None, 0)
         return [
             task_id
             for task_id, operation in self._operations.items()

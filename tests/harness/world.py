@@ -80,13 +80,23 @@ class World(Driver):
         stored_limits: The ``Limits`` that the journal stores at first.
         tasks: The operations that ``settle`` asks about.
         node: Whether the clients have a node to ask.
+        namespaces: Whether each task but the first is in a namespace of its own. A client must then
+            run one task at a time.
         options: Arguments of ``Driver`` and of the model.
     """
 
     call_type = JudgedCall
 
     def __init__(
-        self, *, policy=None, limits=None, stored_limits=None, tasks=(TASK,), node=False, **options
+        self,
+        *,
+        policy=None,
+        limits=None,
+        stored_limits=None,
+        tasks=(TASK,),
+        node=False,
+        namespaces=False,
+        **options,
     ):
         defaults = {"send_time": 4, "rate_limit": 60, "keep_commands": False, "leases": True}
         super().__init__(**defaults | options)
@@ -99,6 +109,8 @@ class World(Driver):
         self.judge = Judge(
             self.service, self.network, self.assumptions, limits=limits, has_node=node
         )
+        self._scopes = {each.task_id: f" {each.task_id}" for each in tasks[1:] if namespaces}
+        self.judge.look_alikes.compares_tasks = not namespaces
         self.execution_faults = deque()
         """The faults of the next executions to start. None lets an execution run normally."""
         self.clients, self.calls = [], []
@@ -139,6 +151,8 @@ class World(Driver):
         ``options`` are passed to that method.
         """
         deadline, task_id = deadline or self.policy.deadline, operation.task_id
+        if self._scopes:
+            client.store = self._store_of(task_id)
         if method == "pay":
             pay = client.core.transfer if isinstance(operation, Transfer) else client.core.call
             machine = pay(operation, deadline=deadline, **options)
@@ -160,8 +174,11 @@ class World(Driver):
         )
         return call
 
+    def _store_of(self, task_id):
+        return self.store.in_scope(self._scopes.get(task_id, ""))
+
     def stored_task(self, task_id):
-        row = next((row for row in self.store if row.summary.task_id == task_id), None)
+        row = next((row for row in self._store_of(task_id) if row.summary.task_id == task_id), None)
         return row and read_task(row.document)
 
     def cancel(self, call):
@@ -285,7 +302,8 @@ class World(Driver):
         for client in self.clients:
             self.crash(client)
             client.store = self.store
-        documents = {row.summary.task_id: json.loads(row.document) for row in self.store}
+        rows = (row for scope in self.store.scopes() for row in self.store.in_scope(scope))
+        documents = {row.summary.task_id: json.loads(row.document) for row in rows}
         self.judge.journal_replaced(documents)
 
     def lag_node(self, seconds):
@@ -415,7 +433,8 @@ class World(Driver):
         for row in self.service.executions[before:]:
             self.log("  execution", row.id, "starts", fault)
             self.execution_fault_used()
-            self.judge.execution_started(request.call, self._sends[request], row)
+            is_late = self.service.now > request.abandoned_at
+            self.judge.execution_started(request.call, self._sends[request], row, is_late)
         self.judge.check_ledger()
 
     def next_execution_fault(self):

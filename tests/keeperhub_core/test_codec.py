@@ -50,9 +50,10 @@ STORED_SNAPSHOT = {
         {"hash": "0x1", "status": "success", "source": "chain", "block_number": 5, "gas_used": 6}
     ],
 }  # fmt: skip
-SEND = Send("s", STAMP, 30.0, 1, 2, "x")
+SEND = Send("s", STAMP, 30.0, 1, 2, "x", 4.0)
 STORED_SEND = {
-    "id": "s", "at": STORED_STAMP, "timeout": 30.0, "began": 1, "ended": 2, "execution_id": "x"
+    "id": "s", "at": STORED_STAMP, "timeout": 30.0, "began": 1, "ended": 2, "execution_id": "x",
+    "lasted": 4.0,
 }  # fmt: skip
 
 RECORD = Record(
@@ -144,13 +145,14 @@ DETAILS = RunDetails(
     kind="transfer", chain_id=1, paid=False, contract="c", recipient="r", amount=Decimal("1.5"),
     symbol="S", listed_token="t", looks_like_coin_transfer=True, function="f()",
     arguments={"arg0": "1"}, target="to", value=2, input="0x",
-    arrivals=(Arrival("t", "r", Decimal(1)),), node_answered=True,
+    arrivals=(Arrival("t", "r", Decimal(1)),), node_answered=True, decimals=8,
 )  # fmt: skip
 STORED_RUN_DETAILS = {
     "kind": "transfer", "chain_id": 1, "paid": False, "contract": "c", "recipient": "r",
     "amount": "1.5", "symbol": "S", "listed_token": "t", "looks_like_coin_transfer": True,
     "function": "f()", "arguments": {"arg0": "1"}, "target": "to", "value": 2, "input": "0x",
     "arrivals": [{"token": "t", "recipient": "r", "amount": "1"}], "node_answered": True,
+    "decimals": 8,
 }  # fmt: skip
 RUN = StoredRun(
     id="x", started_at=1.0, status="error", hash="0x1", listed_by=("f",), details=DETAILS,

@@ -38,7 +38,8 @@ Read ``loop.py`` first, which chooses the next phase, and then the five phases i
 Two checks look beyond the task's own record before a new attempt:
 
     wallet_check.py      Does KeeperHub list an outside run that may have paid it? ``run_list.py``
-                         stores those runs, and ``outside.py`` compares them with the task.
+                         stores the runs, ``lost_sends.py`` picks out the journal's own, and
+                         ``outside.py`` compares the rest with the task.
     namesakes.py         Has the wallet used its task id in another scope?
 
 The phases share these:

@@ -32,8 +32,9 @@ from .._values.text import quote_value
 from .._values.time import as_datetime
 from .._wire.decoding import as_id
 from .._wire.request_errors import RequestError
+from .lost_sends import LostSends
 from .node_verifier import NodeVerifier
-from .outside import HAS_OTHER_PROGRAMS, unexplained
+from .outside import HAS_OTHER_PROGRAMS
 from .run_list import LOOK_BACK, look, read_details, read_period
 from .verdicts import FEW_TRIES
 
@@ -70,7 +71,7 @@ def audit(
             unconfirmed += yield from _check_on_chain(context, view, nodes, task_id)
 
         runs = yield from _open_runs(context, view, *period)
-        runs = unexplained(runs, view.stored, context.stamp().clock_offset)
+        runs = _unexplained(runs, view.stored, context.stamp().clock_offset)
         matches = yield from _matching_tasks(context, view, runs, unresolved)
     except GaveUp:
         message = "The audit stopped before KeeperHub had answered. Run it again to go on."
@@ -113,12 +114,23 @@ def _open_runs(
     context: CallContext, view: TaskView, since: float, until: float
 ) -> Flow[list[StoredRun]]:
     _begin_step(context)
-    yield from view.load(ExtraReads(runs=RunQuery(), facts=(HAS_OTHER_PROGRAMS,)))
+    query = RunQuery(includes_closed=True)  # A closed run may be the one that a lost send made.
+    yield from view.load(ExtraReads(runs=query, facts=(HAS_OTHER_PROGRAMS,)))
     if view.stored.outside_runs is None:
         raise JournalError("This journal keeps no outside runs, so it cannot be audited.")
-    foreign, runs = context.client.wallet_view.foreign_runs, decode_runs(view.stored.outside_runs)
-    chosen = (run for run in runs.values() if since <= run.started_at <= until)
-    return sorted((run for run in chosen if run.id not in foreign), key=attrgetter("started_at"))
+    foreign = context.client.wallet_view.foreign_runs
+    runs = (run for run in _open_runs_in(view.stored) if since <= run.started_at <= until)
+    return [run for run in runs if run.id not in foreign]
+
+
+def _open_runs_in(stored: Stored) -> list[StoredRun]:
+    runs = (run for run in decode_runs(stored.outside_runs).values() if not run.is_closed)
+    return sorted(runs, key=attrgetter("started_at"))
+
+
+def _unexplained(runs: Sequence[StoredRun], stored: Stored, offset: float = 0) -> list[StoredRun]:
+    neighbours = list(decode_runs(stored.outside_runs).values())
+    return LostSends(stored, offset).unexplained(runs, neighbours)
 
 
 def _may_tell_more(context: CallContext, run: StoredRun) -> bool:
@@ -196,8 +208,7 @@ def outside_runs_command(*, timeout: float) -> UseJournal:
 
 
 def read_outside_runs(stored: Stored) -> list[OutsideRun]:
-    runs = sorted(decode_runs(stored.outside_runs).values(), key=attrgetter("started_at"))
-    return [_public(run, ()) for run in unexplained(runs, stored)]
+    return [_public(run, ()) for run in _unexplained(_open_runs_in(stored), stored)]
 
 
 def accept_runs_command(

@@ -14,16 +14,21 @@ from .._operations.base import compare
 from .._operations.run_details import Comparison, Match, RunDetails, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
-from .._runtime.task_view import TaskView
+from .._runtime.pacing import Priority
+from .._runtime.task_view import TaskView, reason_for
 from .._task.codec import decode_runs
-from .._task.outside_runs import StoredRun
+from .._task.outside_runs import StoredRun, token_without_decimals
 from .._task.record import KEY_LOCK, Record
 from .._task.storage import ExtraReads, RunQuery
+from .._values.amounts import MAX_DECIMALS
+from .._values.contracts.abi import ContractFunction
 from .._values.executions import ExecutionSnapshot
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp
 from .._wire.account import TOKENS_PATH, read_token_with_symbol
+from .._wire.calls import ROUTE, read_body, read_result
+from .._wire.execute import execute_path
 from .._wire.lookups import Run, read_runs, runs_path
 from .._wire.request_errors import RequestError
 from .._wire.status import StatusReport
@@ -32,6 +37,8 @@ from .node_verifier import NodeVerifier
 from .verdicts import FEW_TRIES, Cause, Paid, Undecided, Unpaid, judge
 
 _MAX_PAGES = 50
+_DECIMALS = ContractFunction("decimals() returns (uint256)")
+_NO_SUCH_FUNCTION = (Reason.WOULD_REVERT, Reason.INVALID_INPUT)
 
 
 @attrs.frozen
@@ -199,8 +206,13 @@ def examine_candidate(
 
 def remember_run(
     context: CallContext, task: TaskView, report: StatusReport, details: RunDetails
-) -> Flow[bool]:
-    """Store what has been read of a run that no task owns."""
+) -> Flow[RequestError | None]:
+    """Store what has been read of a run that no task owns, with what budgets need to count it."""
+    if details.chain_id and (token := token_without_decimals(details)):
+        decimals = yield from _read_decimals(context, details.chain_id, token)
+        if isinstance(decimals, RequestError):
+            return decimals
+        details = attrs.evolve(details, decimals=decimals)
     verdict, snapshot, fingerprint = judge(report), report.snapshot, context.client.key_fingerprint
     is_pending = isinstance(verdict, Undecided) and verdict.cause is Cause.PENDING
     is_final = not is_pending or pays_until(report) < context.stamp().earliest
@@ -218,7 +230,27 @@ def remember_run(
             is_final=is_final,
         )
 
-    return task.update_runs([snapshot.id], update)
+    return None if (yield from task.update_runs([snapshot.id], update)) else journal_error(task)
+
+
+def journal_error(task: TaskView) -> RequestError:
+    return RequestError(Problem(reason_for(task.error), f"{task.error}"), retryable=True)
+
+
+def _read_decimals(
+    context: CallContext, chain_id: int, token: str
+) -> Flow[int | RequestError | None]:
+    """Return None if the token gives no usable decimals. A client asks each token once."""
+    known = context.client.wallet_view.token_decimals
+    if (chain_id, token) not in known:
+        body = read_body(chain_id, token, _DECIMALS, ()).encode()
+        answer = yield from context.request(execute_path(ROUTE), Priority.SEND, body)
+        result = read_result(answer, _DECIMALS)
+        if isinstance(result, RequestError) and result.problem.reason not in _NO_SUCH_FUNCTION:
+            return result
+        is_usable = isinstance(result, int) and result <= MAX_DECIMALS
+        known[chain_id, token] = result if is_usable else None
+    return known[chain_id, token]
 
 
 def compare_run(

@@ -13,13 +13,14 @@ compared with the task:
     is the same payment, or cannot be told apart    is held. See ``wallet_check.py``.
 
 A run is another program's if it began while a client of this journal was running, or if the
-organisation has said that it has such programs. ``run_list.py`` finds the runs and their details.
+organisation has said that it has such programs. ``run_list.py`` finds the runs and their details,
+and ``lost_sends.py`` says which of them are the journal's own.
 """
 
-import contextlib
 import math
 from collections.abc import Iterable, Sequence
 
+import attrs
 from attrs import evolve
 
 from .._operations.base import Operation, compare
@@ -27,18 +28,19 @@ from .._operations.run_details import CANNOT_TELL, Match
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.task_view import TaskView
-from .._task.codec import decode, decode_runs
+from .._task.codec import decode_runs
 from .._task.outside_runs import StoredRun, runs_like
-from .._task.record import KEY_LOCK, Record, Send
-from .._task.storage import ExtraReads, Stored
-from .._values.errors import JournalError
+from .._task.record import KEY_LOCK
+from .._task.storage import ExtraReads, RunQuery, Stored
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
 from .._values.text import counted
 from .._values.time import as_datetime
 from .._wire.request_errors import RequestError
+from .candidates import journal_error
+from .lost_sends import LostSends
 from .recheck import executions_to_recheck
-from .run_list import ask_node, is_recent, journal_error, look, read_details, read_journal
+from .run_list import ask_node, began_under_client, is_recent, look, read_details, read_journal
 from .verdicts import Cause, Undecided
 
 HAS_OTHER_PROGRAMS = "other programs use the wallet"
@@ -55,53 +57,109 @@ def find_outside_runs(
     Every run since ``any_since`` has its details read too, so that it counts against budgets.
     """
     view = context.client.wallet_view
+    if not (yield from _journal_keeps_runs(context, task, operation)):
+        return []
+    with (yield from context.turns.wait_to_check_wallet()):
+        error = None if is_recent(context, view.looked_at) else (yield from look(context, task))
+        already_read: set[str] = set()
+        # Each round compares the task with the stored runs, and then learns more about them.
+        while not error:
+            survey = yield from _survey(context, task, operation, any_since)
+            if survey is None:
+                error = journal_error(task)
+            elif view.looked_at is None:  # That read showed that the journal has been restored.
+                error = yield from look(context, task)
+            elif unread := [run for run in survey.to_read if run.id not in already_read]:
+                error = yield from _read_each(context, task, unread)
+                already_read |= _ids(unread)
+            elif survey.for_node and not survey.holding:
+                # A run is let pass as another program's only once the node cannot tell either.
+                error = yield from _ask_node_about_each(context, task, survey.for_node)
+            else:
+                return survey.holding
+        return error
+
+
+def _journal_keeps_runs(context: CallContext, task: TaskView, operation: Operation) -> Flow[bool]:
+    """A driver's own journal may not. One that cannot be read is taken to keep them."""
+    view = context.client.wallet_view
     is_first_use = view.journal_keeps_runs is None
     if is_first_use and (yield from stored_runs(context, task, operation)) is not None:
         view.journal_keeps_runs = task.stored.outside_runs is not None
-    if view.journal_keeps_runs is False:
+    return view.journal_keeps_runs is not False
+
+
+@attrs.frozen
+class _Survey:
+    """How the stored runs bear on one task."""
+
+    holding: list[StoredRun]
+    """The outside runs that may have paid it, as far as is known."""
+    to_read: list[StoredRun]
+    """The runs whose status may tell more."""
+    for_node: list[StoredRun]
+    """The outside runs that only the user's node may be able to tell from the task."""
+
+
+def _survey(
+    context: CallContext, task: TaskView, operation: Operation, any_since: float
+) -> Flow[_Survey | None]:
+    """Read the stored runs and sort them. Return None if the journal fails."""
+    runs = yield from stored_runs(context, task, operation, any_since)
+    if runs is None:
+        return None
+    runs = [run for run in runs if run.id not in context.client.wallet_view.foreign_runs]
+    suspects = [run for run in runs if _may_hold(task.stored, operation, run)]
+    lost_sends = LostSends(task.stored, context.stamp().clock_offset)
+    neighbours = yield from _runs_of_period(task, lost_sends.period_in_doubt(suspects))
+    if neighbours is None:
+        return None
+    holding = lost_sends.unexplained(suspects, neighbours)
+    held_by = _ids(holding)
+
+    # A run that is probably a send in flight is about to be owned, so it is not read.
+    young = [run for run in runs if _is_young(context, run)]
+    in_flight = _ids(young) - _ids(lost_sends.unexplained(young)) - held_by
+    to_read = [
+        run
+        for run in runs
+        if run.id not in in_flight and _needs_reading(context, operation, run, run.id in held_by)
+    ]
+    outside = lost_sends.unexplained(runs)
+    for_node = [run for run in outside if _node_may_tell(context, operation, run)]
+    return _Survey(holding, to_read, for_node)
+
+
+def _runs_of_period(
+    task: TaskView, period: tuple[float, float] | None
+) -> Flow[list[StoredRun] | None]:
+    """Return every run of the period that no task owns, or None if the journal fails."""
+    if period is None:
         return []
-    with (yield from context.turns.wait_to_check_wallet()):
-        if not is_recent(context, view.looked_at) and (error := (yield from look(context, task))):
+    query = RunQuery(period=period, includes_closed=True)
+    if not (yield from task.refresh(ExtraReads(runs=query))):
+        return None
+    return list(decode_runs(task.stored.outside_runs).values())
+
+
+def _read_each(
+    context: CallContext, task: TaskView, runs: Sequence[StoredRun]
+) -> Flow[RequestError | None]:
+    for number, run in enumerate(runs, start=1):
+        message = f"Reading outside run {number:,} of {len(runs):,}."
+        yield context.notify("catching_up", message, run.id)
+        if error := (yield from read_details(context, task, run)):
             return error
-        tried: set[str] = set()
-        while (runs := (yield from stored_runs(context, task, operation, any_since))) is not None:
-            if view.looked_at is None:  # That read showed that the journal has been restored.
-                if error := (yield from look(context, task)):
-                    return error
-                continue
-            runs = [run for run in runs if run.id not in view.foreign_runs]
-            suspects = [run for run in runs if _may_hold(context, task.stored, operation, run)]
-            offset = context.stamp().clock_offset
-            holding = unexplained(suspects, task.stored, offset)
-            held_by = {run.id for run in holding}
-            # A run that is probably a send in flight is about to be owned, so it is not read.
-            young = [run for run in runs if _is_young(context, run)]
-            in_flight = _ids(young) - _ids(unexplained(young, task.stored, offset)) - held_by
-            to_read = [
-                run
-                for run in runs
-                if run.id not in tried and run.id not in in_flight
-                if _needs_reading(context, operation, run, run.id in held_by)
-            ]
-            if not to_read:
-                # A run is let pass as another program's only once the node cannot tell either.
-                to_ask = [
-                    run
-                    for run in unexplained(runs, task.stored, offset)
-                    if _node_may_tell(context, operation, run)
-                ]
-                if holding or not to_ask:
-                    return holding
-                for run in to_ask:
-                    if error := (yield from ask_node(context, task, run)):
-                        return error
-            for number, run in enumerate(to_read, start=1):
-                message = f"Reading outside run {number:,} of {len(to_read):,}."
-                yield context.notify("catching_up", message, run.id)
-                if error := (yield from read_details(context, task, run)):
-                    return error
-                tried.add(run.id)
-        return journal_error(task)
+    return None
+
+
+def _ask_node_about_each(
+    context: CallContext, task: TaskView, runs: Sequence[StoredRun]
+) -> Flow[RequestError | None]:
+    for run in runs:
+        if error := (yield from ask_node(context, task, run)):
+            return error
+    return None
 
 
 def stored_runs(
@@ -113,16 +171,20 @@ def stored_runs(
         return None
     # A person has judged these for this task, and ``recheck.py`` watches those that need it.
     judged = {*task.record.other_runs, *executions_to_recheck(task.record)}
-    runs = (run for run in decode_runs(task.stored.outside_runs).values() if run.id not in judged)
+    runs = [
+        # A newer client may have been the one to store a run that began under this client.
+        evolve(run, is_other_programs=True) if began_under_client(context, run.started_at) else run
+        for run in decode_runs(task.stored.outside_runs).values()
+        if run.id not in judged
+    ]
     return sorted(runs, key=lambda run: (run.started_at, run.id), reverse=True)
 
 
-def _may_hold(context: CallContext, stored: Stored, operation: Operation, run: StoredRun) -> bool:
+def _may_hold(stored: Stored, operation: Operation, run: StoredRun) -> bool:
     match = compare(operation, run.details).match
     if match is not Match.CANNOT_TELL:
         return match is Match.SAME
-    is_later = run.started_at > (context.client.wallet_view.first_look_at or math.inf)
-    return not (is_later or run.is_other_programs or stored.facts.get(HAS_OTHER_PROGRAMS))
+    return not (run.is_other_programs or stored.facts.get(HAS_OTHER_PROGRAMS))
 
 
 def _needs_reading(context: CallContext, operation: Operation, run: StoredRun, holds: bool) -> bool:
@@ -155,42 +217,6 @@ def _is_in_progress(context: CallContext, run: StoredRun) -> bool:
 
 def _ids(runs: Iterable[StoredRun]) -> set[str]:
     return {run.id for run in runs}
-
-
-def unexplained(runs: Sequence[StoredRun], stored: Stored, offset: float = 0) -> list[StoredRun]:
-    """Return the runs that the journal's own lost sends cannot account for.
-
-    A send makes at most one run. Where there are more runs than sends, any of them may be outside.
-    ``offset`` is how far the server's clock is ahead of the wall clock.
-    """
-    records = []
-    for document in stored.tasks_with_lost_sends if runs else ():
-        with contextlib.suppress(JournalError):  # A task that cannot be read explains nothing.
-            records.append(decode(document))
-    sends = [(record, send) for record in records for send in record.lost_sends]
-    makers = {
-        run.id: {send.id for record, send in sends if _may_have_begun(record, send, run, offset)}
-        for run in runs
-    }
-    explicable = [each for each in makers.values() if each]
-
-    def is_explained(run: StoredRun) -> bool:
-        rivals = [each for each in explicable if each & makers[run.id]]
-        return bool(rivals) and len(rivals) <= len(set().union(*rivals))
-
-    return [run for run in runs if not is_explained(run)]
-
-
-def _may_have_begun(record: Record, send: Send, run: StoredRun, clock_offset: float) -> bool:
-    """A settled task keeps no run that paid, unless a person's word is all that it has."""
-    start, end = send.run_window(clock_offset)
-    if not start <= run.started_at <= end:
-        return False
-    is_open = record.send(send.id) is not None
-    is_declared = record.payment is not None and record.payment.snapshot is None
-    # A run that only seems to be another payment is not taken for this send's either.
-    is_alike = not compare(record.operation, run.details).objection
-    return is_alike and (is_open or is_declared or run.status != "success")
 
 
 def explain(context: CallContext, operation: Operation, runs: Sequence[StoredRun]) -> Undecided:

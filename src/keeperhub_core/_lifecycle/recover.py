@@ -28,8 +28,9 @@ from .._task import events
 from .._task.record import Record
 from .._task.storage import ExtraReads, Stored
 from .._values.executions import ExecutionSnapshot
+from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
-from .._values.time import DAY, HOUR, least_age
+from .._values.time import DAY, HOUR, Stamp, elapsed, least_age
 from .._wire.execute import execute_path, read_key_answer
 from .._wire.request_errors import RequestError
 from .candidates import list_candidates, search_windows
@@ -43,6 +44,7 @@ from .key_protection import (
 from .namesakes import paid_namesake
 from .outside import explain, find_outside_runs, unreadable
 from .recheck import recheck_time_left
+from .run_list import look
 from .send import SEND_UNANSWERED, NotSent, SendRules, send
 from .state import CallState
 from .validate import check_server
@@ -105,15 +107,14 @@ def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecide
     now = context.stamp()
     listed = yield from list_candidates(context, state.task)
     candidates = () if isinstance(listed, RequestError) else listed
-    statuses = {candidate.status for candidate in candidates}
+    yield from _record_late_runs(state, candidates)
 
     # If another client used the key first, its lock is older than our send, by an unknown time.
     relies_on_lock = sends_are_recent(record, now) and not (record.key_used_elsewhere or is_paused)
-    is_in_doubt = not relies_on_lock or "error" in statuses
-    unanswered = None
-    if isinstance(listed, RequestError) or (is_in_doubt and "success" in statuses):
-        if any(least_age(send.at, now) <= KEY_LIFETIME for send in record.sends):
-            unanswered = yield from attach_by_key(state, record)
+    question_error = None
+    if _should_ask_about_key(listed, relies_on_lock):
+        if _key_may_be_kept(record, now):
+            question_error = yield from attach_by_key(state, record)
         if _has_changed(state, record):
             return None
 
@@ -122,9 +123,42 @@ def _investigate(state: CallState, is_paused: bool) -> Flow[Clearance | Undecide
     )
     if isinstance(result, Clearance):
         return result
-    if unanswered and unanswered.retryable:  # A person is not needed while the key may yet answer.
-        result = Undecided(result.problem, "retry", Cause.TRANSIENT_ERROR, unanswered.retry_after)
+    if question_error and question_error.retryable:
+        # A person is not needed while the key may yet answer.
+        retry_after = question_error.retry_after
+        result = Undecided(result.problem, "retry", Cause.TRANSIENT_ERROR, retry_after)
     return evolve(result, candidates=candidates)
+
+
+def _should_ask_about_key(
+    listed: tuple[Candidate, ...] | RequestError, relies_on_lock: bool
+) -> bool:
+    """Ask if the key may name a run that completed, and a repeat may not be safe."""
+    if isinstance(listed, RequestError):
+        return True
+    statuses = {candidate.status for candidate in listed}
+    may_have_lost_key = not relies_on_lock or "error" in statuses
+    return may_have_lost_key and "success" in statuses
+
+
+def _key_may_be_kept(record: Record, now: Stamp) -> bool:
+    return any(least_age(send.at, now) <= KEY_LIFETIME for send in record.sends)
+
+
+def _record_late_runs(state: CallState, candidates: tuple[Candidate, ...]) -> Flow[None]:
+    """Look at the list if a candidate began after our first request had ended.
+
+    The look stores that the run began under this client. A later client cannot know that, and would
+    take it for an outside run (see ``lost_sends.py``).
+    """
+    context, sends = state.context, state.record.sends
+    looked_at, now = context.client.wallet_view.looked_at, context.stamp()
+    if not (sends and looked_at and now.server):
+        return
+    last_look = now.server - elapsed(looked_at, context.now)
+    after = max(last_look, sends[0].request_end(now.clock_offset))
+    if any(each.started_at.timestamp() > after for each in candidates):
+        yield from look(context, state.task)
 
 
 def _check_later_runs(state: CallState) -> Flow[Undecided | None]:

@@ -18,7 +18,7 @@ from .._operations.run_details import RunDetails, details_in
 from .._runtime.commands import Flow
 from .._runtime.context import CallContext
 from .._runtime.pacing import Priority
-from .._runtime.task_view import TaskView, reason_for
+from .._runtime.task_view import TaskView
 from .._task.outside_runs import StoredRun
 from .._task.record import CLOCK_MARGIN, KEY_LOCK
 from .._task.storage import ExtraReads
@@ -28,7 +28,7 @@ from .._values.time import DAY, HOUR, MINUTE, Instant, elapsed
 from .._wire.lookups import Run, RunsPage, read_runs, runs_path
 from .._wire.request_errors import RequestError
 from .._wire.status import read_status, status_path
-from .candidates import more_details, remember_run
+from .candidates import journal_error, more_details, remember_run
 from .examine import Examiner
 from .node_verifier import NodeVerifier
 from .verdicts import FEW_TRIES, Unpaid, judge
@@ -50,6 +50,12 @@ class _Progress:
 
 def is_recent(context: CallContext, looked_at: Instant | None) -> bool:
     return looked_at is not None and elapsed(looked_at, context.now) < _LOOK_LIFETIME
+
+
+def began_under_client(context: CallContext, started_at: float) -> bool:
+    """Return whether a run began after this client had first read the whole list."""
+    first_look_at = context.client.wallet_view.first_look_at
+    return first_look_at is not None and started_at > first_look_at
 
 
 def read_journal(context: CallContext, task: TaskView, reads: ExtraReads) -> Flow[bool]:
@@ -148,20 +154,17 @@ def _store(
     context: CallContext, task: TaskView, runs: list[Run], progress: _Progress | None
 ) -> Flow[bool]:
     listed = {run.candidate.execution_id: run for run in runs}
-    fingerprint, first_look_at = (
-        context.client.key_fingerprint,
-        context.client.wallet_view.first_look_at,
-    )
+    fingerprint = context.client.key_fingerprint
+    later = {id for id, run in listed.items() if began_under_client(context, _started_at(run))}
 
     def update(stored: StoredRun) -> StoredRun:
         run = listed[stored.id]
-        is_later = first_look_at is not None and _started_at(run) > first_look_at
         stored = evolve(
             stored,
             started_at=_started_at(run),
             hash=stored.hash or run.candidate.transaction_hash,
             listed_by=tuple(sorted({*stored.listed_by, fingerprint})),
-            is_other_programs=stored.is_other_programs or is_later,
+            is_other_programs=stored.is_other_programs or stored.id in later,
         )
         if stored.is_read:
             return stored
@@ -184,10 +187,6 @@ def _decode_progress(text: str | None) -> _Progress | None:
         return _Progress(float(fields["until"]), gap)
     except (ValueError, LookupError, TypeError):
         return None  # If it is damaged, the journal looks back as a new one does.
-
-
-def journal_error(task: TaskView) -> RequestError:
-    return RequestError(Problem(reason_for(task.error), f"{task.error}"), retryable=True)
 
 
 def read_details(context: CallContext, task: TaskView, run: StoredRun) -> Flow[RequestError | None]:
@@ -220,8 +219,8 @@ def read_details(context: CallContext, task: TaskView, run: StoredRun) -> Flow[R
         if isinstance(wallet, RequestError):
             return wallet
         details = yield from more_details(context, details, details.chain_id, report, wallet)
-    if not (yield from remember_run(context, task, report, details)):
-        return journal_error(task)
+    if error := (yield from remember_run(context, task, report, details)):
+        return error
     view.read_since_look.add(run.id)
     return None
 

@@ -7,7 +7,8 @@ that nothing rules out. For a token, the user's node is searched for transfers a
     ------------------------------------------------------------    ---------------------------
     Exactly one run or transaction that no task owns is this        Paid.
     payment, a possible run can have made it, and no equal task
-    could claim it. No outside run has been seen to equal it.
+    in any namespace could claim it. No outside run has been
+    seen to equal it.
     The send is too old to repeat, and there is no possible run.    It never arrived.
     No possible run can still pay, and up to a final block the      Unpaid, until ``recheck.py``
     node shows no transfer to the recipient that no task owns.      finds otherwise.
@@ -24,7 +25,7 @@ from .._operations.base import NodeResult, compare
 from .._operations.run_details import Match, RunDetails
 from .._runtime.commands import Flow
 from .._task import decisions
-from .._task.codec import decode_runs, encode
+from .._task.codec import decode, decode_runs, encode
 from .._task.outside_runs import runs_like
 from .._task.record import CLOCK_MARGIN, ChainWatch, Record
 from .._task.storage import ExtraReads, SpendingQuery, Stored
@@ -300,30 +301,43 @@ def _record_payment(evidence: _Evidence, payment: Payment) -> Flow[bool]:
         recipient=spending.recipient,
         chain_id=checked.operation.value.chain.id,
         amount=spending.amount,
+        reads_other_scopes=True,
     )
     names = tuple(filter(None, (snapshot.id, snapshot.hash)))
     reads = ExtraReads(execution_ids=names, spending_queries=(equal_tasks,))
 
-    # Every equal task is a rival, unless it is shown to have a transaction of its own.
+    # The journal only counts this scope's equal tasks, so each is a rival until it has been read.
     known = {each.owner for each in evidence.transfers or () if each.owner}
     if (yield from task.refresh(reads)) and task.stored.totals and task.stored.totals[0].example:
         known.add(task.stored.totals[0].example.task_id)
     harmless = 0
     for task_id in sorted(known):
         other = yield from task.read_other(task_id)
-        if other and other.payment and equal_tasks.matches(encode(other).summary):
-            proof = other.payment.snapshot if other.payment.vouched_by != "person" else None
-            harmless += bool(proof and proof.hash != snapshot.hash)
+        if other and equal_tasks.matches(encode(other).summary):
+            harmless += not _could_claim(other, snapshot, checked.wallet)
 
     def claim(record: Record, stored: Stored) -> Record:
         assert stored.totals
-        is_taken = set(stored.owners.values()) - {record.task_id}
-        if _has_changed(record, checked) or is_taken or stored.totals[0].count > harmless:
+        is_taken = set(stored.owners.values()) - {record.task_id} or stored.owner_scopes
+        elsewhere = map(decode, stored.totals[0].in_other_scopes)
+        has_rival = stored.totals[0].count > harmless or any(
+            _could_claim(other, snapshot, checked.wallet) for other in elsewhere
+        )
+        if _has_changed(record, checked) or is_taken or has_rival:
             return record
         return decisions.found_paid(record, payment, now)
 
     yield from task.commit(claim, reads)
     return _has_changed(task.record, checked)
+
+
+def _could_claim(equal_task: Record, snapshot: ExecutionSnapshot, wallet: str | None) -> bool:
+    """An equal task could, unless it pays from another wallet or has a proven transaction."""
+    if wallet and equal_task.wallet not in (None, wallet):
+        return False
+    payment = equal_task.payment
+    proof = payment.snapshot if payment and payment.vouched_by != "person" else None
+    return not proof or proof.hash == snapshot.hash
 
 
 def _record_unpaid(

@@ -71,6 +71,8 @@ class RunDetails:
     # A contract call, as KeeperHub traced it.
     function: str | None = None
     arguments: Mapping[str, str] | None = None
+    decimals: int | None = None
+    """Those of the token, if the call spends one other than USDC."""
 
     # The call that the wallet made on the chain. If a Safe paid, the run's own call is inside it.
     target: str | None = None

@@ -45,6 +45,8 @@ class WalletView:
     foreign_runs: set[str] = attrs.field(factory=set)
     """The journal's outside runs that belong to another organisation."""
     wallet: str | None = None
+    token_decimals: dict[tuple[int, str], int | None] = attrs.field(factory=dict)
+    """By chain and address, for the tokens that outside runs called. None if a token has none."""
 
 
 @attrs.define

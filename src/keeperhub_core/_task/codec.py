@@ -70,7 +70,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     ),
     Receipt: _same("hash status source block_number gas_used"),
     ExecutionSnapshot: _same("id status hash link receipts nonce deadline"),
-    Send: _same("id at timeout began ended execution_id"),
+    Send: _same("id at timeout began ended execution_id lasted"),
     Execution: {"snapshot": "seen", "first_seen_at": "at", **_same("failure disputed")},
     Log: _same("address topics data"),
     Payment: {
@@ -85,7 +85,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
     Arrival: _same("token recipient amount"),
     RunDetails: _same(
         "kind chain_id paid contract recipient amount symbol listed_token looks_like_coin_transfer "
-        "function arguments target value input arrivals node_answered"
+        "function arguments decimals target value input arrivals node_answered"
     ),
     Acceptance: _same("at note by"),
     StoredRun: _same(
@@ -256,7 +256,7 @@ def encode_run(run: StoredRun) -> RunRow:
         chain_id=chain_id,
         kind=run.details.kind or "",
         party=run.party,
-        is_closed=run.acceptance is not None or run.details.paid is False,
+        is_closed=run.is_closed,
         spending=summary,
         document=json.dumps(_converter.unstructure(run), separators=(",", ":")),
     )

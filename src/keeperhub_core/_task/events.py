@@ -221,7 +221,7 @@ def send_unanswered(record: Record, send_id: str, problem: Problem, at: Stamp) -
     send = record.send(send_id)
     if not send or send.ended is not None:
         return record
-    record = _with_fewer_sends(_request_ended(record, send_id))
+    record = _with_fewer_sends(_request_ended(record, send_id, at))
     return add_history(record, at, "unanswered", problem.message)
 
 
@@ -240,7 +240,7 @@ def _with_fewer_sends(record: Record) -> Record:
         return record
     # It takes no send's id, since a late refusal of one of its requests must not close it.
     ended = max(second.ended, third.ended)
-    merged = evolve(second, id=f"after {first.id}", timeout=timeout, ended=ended)
+    merged = evolve(second, id=f"after {first.id}", timeout=timeout, ended=ended, lasted=None)
     return evolve(record, sends=(first, merged, *rest))
 
 
@@ -249,7 +249,7 @@ def send_answered(record: Record, send_id: str, snapshot: ExecutionSnapshot, at:
     known, send = record.execution(snapshot.id), record.send(send_id)
     if known and (not send or send.execution_id):
         return record
-    record = _request_ended(record, send_id, snapshot.id)
+    record = _request_ended(record, send_id, at, snapshot.id)
     record = add_history(record, at, "answered", f"It is {snapshot.status}.", snapshot.id)
     if not known:
         return evolve(record, executions=(*record.executions, Execution(snapshot, at)))
@@ -268,7 +268,7 @@ def resends_blocked(record: Record, send_id: str, problem: Problem, at: Stamp) -
     """Another client holds the key for another body, and nobody knows when that key expires."""
     if record.resend_blocker or not record.send(send_id):
         return record
-    record = evolve(_request_ended(record, send_id), resend_blocker=problem)
+    record = evolve(_request_ended(record, send_id, at), resend_blocker=problem)
     return add_history(record, at, "blocked", problem.message)
 
 
@@ -281,12 +281,16 @@ def key_answered(record: Record, key: str, snapshot: ExecutionSnapshot, at: Stam
     return add_history(record, at, "answered", "It completed under the task's key.", snapshot.id)
 
 
-def _request_ended(record: Record, send_id: str, execution_id: str | None = None) -> Record:
-    position = record.position + 1  # This is just after the entry that will report it.
-    sends = tuple(
-        evolve(send, ended=position, execution_id=execution_id) if send.id == send_id else send
-        for send in record.sends
-    )
+def _request_ended(
+    record: Record, send_id: str, at: Stamp, execution_id: str | None = None
+) -> Record:
+    def end(send: Send) -> Send:
+        seconds = max(at.wall - send.at.wall, at.monotonic - send.at.monotonic)
+        lasted = None if execution_id else seconds
+        # The position is just after the entry that will report it.
+        return evolve(send, ended=record.position + 1, execution_id=execution_id, lasted=lasted)
+
+    sends = tuple(end(send) if send.id == send_id else send for send in record.sends)
     return evolve(record, sends=sends)
 
 

@@ -185,6 +185,10 @@ class MemoryStore:
                 index.update(row.summary, present=True)
             self._indexes[filters] = index
         total = self._indexes[filters].total(query, own.summary if own else None)
+        if query.reads_other_scopes:
+            others = (store for store in self._stores.values() if store is not self)
+            rows = (row for store in others for row in store if query.matches(row.summary))
+            total = attrs.evolve(total, in_other_scopes=tuple(row.document for row in rows))
         if not query.counts_outside_runs:
             return total
         spent = (run.spending for run in self._unowned_runs(RunQuery()) if run.spending)

@@ -1,6 +1,7 @@
 """What a journal knows of a run that no task owned when KeeperHub listed it."""
 
 import math
+import re
 from decimal import Decimal
 
 import attrs
@@ -12,9 +13,17 @@ from .._operations.transfer import TransferOperation
 from .._values.amounts import from_units
 from .._values.chains import find_chain
 from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS
+from .._values.contracts.parameters import keccak
 from .._values.operations import Spending
 from .._values.transfer import NATIVE, USDC, Transfer
 from .storage import UNKNOWN_TOKEN, RunQuery
+
+_UNITS = re.compile(r"[0-9]{1,78}")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
+_PAYERS_NAME = re.compile(r"arg0|from|src|sender|owner", re.IGNORECASE)
+"""Tells the two addresses of ``transferFrom`` apart."""
+_WORD = 64
+"""The hex digits of one argument in calldata."""
 
 
 @attrs.frozen
@@ -46,6 +55,11 @@ class StoredRun:
     acceptance: Acceptance | None = None
 
     @property
+    def is_closed(self) -> bool:
+        """Whether a person has accepted it, or it has failed for certain."""
+        return self.acceptance is not None or self.details.paid is False
+
+    @property
     def party(self) -> str:
         """The only recipient or contract whose tasks it can hold, or "" if it can hold any."""
         details = self.details
@@ -62,7 +76,7 @@ class StoredRun:
         """What it took from the wallet, if that is known."""
         details = self.details
         chain = find_chain(str(details.chain_id))
-        usdc, decimals = (chain.usdc, chain.usdc_decimals) if chain else (None, 0)
+        usdc = chain.usdc if chain else None
         recipient, amount = details.recipient, details.amount
         token = details.contract or details.listed_token
         if details.kind != CallOperation.kind:
@@ -70,8 +84,10 @@ class StoredRun:
         elif details.value:
             recipient, token = details.target, NATIVE
             amount = from_units(details.value, NATIVE_DECIMALS)
-        elif token == usdc and details.function in TOKEN_FUNCTIONS:
-            recipient, amount = _traced_spending(details, decimals)
+        elif call := _token_call(details):
+            recipient, token = call.recipient, call.token
+            decimals = chain.usdc_decimals if chain and token == usdc else details.decimals
+            amount = None if decimals is None else from_units(call.units, decimals)
         if not (recipient and token and amount):
             return None
         names = {usdc: USDC, NATIVE: (chain and chain.coin) or NATIVE}
@@ -79,20 +95,62 @@ class StoredRun:
 
     @property
     def budget_spending(self) -> Spending | None:
-        """What budgets count. A token known only by its symbol may be that of any budget."""
+        """What budgets count. Where part of the spending is unknown, it is never understated."""
         details = self.details
-        if self.spending or not (details.recipient and details.amount and details.symbol):
-            return self.spending
-        return Spending(details.recipient, UNKNOWN_TOKEN, UNKNOWN_TOKEN, details.amount)
+        if spending := self.spending:
+            return spending
+        if (call := _token_call(details)) and call.units:
+            return Spending(call.recipient, call.token, call.token, Decimal(call.units))
+        if details.recipient and details.amount and details.symbol:
+            # A token that is known only by its symbol may be that of any budget.
+            return Spending(details.recipient, UNKNOWN_TOKEN, UNKNOWN_TOKEN, details.amount)
+        return None
 
 
-def _traced_spending(details: RunDetails, decimals: int) -> tuple[str | None, Decimal | None]:
-    """Read the last two arguments of a token's function, if they are named as this SDK does."""
+def token_without_decimals(details: RunDetails) -> str | None:
+    """Return the token that a contract call spends, if only its decimals are still to be read."""
+    call = _token_call(details)
+    is_needed = call and call.units and not StoredRun(id="", details=details).spending
+    return call.token if call and is_needed else None
+
+
+@attrs.frozen
+class _TokenCall:
+    """A call of one of the ERC-20 functions that spend."""
+
+    token: str
+    recipient: str
+    units: int
+
+
+def _token_call(details: RunDetails) -> _TokenCall | None:
+    if details.kind != CallOperation.kind:
+        return None
+    return _traced_token_call(details) or _mined_token_call(details)
+
+
+def _traced_token_call(details: RunDetails) -> _TokenCall | None:
+    """The caller chose the arguments' names, and KeeperHub does not keep their order."""
+    if not details.contract or details.function not in TOKEN_FUNCTIONS:
+        return None
     arguments = details.arguments or {}
-    last = len(arguments) - 1
-    recipient, units = arguments.get(f"arg{last - 1}", ""), arguments.get(f"arg{last}", "")
-    is_number = units.isascii() and units.isdecimal() and len(units) < 80
-    return recipient.lower(), from_units(int(units), decimals) if is_number else None
+    amounts = [text for text in arguments.values() if _UNITS.fullmatch(text)]
+    addresses = [name for name, text in arguments.items() if _ADDRESS.fullmatch(text)]
+    if not (amounts and addresses):
+        return None
+    recipient = min(addresses, key=lambda name: bool(_PAYERS_NAME.search(name)))
+    return _TokenCall(details.contract, arguments[recipient].lower(), int(amounts[0]))
+
+
+def _mined_token_call(details: RunDetails) -> _TokenCall | None:
+    calldata = details.input or ""
+    for signature in TOKEN_FUNCTIONS if calldata else ():
+        selector = f"0x{keccak(signature)[:4].hex()}"
+        end = len(selector) + _WORD * (signature.count(",") + 1)
+        if details.target and calldata.startswith(selector) and len(calldata) >= end:
+            recipient, units = calldata[end - _WORD - 40 : end - _WORD], calldata[end - _WORD : end]
+            return _TokenCall(details.target, f"0x{recipient}", int(units, 16))
+    return None
 
 
 def runs_like(operation: Operation, any_since: float = math.inf) -> RunQuery:

@@ -18,6 +18,8 @@ KEY_LOCK = 10 * MINUTE
 """How long the server keeps a key locked after its handler's last sign of life."""
 CLOCK_MARGIN = MINUTE
 """How far apart the clocks of KeeperHub's servers and of a chain are allowed to be."""
+_DATE_ERROR = 2
+"""How far behind a stamp's ``server`` time is, since a ``Date`` is rounded down and travels."""
 
 
 @attrs.frozen
@@ -36,14 +38,24 @@ class Send:
     ended: int | None = None
     execution_id: str | None = None
     """The execution that the reply named."""
+    lasted: float | None = None
+    """How many seconds the request took, if its own caller recorded that it proved nothing."""
 
     def run_window(self, clock_offset: float = 0) -> tuple[float, float]:
         """Return when its run can have begun, by the server's clock.
 
         ``clock_offset`` is how far that clock is ahead, for a send that did not record it.
         """
-        sent_at = self.at.wall + clock_offset if self.at.server is None else self.at.server
+        sent_at = self._sent_at(clock_offset)
         return sent_at - CLOCK_MARGIN, sent_at + self.timeout + KEY_LOCK + CLOCK_MARGIN
+
+    def request_end(self, clock_offset: float = 0) -> float:
+        """Return when its caller stopped waiting at the latest, by the server's clock."""
+        duration = self.timeout if self.lasted is None else self.lasted + _DATE_ERROR
+        return self._sent_at(clock_offset) + duration
+
+    def _sent_at(self, clock_offset: float) -> float:
+        return self.at.wall + clock_offset if self.at.server is None else self.at.server
 
 
 @attrs.frozen

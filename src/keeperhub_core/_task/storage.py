@@ -148,10 +148,14 @@ class RunQuery:
     any_since: float = math.inf
     """A run that began after this time is selected whatever its chain and kind are."""
     includes_closed: bool = False
+    period: tuple[float, float] | None = None
+    """If set, only the runs that began in it are needed."""
 
     def matches(self, run: RunRow) -> bool:
         """Return whether a query with no ``execution_ids`` selects a run that no task owns."""
         if run.is_closed and not self.includes_closed:
+            return False
+        if self.period and not self.period[0] <= run.at <= self.period[1]:
             return False
         is_alike = run.chain_id in (0, self.chain_id) and run.kind in ("", self.kind)
         return self.party is None or (
@@ -190,6 +194,8 @@ class SpendingQuery:
     first task that spent anything. It needs ``paid_only`` and ``chain_id``, and no ``token``."""
     counts_outside_runs: bool = False
     """Whether each open outside run whose spending is known counts as a paid task."""
+    reads_other_scopes: bool = False
+    """Whether the caller also needs ``SpendingTotal.in_other_scopes``."""
 
     def matches(self, task: Summary) -> bool:
         """Return whether the query selects this task."""
@@ -220,6 +226,8 @@ class SpendingTotal:
     count: int = 0
     example: Summary | None = None
     """Any one of the selected tasks. It is set only if the query has an ``amount``."""
+    in_other_scopes: tuple[str, ...] = ()
+    """The documents of the tasks that the query selects in other scopes. They are not counted."""
 
     def plus(self, others: Iterable[Summary]) -> "SpendingTotal":
         """Return the total with this spending added."""

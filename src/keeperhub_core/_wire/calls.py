@@ -12,7 +12,6 @@ from typing import Any
 import attrs
 
 from .._values.amounts import format_amount
-from .._values.chains import Chain
 from .._values.contracts.abi import AbiEntry, ContractFunction
 from .._values.contracts.call import TOKEN_FUNCTIONS, ContractCall, arguments_text
 from .._values.contracts.errors import InvalidCall
@@ -64,21 +63,21 @@ def key_question_body(call: ContractCall) -> str:
     return json.dumps(fields)
 
 
-def read_body(chain: Chain, contract: str, function: ContractFunction, args: Sequence[Any]) -> str:
+def read_body(chain_id: int, contract: str, function: ContractFunction, args: Sequence[Any]) -> str:
     # Either of "view" and "simulate" stops a broadcast. A read always says both.
     entry = attrs.evolve(function.entry, mutability="view")
-    return json.dumps(_fields(chain, contract, function, entry, args) | {"simulate": True})
+    return json.dumps(_fields(chain_id, contract, function, entry, args) | {"simulate": True})
 
 
 def _call_fields(call: ContractCall, outputs: tuple[Parameter, ...]) -> dict[str, object]:
     mutability = "payable" if call.value else "nonpayable"
     entry = attrs.evolve(call.function.entry, outputs=outputs, mutability=mutability)
-    fields = _fields(call.chain, call.contract, call.function, entry, call.args)
+    fields = _fields(call.chain.id, call.contract, call.function, entry, call.args)
     return fields | ({"value": format_amount(call.value)} if call.value else {})
 
 
 def _fields(
-    chain: Chain, contract: str, function: ContractFunction, entry: AbiEntry, args: Sequence[Any]
+    chain_id: int, contract: str, function: ContractFunction, entry: AbiEntry, args: Sequence[Any]
 ) -> dict[str, object]:
     # The ABI holds only this function, so its bare name picks the right overload. Without the
     # errors, a revert just before signing would also leave the execution unconfirmed for ever.
@@ -88,7 +87,7 @@ def _fields(
         for each in (entry, *(errors[signature] for signature in sorted(errors)))
     ]
     return {
-        "chainId": chain.id,
+        "chainId": chain_id,
         "contractAddress": contract,
         "abi": json.dumps(abi, separators=(",", ":")),
         "functionName": function.name,

@@ -5,6 +5,8 @@ import pytest
 from keeperhub_async import KeeperHub
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import Limits
+from keeperhub_core._shared import RunQuery
+from keeperhub_core.machine import UseJournal
 from tests.support import OTHER, QUICK, Killed, at, die, invoice
 
 DAY = 86_400
@@ -66,3 +68,28 @@ def test_another_organisations_runs_hold_nothing(journal, client, sandbox):
         assert hub.transfer(invoice("elsewhere", chain="base-mainnet")).outcome == "succeeded"
     with client(journal, api_key=sandbox.add_key(wallet="0x" + "ab" * 20)) as hub:
         assert hub.transfer(invoice(**coin)).outcome == "succeeded"
+
+
+def test_a_query_can_read_the_equal_tasks_of_other_namespaces(journal, client, sandbox):
+    for namespace, fault in [("a", Fault.REQUEST_LOST), ("b", Fault.REPLY_LOST)]:
+        sandbox.inject(fault)
+        hub = client(journal, namespace=namespace, on_step=at("no_answer", die))
+        with hub, pytest.raises(Killed):
+            hub.transfer(invoice(namespace))
+    sandbox.advance(2 * DAY)
+    with client(journal, namespace="a") as hub:
+        assert "an equal task may have made it" in hub.status(task_id="a").message
+
+
+def test_a_query_can_select_the_runs_of_a_period(journal, client, sandbox):
+    with client(":memory:") as lost:
+        for amount in (1, 2, 3):
+            lost.transfer(invoice(f"task-{amount}", amount=amount))
+            sandbox.advance(DAY)
+    with client(journal) as hub:
+        run = hub.audit().outside_runs[1]
+        hub.accept_runs([run.execution_id])
+        began = run.started_at.timestamp()
+        query = RunQuery(period=(began - 1, began + 1), includes_closed=True)
+        stored = hub.journal.use(UseJournal(task_id=None, timeout=5, read_runs=query))
+    assert list(stored.outside_runs) == [run.execution_id]

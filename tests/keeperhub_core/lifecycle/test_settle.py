@@ -23,7 +23,7 @@ from tests.keeperhub_core.lifecycle.scenario import (
     strangers,
     why,
 )
-from tests.support import OTHER, invoice
+from tests.support import OTHER, Killed, at, die, invoice
 
 TOKEN = "0x" + "7e" * 20
 PAYS = [
@@ -298,6 +298,39 @@ def test_a_payment_that_an_equal_task_could_claim_settles_neither(chain, declare
     chain.advance(3 * HOUR)
     assert "an equal task may have made it" in chain.pay().message
     assert chain.paid == 1
+
+
+def pay_in_another_namespace(scenario, *faults, **changes):
+    for fault in faults:
+        scenario.inject(fault)
+    settings, scenario.settings = scenario.settings, {}
+    hub = scenario.hub(store=scenario.store.in_scope(" payroll"))
+    scenario.settings = settings
+    return hub.transfer(invoice("other", **changes), deadline=5)
+
+
+def test_an_equal_task_in_another_namespace_could_claim_a_payment_too(chain):
+    leave(chain, Fault.GAS_SHORTFALL)
+    pay_in_another_namespace(chain, Fault.FALLBACK_GAS_SHORTFALL)
+    chain.advance(3 * HOUR)
+    assert "an equal task may have made it" in chain.status().message
+
+
+def test_a_lost_request_does_not_take_the_run_of_an_equal_task_in_another_namespace(scenario):
+    scenario.abandon(Fault.REQUEST_LOST)
+    scenario.inject(Fault.REPLY_LOST)
+    other = scenario.hub(store=scenario.store.in_scope(" payroll"), on_step=at("no_answer", die))
+    with pytest.raises(Killed):
+        other.transfer(invoice("other"))
+    scenario.advance(2 * DAY)
+    assert "an equal task may have made it" in scenario.status().message
+
+
+def test_tasks_in_another_namespace_that_cannot_claim_a_payment_leave_it_to_be_found(chain):
+    leave(chain, Fault.FALLBACK_GAS_SHORTFALL)
+    assert pay_in_another_namespace(chain).outcome == "succeeded"
+    chain.advance(3 * HOUR)
+    assert chain.status().transaction_hash == chain.service.payments[0].hash
 
 
 @pytest.mark.parametrize("outsiders_faults", [[], [Fault.FAILED_NO_HASH_BUT_LANDED]])

@@ -1,18 +1,32 @@
 """The check against the wallet: what it costs, how it catches up, and which runs are our own."""
 
+import contextlib
 import copy
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from keeperhub_core import Limits
 from keeperhub_core._lifecycle.audit import other_programs_command
 from keeperhub_core.machine import CallNode, MemoryStore
 from keeperhub_core.testing import Fault
+from tests.harness.faults import ConnectFault, LateRequest
 from tests.harness.node import answer_from_ledger
+from tests.harness.operations import CALL, deploy_vault
 from tests.harness.worker import VirtualWorker, submit
-from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, HOUR, MINUTE, Scenario, reply, why
-from tests.support import OTHER, PAYEE, invoice
+from tests.keeperhub_core.lifecycle.scenario import (
+    COIN,
+    DAY,
+    HOUR,
+    MINUTE,
+    Scenario,
+    asks,
+    reply,
+    why,
+)
+from tests.support import OTHER, PAYEE, Killed, at, die, invoice
 
 HELD = ("unknown", "outside_payment", "resolve")
 USDC = "0x036cbd53842c5426634e7929541ec2318f3dcf7e"
@@ -299,3 +313,186 @@ def test_a_lost_send_whose_run_has_been_found_explains_no_other(scenario):
     restored = scenario.hub(store=backup)
     assert restored.transfer(invoice()).outcome == "succeeded"
     assert (why(restored.transfer(later)), scenario.paid) == (HELD, 2)
+
+
+# A lost send in a backup, and a later task's run that shows no details
+
+
+def crash_another_task(scenario, after):
+    """Returns a task that has paid, and whose run shows nothing, this long from now."""
+    scenario.advance(after)
+    later = invoice("later", recipient=OTHER)
+    scenario.inject(Fault.CRASH_AFTER_BROADCAST)
+    with pytest.raises(Killed):
+        scenario.hub(on_step=at("no_answer", die)).transfer(later)
+    return later
+
+
+@pytest.mark.parametrize("after", [5, 5 * MINUTE])
+@pytest.mark.parametrize("fault", [Fault.REQUEST_LOST, Fault.REPLY_LOST])
+def test_a_backups_lost_send_does_not_hide_a_run_that_began_after_it(scenario, fault, after):
+    scenario.abandon(fault)
+    backup = copy.deepcopy(scenario.store)
+    later = crash_another_task(scenario, after)
+    scenario.advance(2 * DAY)
+    paid = scenario.paid
+    assert (why(scenario.hub(store=backup).transfer(later)), scenario.paid) == (HELD, paid)
+    assert len(scenario.hub(store=backup).audit().outside_runs) == 1
+
+
+def back_up_during_a_send(scenario):
+    """Returns a call that is about to send, and a copy of the journal at that moment."""
+    process = scenario.process()
+    call = scenario.start(process, process.core.transfer(invoice()))
+    scenario.run_to(call, "send")
+    return call, copy.deepcopy(scenario.store)
+
+
+@pytest.mark.parametrize("fault", [None, Fault.REVERT])
+def test_a_send_that_was_backed_up_in_flight_has_only_its_own_run(scenario, fault):
+    call, backup = back_up_during_a_send(scenario)
+    if fault:
+        scenario.inject(fault)
+    scenario.finish(call)
+    later = crash_another_task(scenario, after=1)
+    scenario.advance(2 * DAY)
+    paid = scenario.paid
+    assert (why(scenario.hub(store=backup).transfer(later)), scenario.paid) == (HELD, paid)
+
+
+def test_a_send_that_was_backed_up_in_flight_hides_no_run_after_its_time_out(scenario):
+    call, backup = back_up_during_a_send(scenario)
+    scenario.cancel(call)
+    later = crash_another_task(scenario, after=2 * MINUTE)
+    scenario.advance(2 * DAY)
+    assert (why(scenario.hub(store=backup).transfer(later)), scenario.paid) == (HELD, 1)
+
+
+@pytest.mark.parametrize("restarts_after", [1, 2 * DAY])
+@pytest.mark.parametrize("fault", [None, Fault.CRASH_AFTER_BROADCAST])
+def test_the_run_of_a_process_that_was_killed_holds_no_other_task(scenario, fault, restarts_after):
+    scenario.pay("before", amount=3)
+    others_pay(scenario)
+    call, _ = back_up_during_a_send(scenario)
+    if fault:
+        scenario.inject(fault)
+    scenario.step(call)
+    scenario.cancel(call)
+    scenario.advance(restarts_after)
+    assert scenario.pay("another", recipient=OTHER, **COIN).outcome == "succeeded"
+
+
+def test_a_late_run_that_its_own_client_saw_begin_holds_nothing_for_a_new_client(scenario):
+    call, _ = back_up_during_a_send(scenario)
+    scenario.inject(Fault.CRASH_AFTER_BROADCAST)
+    scenario.step(call, LateRequest(5, cut=True))
+    while scenario.running:  # No repeat gets through, so only the late request makes a run.
+        with contextlib.suppress(LookupError):
+            scenario.run_to(call, "send")
+            scenario.step(call, ConnectFault.CONNECT_REFUSED)
+    scenario.advance(DAY)
+    assert scenario.paid == 1
+    assert scenario.pay("another", recipient=OTHER).outcome == "succeeded"
+    assert scenario.hub().audit().outside_runs == ()
+
+
+# Outside contract calls that spend a token
+
+TOKEN = "0x" + "7e" * 20
+
+
+def others_call(scenario, function, *args, names=(), token=TOKEN):
+    """Another program calls a token, and gives the parameters these names."""
+    name, types = function.rstrip(")").split("(")
+    inputs = [
+        {"name": names[index] if names else f"arg{index}", "type": kind}
+        for index, kind in enumerate(types.split(","))
+    ]
+    abi = {"type": "function", "name": name, "inputs": inputs, "stateMutability": "nonpayable"}
+    body = {
+        "chainId": 84532,
+        "contractAddress": token,
+        "functionName": name,
+        "functionArgs": json.dumps([str(each) for each in args]),
+        "abi": json.dumps([abi | {"outputs": []}]),
+    }
+    headers = {"Authorization": f"Bearer {scenario.service.add_key()}"}
+    path = "/api/execute/contract-call"
+    assert scenario.service.receive("POST", path, headers, json.dumps(body).encode()).status < 300
+
+
+def pay_under_budget(scenario, amount, token=TOKEN):
+    hub = scenario.hub(limits=Limits(daily_budget={token: 100}))
+    return hub.transfer(invoice(f"task-{amount}", token=token, amount=amount))
+
+
+@pytest.mark.parametrize("shown_by", ["our names", "other names", "the node"])
+@pytest.mark.parametrize(("token", "decimals"), [(TOKEN, 8), (USDC, 6)])
+@pytest.mark.parametrize("function", ["transfer(address,uint256)", "approve(address,uint256)"])
+def test_an_outside_call_counts_against_its_tokens_budget(function, token, decimals, shown_by):
+    scenario = Scenario(checks_wallet=True, traces=shown_by != "the node")
+    scenario.service.add_token("base-sepolia", TOKEN, decimals=8, listed=False)
+    if shown_by == "the node":
+        set_node(scenario)
+    names = ("to", "value") if shown_by == "other names" else ()
+    others_call(scenario, function, OTHER, 90 * 10**decimals, names=names, token=token)
+    assert pay_under_budget(scenario, 11, token).reason == "over_budget"
+    assert pay_under_budget(scenario, 10, token).outcome == "succeeded"
+    (run,) = scenario.hub().audit().outside_runs
+    assert (run.spending.recipient, run.spending.amount) == (OTHER, 90)
+
+
+def is_contract_read(command):
+    return asks(command, "contract-call")
+
+
+def test_a_tokens_decimals_are_read_once_and_a_failed_read_counts_nothing_as_zero(scenario):
+    scenario.service.add_token("base-sepolia", TOKEN, decimals=8, listed=False)
+    for _ in range(3):
+        others_call(scenario, "transfer(address,uint256)", OTHER, 30 * 10**8)
+    scenario.intercept = lambda command: reply({}, 503) if is_contract_read(command) else None
+    assert why(pay_under_budget(scenario, 11))[0] == "unknown"
+    scenario.intercept = lambda command: None
+    scenario.forget()
+    assert pay_under_budget(scenario, 11).reason == "over_budget"
+    assert sum(map(is_contract_read, scenario.commands)) == 1
+
+
+def test_a_call_of_a_token_with_no_decimals_counts_in_base_units(scenario):
+    scenario.service.add_token("base-sepolia", TOKEN, decimals=8, listed=False)
+    others_call(scenario, "transfer(address,uint256)", OTHER, 90)
+    reverted = reply({"error": "Contract call failed: execution reverted"}, 400)
+    scenario.intercept = lambda command: reverted if is_contract_read(command) else None
+    assert pay_under_budget(scenario, 11).reason == "over_budget"
+
+
+def test_an_outside_call_that_was_first_read_as_a_candidate_counts(scenario):
+    scenario.service.add_token("base-sepolia", TOKEN, decimals=8, listed=False)
+    deploy_vault(scenario.service)
+    scenario.inject(Fault.REQUEST_LOST)
+    with pytest.raises(Killed):
+        scenario.hub(on_step=at("no_answer", die)).call(CALL)
+    others_call(scenario, "transfer(address,uint256)", OTHER, 90 * 10**8)
+    scenario.advance(HOUR)
+    assert scenario.hub().call(CALL).outcome == "succeeded"
+    assert pay_under_budget(scenario, 11).reason == "over_budget"
+    assert pay_under_budget(scenario, 10).outcome == "succeeded"
+
+
+@settings(max_examples=25, deadline=None)
+@given(
+    decimals=st.integers(0, 18),
+    amounts=st.lists(st.integers(1, 60), min_size=1, max_size=4),
+    names=st.sampled_from([(), ("to", "value"), ("_to", "_amount"), ("dst", "wad")]),
+    has_trace=st.booleans(),
+)
+def test_outside_calls_and_tasks_together_stay_within_a_budget(decimals, amounts, names, has_trace):
+    scenario = Scenario(checks_wallet=True, traces=has_trace)
+    scenario.service.add_token("base-sepolia", TOKEN, decimals=decimals, listed=False)
+    if not has_trace:
+        set_node(scenario)
+    *theirs, ours = amounts
+    for amount in theirs:
+        units = amount * 10**decimals
+        others_call(scenario, "transfer(address,uint256)", OTHER, units, names=names)
+    assert (pay_under_budget(scenario, ours).outcome == "succeeded") == (sum(amounts) <= 100)

@@ -233,6 +233,9 @@ def _read_totals(execute: Execute, scope: str, command: UseJournal) -> tuple[Spe
         if query.counts_outside_runs:
             spent = outside_runs.read_spending(execute, scope, query)
             total = total.plus(filter(query.matches, spent))
+        if query.reads_other_scopes:
+            documents = tuple(totals.documents_in_other_scopes(execute, scope, query))
+            total = attrs.evolve(total, in_other_scopes=documents)
         answers.append(total)
     return tuple(answers)
 

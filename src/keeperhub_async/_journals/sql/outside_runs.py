@@ -32,6 +32,8 @@ def read(execute: Execute, scope: str, query: RunQuery) -> tuple[dict[str, str],
 
     states = ("open", "closed") if query.includes_closed else ("open",)
     sql, values = f"{_SELECT} AND state IN ({placeholders(states)})", [service, *states]
+    if query.period:
+        sql, values = f"{sql} AND at BETWEEN ? AND ?", [*values, *query.period]
     if query.party is None:
         rows = execute(sql, values)
     else:

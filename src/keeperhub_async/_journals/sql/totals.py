@@ -95,6 +95,18 @@ def answer(
     )
 
 
+def documents_in_other_scopes(execute: Execute, scope: str, query: SpendingQuery) -> Iterator[str]:
+    """Yield the document of each task that the query selects in any other scope."""
+    # Every index begins with the scope, so this steps from one scope to the next.
+    next_scope, other = "SELECT min(scope) FROM keeperhub_tasks WHERE scope > ?", ""
+    while other := execute(next_scope, (other,))[0][0]:
+        for where, values in _conditions(other, query) if other != scope else ():
+            sql = f"SELECT {_TOKEN}, document FROM keeperhub_tasks WHERE {where}"
+            for chain_id, token, asset, document in execute(sql, values):
+                if query.matches_token(chain_id, token, asset):
+                    yield document
+
+
 def by_asset(execute: Execute, scope: str, since: float) -> Sums:
     """Total the tasks that were paid after a time, for each chain and asset."""
     sums: dict[tuple[int, str], int] = defaultdict(int)
