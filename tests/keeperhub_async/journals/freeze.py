@@ -1,6 +1,6 @@
 """Makes a frozen journal in SQLite and in PostgreSQL, with the real client against the sandbox.
 
-    python -m tests.keeperhub_async.journals.freeze tests/keeperhub_async/journals/release_0_2_0
+    python -m tests.keeperhub_async.journals.freeze tests/keeperhub_async/journals/release_0_3_0
 
 Run it once for each release that changes what is stored, and never change the result.
 """
@@ -15,9 +15,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import attrs
 import httpx
 
-from keeperhub_async import JournalClient, KeeperHub
+from keeperhub_async import JournalClient, KeeperHub, MemoryJournal
+from keeperhub_async.payouts import Payout
+from keeperhub_async.people import People
 from keeperhub_async.testing import Fault, Sandbox
 from keeperhub_core import AllowedCall, Budget, Chain, Limits, Transfer
 from keeperhub_core.machine import Lease
@@ -47,6 +50,8 @@ CALL_WITH_EVENTS = call(
     "transfer(address,uint256)", [RECIPIENT, 7_000_000], "paid-call-with-events", contract="USDC"
 )
 LOST_CALL = call(args=[102], task_id="unresolved-call")
+STORED_LIMITS = Limits(daily_budget={"USDC": 900, _TOKEN: 9, "native": 1}, approvals_needed=2)
+PAYOUT = f"reference,name,recipient,amount\ninv-1,Ada,{RECIPIENT},31\n".encode()
 
 
 def _node(sandbox, *, status, arrived=0, calldata=b""):
@@ -89,12 +94,12 @@ def _client(sandbox, path, **more):
     return KeeperHub(**settings(sandbox, path, **more))
 
 
-def _pay(sandbox, path, task, *faults, **more):
+def _pay(sandbox, path, task, *faults, allow_repeat=True, **more):
     work = invoice(task) if isinstance(task, str) else task
     for fault in faults:
         sandbox.inject(fault)
     with _client(sandbox, path, **more) as hub, contextlib.suppress(KeyboardInterrupt):
-        (hub.transfer if isinstance(work, Transfer) else hub.call)(work)
+        (hub.transfer if isinstance(work, Transfer) else hub.call)(work, allow_repeat=allow_repeat)
 
 
 def _resolve(sandbox, path, task_id, **decision):
@@ -107,10 +112,10 @@ def _add_calls_and_approvals(sandbox, path):
     add_vault(sandbox)
     sandbox.add_token(CHAIN, _TOKEN)
     pay(invoice("failed-dismissed", amount="5"), Fault.REQUEST_LOST)
-    pay("a candidate", Fault.FAILED_NO_HASH_BUT_LANDED, namespace="outsider")
-    pay(invoice("failed-with-earlier-details", amount="6"), Fault.FAILED_NO_HASH_BUT_LANDED)
-    sandbox.advance(3700)
-    _resolve(sandbox, path, "failed-with-earlier-details", declare="unpaid")
+    pay("unresolved-candidate", Fault.FAILED_NO_HASH_BUT_LANDED, namespace="outsider")
+    pay(invoice("held-with-earlier-details", amount="6"), Fault.FAILED_NO_HASH_BUT_LANDED)
+    sandbox.advance(7300)
+    _resolve(sandbox, path, "held-with-earlier-details", declare="unpaid")
     _resolve(sandbox, path, "failed-dismissed", declare="unpaid", by="finance")
 
     for work in PAID_CALLS:
@@ -125,25 +130,23 @@ def _add_calls_and_approvals(sandbox, path):
         budgets=[Budget(token="USDC", amount=500, window="7d", per_recipient=True)],
         calls=[AllowedCall(contract=VAULT, function=DEPOSIT, ask=True)],
     )
-    pay(call(args=[101], task_id="failed-held-call"), limits=asking)
-    for task_id in ("failed-held", "failed-approved", "failed-rejected", "paid-approved"):
+    pay(call(args=[101], task_id="held-call"), limits=asking)
+    for task_id in ("held", "held-approved", "failed-rejected", "paid-approved"):
         pay(task_id, limits=asking)
     with _client(sandbox, path) as hub:
-        for task_id in ("failed-approved", "paid-approved"):
+        for task_id in ("held-approved", "paid-approved"):
             fingerprint = hub.show(task_id).approval.fingerprint
             hub.approve(task_id, fingerprint=fingerprint, by="finance", note="PO 118")
         hub.reject("failed-rejected", by="finance", note="Not our supplier")
     pay("paid-approved", limits=asking)
-    pay(invoice("failed-with-earlier-details", amount="7"), limits=asking)
-    pay(LOST_CALL, Fault.REPLY_LOST)
+    pay(invoice("held-with-earlier-details", amount="7"), limits=asking)
 
 
 def _add_transfers(sandbox, path):
     pay, resolve = partial(_pay, sandbox, path), partial(_resolve, sandbox, path)
     pay("paid")
     pay("paid", api_key=sandbox.add_key())
-    pay(invoice("paid", amount="2"), namespace="team")
-    pay("paid", namespace="twin")
+    pay(invoice("paid-by-team", amount="2"), namespace="team")
     pay("paid-\u00e9 'quoted' \\ \U0001f4b8")
     pay("paid-at-second-attempt", Fault.REVERT)
     pay("paid-at-second-attempt")
@@ -157,13 +160,13 @@ def _add_transfers(sandbox, path):
     pay(invoice("failed-simulation", amount="5000"))
     pay("failed-refused", Fault.DAILY_CAP)
     pay("failed-reverted", Fault.REVERT)
-    pay("failed-duplicate", limits=Limits(duplicate_window=3600))
+    pay("held-duplicate", limits=Limits(duplicate_window=3600), allow_repeat=False)
     pay("failed-key-held", Fault.UNCONFIRMED_THEN_REVERT)
     pay(invoice("failed-by-decision", amount="3"), Fault.REQUEST_LOST)
     pay(invoice("failed-disowned", amount="4"), Fault.FAILED_NO_HASH_BUT_LANDED)
     pay("unresolved-suspected", Fault.CRASH_BEFORE_KEY_STORED)
     pay("unresolved-suspected")
-    sandbox.advance(3700)
+    sandbox.advance(7300)
     pay("unresolved-suspected")
     pay("failed-key-held")
     pay("failed-key-held")
@@ -171,7 +174,7 @@ def _add_transfers(sandbox, path):
     resolve("failed-disowned", declare="unpaid")
 
     pay("unresolved-disputed", **_node(sandbox, status=0))
-    pay("unresolved-blocked", Fault.CONFLICT)
+    pay("paid-after-conflict", Fault.CONFLICT)
     pay("unresolved-shared-key", Fault.IN_PROGRESS)
     pay("unresolved-unconfirmed", Fault.UNCONFIRMED)
     pay("unresolved-interrupted", on_step=_interrupt_at("sending"))
@@ -192,12 +195,45 @@ def _add_controls(sandbox, path):
         use(journal.journal, scope=sandbox.url, lease=lease)
 
 
+def _add_queue(sandbox, path):
+    with _client(sandbox, path, namespace="queue") as hub:
+        hub.submit(attrs.evolve(invoice("paid-by-worker", "21"), payee="Ada", memo="Toner"))
+        hub.submit(invoice("failed-given-up", "101"))
+        hub.submit(invoice("failed-cancelled", "22"))
+        hub.cancel("failed-cancelled", by="finance")
+        hub.work(until_idle=True)
+        Payout.prepare(hub, PAYOUT, batch="queued-may", chain=CHAIN, token="USDC").submit()
+        hub.submit(invoice("queued", "23"))
+        hub.submit(
+            invoice("queued-over-its-limit", "24"), limits=Limits(max_per_transfer={"USDC": 1})
+        )
+        hub.set_limits(STORED_LIMITS, by="finance", note="Two people")
+        hub.submit(invoice("held-submitted", "25"), hold=True, by="uploader")
+        fingerprint = hub.approval("held-submitted").fingerprint
+        hub.approve("held-submitted", fingerprint=fingerprint, by="finance")
+        People(hub.journal).invite("finance", url="https://pay.example")
+
+
+def _add_outside_runs(sandbox, path):
+    """Add three runs of another journal: one holds a task, one is accepted, and one is neither."""
+    with _client(sandbox, MemoryJournal()) as other:
+        other.set_other_programs(True)
+        runs = [other.transfer(invoice(f"other-{n}", n)).execution_id for n in ("41", "42", "43")]
+    with _client(sandbox, path, namespace="audited") as hub:
+        hub.audit()
+        hub.accept_runs(runs[1:2], by="finance", note="Another program")
+    _pay(sandbox, path, invoice("unresolved-outside", "41"), namespace="audited")
+
+
 def _fill(path):
     """Write the journal, and return the URL that it was written for."""
     with Sandbox(rate_limit=None) as sandbox:
         _add_transfers(sandbox, path)
         _add_controls(sandbox, path)
         _add_calls_and_approvals(sandbox, path)
+        _add_queue(sandbox, path)
+        _add_outside_runs(sandbox, path)
+        _pay(sandbox, path, LOST_CALL, Fault.REPLY_LOST)
         return sandbox.url
 
 
