@@ -77,11 +77,13 @@ def settle(state: CallState, undecided: Undecided) -> Flow[Undecided | None]:
         listed = yield from list_candidates(context, state.task)
         if isinstance(listed, RequestError):
             return undecided
+        # The outside runs that hold a repeat began too late to be among these.
+        outside = undecided.candidates if undecided.problem.reason == Reason.OUTSIDE_PAYMENT else ()
         examined = yield from examine_candidates(context, state.task, listed)
         if isinstance(examined, RequestError):
-            return evolve(undecided, candidates=listed)
+            return evolve(undecided, candidates=(*outside, *listed))
         candidates = examined
-        undecided = evolve(undecided, candidates=still_possible(listed, examined))
+        undecided = evolve(undecided, candidates=(*outside, *still_possible(listed, examined)))
 
     # Everything below compares times, which must all be the server's.
     starts = [*(send.at.server for send in record.sends), *(run.report.created_at for run in own)]

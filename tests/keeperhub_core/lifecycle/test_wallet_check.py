@@ -167,7 +167,9 @@ def test_a_backups_open_send_is_not_repeated_after_a_later_send_crashed(scenario
     scenario.advance(HOUR)
     scenario.abandon(Fault.CRASH_AFTER_BROADCAST)
     scenario.advance(HOUR)
-    assert (why(scenario.hub(store=backup).transfer(invoice())), scenario.paid) == (HELD, 1)
+    outcome = scenario.hub(store=backup).transfer(invoice())
+    assert (why(outcome), scenario.paid) == (HELD, 1)
+    assert [each.execution_id for each in outcome.candidates] == [scenario.service.executions[0].id]
 
 
 def test_a_backups_failed_attempt_is_not_the_verdict_if_a_later_one_paid(scenario):
