@@ -1,7 +1,6 @@
 """The ``console`` command, and ``invite``, ``people`` and ``revoke``, which say who gets in."""
 
 import contextlib
-import os
 import socket
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ from keeperhub_core import ConfigurationError
 from keeperhub_core._shared import counted, quote_value
 
 from ._errors import Refusal
-from ._invocation import Invocation, client_options, journal_options, limits_option
+from ._invocation import Invocation, client_options, has_api_key, journal_options, limits_option
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
 
@@ -83,7 +82,7 @@ def console(invocation: Invocation, host: str, port: int, url: str | None) -> Ex
     alone. Planning a payout and settling an unknown need an API key, which may be read-only.
     """
     page = invocation.terminal.out
-    has_key = any(os.environ.get(name, "").strip() for name in ("KEEPERHUB_API_KEY", "KH_API_KEY"))
+    has_key = has_api_key()
 
     def announce(url: str) -> None:
         page.prose(f"The console is at {url}, for the tasks {describe_journal(invocation)}.")

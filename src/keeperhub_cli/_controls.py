@@ -7,12 +7,19 @@ import attrs
 import click
 
 from keeperhub_async import JournalClient, UnreadableTask, copy_journal
-from keeperhub_core import ConfigurationError, JournalError, Pause
+from keeperhub_core import Balance, ConfigurationError, JournalError, Pause
 from keeperhub_core._shared import counted, parse_address
 from keeperhub_core.machine import UseJournal
 
 from ._errors import Refusal
-from ._invocation import Invocation, by_option, journal_options, json_option, limits_option
+from ._invocation import (
+    Invocation,
+    by_option,
+    has_api_key,
+    journal_options,
+    json_option,
+    limits_option,
+)
 from ._outcomes import Exit, format_time, show_commands
 from ._tasks import describe_journal
 
@@ -194,6 +201,7 @@ _NEXT_COMMAND = {
     "outside_payment": "audit",
     "waiting_approval": "approvals",
     "low_funds": "balances",
+    "unknown_funds": "doctor",
     "unreadable": "doctor",
 }
 
@@ -204,12 +212,17 @@ _NEXT_COMMAND = {
 def health(invocation: Invocation) -> Exit:
     """Exit 1, and name the tasks, if anything needs a person.
 
-    It reads only the journal, and needs no API key.
+    It needs no API key. With one, it also checks that the wallet's balances cover the queue.
     """
+
+    def read_balances() -> tuple[Balance, ...]:
+        with invocation.hub() as hub:
+            return hub.balances(deadline=_TIMEOUT)
+
     with invocation.journal_client() as journal:
         if journal.path and not os.path.exists(journal.path):  # A typo must not look healthy.
             raise Refusal("not_found", f"There is no journal at {journal.path}.")
-        report = journal.health()
+        report = journal.health(read_balances if has_api_key() else None)
     page = invocation.terminal.out
     for problem in report.problems:
         page.prose(problem.message, "warning")

@@ -195,6 +195,10 @@ _VERIFICATION = (
 )
 
 
+def has_api_key() -> bool:
+    return any(os.environ.get(name, "").strip() for name in ("KEEPERHUB_API_KEY", "KH_API_KEY"))
+
+
 def _login_name() -> str | None:
     try:
         return getpass.getuser()

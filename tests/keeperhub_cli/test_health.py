@@ -94,6 +94,21 @@ def test_low_funds(hub, sandbox, wait, problems):
     assert problems() == {"low_funds": ["a"]}
 
 
+def test_a_queue_that_the_wallet_will_not_cover_is_reported_before_it_is_tried(
+    hub, sandbox, problems, monkeypatch
+):
+    sandbox.set_balance("base-sepolia", "USDC", 10)
+    for name, amount in (("c", "6"), ("b", "5"), ("a", "4")):
+        hub.submit(invoice(name, amount))
+    assert problems() == {"low_funds": ["b"]}
+    sandbox.set_balance("base-sepolia", "USDC", 15)
+    assert problems() == {}
+    monkeypatch.setenv("KEEPERHUB_API_KEY", "kh_revoked")
+    assert problems() == {"unknown_funds": ["c", "b", "a"]}
+    monkeypatch.delenv("KEEPERHUB_API_KEY")
+    assert problems() == {}
+
+
 def test_a_send_that_never_arrived_is_reported_until_it_is_paid(cli, hub, sandbox, wait, problems):
     leave_unanswered(cli, sandbox, fault=Fault.REQUEST_LOST)
     wait(2 * DAY)

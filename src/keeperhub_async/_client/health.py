@@ -1,14 +1,17 @@
-"""Finds what in a journal needs a person. It reads indexes, so its cost follows the problems."""
+"""Finds what in a journal needs a person.
+
+It reads indexes, so its cost follows the problems. Only a check of balances reads the whole queue.
+"""
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
-from keeperhub_core import Reason, Task, TaskState
+from keeperhub_core import Balance, LookupFailed, Reason, Task, TaskState, Transfer
 from keeperhub_core._shared import HAS_OTHER_PROGRAMS, TaskQuery, counted
 from keeperhub_core.machine import DueQuery, KeySearch, UseJournal
 
@@ -25,8 +28,11 @@ ProblemKind: TypeAlias = Literal[
     "expired_approval",
     "stalled_queue",
     "low_funds",
+    "unknown_funds",
     "unreadable",
 ]
+
+ReadBalances: TypeAlias = Callable[[], Iterable[Balance]]
 
 BACKLOG_STATES: tuple[TaskState, ...] = ("queued", "held", "unresolved")
 
@@ -37,10 +43,13 @@ _MESSAGES: dict[ProblemKind, str] = {
     "waiting_approval": "Waiting for approval.",
     "expired_approval": "The approval, or the request for it, has expired unpaid.",
     "stalled_queue": "The queue has paid nothing for five minutes.",
-    "low_funds": "Queued until the wallet has the funds.",
+    "low_funds": "The wallet lacks the funds to pay these.",
+    "unknown_funds": "The wallet's balance could not be read, so it may not cover the queue.",
     "unreadable": "The task's record cannot be read, so nothing is sent for it.",
 }
 _LONG_UNKNOWN = timedelta(hours=1)
+_RECENT_FAILURE = timedelta(days=1)
+"""For this long, a task that failed for lack of funds is reported although it is not queued."""
 _STALL = timedelta(minutes=5)
 _FRONT_OF_QUEUE = 100
 _WAITS_BY_DESIGN = (
@@ -91,7 +100,7 @@ def read_backlog(journal: "JournalClient") -> dict[TaskState, int]:
     return {state: count(state) for state in BACKLOG_STATES}
 
 
-def read_health(journal: "JournalClient") -> Health:
+def read_health(journal: "JournalClient", read_balances: ReadBalances | None = None) -> Health:
     now = datetime.fromtimestamp(time.time(), UTC)
     found: dict[str, list[str]] = {kind: [] for kind in _MESSAGES}
     stored = journal._transact(
@@ -104,7 +113,9 @@ def read_health(journal: "JournalClient") -> Health:
         )
     )
     for summary in stored.found or ():
-        found[summary.concern].append(summary.task_id)
+        is_old = summary.state == "failed" and summary.at < (now - _RECENT_FAILURE).timestamp()
+        if not (summary.concern == "low_funds" and is_old):
+            found[summary.concern].append(summary.task_id)
 
     unreadable: list[UnreadableTask] = []
     for state in ("unresolved", "held"):
@@ -124,6 +135,15 @@ def read_health(journal: "JournalClient") -> Health:
         waiting = f"It has {counted(backlog['queued'], 'task')}."
         messages["stalled_queue"] += " ".join(["", waiting, *_causes_of_stall(journal)])
 
+    if read_balances and backlog["queued"]:
+        queue = journal.tasks("queued", on_unreadable=unreadable.append)
+        try:
+            for kind, task_id in _not_covered(queue, read_balances(), now):
+                found[kind].append(task_id)
+        except LookupFailed as error:
+            found["unknown_funds"] = [each.task_id for each in stored.due if each.state == "queued"]
+            messages["unknown_funds"] += f" {error}"
+
     found["unreadable"] = [task.task_id for task in unreadable]
 
     runs: Mapping[str, Sequence[str]] = {}
@@ -133,7 +153,7 @@ def read_health(journal: "JournalClient") -> Health:
         HealthProblem(
             kind=kind,
             message=message,
-            task_ids=tuple(found[kind]),
+            task_ids=tuple(dict.fromkeys(found[kind])),
             execution_ids=tuple(runs.get(kind, ())),
         )
         for kind, message in messages.items()
@@ -152,6 +172,27 @@ def _problem_of(task: Task, now: datetime) -> ProblemKind | None:
     if state == "expired":
         return "expired_approval"
     return "waiting_approval" if state == "waiting" else None
+
+
+def _not_covered(
+    queue: Iterable[Task], balances: Iterable[Balance], now: datetime
+) -> Iterator[tuple[ProblemKind, str]]:
+    """Spend the balances on the queued transfers in order, as a worker would."""
+    left = {(each.chain.id, each.token): each.amount for each in balances}
+    transfers = sorted(
+        (task.submitted_at or now, task.task_id, (each.chain.id, each.token), each.amount)
+        for task in queue
+        if isinstance(each := task.operation, Transfer)
+    )
+    for _, task_id, token, amount in transfers:
+        if token not in left:
+            continue  # KeeperHub does not track this token, so only an attempt can tell.
+        if (balance := left[token]) is None:
+            yield "unknown_funds", task_id
+        elif amount > balance:
+            yield "low_funds", task_id
+        else:
+            left[token] = balance - amount
 
 
 def _is_overdue(task: Task, now: datetime) -> bool:

@@ -34,7 +34,7 @@ from .._journals.location import VARIABLE, JournalSetting, default_path, open_jo
 from .._journals.sqlite import SQLiteJournal
 from .controls import TIMEOUT, ControlMethods
 from .endpoints import parse_base_url
-from .health import Health, read_health
+from .health import Health, ReadBalances, read_health
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -247,13 +247,17 @@ class JournalClient(ControlMethods, ReportMethods):
             yield from page
             after = page[-1].id
 
-    def health(self) -> Health:
+    def health(self, read_balances: ReadBalances | None = None) -> Health:
         """Return what needs a person, by this machine's clock, and the size of the backlog.
+
+        Args:
+            read_balances: A function such as a sync client's ``balances``. If anything is queued,
+                it is called, and the transfers that the wallet will not cover are reported.
 
         Raises:
             JournalError: The journal cannot be used.
         """
-        return read_health(self)
+        return read_health(self, read_balances)
 
     def export_gauges(self, meter_provider: "MeterProvider | None" = None) -> None:
         """Report ``health`` as OpenTelemetry gauges, whenever the provider collects metrics.
