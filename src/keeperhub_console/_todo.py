@@ -54,7 +54,7 @@ class Item:
     def form_value(self) -> str:
         """Names the task, and everything on the screen that a decision on it rests on."""
         request, operation = self.request, self.request.operation
-        shown = [request.fingerprint, operation.payee, operation.memo, request.repeats_task_id]
+        shown = [request.fingerprint, operation.payee, operation.memo, request.look_alike]
         digest = hashlib.sha256(json.dumps([*shown, *request.reasons]).encode()).hexdigest()
         return f"{digest[:32]}:{quote(request.task_id)}"
 

@@ -16,6 +16,7 @@ Rows of one file never hold each other. The searches only narrow down which task
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import attrs
 
@@ -30,6 +31,7 @@ from .._task.payment_keys import (
     batch_key,
     numbers_key,
     payment_of,
+    standing_of,
     state_key,
     with_rejected_details,
 )
@@ -46,7 +48,15 @@ _REJECTION_LASTS = 30 * DAY
 _RECENT_BATCH = 3 * DAY
 _LATEST_IN_WINDOW = 10
 """One is enough, unless it is a repeat of this very task that a person has approved."""
-_FATES = {"paid": "is paid", "unresolved": "may be paid", "held": "is held for approval"}
+_MOST_SHOWN = 5
+_FATES = {
+    "paid": "is paid",
+    "paid row": "is paid",
+    "unresolved": "may be paid",
+    "held": "is held for approval",
+    "approved": "is approved to be paid",
+    "rejected": "was rejected",
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -118,7 +128,7 @@ class LookAlikeCheck:
         if self._window:
             yield attrs.evolve(self._in_state(["paid"], self._window), latest=_LATEST_IN_WINDOW)
         if seconds := max(self._window or 0, _RECENT_BATCH if names.batch else 0):
-            yield self._in_state(["paid row", "held"], seconds)
+            yield self._in_state(["paid row", "held", "approved"], seconds)
         if names.batch:
             yield KeySearch(column="batch_key", keys=(batch_key(payment, names.batch),))
 
@@ -138,30 +148,43 @@ class LookAlikeCheck:
         found: Iterable[Summary] = with_rejected_details(stored.found or ())
         approval = record.approval if record.key == self._requested.key else None
         if approval and approval.state == "approved" and not approval.is_expired(self._now):
-            if record.repeats:
-                return None
             # All the approvers could see every look-alike but one sent since the first approved.
+            # A task and its repeats are shown each other, so the last to be approved saw the rest.
+            family = {record.task_id, record.repeats} - {None}
             found = (
                 other
                 for other in found
                 if _is_sent(other)
                 and other.at >= approval.approvers[0].at
-                and other.repeats != record.task_id
+                and family.isdisjoint((other.task_id, other.repeats))
             )
         return self.closest(found, lost)
 
     def closest(self, found: Iterable[Summary], lost: Collection[str] = ()) -> LookAlike | None:
-        """Return the look-alike to show."""
-        others = filter(self._can_hold, () if self._is_off else with_rejected_details(found))
-        for other in sorted(others, key=_showing_order):
+        """Return the look-alike to name. Its message also tells of the others."""
+        equal = filter(self._can_hold, () if self._is_off else with_rejected_details(found))
+        others = sorted(equal, key=_showing_order)
+        for other in others:
             if (why := next(self._rules_met(other, lost), None)) is not None:
-                fate = _FATES.get(other.state, "was rejected")
-                fate += " before it was corrected" if other.corrected_key else ""
-                message = (
-                    f"Task {quote_value(other.task_id)} is the same payment, and {fate}. {why}"
-                )
-                return LookAlike(other.task_id, message.strip())
+                sentences = (_describe(other), why, *self._describe_rest(other, others, lost))
+                return LookAlike(other.task_id, " ".join(filter(None, sentences)))
         return None
+
+    def _describe_rest(
+        self, first: Summary, others: Sequence[Summary], lost: Collection[str]
+    ) -> list[str]:
+        """Whoever approves a second payment must know if it would be the third."""
+        originals = {first.task_id, self._requested.repeats}
+        by_id = {each.task_id: each for each in others if each.state != "failed"}
+        by_id.pop(first.task_id, None)
+        repeats = (each for each in by_id.values() if each.repeats in originals)
+        alike = (
+            each
+            for each in by_id.values()
+            if each.repeats not in originals and next(self._rules_met(each, lost), None) is not None
+        )
+        rest = [_describe(each, " too") for each in islice(chain(repeats, alike), _MOST_SHOWN)]
+        return rest if len(rest) < _MOST_SHOWN else [*rest[:-1], "There are more."]
 
     def _can_hold(self, other: Summary) -> bool:
         own_id = self._requested.task_id
@@ -223,7 +246,10 @@ class RequestReport:
         window = record.approval.duplicate_window if record.approval else None
         self._look_alikes = LookAlikeCheck(record, stamp, window)
         self._limits = LimitCheck((), record.operation, stamp, describe=True)
-        held_for = [KeySearch(column="task_id", keys=(record.repeats,))] if record.repeats else []
+        held_for = []
+        if original := record.repeats:
+            held_for.append(KeySearch(column="task_id", keys=(original,)))
+            held_for.append(KeySearch(column="repeats", keys=(original,)))
         self.command = UseJournal(
             task_id=record.task_id,
             timeout=timeout,
@@ -243,6 +269,11 @@ class RequestReport:
             repeats_task_id=other.task_id if other else None,
             look_alike=other.message if other else None,
         )
+
+
+def _describe(task: Summary, too: str = "") -> str:
+    fate = _FATES[standing_of(task)] + (" before it was corrected" if task.corrected_key else "")
+    return f"Task {quote_value(task.task_id)} is the same payment{too}, and {fate}."
 
 
 def _is_sent(task: Summary) -> bool:

@@ -21,7 +21,7 @@ from .._values.transfer import NATIVE, USDC
 from .record import Record
 from .storage import Summary
 
-Standing: TypeAlias = Literal["paid", "paid row", "unresolved", "held", "rejected"]
+Standing: TypeAlias = Literal["paid", "paid row", "unresolved", "held", "approved", "rejected"]
 
 ROW_ID = re.compile(r"(?P<batch>[a-z0-9._-]+):(?P<chain>[0-9]+):(?:ref:(?P<reference>.*)|to:)")
 """Matches the start of the task id of a payout's row."""
@@ -117,6 +117,10 @@ def state_key(payment: str, standing: Standing) -> str:
     return f"{payment}:{standing}"
 
 
+def standing_of(task: Summary) -> str:
+    return task.state_key.partition(":")[2]
+
+
 def numbers_key(payment: str, name: Name | None) -> str:
     return _hash(payment, *name.numbers) if name else ""
 
@@ -179,8 +183,8 @@ def _standing(record: Record, names: Names) -> Standing | None:
             return "paid row" if names.batch else "paid"
         case "unresolved":
             return "unresolved"
-        case "held":
-            return "held"
+        case "held" | "queued" if record.approval:
+            return "approved" if record.approval.state == "approved" else "held"
     return "rejected" if record.approval and record.approval.state == "rejected" else None
 
 

@@ -63,6 +63,7 @@ class Summary:
 KeyColumn: TypeAlias = Literal[
     "task_id",
     "concern",
+    "repeats",
     "state_key",
     "name_key",
     "reference_key",

@@ -4,6 +4,7 @@ import attrs
 import pytest
 
 from keeperhub_core import JournalError, Limits
+from keeperhub_core._limits.look_alikes import RequestReport
 from keeperhub_core._task.approval_commands import approve_command, reject_command
 from keeperhub_core._task.payment_keys import Name
 from keeperhub_core.testing import Fault
@@ -19,11 +20,17 @@ def pay(scenario, task_id, *, limits=None, allow_repeat=False, **changes):
     return getattr(outcome, "reason", "paid")
 
 
-def approve(scenario, task_id, by="me"):
+def approve(scenario, task_id, by="me", **options):
     fingerprint = scenario.hub().show(task_id).approval.fingerprint
     decision = {"by": by, "note": None, "now": scenario.service.now, "timeout": 1}
-    scenario.store.use(approve_command(task_id, fingerprint=fingerprint, **decision))
+    scenario.store.use(approve_command(task_id, fingerprint=fingerprint, **decision, **options))
     scenario.advance(5)
+
+
+def shown(scenario, task_id):
+    (document,) = (row.document for row in scenario.store if row.summary.task_id == task_id)
+    report = RequestReport(document, scenario.service.now, 1)
+    return report.read(scenario.store.use(report.command)).look_alike
 
 
 def reject(scenario, task_id):
@@ -196,6 +203,40 @@ def test_an_approval_does_not_cover_a_look_alike_that_is_paid_after_it(scenario)
     assert pay(scenario, "INV-42", allow_repeat=True) == "duplicate"  # Its amount needs a person.
     approve(scenario, "INV-42")
     assert pay(scenario, "INV-42") == "paid"
+
+
+@pytest.mark.parametrize("is_submitted", [False, True])
+@pytest.mark.parametrize("second", ["inv-42 again", "unlike"])
+def test_a_repeat_shows_each_other_repeat_as_it_stands(scenario, second, is_submitted):
+    pay(scenario, "INV-42")
+    assert pay(scenario, "inv-42 retry") == "duplicate"
+    assert pay(scenario, second, limits=Limits(duplicate_window=60)) == "duplicate"
+    assert f"{second!r} is the same payment too, and is held" in shown(scenario, "inv-42 retry")
+    approve(scenario, "inv-42 retry", pay=is_submitted)
+    assert "'inv-42 retry' is the same payment too, and is approved" in shown(scenario, second)
+    assert pay(scenario, "inv-42 retry") == "paid"
+    scenario.advance(DAY)
+    assert "'inv-42 retry' is the same payment too, and is paid" in shown(scenario, second)
+    assert "'INV-42'" in shown(scenario, second)
+
+
+def test_repeats_whose_approvers_were_shown_each_other_are_all_paid(scenario):
+    ids = ["inv-42", "invoice-42"]
+    assert [pay(scenario, each) for each in ("INV-42", *ids)] == ["paid", "duplicate", "duplicate"]
+    for task_id in ids:
+        approve(scenario, task_id)
+    assert [pay(scenario, each) for each in ids[::-1]] == ["paid", "paid"]
+
+
+def test_the_approval_of_a_repeat_does_not_cover_a_payment_that_nobody_was_shown(scenario):
+    assert [pay(scenario, each) for each in ("INV-42", "inv-42")] == ["paid", "duplicate"]
+    approve(scenario, "inv-42")
+    assert pay(scenario, "invoice-42", allow_repeat=True) == "paid"
+    scenario.advance(5)
+    assert pay(scenario, "inv-42") == "duplicate"
+    assert all(each in shown(scenario, "inv-42") for each in ("'INV-42'", "'invoice-42'"))
+    approve(scenario, "inv-42")
+    assert pay(scenario, "inv-42") == "paid"
 
 
 def test_equal_invoices_that_are_approved_together_are_all_paid(scenario):

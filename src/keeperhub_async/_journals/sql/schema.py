@@ -43,13 +43,14 @@ _KEYS = (
     "invoice_key",
     "batch_key",
     "corrected_key",
+    "repeats",
     "concern",
 )
 
 _FORMAT_2 = (
     *(
         f"ALTER TABLE keeperhub_tasks ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
-        for name in (*_KEYS, "invoice", "repeats", "corrected_from", "sending_from", "search_text")
+        for name in (*_KEYS, "invoice", "corrected_from", "sending_from", "search_text")
     ),
     "ALTER TABLE keeperhub_tasks ADD COLUMN attended_until DOUBLE PRECISION NOT NULL DEFAULT 0",
     *(
