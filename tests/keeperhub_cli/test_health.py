@@ -94,6 +94,14 @@ def test_low_funds(hub, sandbox, wait, problems):
     assert problems() == {"low_funds": ["a"]}
 
 
+def test_a_transfer_that_lacked_funds_is_reported_for_a_day(hub, sandbox, wait, problems):
+    sandbox.set_balance("base-sepolia", "USDC", 1)
+    assert hub.transfer(invoice("a", "50")).reason == "insufficient_balance"
+    assert problems() == {"low_funds": ["a"]}
+    wait(DAY + 1)
+    assert problems() == {}
+
+
 def test_a_queue_that_the_wallet_will_not_cover_is_reported_before_it_is_tried(
     hub, sandbox, problems, monkeypatch
 ):

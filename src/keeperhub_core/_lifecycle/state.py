@@ -79,7 +79,7 @@ class CallState:
         self.is_worker = False
         """A worker begins an attempt only while the task is submitted."""
         self.asked_at = math.inf
-        """When the payout or the activity that makes this call began, by the wall clock. Its later
+        """When the batch or the activity that makes this call began, by the wall clock. Its later
         calls and its retries are not new requests, so they do not undo a cancellation."""
         self.requested = requested or task.record
         self.initial = task.record
@@ -126,8 +126,7 @@ class CallState:
 
     def was_ended(self, record: Record) -> bool:
         """Return whether the task has been cancelled or given up since it was asked for."""
-        was_over = submissions.ended_at(self.initial) > self.asked_at
-        return was_over or record.times_ended > self.initial.times_ended
+        return record.has_ended_since(self.initial, self.asked_at)
 
     def limit_check(self) -> LimitCheck:
         return LimitCheck(self.limits, self.requested.operation, self.context.stamp())
@@ -139,8 +138,7 @@ class CallState:
     def failure_since_start(self, record: Record) -> Problem | None:
         """Return a failure of the requested operation that anyone recorded since the call began."""
         if self.was_ended(record):
-            is_final = record.failure and record.failure.is_final
-            return record.failure if is_final else submissions.CANCELLED
+            return record.final_failure or submissions.CANCELLED
         if record.key != self.requested.key:
             return None
         added = record.position - self.initial.position

@@ -140,8 +140,10 @@ def _closed(
         for each in record.executions
     )
     earlier = record.dismissed or DismissedSends((), ())
+    # Only a candidate can reopen a send, so one that had none need not be kept.
+    sends = (*earlier.sends, *(record.sends if candidate_ids else ()))
     candidate_ids = _without((*earlier.candidate_ids, *candidate_ids), ())
-    dismissed = DismissedSends((*earlier.sends, *record.sends), candidate_ids)
+    dismissed = DismissedSends(sends, candidate_ids)
     return evolve(
         with_open_sends(record, ()),
         executions=executions,

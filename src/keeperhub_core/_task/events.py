@@ -15,7 +15,7 @@ from .._values.labels import labels_of
 from .._values.reasons import Problem, Reason
 from .._values.time import Stamp, greatest_age, least_age
 from .payment_keys import rejected_payments
-from .record import Entry, Execution, Record, Send
+from .record import Ending, Entry, Execution, Record, Send
 
 _NEVER_SENT = Problem(Reason.NOT_SENT, "It has not been sent. Run it again to pay it.")
 
@@ -24,7 +24,9 @@ _MAX_HISTORY = 60
 _FIRST_ENTRIES_KEPT = 10
 _MAX_OPEN_SENDS = 10
 _MAX_REFUSED_EXECUTIONS = 10
-_RETRY_KINDS = ("failed", "sent", "resent", "refused", "unanswered", "answered", "status")
+_MAX_CLOSED_SENDS = 20
+_DECISIONS = ("approved", "rejected", "withdrawn", "resolved", "cancelled")
+"""The history keeps every entry of these kinds, and the latest one of each other kind."""
 
 
 def add_history(
@@ -37,9 +39,15 @@ def add_history(
 ) -> Record:
     entry = Entry(at.wall, kind, message, execution_id, by)
     history = (*record.history, entry)
-    middle = range(_FIRST_ENTRIES_KEPT, len(history) - 1) if len(history) > _MAX_HISTORY else ()
-    oldest = next((index for index in middle if history[index].kind in _RETRY_KINDS), None)
-    if oldest is None:
+    if len(history) <= _MAX_HISTORY:
+        return evolve(record, history=history)
+    latest = {each.kind: index for index, each in enumerate(history)}
+    superseded = (
+        index
+        for index, each in enumerate(history)
+        if _FIRST_ENTRIES_KEPT <= index < latest[each.kind] and each.kind not in _DECISIONS
+    )
+    if (oldest := next(superseded, None)) is None:
         return evolve(record, history=history)
     history = history[:oldest] + history[oldest + 1 :]
     return evolve(record, history=history, entries_dropped=record.entries_dropped + 1)
@@ -47,12 +55,13 @@ def add_history(
 
 def finally_failed(record: Record, problem: Problem, at: Stamp) -> Record:
     """End an unpaid task's submission and its approval, and stop the calls that are under way."""
+    earlier = record.ending or Ending(0, 0)
     return evolve(
         _without_live_request(record, at),
         failure=evolve(problem, is_final=True),
         submission=None,
         postponement=None,
-        times_ended=record.times_ended + 1,
+        ending=Ending(earlier.number + 1, max(earlier.at, at.wall)),
     )
 
 
@@ -74,7 +83,7 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         other_runs=record.other_runs if is_same_key else (),
         entries_dropped=record.entries_dropped,
         submission=record.submission if is_same_key else None,
-        times_ended=record.times_ended,
+        ending=record.ending,
         earlier_details=tuple(unproven.values()),
         approval=record.approval if is_same_key else None,
         invoice=requested.invoice or record.invoice,
@@ -187,9 +196,13 @@ def outside_runs_ruled_out(record: Record, run_ids: tuple[str, ...], at: Stamp) 
 
 
 def with_open_sends(record: Record, still_open: tuple[Send, ...]) -> Record:
-    """Close every other send. One that named no execution is kept, since it may have left a run."""
+    """Close every other send. One that named no execution is kept, since it may have left a run.
+
+    Only the latest are kept. The run of a forgotten send counts as an outside run, which can hold
+    a payment but never allow one.
+    """
     closed = tuple(send for send in record.lost_sends if send not in still_open)
-    return evolve(record, sends=still_open, closed_lost_sends=closed)
+    return evolve(record, sends=still_open, closed_lost_sends=closed[-_MAX_CLOSED_SENDS:])
 
 
 def send_began(record: Record, send: Send) -> Record:
@@ -201,7 +214,7 @@ def send_began(record: Record, send: Send) -> Record:
         else other
         for other in record.sends
     )
-    record = evolve(record, sends=(*earlier, evolve(send, began=position)))
+    record = _with_fewer_sends(evolve(record, sends=(*earlier, evolve(send, began=position))))
     kind = "resent" if earlier else "sent"
     return add_history(record, send.at, kind, f"Sending {record.operation.value}.")
 

@@ -202,6 +202,19 @@ class Postponement:
 
 
 @attrs.frozen
+class Ending:
+    """The last time that the task *finally* failed: it was cancelled, rejected or given up.
+
+    It stays in the record when someone asks again, so that an older call still sends nothing.
+    """
+
+    number: int
+    """How many endings there have been. A call under way compares this, and needs no clock."""
+    at: float
+    """By the wall clock, for a batch that began before it first read the task."""
+
+
+@attrs.frozen
 class Entry:
     """One line of the history. ``at`` is the local wall clock."""
 
@@ -258,8 +271,7 @@ class Record:
     # These three are for the queue. See ``submissions.py``.
     submission: Submission | None = None
     postponement: Postponement | None = None
-    times_ended: int = 0
-    """How often the task was cancelled or given up. A call that sees this grow sends nothing."""
+    ending: Ending | None = None
 
     # These three are for the check against the wallet. See ``wallet_check.py``.
     outside_runs: tuple[str, ...] = ()
@@ -304,7 +316,7 @@ class Record:
         """The task's public state. Every view, and the journal's index, takes it from here."""
         if not self.is_unpaid:
             return "paid" if self.payment else "unresolved"
-        if self.failure and self.failure.is_final:
+        if self.final_failure:
             return "failed"
         decision = self.approval.state if self.approval else None
         if self.submission and decision != "waiting":
@@ -312,6 +324,19 @@ class Record:
         is_untried = self.failure is not None and self.failure.reason == Reason.NOT_SENT
         is_held = decision == "waiting" or (decision == "approved" and is_untried)
         return "held" if is_held else "failed"
+
+    @property
+    def final_failure(self) -> Problem | None:
+        """Why the task finally failed, unless someone has asked for it since."""
+        return self.failure if self.failure and self.failure.is_final else None
+
+    def has_ended_since(self, earlier: "Record", asked_at: float) -> bool:
+        """Return whether a call that first read ``earlier`` must send nothing more.
+
+        ``asked_at`` is when the call's batch began, or infinity if it is in none.
+        """
+        was_over = earlier.final_failure and earlier.ending and earlier.ending.at > asked_at
+        return bool(was_over) or self.ending != earlier.ending
 
     @property
     def unresolved_since(self) -> float | None:
@@ -330,7 +355,7 @@ class Record:
         endings = (kind for kind in kinds if kind in ("closed", "cancelled", "rejected"))
         if next(endings, None) == "closed":
             return "never_arrived"
-        if self.submission and reason in (Reason.INSUFFICIENT_BALANCE, Reason.INSUFFICIENT_GAS):
+        if reason in (Reason.INSUFFICIENT_BALANCE, Reason.INSUFFICIENT_GAS):
             return "low_funds"
         return "expired_approval" if self.approval and reason == Reason.EXPIRED else ""
 

@@ -83,7 +83,7 @@ def submitted(
             key_fingerprints=record.key_fingerprints,
             failure=record.failure if held else QUEUED,
         )
-    elif ended_at(record):  # Once nothing is open, this failure would end the task again.
+    elif record.final_failure:  # Once nothing is open, this failure would end the task again.
         record = evolve(record, failure=QUEUED)
     record = evolve(record, submission=evolve(submission, limits=limits), postponement=None)
     return add_history(record, at, "submitted", f"Submitted: {record.operation.value}.", by=by)
@@ -106,14 +106,6 @@ def cancelled(record: Record, by: str | None, at: Stamp) -> Record:
 def given_up(record: Record, problem: Problem, at: Stamp) -> Record:
     record = finally_failed(record, problem, at)
     return add_history(record, at, "given_up", problem.message, problem.execution_id)
-
-
-def ended_at(record: Record) -> float:
-    """Return when the task was cancelled or given up, or 0 if it has been asked for since."""
-    if not (record.failure and record.failure.is_final):
-        return 0
-    endings = (each.at for each in record.history if each.kind in ("cancelled", "given_up"))
-    return max(endings, default=0)
 
 
 def postponed(record: Record, times: int, not_before: float | None, at: Stamp) -> Record:

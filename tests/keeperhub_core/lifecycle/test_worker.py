@@ -5,7 +5,7 @@ import pytest
 from keeperhub_core import ApprovalRefused, CountLimit, Failed, Limits, Succeeded, TaskConflict
 from keeperhub_core._runtime.batches import CONCURRENCY, Breaker
 from keeperhub_core._shared import approve_command, cancel_command, encode_pause, reject_command
-from keeperhub_core.machine import read_task
+from keeperhub_core.machine import Worker, read_task
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
 from tests.harness.faults import ConnectFault
@@ -268,3 +268,39 @@ def test_retries_do_not_grow_a_document_without_bound(driver, fault):
     assert sizes[-1] < 1.05 * sizes[3] < 20_000
     outcome = driver.finish(driver.start(process, process.core.transfer(refund(1))))
     assert (outcome.outcome, paid(driver)) == ("succeeded", [1])
+
+
+def lose_the_sends(driver):
+    driver.service.inject(Fault.REQUEST_LOST, on="send", times=None)
+    process = driver.process()
+    driver.finish(driver.start(process, process.core.transfer(refund(1), deadline=20)))
+    driver.service.clear_faults()
+    driver.wait(2 * 86_400)
+    outcome = driver.finish(driver.start(process, process.core.status(task_id="refund-1")))
+    assert isinstance(outcome, Failed)
+
+
+def die_before_the_send(driver):
+    process = driver.process()
+    driver.run_to(driver.start(process, process.core.transfer(refund(1))), "send")
+    driver.crash(process)
+    driver.wait(40)
+
+
+def submit_and_expire(driver):
+    submit(driver, refund(1), expires_after=1)
+    driver.wait(2)
+    core = driver.core()
+    assert driver.run(core, core.work_on(Worker(), "refund-1")).reason == "expired"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("retry", [lose_the_sends, die_before_the_send, submit_and_expire])
+def test_new_attempts_do_not_grow_a_document_without_bound(driver, retry):
+    sizes = []
+    for _ in range(80):
+        retry(driver)
+        sizes += [len(row.document) for row in driver.store]
+    assert sizes[-1] < 1.02 * sizes[64] < 20_000
+    core = driver.core()
+    assert (driver.run(core, core.transfer(refund(1))).outcome, paid(driver)) == ("succeeded", [1])
