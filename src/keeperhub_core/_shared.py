@@ -28,10 +28,10 @@ from ._task.storage import (
     RunRow,
     describe_scope,
     encode_pause,
-    limits_of_scope,
     pause_scopes,
     read_pause,
     service_of,
+    with_limits,
     with_owners,
 )
 from ._task.stored_limits import (
@@ -140,7 +140,6 @@ __all__ = [
     "is_testnet",
     "is_token_transfer",
     "keyword_table",
-    "limits_of_scope",
     "load_json",
     "other_programs_command",
     "outside_runs_command",
@@ -175,6 +174,7 @@ __all__ = [
     "to_units",
     "token_function",
     "total",
+    "with_limits",
     "with_owners",
     "withdraw_command",
     "withdraw_rejection_command",

@@ -97,6 +97,35 @@ def test_a_namespace_is_no_way_round_them(sandbox):
         assert other.transfer(invoice("c")).outcome == "succeeded"
 
 
+def pay_in(namespace, task_id, amount, **settings):
+    with KeeperHub(policy=QUICK, namespace=namespace, **settings) as hub:
+        return getattr(hub.transfer(invoice(task_id, amount=amount)), "reason", "paid")
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, "sails"), ("sales", None), ("a", "b")])
+def test_a_budget_that_is_stored_for_every_namespace_counts_them_all(sandbox, first, second):
+    store(TWO_A_DAY)
+    assert [pay_in(first, "a", "1.5"), pay_in(second, "b", "1")] == ["paid", "over_budget"]
+    with JournalClient(namespace=second) as journal:
+        assert [str(each.left) for each in journal.budgets()] == ["0.5"]
+    assert pay_in(second, "c", "0.5") == "paid"
+
+
+def test_each_namespaces_own_budget_counts_only_its_tasks(sandbox):
+    for namespace in ("a", "b"):
+        store(TWO_A_DAY, namespace=namespace)
+        assert pay_in(namespace, namespace, "1.5") == "paid"
+
+
+@pytest.mark.parametrize("other", [None, "sails"])
+def test_a_wallet_cannot_leave_its_limits_by_forgetting_its_namespace(sandbox, other):
+    store(TWO_A_DAY, namespace="sales")
+    assert [pay_in("sales", "a", "1.5"), pay_in(other, "b", "1")] == ["paid", "not_allowed"]
+    assert pay_in("theirs", "c", "3", api_key=sandbox.add_key(wallet=B)) == "paid"
+    store(None, namespace=other)
+    assert pay_in(other, "b", "1") == "paid"
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -416,8 +416,9 @@ class ControlMethods(abc.ABC):
             JournalError: The journal cannot be used.
         """
         all_limits = [each for each in (self.limits, limits) if each]
-        all_limits += [each for each in self.stored_limits() if each not in all_limits]
-        report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT)
+        stored = self._transact(UseJournal(task_id=None, timeout=TIMEOUT, read_limits=True))
+        all_limits += [each for each in map(decode_limits, stored.limits) if each not in all_limits]
+        report = BudgetReport(all_limits, recipient, time.time(), TIMEOUT, stored.service_limits)
         return report.read(self._transact(report.command))
 
     def _requests(self, state: TaskState) -> Iterator[ApprovalRequest]:

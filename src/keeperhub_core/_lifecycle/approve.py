@@ -110,7 +110,11 @@ class _Hold:
         self._now, self._request_id = context.stamp(), context.new_id()
         self._can_hold = any(limits.can_hold for limits in self._limits)
         self._check = LimitCheck(
-            self._limits, self._requested.operation, self._now, describe=self._can_hold
+            self._limits,
+            self._requested.operation,
+            self._now,
+            describe=self._can_hold,
+            service_limits=client.service_limits,
         )
         self.reads = self._look_alikes.added_to(self._check.reads)
 

@@ -10,7 +10,7 @@ from .._task import events
 from .._task.record import Record
 from .._task.storage import Stored
 from .approve import missing_approval
-from .namesakes import namesake_conflict
+from .namesakes import bypassed_limits, namesake_conflict
 from .recheck import recheck_time_left
 from .send import NotSent, Obstacle, SendRules, send
 from .simulate import dry_run_time_left
@@ -28,7 +28,8 @@ def _first_send_rules(state: CallState) -> SendRules:
     context, requested, dry_run = state.context, state.requested, state.attempt.dry_run
     assert dry_run
     limits, now = state.limit_check(), context.stamp()
-    all_limits, expected_limits = state.limits, context.client.stored_limits
+    all_limits = state.limits
+    expected_limits = context.client.stored_limits, context.client.service_limits
     outage = context.breaker.problem(requested.operation.value.chain.id)
     lost_here = set(context.client.lost_tasks)
     look_alikes, ends_at = state.look_alike_check(), now.wall + context.time_left
@@ -58,9 +59,9 @@ def _first_send_rules(state: CallState) -> SendRules:
             return outage
         if conflict := namesake_conflict(stored, dry_run.wallet):
             return conflict
-        if stored.limits != expected_limits:
+        if (stored.limits, stored.service_limits) != expected_limits:
             return NotSent.OUTDATED  # The next round's rules read the totals for the new limits.
-        if problem := limits.violation(stored):
+        if problem := limits.violation(stored) or bypassed_limits(stored, dry_run.wallet):
             return problem
         if look_alike := look_alikes.find(record, stored, lost_tasks(stored)):
             return look_alike

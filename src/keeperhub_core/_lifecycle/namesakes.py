@@ -4,6 +4,8 @@ A task's *namesakes* have its id, under another namespace or base URL. KeeperHub
 scopes. It would answer the second task with the first one's execution for 24 hours, and after that
 would pay again. So once a wallet has sent a task, an attempt at its namesake is a ``TaskConflict``.
 The same is true while the task is held or rejected, since its namesake would bypass that decision.
+
+Likewise, a wallet that pays under a namespace's stored limits cannot pay in a scope that has none.
 """
 
 from collections.abc import Iterator
@@ -35,6 +37,19 @@ def paid_namesake(stored: Stored, wallet: str | None) -> Problem | None:
     for scope, other in _used_namesakes(stored):
         if other.payment and (wallet is None or other.wallet in (None, wallet)):
             return Problem(Reason.TASK_CONFLICT, str(_conflict(scope, other)))
+    return None
+
+
+def bypassed_limits(stored: Stored, wallet: str | None) -> Problem | None:
+    """Return why this wallet must not send here, if it has stored limits in another namespace."""
+    for scope, document in stored.limited_scopes.items():
+        if wallet is not None and decode(document).wallet == wallet:
+            return Problem(
+                Reason.NOT_ALLOWED,
+                f"This wallet pays under the limits stored for {describe_scope(scope)}, and this "
+                "namespace has none. Use that namespace, or run `keeperhub limits set` or "
+                "`keeperhub limits clear` for this one.",
+            )
     return None
 
 

@@ -129,7 +129,8 @@ class CallState:
         return record.has_ended_since(self.initial, self.asked_at)
 
     def limit_check(self) -> LimitCheck:
-        return LimitCheck(self.limits, self.requested.operation, self.context.stamp())
+        now, pooled = self.context.stamp(), self.context.client.service_limits
+        return LimitCheck(self.limits, self.requested.operation, now, service_limits=pooled)
 
     def look_alike_check(self) -> LookAlikeCheck:
         window = duplicate_window(self.limits)

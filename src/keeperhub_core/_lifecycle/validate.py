@@ -70,7 +70,8 @@ def load_for_attempt(
             context.client.stored_limits,
             context.client.with_stored_limits(limits),
         )
-        check = LimitCheck(all_limits, requested.operation, context.stamp())
+        pooled = context.client.service_limits
+        check = LimitCheck(all_limits, requested.operation, context.stamp(), service_limits=pooled)
         look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(all_limits), row)
         runs = runs_like(requested.operation, check.budgets_since)
         yield from task.load(evolve(look_alikes.added_to(check.reads), runs=runs))

@@ -14,7 +14,7 @@ from .._task.storage import (
     token_names,
     totals_of,
 )
-from .._task.stored_limits import decode_limits
+from .._task.stored_limits import decode_limits, readable_limits
 from .._values.addresses import parse_address
 from .._values.amounts import format_amount, total
 from .._values.budgets import Budget, BudgetStatus, CountLimit
@@ -35,13 +35,20 @@ class LimitCheck:
     The queries depend on the limits, so the journal's own must be among ``all_limits`` already. If
     the answer's ``limits`` show that they have changed, make a new check.
 
-    With ``describe``, the reads also cover what ``paid_before`` needs.
+    With ``describe``, the reads also cover what ``paid_before`` needs. ``service_limits`` is as in
+    ``Stored``: its totals count the tasks of every namespace.
     """
 
     def __init__(
-        self, all_limits: Sequence[Limits], operation: Operation, now: Stamp, describe: bool = False
+        self,
+        all_limits: Sequence[Limits],
+        operation: Operation,
+        now: Stamp,
+        describe: bool = False,
+        service_limits: str | None = None,
     ) -> None:
         self._all_limits = all_limits
+        self._pooled = _totals_in(service_limits)
         self._value = operation.value
         self._chain = operation.value.chain
         self._spending = spending = operation.spending
@@ -219,7 +226,7 @@ class LimitCheck:
         return [each for each in budgets if each.token in self._token_names]
 
     def _query(self, limit: Budget | CountLimit) -> SpendingQuery:
-        return usage_query(limit, self._spending.recipient, self._now)
+        return usage_query(limit, self._spending.recipient, self._now, limit in self._pooled)
 
     def _total(self, query: SpendingQuery, stored: Stored) -> SpendingTotal:
         assert stored.totals is not None
@@ -237,12 +244,23 @@ class LimitCheck:
         return f"budget of {size}{whom} in any {format_duration(budget.window)}"
 
 
-def usage_query(limit: Budget | CountLimit, recipient: str | None, now: float) -> SpendingQuery:
+def _totals_in(document: str | None) -> list[Budget | CountLimit]:
+    """Return each limit on a total that the stored limits have."""
+    totals: list[Budget | CountLimit] = []
+    for limits in readable_limits([document] if document else []):
+        totals += [*limits.all_budgets, *limits.count_limits, *limits.ask_above_total]
+    return totals
+
+
+def usage_query(
+    limit: Budget | CountLimit, recipient: str | None, now: float, is_pooled: bool
+) -> SpendingQuery:
     return SpendingQuery(
         since=now - limit.window,
         token=limit.token if isinstance(limit, Budget) else None,
         recipient=recipient if limit.per_recipient else None,
         counts_outside_runs=True,
+        counts_all_namespaces=is_pooled,
     )
 
 
@@ -273,10 +291,16 @@ class BudgetReport:
             allow-list, if there is one.
         now: The time, in epoch seconds.
         timeout: The journal's time-out, in seconds.
+        service_limits: As in ``Stored``.
     """
 
     def __init__(
-        self, all_limits: Iterable[Limits], recipient: str | None, now: float, timeout: float
+        self,
+        all_limits: Iterable[Limits],
+        recipient: str | None,
+        now: float,
+        timeout: float,
+        service_limits: str | None = None,
     ) -> None:
         self._rows: list[tuple[Budget | CountLimit, str | None]] = []
         named = [] if recipient is None else [parse_address(recipient, "recipient")]
@@ -288,7 +312,10 @@ class BudgetReport:
                     self._rows += [(limit, each) for each in recipients]
                 else:
                     self._rows.append((limit, None))
-        queries = tuple(usage_query(limit, whom, now) for limit, whom in self._rows)
+        pooled = _totals_in(service_limits)
+        queries = tuple(
+            usage_query(limit, whom, now, limit in pooled) for limit, whom in self._rows
+        )
         self.command = UseJournal(
             task_id=None,
             timeout=timeout,

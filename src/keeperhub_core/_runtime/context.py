@@ -67,6 +67,8 @@ class ClientState:
     """The tasks that are known to have lost their callers, although the journal does not say so."""
     stored_limits: tuple[str, ...] = ()
     """The journal's limits when a call last read them. Each send checks that they still stand."""
+    service_limits: str | None = None
+    """The one of those that was stored for every namespace."""
     listed_tokens: frozenset[str] = frozenset()
     """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
     tokens_read_at: Instant | None = None

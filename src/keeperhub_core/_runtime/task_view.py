@@ -229,6 +229,7 @@ class TaskView:
         context.turns.journal_answered(answer.ahead)
         if reads.limits:
             context.client.stored_limits = answer.limits
+            context.client.service_limits = answer.service_limits
         if decision:
             self._unsaved = ()
         self.stored, self.error = stored, None

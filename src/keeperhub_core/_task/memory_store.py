@@ -16,6 +16,7 @@ from .._values.tasks import TaskEvent
 from .._values.time import as_datetime
 from .storage import (
     DUE_STATES,
+    LIMITS_FACT,
     DueQuery,
     KeyColumn,
     KeySearch,
@@ -27,9 +28,9 @@ from .storage import (
     Stored,
     Summary,
     UseJournal,
-    limits_of_scope,
     pause_scopes,
     service_of,
+    with_limits,
     with_owners,
 )
 
@@ -103,11 +104,17 @@ class MemoryStore:
             found=self._search(command.searches) if command.searches else None,
             due=self._read_due(command.read_due) if command.read_due else (),
             pause=next(filter(None, pauses), None) if command.read_pause else None,
-            limits=limits_of_scope(self._scope, self._read_fact) if command.read_limits else (),
             facts={name: facts[name] for name in command.read_facts if name in facts},
         )
         owners = {id: self._owners[id] for id in command.execution_ids if id in self._owners}
         stored = with_owners(stored, self._scope, owners)
+        if command.read_limits:
+            limits = {
+                store._scope: store._facts[LIMITS_FACT]
+                for store in self._namespaces()
+                if LIMITS_FACT in store._facts
+            }
+            stored = with_limits(stored, self._scope, limits, self._last_sent)
         if command.read_runs:
             stored = self._with_runs(stored, command.read_runs)
         if command.spending_queries:
@@ -119,8 +126,16 @@ class MemoryStore:
             return attrs.evolve(stored, spending=tuple(filter(query.matches, tasks)))
         return stored
 
-    def _read_fact(self, scope: str, name: str) -> str | None:
-        return self.in_scope(scope)._facts.get(name)
+    def _namespaces(self) -> list["MemoryStore"]:
+        """Return the stores of all this service's scopes."""
+        service = service_of(self._scope)
+        return [store for scope, store in self._stores.items() if service_of(scope) == service]
+
+    def _last_sent(self, scope: str) -> str | None:
+        rows = self._stores[scope]._rows.values()
+        sent = (row for row in rows if row.summary.state in ("paid", "unresolved"))
+        row = max(sent, key=lambda row: (row.summary.state == "paid", row.summary.at), default=None)
+        return row.document if row else None
 
     @property
     def _service(self) -> "MemoryStore":
@@ -189,6 +204,11 @@ class MemoryStore:
             others = (store for store in self._stores.values() if store is not self)
             rows = (row for store in others for row in store if query.matches(row.summary))
             total = attrs.evolve(total, in_other_scopes=tuple(row.document for row in rows))
+        if query.counts_all_namespaces:
+            own_only = attrs.evolve(query, counts_all_namespaces=False, counts_outside_runs=False)
+            for store in self._namespaces():
+                if store is not self:
+                    total = total.plus_total(store._total(own_only, None))
         if not query.counts_outside_runs:
             return total
         spent = (run.spending for run in self._unowned_runs(RunQuery()) if run.spending)

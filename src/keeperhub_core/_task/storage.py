@@ -195,6 +195,8 @@ class SpendingQuery:
     first task that spent anything. It needs ``paid_only`` and ``chain_id``, and no ``token``."""
     counts_outside_runs: bool = False
     """Whether each open outside run whose spending is known counts as a paid task."""
+    counts_all_namespaces: bool = False
+    """Whether the tasks of the service's other scopes count too."""
     reads_other_scopes: bool = False
     """Whether the caller also needs ``SpendingTotal.in_other_scopes``."""
 
@@ -229,6 +231,11 @@ class SpendingTotal:
     """Any one of the selected tasks. It is set only if the query has an ``amount``."""
     in_other_scopes: tuple[str, ...] = ()
     """The documents of the tasks that the query selects in other scopes. They are not counted."""
+
+    def plus_total(self, other: "SpendingTotal") -> "SpendingTotal":
+        """Return the total with another's amount and count added."""
+        amount = total([self.amount, other.amount])
+        return attrs.evolve(self, amount=amount, count=self.count + other.count)
 
     def plus(self, others: Iterable[Summary]) -> "SpendingTotal":
         """Return the total with this spending added."""
@@ -301,6 +308,11 @@ class Stored:
     """The document that was stored when sending was paused, or None if it is not paused."""
     limits: tuple[str, ...] = ()
     """The documents of the stored limits that bind the scope."""
+    service_limits: str | None = None
+    """The one of ``limits`` that was stored for every namespace, if any."""
+    limited_scopes: Mapping[str, str] = attrs.field(factory=dict)
+    """If nobody has set or cleared limits for this scope, the document of a task that was sent in
+    each of the service's scopes that has some. It shows which wallet those limits are for."""
     facts: Mapping[str, str] = attrs.field(factory=dict)
     """The value of each requested fact that has one. A journal that keeps no facts gives none."""
     due: tuple[Summary, ...] = ()
@@ -381,10 +393,21 @@ NO_LIMITS = "none"
 """The value of that fact once a scope's limits have been removed."""
 
 
-def limits_of_scope(scope: str, read_fact: Callable[[str, str], str | None]) -> tuple[str, ...]:
-    """Return the value for ``Stored.limits``. Like a pause, a service's bind all its namespaces."""
-    documents = (read_fact(each, LIMITS_FACT) for each in pause_scopes(scope))
-    return tuple(each for each in documents if each is not None and each != NO_LIMITS)
+def with_limits(
+    stored: Stored, scope: str, facts: Mapping[str, str], last_sent: Callable[[str], str | None]
+) -> Stored:
+    """Add the answer to ``read_limits``. Like a pause, a service's limits bind all its namespaces.
+
+    ``facts`` holds the ``LIMITS_FACT`` of each of the service's scopes that has one. ``last_sent``
+    gives the document of a scope's latest paid task, or else of an unresolved one.
+    """
+    in_force = {each: document for each, document in facts.items() if document != NO_LIMITS}
+    if own := tuple(in_force[each] for each in pause_scopes(scope) if each in in_force):
+        return attrs.evolve(stored, limits=own, service_limits=in_force.get(service_of(scope)))
+    if scope in facts or not in_force:
+        return stored
+    others = {each: document for each in in_force if (document := last_sent(each))}
+    return attrs.evolve(stored, limited_scopes=others)
 
 
 def describe_scope(scope: str) -> str:

@@ -188,6 +188,21 @@ def test_the_limits_of_a_service_bind_its_namespaces(journal):
     assert use(journal, scope=team, read_limits=True).limits == ("own",)
 
 
+def test_spending_and_limits_are_seen_across_the_namespaces_of_one_service(journal, sandbox):
+    def hub(namespace):
+        settings = {"api_key": sandbox.api_key, "base_url": sandbox.url}
+        return KeeperHub(journal=journal, namespace=namespace, **settings)
+
+    def pay(namespace, amount):
+        outcome = hub(namespace).transfer(invoice(f"pay-{amount}", amount))
+        return getattr(outcome, "reason", "paid")
+
+    hub("a").set_limits(Limits(daily_budget={"USDC": 9}), by="ops")
+    assert [pay("a", "1"), pay("b", "2")] == ["paid", "not_allowed"]
+    hub(None).set_limits(Limits(daily_budget={"USDC": 9}), by="ops")
+    assert [pay("b", "2"), pay(None, "3"), pay("c", "4")] == ["paid", "paid", "over_budget"]
+
+
 def test_an_execution_has_one_owner_in_the_whole_journal(journal):
     other = f"{SCOPE} team"
     put(journal, "a", execution_ids=("x",))

@@ -14,10 +14,10 @@ from keeperhub_core._shared import (
     LIMITS_FACT,
     TaskQuery,
     describe_scope,
-    limits_of_scope,
     pause_scopes,
     quote_value,
     read_row,
+    with_limits,
     with_owners,
 )
 from keeperhub_core.machine import Lease, Row, SpendingTotal, Stored, UseJournal
@@ -214,10 +214,12 @@ def _read(execute: Execute, scope: str, command: UseJournal) -> Stored:
         found=tuple(tables.search(execute, scope, command.searches)) if command.searches else None,
         due=tuple(tables.read_due(execute, scope, command.read_due)) if command.read_due else (),
         pause=next(filter(None, pauses), None) if command.read_pause else None,
-        limits=limits_of_scope(scope, read_fact) if command.read_limits else (),
         facts={name: value for name, value in facts.items() if value is not None},
         namesakes=tables.read_namesakes(execute, scope, task_id) if command.read_namesakes else {},
     )
+    if command.read_limits:
+        limits = tables.read_fact_of_service(execute, scope, LIMITS_FACT)
+        stored = with_limits(stored, scope, limits, partial(tables.read_last_sent, execute))
     if command.read_runs:
         runs, tasks = outside_runs.read(execute, scope, command.read_runs)
         stored = attrs.evolve(stored, outside_runs=runs, tasks_with_lost_sends=tasks)
@@ -230,6 +232,8 @@ def _read_totals(execute: Execute, scope: str, command: UseJournal) -> tuple[Spe
     answers = []
     for query in command.spending_queries:
         total = totals.answer(execute, scope, query, own)
+        for other in tables.other_namespaces(execute, scope) if query.counts_all_namespaces else ():
+            total = total.plus_total(totals.answer(execute, other, query, None))
         if query.counts_outside_runs:
             spent = outside_runs.read_spending(execute, scope, query)
             total = total.plus(filter(query.matches, spent))
@@ -290,6 +294,7 @@ def _locks_for(scope: str, command: UseJournal) -> WriteLocks | None:
         task_id=command.task_id,
         whole_scope=reads_spending or changes_facts,
         whole_journal=bool(command.execution_ids or command.change_runs)
+        or any(query.counts_all_namespaces for query in command.spending_queries)
         or LIMITS_FACT in command.write_facts,
         name=command.lock,
         lease=lease,

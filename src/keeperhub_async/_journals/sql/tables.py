@@ -10,7 +10,7 @@ from typing import Any, Literal
 import attrs
 
 from keeperhub_core import JournalError, TaskEvent
-from keeperhub_core._shared import DUE_STATES, TaskQuery, format_amount
+from keeperhub_core._shared import DUE_STATES, TaskQuery, format_amount, service_of
 from keeperhub_core.machine import DueQuery, KeySearch, Row, Summary
 
 from ..base import Entry
@@ -125,6 +125,36 @@ def read_namesakes(execute: Execute, scope: str, task_id: str) -> dict[str, str]
     """Return the document of each task that has this id in another scope, by its scope."""
     sql = "SELECT scope, document FROM keeperhub_tasks WHERE task_id = ? AND scope <> ?"
     return dict(execute(sql, (task_id, scope)))
+
+
+def _range_of_service(scope: str) -> tuple[str, str]:
+    """Return the bounds of a service's scopes. A space, just below "!", precedes a namespace."""
+    return service_of(scope), service_of(scope) + "!"
+
+
+def other_namespaces(execute: Execute, scope: str) -> Iterator[str]:
+    """Yield the service's other scopes that have tasks, in one step of an index for each."""
+    start, end = _range_of_service(scope)
+    sql = "SELECT min(scope) FROM keeperhub_tasks WHERE scope {} ? AND scope < ?"
+    found = execute(sql.format(">="), (start, end))[0][0]
+    while found is not None:
+        if found != scope:
+            yield found
+        found = execute(sql.format(">"), (found, end))[0][0]
+
+
+def read_fact_of_service(execute: Execute, scope: str, name: str) -> dict[str, str]:
+    """Return a fact's value in each of the service's scopes that has it."""
+    sql = "SELECT scope, value FROM keeperhub_facts WHERE scope >= ? AND scope < ? AND name = ?"
+    return dict(execute(sql, (*_range_of_service(scope), name)))
+
+
+def read_last_sent(execute: Execute, scope: str) -> str | None:
+    """Return the document of the scope's latest paid task, or else of an unresolved one."""
+    sql = """SELECT document FROM keeperhub_tasks WHERE scope = ? AND state = ?
+        ORDER BY at DESC LIMIT 1"""
+    rows = execute(sql, (scope, "paid")) or execute(sql, (scope, "unresolved"))
+    return next((document for (document,) in rows), None)
 
 
 def write_task(execute: Execute, scope: str, columns: Columns, document: str) -> None:
