@@ -1,10 +1,12 @@
-"""Makes the mutants of one module with mutmut, and describes each of them."""
+"""Makes the mutants of some modules with mutmut, and describes each of them."""
 
 import ast
+import random
 import re
 from typing import NamedTuple
 
-from mutmut.mutation.file_mutation import mutate_file_contents
+import libcst
+from mutmut.mutation.file_mutation import combine_mutations_to_source, create_mutations
 
 FALSE_FOR_FALSE = re.compile(r"""\[(False => None|None => "")\]""")
 """These mutants put one false value for another. Most change nothing, and mypy refuses them."""
@@ -48,11 +50,37 @@ class Prepare(ast.NodeTransformer):
         return ast.JoinedStr([node]) if is_prose else node
 
 
-def mutate(path):
-    """Overwrites a file under ``src`` with a version that holds its mutants, and returns them."""
+def mutate(paths, sample=None, seed=None):
+    """Overwrites files under ``src`` with versions that hold all their mutants, or a sample.
+
+    Returns the mutants that were written, and how many there were to choose from.
+    """
+    found = {path: find_mutations(path) for path in paths}
+    every = [id(each) for _, mutations, _ in found.values() for each in mutations]
+    chosen = set(random.Random(seed).sample(every, min(sample or len(every), len(every))))
+    mutants = []
+    for path, (module, mutations, ignored) in found.items():
+        if mutations := [each for each in mutations if id(each) in chosen]:
+            mutants += write_mutants(path, combine_mutations_to_source(module, mutations, *ignored))
+    return mutants, len(every)
+
+
+def find_mutations(path):
+    """Returns the parsed module, the changes worth making to it, and what mutmut must ignore."""
     # Unparsing also puts each statement on one line.
     source = ast.unparse(Prepare().visit(ast.parse(path.read_text())))
-    mutated = mutate_file_contents(str(path), source)
+    module, mutations, *ignored = create_mutations(str(path), source)
+
+    def is_worth_trying(mutation):
+        if not isinstance(mutation.contained_by_top_level_function, libcst.FunctionDef):
+            return False  # mutmut can switch a mutant on only inside a function.
+        versions = map(module.code_for_node, (mutation.original_node, mutation.mutated_node))
+        return not FALSE_FOR_FALSE.search(describe(*versions))
+
+    return module, list(filter(is_worth_trying, mutations)), ignored
+
+
+def write_mutants(path, mutated):
     path.write_text(mutated.code)
     lines = mutated.code.splitlines()
     nodes = ast.walk(ast.parse(mutated.code))
@@ -80,7 +108,7 @@ def mutate(path):
                 function_lines=range(original.lineno, original.end_lineno + 1),
             )
         )
-    return [each for each in mutants if not FALSE_FOR_FALSE.search(each.description)]
+    return mutants
 
 
 def common_length(first, second):

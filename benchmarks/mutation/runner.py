@@ -8,7 +8,6 @@ neighbours, and stops at the first failure.
 
 import collections
 import gc
-import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -25,15 +24,24 @@ from mutmut.mutation.trampoline import set_mutant_under_test
 
 FORK = multiprocessing.get_context("fork")
 MAX_MEMORY = 6 << 30
+EXIT_OUT_OF_TIME = 100
+
+
+def find_caches():
+    """Returns the SDK's cached functions, whose earlier results would hide a mutant."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("keeperhub_")]
+    return {each for m in modules for each in vars(m).values() if hasattr(each, "cache_clear")}
 
 
 class Runner:
-    """Tries each mutant. Those in ``brief`` get only their first second of tests."""
+    """Tries each mutant. ``time_allowed`` maps each to the most CPU seconds of tests it gets."""
 
-    def __init__(self, mutants, brief, jobs):
+    def __init__(self, time_allowed, jobs):
         self.survivors = []
-        self.timeouts = 0
-        self._mutants, self._brief, self._jobs = mutants, brief, jobs
+        self.timeouts = self.cut_short = 0
+        self.broken_tests = []
+        self.has_finished = False
+        self._mutants, self._time_allowed, self._jobs = list(time_allowed), time_allowed, jobs
         self._seconds = {}
         self._tests_by_line = collections.defaultdict(set)
         self._last_kill = {}
@@ -48,23 +56,33 @@ class Runner:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
         self._session = session
-        for test in range(len(session.items)):
-            self._measure(test)
-        if not session.testsfailed:
+        self._caches = find_caches()
+        if session.items and not session.testsfailed:  # A failure by now is one of collection.
+            for test in range(len(session.items)):
+                self._measure(test)
+            print(f"\nTrying {len(self._mutants):,} mutants.", flush=True)
             gc.freeze()
             self._try_all()
+            self.has_finished = True
         return True
 
     def _passes(self, test):
+        """A test over sockets can fail on a busy machine, so only a second failure counts."""
+        return self._passes_once(test) or self._passes_once(test)
+
+    def _passes_once(self, test):
+        for cache in self._caches:
+            cache.cache_clear()
         item, failed_before = self._session.items[test], self._session.testsfailed
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         return self._session.testsfailed == failed_before
 
     def _measure(self, test):
-        paths, reached = {mutant.path for mutant in self._mutants}, set()
+        """Notes the lines that a test reaches and its cost, unless it fails."""
+        reached = set()
 
         def trace(frame, event, _):
-            if frame.f_code.co_filename not in paths:
+            if "__mutmut_orig" not in frame.f_code.co_qualname:
                 return None
             reached.add((frame.f_code.co_filename, frame.f_lineno))
             return trace
@@ -72,9 +90,12 @@ class Runner:
         started = time.process_time()
         threading.settrace(trace)
         sys.settrace(trace)
-        self._passes(test)
+        passes = self._passes(test)
         sys.settrace(None)
         threading.settrace(None)
+        if not passes:
+            self.broken_tests.append(self._session.items[test].nodeid)
+            return
         self._seconds[test] = time.process_time() - started
         for place in reached:
             self._tests_by_line[place].add(test)
@@ -111,12 +132,12 @@ class Runner:
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         set_mutant_under_test(mutant.name)
-        stop_at = time.process_time() + (1 if mutant in self._brief else math.inf)
+        stop_at = time.process_time() + self._time_allowed[mutant]
         for test in tests:
             if time.process_time() > stop_at:
-                break
+                os._exit(EXIT_OUT_OF_TIME)
             current_test.value = test
-            signal.setitimer(signal.ITIMER_PROF, 2 + 5 * self._seconds[test])
+            signal.setitimer(signal.ITIMER_PROF, 2 + 10 * self._seconds[test])
             signal.setitimer(signal.ITIMER_REAL, 30 + 20 * self._seconds[test])
             if not self._passes(test):
                 os._exit(1)
@@ -124,7 +145,8 @@ class Runner:
 
     def _record(self, child, position, current_test):
         child.join()
-        if child.exitcode == 0:
+        if child.exitcode in (0, EXIT_OUT_OF_TIME):
+            self.cut_short += child.exitcode == EXIT_OUT_OF_TIME
             self.survivors.append(self._mutants[position].description)
             print(f"[{position + 1}] Survived: {self.survivors[-1]}", flush=True)
         elif child.exitcode in (-signal.SIGPROF, -signal.SIGALRM):
