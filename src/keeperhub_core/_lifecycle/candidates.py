@@ -21,7 +21,7 @@ from .._task.outside_runs import StoredRun, token_without_decimals
 from .._task.record import KEY_LOCK, Record
 from .._task.storage import ExtraReads, RunQuery
 from .._values.amounts import MAX_DECIMALS
-from .._values.contracts.abi import ContractFunction
+from .._values.contracts.abi import restore_function
 from .._values.executions import ExecutionSnapshot
 from .._values.outcomes import Candidate
 from .._values.reasons import Problem, Reason
@@ -37,7 +37,10 @@ from .node_verifier import NodeVerifier
 from .verdicts import FEW_TRIES, Cause, Paid, Undecided, Unpaid, judge
 
 _MAX_PAGES = 50
-_DECIMALS = ContractFunction("decimals() returns (uint256)")
+# ContractFunction's constructor needs the contracts extra, which a client of transfers may lack.
+_DECIMALS = restore_function(
+    [{"type": "function", "name": "decimals", "inputs": [], "outputs": [{"type": "uint256"}]}]
+)
 _NO_SUCH_FUNCTION = (Reason.WOULD_REVERT, Reason.INVALID_INPUT)
 
 

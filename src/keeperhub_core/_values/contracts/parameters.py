@@ -2,7 +2,7 @@
 
 A value has two forms. In Python it is an int, bool, str or bytes, or a sequence of those. In JSON,
 which KeeperHub, the journal and agents use, integers are decimal strings and bytes are 0x hex.
-Only ``check`` needs eth-abi, so a stored call can be loaded and shown without it.
+Neither form needs eth-abi, so a stored call can be loaded and shown without it.
 """
 
 import re
@@ -180,8 +180,9 @@ def _string(value: object, field: str) -> str:
 def _integer(abi_type: str, value: object, field: str) -> int:
     if not isinstance(value, int) or isinstance(value, bool):
         raise InvalidCall(field, f"give an int for {abi_type}, not {quote_value(value)}")
-    # eth-abi would quote a huge number in an error of its own, which Python refuses to do.
-    if value.bit_length() > 256 or not load_eth_abi().is_encodable(abi_type, value):
+    size = 2 ** int(abi_type.partition("int")[2])
+    lowest = 0 if abi_type.startswith("u") else -size // 2
+    if not lowest <= value < lowest + size:
         raise InvalidCall(field, f"{quote_value(value)} is out of range for {abi_type}")
     return int(value)
 
