@@ -274,6 +274,12 @@ def test_another_tasks_equal_payment_is_not_this_ones(chain, fault, ago):
     assert why(chain.status()) == NOT_ON_CHAIN
 
 
+def test_a_found_payment_names_the_tasks_execution_if_only_that_can_have_made_it(chain):
+    outcome = chain.pay_with(Fault.FALLBACK_GAS_SHORTFALL)
+    assert outcome.vouched_by == "chain"
+    assert outcome.execution_id == chain.service.payments[0].execution_id
+
+
 def test_a_payment_is_found_among_other_tasks_equal_ones(chain):
     chain.pay("before")
     leave(chain, Fault.CRASH_AFTER_BROADCAST)
