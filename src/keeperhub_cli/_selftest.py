@@ -7,8 +7,8 @@ import attrs
 import click
 
 from keeperhub_async.selftest import NOT_CHECKED, CheckResult, Report, SelfTest
-from keeperhub_core import Chain, ConfigurationError, Reason, Transfer
-from keeperhub_core._shared import NATIVE, counted, parse_chain
+from keeperhub_core import Chain, ConfigurationError
+from keeperhub_core._shared import counted, parse_chain
 
 from ._errors import Refusal, confirm
 from ._invocation import Invocation, journal_options, limits_option
@@ -22,7 +22,7 @@ _INDENT = " " * 15
 @click.command()
 @click.option("--chain", required=True, metavar="CHAIN", help="A testnet, such as base-sepolia.")
 @click.option("--to", metavar="ADDRESS", help="Who gets the dust; by default the payer itself.")
-@click.option("--token", default="native", metavar="TOKEN", help="native (default), USDC or 0x...")
+@click.option("--token", metavar="TOKEN", help="USDC (default, if you have some), native or 0x...")
 @click.option("--rpc-url", metavar="URL", help="Count the payments on this node too.")
 @click.option("--report", metavar="FILE", type=Path, help="Save the exchanges, with no secrets.")
 @click.option("--deadline", default=300.0, metavar="SECONDS", help="In all; 300 by default.")
@@ -34,7 +34,7 @@ def selftest(
     invocation: Invocation,
     chain: str,
     to: str | None,
-    token: str,
+    token: str | None,
     rpc_url: str | None,
     report: Path | None,
     deadline: float,
@@ -47,6 +47,8 @@ def selftest(
     """
     terminal, testnet = invocation.terminal, parse_chain(chain)
     node = _node_url(invocation, testnet, rpc_url)
+    if report:
+        _require_writable(report)
     with SelfTest(
         testnet,
         to=to,
@@ -55,22 +57,16 @@ def selftest(
         rpc_url=node,
         deadline=deadline,
         journal=invocation.journal,
+        namespace=invocation.namespace,
+        limits=invocation.limits,
     ) as test:
         plan = test.plan()
         terminal.before_asking(yes).prose(str(plan))
-        if invocation.limits and plan.recipient and not plan.problem:
-            dust = Transfer(
-                task_id=f"selftest-{plan.run_id}",
-                chain=testnet,
-                recipient=plan.recipient,
-                amount=plan.total,
-                token=plan.token or NATIVE,
-            )
-            _require_allowed(invocation, dust)
+        if objection := test.objection():
+            message = f"The self-test sent nothing. {objection} Put that right, and run it again."
+            raise Refusal("not_allowed", message)
         if not (yes or plan.problem):
             confirm(invocation, "Run the self-test?")
-        if report:
-            _require_writable(report)
         terminal.out.line()
         result = test.run(partial(_show_check, terminal.out))
     _show_summary(terminal.out, result)
@@ -78,21 +74,6 @@ def selftest(
         _save(invocation, result, report)
     terminal.document(result.to_dict())
     return Exit.SUCCEEDED if result.passed else Exit.FAILED
-
-
-def _require_allowed(invocation: Invocation, dust: Transfer) -> None:
-    """The self-test sends without the journal, so the limits are checked once, for all its dust."""
-    with invocation.hub() as hub:
-        simulation = hub.simulate(dust)
-    # The dust has fresh task ids, so no outside run can have paid it.
-    if not simulation.passed and simulation.reason != Reason.OUTSIDE_PAYMENT:
-        why = simulation.message
-    elif simulation.approval_reasons:
-        why = f"It cannot wait for approval. {' '.join(simulation.approval_reasons)}"
-    else:
-        return
-    message = f"The self-test sent nothing. {why} Put that right, and run it again."
-    raise Refusal("not_allowed", message)
 
 
 def _node_url(invocation: Invocation, chain: Chain, given: str | None) -> str | None:

@@ -24,7 +24,7 @@ def sandbox(monkeypatch, tmp_path):
 def test_it_says_what_it_spends_and_asks_first(cli, sandbox):
     unasked, declined = cli(SELFTEST), cli(SELFTEST, typed="n\n")
     assert (unasked.code, declined.code, "--yes" in unasked.err) == (2, 2, True)
-    assert (sandbox.wallet in declined.out, "ETH" in declined.out) == (True, True)
+    assert (sandbox.wallet in declined.out, "USDC" in declined.out) == (True, True)
     assert [request for request in sandbox.requests if request.method != "GET"] == []
     agreed = cli(SELFTEST, typed="y\n")
     assert (agreed.code, len(sandbox.payments), "24 hours" in agreed.out) == (0, 3, True)
@@ -52,6 +52,9 @@ def test_a_report_replaces_only_an_earlier_report(cli, sandbox):
     Path("journal.db").write_bytes(b"SQLite format 3\0")
     result = cli(f"{SELFTEST} --yes --report journal.db")
     assert (result.code, "is not a report" in result.err, sends(sandbox)) == (2, True, [])
+    # A journal that cannot be read may hold a pause.
+    assert (cli(f"{SELFTEST} --yes").code, sends(sandbox)) == (2, [])
+    Path("journal.db").unlink()
     assert [cli(f"{SELFTEST} --yes --report report.json").code for _ in range(2)] == [0, 0]
 
 
@@ -87,12 +90,24 @@ def test_a_check_that_could_not_run_exits_with_1(cli, sandbox, monkeypatch):
     ("limits", "payments"),
     [
         ('chains = ["ethereum-sepolia"]', 0),
-        ('daily_budget = { USDC = "5" }', 0),
+        ('daily_budget = { USDC = "0.000005" }', 0),
+        ('daily_budget = { USDC = "5" }', 3),
         ("ask_new_recipients = true", 0),
         ('daily_budget = { native = "0.001" }', 3),
     ],
 )
-def test_it_sends_only_dust_that_the_limits_allow(cli, sandbox, limits, payments):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_it_sends_only_dust_that_the_limits_allow(cli, sandbox, limits, payments, is_stored):
     Path("limits.toml").write_text(limits)
-    result = cli(SELFTEST, "--yes", "--limits", "limits.toml")
+    if is_stored:
+        assert cli("limits set limits.toml --by ops --yes").code == 0
+    result = cli(SELFTEST, "--yes", *[] if is_stored else ["--limits", "limits.toml"])
     assert (result.code, len(sandbox.payments)) == (0 if payments else 2, payments)
+    assert sandbox.calls == []  # No limits here allow its contract call.
+
+
+@pytest.mark.parametrize("namespace", ["", "--namespace payroll"])
+def test_it_sends_nothing_during_a_pause(cli, sandbox, namespace):
+    assert cli(f"pause --allow-empty {namespace}").code == 0
+    result = cli(f"{SELFTEST} --yes --json {namespace}")
+    assert (result.code, "not_allowed" in result.out, sends(sandbox)) == (2, True, [])

@@ -115,6 +115,12 @@ def test_a_payment_after_the_self_test_is_not_held(sandbox):
     assert [pay(None, invoice(**COIN)).outcome, cli("audit").code] == ["succeeded", 0]
 
 
+def test_the_self_test_holds_no_payment_of_another_journal(sandbox):
+    assert cli("selftest --chain base-sepolia --yes").code == 0
+    outcomes = [pay("app.db", invoice("coin", **COIN)), pay("app.db")]
+    assert [each.outcome for each in outcomes] == ["succeeded"] * 2
+
+
 def test_a_node_tells_payments_of_the_coin_apart(sandbox):
     pay("other.db", invoice("theirs", recipient=OTHER, **COIN))
     assert why(pay("new.db", invoice(**COIN))) == HELD

@@ -4,20 +4,24 @@ import re
 import secrets
 from collections.abc import Callable
 from decimal import Decimal
+from urllib.parse import urlencode
 
 import attrs
 
 from keeperhub_core import Chain, ConfigurationError
 from keeperhub_core._shared import NATIVE, USDC, find_chain, format_amount
 
-from ._connection import Connection, Exchange
+from ._connection import Connection, Exchange, objects_in
 
 AMOUNTS = ("dry run", "first", "conflicting", "simultaneous", "cut")
 """Each of these transfers has an amount of its own, which identifies it on the chain."""
 PAID_AMOUNTS = ("first", "simultaneous", "cut")
 
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
+_UNITS = re.compile(r"[0-9]{1,78}")
 _LEAST_DECIMALS = 6
+_USDC_UNITS_NEEDED = sum(range(1, len(AMOUNTS) + 1))
+_BALANCES = "/api/user/wallet/balances"
 
 
 @attrs.frozen(kw_only=True)
@@ -75,7 +79,8 @@ def make_plan(
     chain: Chain,
     *,
     to: str | None,
-    token: str,
+    token: str | None,
+    may_send_usdc: bool,
     has_node: bool,
 ) -> Plan:
     def get(path: str) -> Exchange:
@@ -94,8 +99,11 @@ def make_plan(
         for row in get("/api/supported-tokens").rows("tokens")
         if row.get("chainId") == chain.id and (address := _address(row.get("tokenAddress")))
     }
+    payer, balances_path, problem = _find_payer(chain, get)
+    # KeeperHub shows the details of a token's run, so any journal can tell it from its own tasks.
+    if token is None:
+        token = USDC if may_send_usdc and _has_usdc(chain, get(balances_path)) else NATIVE
     address, symbol, decimals = _choose_asset(chain, token, listed)
-    payer, problem = _find_payer(chain, get)
     # Ten random hex digits of wei, about 0.0000001 coin, will not turn up by chance in other
     # transactions. A token transfer is recognised by its whole calldata, so it can be smaller.
     least_units = 1 if address else 2**36 + secrets.randbelow(2**36)
@@ -149,22 +157,33 @@ def _choose_asset(
     )
 
 
-def _find_payer(chain: Chain, get: Callable[[str], Exchange]) -> tuple[str | None, str | None]:
-    """Return the account that pays on the chain, or else None and the reason."""
+def _has_usdc(chain: Chain, balances: Exchange) -> bool:
+    """Return whether the balances show enough USDC for every one of the transfers."""
+    rows = (row for row in balances.rows("balances") if row.get("chainId") == chain.id)
+    for token in (each for row in rows for each in objects_in(row.get("supportedTokens"))):
+        if chain.usdc and _address(token.get("tokenAddress")) == chain.usdc:
+            units = str(token.get("balanceRaw"))
+            return bool(_UNITS.fullmatch(units)) and int(units) >= _USDC_UNITS_NEEDED
+    return False
+
+
+def _find_payer(chain: Chain, get: Callable[[str], Exchange]) -> tuple[str | None, str, str | None]:
+    """Return the account that pays on the chain, the path of its balances, and any problem."""
     user = get("/api/user")
     if user.status == 400:  # An old API key has no user, but the balances name its wallet.
-        user = get("/api/user/wallet/balances")
+        user = get(_BALANCES)
     wallet = _address(user.field("walletAddress"))
     if wallet is None:
-        return None, f"KeeperHub named no wallet for this API key: it gave {user}."
+        return None, _BALANCES, f"KeeperHub named no wallet for this API key: it gave {user}."
     safes = get("/api/user/safe")
     if safes.status not in (200, 404):  # An older server has no such route, and no Safes.
-        return None, f"KeeperHub did not say whether a Safe pays: it gave {safes}."
+        return None, _BALANCES, f"KeeperHub did not say whether a Safe pays: it gave {safes}."
     for safe in safes.rows("safes"):
         pays = safe.get("status") == "deployed" and safe.get("isSigningActive")
         if pays and safe.get("chainId") == chain.id:
-            return _address(safe.get("safeAddress")) or wallet, None
-    return wallet, None
+            path = f"{_BALANCES}?{urlencode({'safeId': safe.get('id')})}"
+            return _address(safe.get("safeAddress")) or wallet, path, None
+    return wallet, _BALANCES, None
 
 
 def _address(value: object) -> str | None:

@@ -45,7 +45,14 @@ class Sent(NamedTuple):
 
 
 class Probe:
-    def __init__(self, connection: Connection, plan: Plan) -> None:
+    """``objection`` is given a send's path, and returns why that send must not be made, if so."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        plan: Plan,
+        objection: Callable[[str], str | None] = lambda path: None,
+    ) -> None:
         self.plan = plan
         self.check = ""
         """The name of the check that is running."""
@@ -60,7 +67,7 @@ class Probe:
         """The ids of all the runs that ``new_executions`` has seen."""
         self.dry_runs_are_harmless = False
         """Whether the check of dry runs has passed."""
-        self._connection = connection
+        self._connection, self._objection = connection, objection
         self._server_time: datetime | None = None
         self._started: datetime | None = None
 
@@ -80,6 +87,8 @@ class Probe:
     def send_request(self, task: str, path: str, body: dict[str, Any]) -> Exchange:
         """Return an unsent request under the idempotency key of one of this run's tasks."""
         self._require_sendable()
+        if objection := self._objection(path):
+            raise CouldNotRun(objection)
         self.attempted.add(task)
         key = hashlib.sha256(f"selftest-{self.plan.run_id}-{task}".encode()).hexdigest()
         return Exchange(path=path, request=body, idempotency_key=key, check=self.check)

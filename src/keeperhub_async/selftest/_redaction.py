@@ -60,7 +60,10 @@ class Redactor:
     def exchange(self, exchange: Exchange) -> dict[str, Any]:
         # A run's id is its execution id. Elsewhere, an id names a user, a key or a Safe.
         keep_ids = exchange.path.startswith("/api/analytics/runs")
+        # The query of a Safe's balances has the Safe's id.
+        path = exchange.path.partition("?safeId=")[0]
         return attrs.asdict(exchange) | {
+            "path": path,
             "request": self._value(exchange.request, "", keep_ids),
             "body": self._value(exchange.body, "", keep_ids),
             "failure": exchange.failure and self.text(exchange.failure),

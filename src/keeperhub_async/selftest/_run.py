@@ -5,14 +5,14 @@ import logging
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from keeperhub_core import Chain, ConfigurationError, JournalError
+from keeperhub_core import Chain, ConfigurationError, JournalError, Limits
 from keeperhub_core._shared import (
-    NATIVE,
     as_execution_id,
     check_seconds,
     parse_address,
@@ -22,13 +22,15 @@ from keeperhub_core._shared import (
 
 from .._client.endpoints import Endpoints
 from .._client.journal_client import JournalClient
+from .._client.sync_client import KeeperHub
 from .._journals.location import JournalSetting
 from .._output_files import OutputKind
 from .._version import __version__
 from ._checks import NOT_CHECKED, CheckResult, run_checks
 from ._connection import Exchange, LiveConnection, ReplayConnection
+from ._limits import Permissions
 from ._plan import Plan, make_plan
-from ._probe import Probe
+from ._probe import CALL, Probe
 from ._redaction import Redactor, private_parts
 
 log = logging.getLogger("keeperhub")
@@ -108,15 +110,19 @@ class SelfTest:
     """Checks a KeeperHub server by sending it dust on a testnet. Use it in a ``with`` block.
 
     It sends its own requests under fresh idempotency keys. It stores no task, but records its runs
-    in the journal as other work, so that they hold no later payment.
+    in the journal as other work, so that they hold no later payment. It obeys the journal's pause
+    and stored limits.
 
     Args:
         chain: A testnet's name or id, or a ``Chain``.
         to: The recipient. By default the paying account pays itself.
-        token: ``"native"``, ``"USDC"``, or the address of a token that KeeperHub lists.
+        token: ``"native"``, ``"USDC"``, or the address of a token that KeeperHub lists. By
+            default it is USDC if the payer has some and the limits allow it, and else the coin.
         api_key: As for ``KeeperHub``; by default it comes from the environment.
         base_url: As for ``KeeperHub``; by default it comes from the environment.
         journal: As for ``KeeperHub``.
+        namespace: As for ``KeeperHub``.
+        limits: As for ``KeeperHub``.
         rpc_url: An RPC node for the chain, on which the payments are counted.
         deadline: The seconds that ``run`` may take. The checks that are left then could not run.
         cut_after: The seconds after which one send's connection is cut. KeeperHub usually takes
@@ -132,24 +138,36 @@ class SelfTest:
         chain: str | int | Chain,
         *,
         to: str | None = None,
-        token: str = NATIVE,
+        token: str | None = None,
         api_key: str | None = None,
         base_url: str | None = None,
         journal: JournalSetting = None,
+        namespace: str | None = None,
+        limits: Limits | None = None,
         rpc_url: str | None = None,
         deadline: float = 300,
         cut_after: float = 1,
     ) -> None:
         self._chain = parse_chain(chain)
         self._to = None if to is None else parse_address(to, "recipient")
-        self._token = parse_token_name(token)
+        self._token = None if token is None else parse_token_name(token)
         self._deadline = check_seconds("deadline", deadline)
         self._has_node = rpc_url is not None
         endpoints = Endpoints(api_key, base_url, {} if rpc_url is None else {chain: rpc_url})
         self._private_words = private_parts([endpoints.base_url, *endpoints.nodes.values()])
         cut_after = check_seconds("cut_after", cut_after)
         self._connection = LiveConnection(endpoints, self._chain.id, cut_after)
-        self._journal = JournalClient(journal, endpoints.base_url)
+        self._journal = JournalClient(journal, endpoints.base_url, namespace, limits=limits)
+        open_client = partial(
+            KeeperHub,
+            api_key=api_key,
+            base_url=endpoints.base_url,
+            journal=self._journal.journal,
+            namespace=namespace,
+            limits=limits,
+            rpc_urls={} if rpc_url is None else {chain: rpc_url},
+        )
+        self._permissions = Permissions(self._chain, self._journal, open_client)
         self._plan: Plan | None = None
 
     def __enter__(self) -> Self:
@@ -165,6 +183,7 @@ class SelfTest:
         Raises:
             ConfigurationError: The chain is a mainnet, KeeperHub does not confirm that it is a
                 testnet, or the token cannot be sent there.
+            JournalError: The journal, which may hold limits, cannot be used.
         """
         if self._plan is None:
             self._connection.log.clear()
@@ -174,9 +193,19 @@ class SelfTest:
                 self._chain,
                 to=self._to,
                 token=self._token,
+                may_send_usdc=self._permissions.allow_usdc(),
                 has_node=self._has_node,
             )
         return self._plan
+
+    def objection(self) -> str | None:
+        """Return why a pause or the limits forbid the transfers of ``plan``, if they do.
+
+        Raises:
+            ConfigurationError: As for ``plan``.
+            JournalError: The journal cannot be used.
+        """
+        return self._permissions.objection_to_dust(self.plan())
 
     def run(self, on_result: Callable[[CheckResult], object] | None = None) -> Report:
         """Run every check. This sends the transfers of ``plan`` without asking.
@@ -185,13 +214,18 @@ class SelfTest:
             on_result: Called with each check's result as soon as it is known.
 
         Raises:
-            ConfigurationError: As for ``plan``. Nothing has been sent.
+            ConfigurationError: As for ``plan``, or there is an ``objection``. Nothing was sent.
+            JournalError: The journal cannot be used. Nothing was sent.
         """
+        if objection := self.objection():
+            raise ConfigurationError(f"The self-test sent nothing. {objection}")
         plan, self._plan = self.plan(), None  # Another run needs keys of its own.
         self._connection.set_deadline(self._deadline)
+        objection_to_send = partial(self._permissions.objection_to_send, plan)
+        probe = Probe(self._connection, plan, lambda path: objection_to_send(path == CALL))
         results = []
         try:
-            for result in run_checks(Probe(self._connection, plan)):
+            for result in run_checks(probe):
                 results.append(result)
                 if on_result:
                     on_result(result)

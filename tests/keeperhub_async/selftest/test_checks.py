@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import pytest
 
-from keeperhub_async import KeeperHub, MemoryJournal
+from keeperhub_async import JournalClient, KeeperHub, MemoryJournal
 from keeperhub_async.selftest import SelfTest, replay
 from keeperhub_async.testing import Fault, Sandbox
-from keeperhub_core import Chain, ConfigurationError
+from keeperhub_core import AllowedCall, Chain, ConfigurationError, Limits
 from tests.keeperhub_async.selftest import broken_servers as broken
 from tests.keeperhub_async.selftest.broken_servers import editing
 from tests.support import PAYEE, invoice, sends
@@ -26,7 +26,8 @@ def sandbox(monkeypatch):
 
 def run(sandbox, chain="base-sepolia", **options):
     """Run the self-test, and check that its saved report replays to the same results."""
-    with SelfTest(chain, **{"api_key": sandbox.api_key, "base_url": sandbox.url} | options) as test:
+    usual = {"api_key": sandbox.api_key, "base_url": sandbox.url, "token": "native"}
+    with SelfTest(chain, **usual | options) as test:
         report = test.run()
     replayed = replay(json.loads(json.dumps(report.redacted())))
     assert [each.status for each in replayed.checks] == [each.status for each in report.checks]
@@ -48,6 +49,36 @@ def test_a_sound_server_passes_and_only_the_planned_dust_moves(sandbox, token, t
     assert f" {total.normalize():f} " in str(report.plan)
     assert [call.function for call in sandbox.calls] == ["balanceOf(address)"]
     assert 429 not in [request.status for request in sandbox.requests]
+
+
+@pytest.mark.parametrize("payer", ["wallet", "safe"])
+@pytest.mark.parametrize(("usdc", "symbol"), [(1, "USDC"), ("0.000001", "ETH")])
+def test_the_dust_is_usdc_if_the_payer_has_enough(sandbox, payer, usdc, symbol):
+    safe = {"wallet": sandbox.add_safe("base-sepolia")} if payer == "safe" else {}
+    sandbox.set_balance("base-sepolia", "native", 1, **safe)
+    sandbox.set_balance("base-sepolia", "USDC", usdc, **safe)
+    report = run(sandbox, token=None)
+    assert (report.passed, report.plan.symbol) == (True, symbol)
+    assert "safeId" not in json.dumps(report.redacted())
+
+
+def test_a_pause_stops_a_run_and_refuses_the_next(sandbox):
+    journal = MemoryJournal()
+
+    def pause(result):
+        if result.name == "dry_run":
+            JournalClient(journal, sandbox.url).pause(allow_empty=True)
+
+    with SelfTest(84532, api_key=sandbox.api_key, base_url=sandbox.url, journal=journal) as test:
+        assert "paused" in with_status(test.run(pause), "could_not_run")["replay"].message
+        with pytest.raises(ConfigurationError, match="paused"):
+            test.run()
+    assert (len(sends(sandbox)), sandbox.calls) == (1, [])
+
+
+def test_its_contract_call_is_made_under_limits_that_allow_it(sandbox):
+    call = AllowedCall(contract=invoice().token, function="balanceOf(address)")
+    assert "contract_call" in with_status(run(sandbox, limits=Limits(calls=[call])), "passed")
 
 
 def test_a_second_run_uses_fresh_keys(sandbox):
