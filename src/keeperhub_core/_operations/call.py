@@ -9,8 +9,8 @@ import attrs
 from .._values.amounts import MAX_DECIMALS, from_units, to_units
 from .._values.contracts.abi import ContractFunction
 from .._values.contracts.call import (
+    ERC20_FUNCTIONS,
     NATIVE_DECIMALS,
-    TOKEN_FUNCTIONS,
     ContractCall,
     ContractRead,
     token_recipient,
@@ -105,7 +105,7 @@ class CallOperation:
             message = f"{function.name} would return false, which is how a contract refuses."
             return Problem(Reason.WOULD_REVERT, message)
         # Some tokens, such as USDT, return nothing although ERC-20 says that they return a bool.
-        if returned is None and function.outputs and function.signature not in TOKEN_FUNCTIONS:
+        if returned is None and function.outputs and function.signature not in ERC20_FUNCTIONS:
             message = (
                 f"{function.name} would return nothing, although it declares outputs. Either "
                 f"{self.value.contract} has no code on {self.value.chain.name}, or the signature "
@@ -284,7 +284,7 @@ def _judge(
     elif sent.sender == wallet and (sent.is_sponsored or not sponsored) and not is_wrapped:
         return NodeResult.NO_PAYMENT, "The node shows that the wallet made another call."
 
-    if call.function.signature in TOKEN_FUNCTIONS:
+    if call.function.signature in ERC20_FUNCTIONS:
         # A token that returns false leaves a successful transaction, and may log that failure.
         recipient, units = call.args[-2:]
         if units and not any(_mentions(log, recipient) for log in logs):

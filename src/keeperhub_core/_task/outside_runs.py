@@ -12,8 +12,9 @@ from .._operations.run_details import RunDetails
 from .._operations.transfer import TransferOperation
 from .._values.amounts import from_units
 from .._values.chains import find_chain
-from .._values.contracts.call import NATIVE_DECIMALS, TOKEN_FUNCTIONS
+from .._values.contracts.call import ERC20_FUNCTIONS, NATIVE_DECIMALS
 from .._values.contracts.parameters import keccak
+from .._values.contracts.token_functions import token_function
 from .._values.operations import Spending
 from .._values.transfer import NATIVE, USDC, Transfer
 from .storage import UNKNOWN_TOKEN, RunQuery
@@ -116,7 +117,7 @@ def token_without_decimals(details: RunDetails) -> str | None:
 
 @attrs.frozen
 class _TokenCall:
-    """A call of one of the ERC-20 functions that spend."""
+    """A call of a function that spends a token."""
 
     token: str
     recipient: str
@@ -131,12 +132,14 @@ def _token_call(details: RunDetails) -> _TokenCall | None:
 
 def _traced_token_call(details: RunDetails) -> _TokenCall | None:
     """The caller chose the arguments' names, and KeeperHub does not keep their order."""
-    if not details.contract or details.function not in TOKEN_FUNCTIONS:
+    if not (details.contract and (function := token_function(details.function or ""))):
         return None
     arguments = details.arguments or {}
-    amounts = [text for text in arguments.values() if _UNITS.fullmatch(text)]
+    by_position = arguments.get(f"arg{function.position + 1}")  # This SDK names them so.
+    texts = [by_position] if by_position else arguments.values()
+    amounts = [text for text in texts if _UNITS.fullmatch(text)]
     addresses = [name for name, text in arguments.items() if _ADDRESS.fullmatch(text)]
-    if not (amounts and addresses):
+    if len(amounts) != 1 or not addresses:
         return None
     recipient = min(addresses, key=lambda name: bool(_PAYERS_NAME.search(name)))
     return _TokenCall(details.contract, arguments[recipient].lower(), int(amounts[0]))
@@ -144,7 +147,7 @@ def _traced_token_call(details: RunDetails) -> _TokenCall | None:
 
 def _mined_token_call(details: RunDetails) -> _TokenCall | None:
     calldata = details.input or ""
-    for signature in TOKEN_FUNCTIONS if calldata else ():
+    for signature in ERC20_FUNCTIONS if calldata else ():
         selector = f"0x{keccak(signature)[:4].hex()}"
         end = len(selector) + _WORD * (signature.count(",") + 1)
         if details.target and calldata.startswith(selector) and len(calldata) >= end:

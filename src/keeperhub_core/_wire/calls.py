@@ -13,7 +13,7 @@ import attrs
 
 from .._values.amounts import format_amount
 from .._values.contracts.abi import AbiEntry, ContractFunction
-from .._values.contracts.call import TOKEN_FUNCTIONS, ContractCall, arguments_text
+from .._values.contracts.call import ERC20_FUNCTIONS, ContractCall, arguments_text
 from .._values.contracts.errors import InvalidCall
 from .._values.contracts.parameters import Parameter, as_tuple, with_positional_names
 from .._values.reasons import Problem, Reason
@@ -33,7 +33,7 @@ _REVERT_DATA = re.compile(r'\bdata="(0x[0-9a-fA-F]{8})')
 
 def declared_outputs(function: ContractFunction) -> tuple[Parameter, ...]:
     """The outputs to dry-run with. A token's ``false`` must show, whatever was declared."""
-    if function.signature in TOKEN_FUNCTIONS:
+    if function.signature in ERC20_FUNCTIONS:
         return (Parameter("", "bool"),)
     return function.outputs
 

@@ -444,6 +444,21 @@ def test_an_outside_call_counts_against_its_tokens_budget(function, token, decim
     assert (run.spending.recipient, run.spending.amount) == (OTHER, 90)
 
 
+@pytest.mark.parametrize(
+    ("function", "last", "names"),
+    [
+        ("transferAndCall(address,uint256,bytes)", "0x01", ("to", "value", "data")),
+        ("transferWithFee(address,uint256,uint256)", 7, ()),
+    ],
+)
+def test_so_does_an_outside_call_of_a_variant(function, last, names):
+    scenario = Scenario(checks_wallet=True, traces=True)
+    scenario.service.add_contract("base-sepolia", USDC, {function: None})
+    others_call(scenario, function, OTHER, 90 * 10**6, last, names=names, token=USDC)
+    assert pay_under_budget(scenario, 11, USDC).reason == "over_budget"
+    assert pay_under_budget(scenario, 10, USDC).outcome == "succeeded"
+
+
 def is_contract_read(command):
     return asks(command, "contract-call")
 

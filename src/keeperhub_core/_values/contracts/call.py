@@ -29,7 +29,7 @@ NATIVE_DECIMALS = 18
 MAX_CALLDATA = 128 * 1024
 """Nodes refuse a larger transaction."""
 
-TOKEN_FUNCTIONS = {
+ERC20_FUNCTIONS = {
     "transfer(address,uint256)",
     "transferFrom(address,address,uint256)",
     "approve(address,uint256)",
@@ -314,7 +314,7 @@ def _parse_value(value: object, function: ContractFunction, chain: Chain) -> Dec
         problem = f"{chain.name} has no {NATIVE} coin"
     elif not function.payable:
         problem = f"{function.name} is not payable; if it is, add 'payable' to its signature"
-    elif function.signature in TOKEN_FUNCTIONS:
+    elif function.signature in ERC20_FUNCTIONS:
         problem = f"a token's {function.name} takes no {chain.coin}"
     elif decimals_of(amount) > NATIVE_DECIMALS:
         problem = f"it has more than {NATIVE_DECIMALS} decimals; round it first"
