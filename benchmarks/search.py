@@ -34,6 +34,7 @@ from tests.evidence.alphabets import (
     QUEUE_RACES,
     QUORUM,
     RACES,
+    REJECTIONS,
     STORE_A_QUORUM,
     STORED_LIMITS,
     TURNS,
@@ -228,6 +229,7 @@ SEARCHES = {
         settings=NEEDS_TWO,
         approved_ago=0,
     ),
+    "rejections": Bounds(alphabet=REJECTIONS, faults=4, settings=HELD),
     "corrections": Bounds(
         alphabet=CORRECTIONS,
         faults=3,

@@ -204,6 +204,10 @@ LOOK_ALIKES = {
 # Two people must approve. One of them tries twice, under another spelling of their name.
 _APPROVERS = [APPROVE, Decide("approve", by="Fi\xa0NANCE"), SECOND_APPROVES, REJECT, OVERRULE]
 QUORUM = {"again": [*_APPROVERS, WITHDRAW], "write": [SECOND_APPROVES, REJECT]}
+_REJECTERS = [
+    Decide(action, by=by) for action in ("reject", "retract") for by in ("finance", "ops")
+]
+REJECTIONS = {"again": [*_REJECTERS, APPROVE]}
 CORRECTIONS = {"again": [REJECT, APPROVE, OVERRULE, WITHDRAW], "write": [REJECT]}
 
 STORE_A_BUDGET = StoreLimits(Limits(daily_budget={"USDC": "1.5"}))

@@ -73,7 +73,7 @@ class Resolve:
 
 @attrs.frozen
 class Decide:
-    """A person does ``approve``, ``overrule``, ``reject`` or ``withdraw`` before the step.
+    """A person takes one of the actions of a ``Decision`` before the step.
 
     If ``stale``, the person looked at the task's first request, which may have been replaced.
     """

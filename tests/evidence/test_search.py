@@ -56,6 +56,7 @@ SMALL = [
         OUTSIDE_PAYMENT,
         slow=True,
     ),
+    small("rejections", attrs.evolve(benchmark.SEARCHES["rejections"], faults=3), slow=True),
     small("wallet-check", benchmark.SEARCHES["wallet-check"], OUTSIDE_PAYMENT, slow=True),
     small(
         "limits",

@@ -102,7 +102,7 @@ STORED_LIMITS = one_of(
         Limits(calls=CALLS, approvals_needed=2),
     ]
 )
-ACTIONS = one_of(["approve", "approve", "approve", "overrule", "reject", "withdraw"])
+ACTIONS = one_of(["approve", "approve", "approve", "overrule", "reject", "withdraw", "retract"])
 # These are the steps before which a person acts. With None, the person does not wait for a step.
 MOMENTS = one_of([None, "read", "simulate", "write", "write", "send", "reply"])
 

@@ -45,6 +45,8 @@ class Hold:
     """The most people that any limits asked for when it was requested or approved."""
     corrected: list = attrs.field(factory=list)
     """The operations that were rejected, and then exchanged for others."""
+    rejecters: set = attrs.field(factory=set)
+    """Those who have rejected it, while its state is ``REJECTED``."""
     may_have_ended: bool = False
     requester_clock_error: float = 0
     approver_clock_error: float = 0
@@ -55,7 +57,8 @@ class Decision:
     """What a person tried to do."""
 
     action: str
-    """``approve``, ``reject``, ``withdraw``, or ``overrule``: to approve despite a rejection."""
+    """``approve``, ``reject``, ``withdraw``, ``overrule`` (to approve despite a rejection), or
+    ``retract`` (to withdraw only one's own rejection)."""
     person: str
     shown: object
     """The operation that they looked at."""
@@ -257,14 +260,23 @@ class ApprovalJudge:
             raise Violation("one winner", f"{decision.action} was accepted, but {objection}")
         hold = self.holds[task_id]
         self._worst_clock_error = max(self._worst_clock_error, abs(decision.clock_error))
+        rejecters = hold.rejecters if hold.state == REJECTED else set()
+        if decision.action == "retract":
+            hold.rejecters = rejecters - {decision.person}
+            if decision.person not in rejecters or bool(hold.rejecters) != (answer == "rejected"):
+                raise Violation("any rejection wins", f"{sorted(rejecters)} had rejected it")
+            if hold.rejecters:
+                return
         if decision.action == "reject":
+            hold.rejecters = rejecters | {decision.person}
             hold.state, hold.operation, hold.people = REJECTED, decision.shown, set()
-        elif decision.action != "withdraw":
+        elif decision.action not in ("withdraw", "retract"):
             self._approved(hold, decision, answer)
         elif hold.state == REJECTED and not hold.was_requested:
             del self.holds[task_id]
         else:
-            hold.corrected = [] if hold.state == REJECTED else hold.corrected
+            if hold.state == REJECTED and decision.action == "withdraw":
+                hold.corrected = []
             hold.state, hold.since, hold.people = WAITING, self._service.now, set()
 
     def _approved(self, hold, decision, answer):
@@ -291,6 +303,7 @@ class ApprovalJudge:
             "approve": is_current and hold.state != REJECTED,
             "overrule": is_current,
             "reject": True,
+            "retract": hold.state == REJECTED and decision.person in hold.rejecters,
             # A request that has ended, as by a cancellation, has lost its approvals.
             "withdraw": hold.state == REJECTED or (hold.people and not hold.may_have_ended),
         }

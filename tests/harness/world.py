@@ -35,6 +35,7 @@ from keeperhub_core._shared import (
     set_limits_command,
     submit_command,
     withdraw_command,
+    withdraw_rejection_command,
 )
 from keeperhub_core.machine import Approve, MemoryStore, Reply, Verification, Worker, read_task
 from tests.harness.approval_judge import DUPLICATE, STOPS, Decision
@@ -204,7 +205,13 @@ class World(Driver):
         request = request or (task and task.approval)
         if not task or (approves and not request):
             return False  # There is nothing for the person to look at.
-        make = {"reject": reject_command, "withdraw": withdraw_command}.get(action)
+        retract = functools.partial(
+            withdraw_rejection_command,
+            fingerprint=task.approval.fingerprint if task.approval else "0",
+        )
+        make = {"reject": reject_command, "withdraw": withdraw_command, "retract": retract}.get(
+            action
+        )
         make = make or functools.partial(
             approve_command, fingerprint=request.fingerprint, lift_rejection=action == "overrule"
         )
