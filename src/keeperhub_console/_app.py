@@ -132,6 +132,8 @@ def _signed_in_route(site: Site, method: str, path: str, page: Page) -> Route:
             raise
         except KeeperHubError as error:
             return visit.render("refused.html", status=400, message=str(error))
+        except HTTPException as error:  # A signed-in person keeps the menu and its status.
+            return visit.render("refused.html", status=error.status_code, message=error.detail)
 
     async def endpoint(request: Request) -> Response:
         session = request.cookies.get(site.cookie_name("session"), "")

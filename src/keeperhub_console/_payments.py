@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from keeperhub_async.export import export_rows, write_csv
-from keeperhub_core import ConfigurationError, ResolutionRefused
+from keeperhub_core import ConfigurationError, ResolutionRefused, Task
 from keeperhub_core._shared import CHAINS, quote_value
 
 from ._templates import link
@@ -36,8 +36,8 @@ def show(visit: Visit, refusal: ResolutionRefused | None = None) -> Response:
         outcome = visit.hub.status(task_id=task_id, deadline=_STATUS_SECONDS)
         task = visit.journal.show(task_id)  # Reading the status may have settled it.
     if task is None:
-        raise HTTPException(404, "The journal has no such payment")
-    item = read_item(visit, task) if task.state == "held" else None
+        raise HTTPException(404, "The journal has no such payment.")
+    item = read_item(visit, task) if _can_be_decided(task) else None
     budgets = budgets_for(visit, [item]) if item else []
     return visit.render(
         "task.html",
@@ -48,6 +48,11 @@ def show(visit: Visit, refusal: ResolutionRefused | None = None) -> Response:
         item=item,
         budgets=budgets,
     )
+
+
+def _can_be_decided(task: Task) -> bool:
+    """An approved payment can be rejected until it is sent, and a rejection can be lifted."""
+    return task.state in ("held", "queued") or bool(task.approval and task.approval.rejected_by)
 
 
 def settle(visit: Visit) -> Response:

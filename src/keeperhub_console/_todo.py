@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 from urllib.parse import quote, unquote
 
 import attrs
@@ -21,7 +23,12 @@ from ._visit import Visit
 _REQUESTS_PER_PAGE = 100
 _REQUESTS_PER_BATCH_PAGE = 500
 _OTHERS_SHOWN = 20
-_VERBS = {"approve": "approved", "pay": "approved", "reject": "rejected"}
+_VERBS = {
+    "approve": "approved",
+    "pay": "approved",
+    "reject": "rejected",
+    "lift": "lifted your rejection of",
+}
 
 
 @attrs.frozen
@@ -45,6 +52,10 @@ class Item:
     @property
     def is_approved_by_person(self) -> bool:
         return person_key(self.person) in (person_key(each.by) for each in self.request.approvals)
+
+    @property
+    def is_rejected_by_person(self) -> bool:
+        return person_key(self.person) in map(person_key, self.request.rejected_by)
 
     @property
     def awaits_person(self) -> bool:
@@ -82,26 +93,33 @@ def show(visit: Visit) -> Response:
     limit = _REQUESTS_PER_BATCH_PAGE if batch else _REQUESTS_PER_PAGE
     held = journal.search(state="held", batch=batch, after=visit.query("after"), limit=limit)
     items = list(filter(None, (read_item(visit, task) for task in held.tasks)))
-    groups = [
-        {
-            "rows": group,
-            "totals": totals((i.request.operation.chain, i.request.spending) for i in group),
-            "reasons": _shared_reasons(group),
-            "budgets": budgets_for(visit, group),
-        }
-        for group in _grouped(item for item in items if item.state != "expired")
-    ]
+    groups = _cards(visit, (item for item in items if item.state != "expired"))
+    failed = journal.search(state="failed", batch=batch, limit=limit).tasks if batch else []
+    rejected = (task for task in failed if task.approval and task.approval.rejected_by)
     outside = journal.outside_runs()
     return visit.render(
         "todo.html",
         batch=batch,
         held=held,
         groups=sorted(groups, key=lambda group: not group["rows"][0].awaits_person),
+        rejected=_cards(visit, filter(None, (read_item(visit, task) for task in rejected))),
         expired=[item for item in items if item.state == "expired"],
         unknown=journal.search(state="unresolved", batch=batch, limit=_OTHERS_SHOWN),
         outside=outside[-_OTHERS_SHOWN:],
         more_outside=max(len(outside) - _OTHERS_SHOWN, 0),
     )
+
+
+def _cards(visit: Visit, items: Iterable[Item]) -> list[dict[str, Any]]:
+    return [
+        {
+            "rows": group,
+            "totals": totals((i.request.operation.chain, i.request.spending) for i in group),
+            "reasons": _shared_reasons(group),
+            "budgets": budgets_for(visit, group),
+        }
+        for group in _grouped(items)
+    ]
 
 
 def _grouped(items: Iterable[Item]) -> list[list[Item]]:
@@ -110,9 +128,10 @@ def _grouped(items: Iterable[Item]) -> list[list[Item]]:
     for item in items:
         request = item.request
         batch = None if request.repeats_task_id else batch_of(request.task_id)
-        approvers = tuple(each.by for each in request.approvals)
+        rejection = request.rejected_by and (request.rejected_by, request.note)
+        deciders = (*(each.by for each in request.approvals), rejection)
         is_submitted = item.task.submitted_at is not None
-        stage = (approvers, request.approvals_needed, request.excluded_approvers, is_submitted)
+        stage = (deciders, request.approvals_needed, request.excluded_approvers, is_submitted)
         groups[(batch, stage) if batch else request.task_id].append(item)
     return [sorted(group, key=lambda item: item.task.task_id) for group in groups.values()]
 
@@ -138,28 +157,28 @@ def decide(visit: Visit) -> Response:
             )
         requests.append(item.request)
 
-    refusals, waiting = [], 0
+    methods: dict[str, Callable[..., ApprovalRequest | None]] = {
+        "approve": journal.approve,
+        "pay": partial(journal.approve, pay=True),
+        "reject": journal.reject,
+        "lift": journal.withdraw_rejection,
+    }
+    record = methods[decision]
+    refusals, states = [], set()
     for request in requests:
         try:
-            if decision == "reject":
-                journal.reject(
-                    request.task_id, fingerprint=request.fingerprint, by=visit.person, note=note
-                )
-            else:
-                after = journal.approve(
-                    request.task_id,
-                    fingerprint=request.fingerprint,
-                    by=visit.person,
-                    note=note,
-                    pay=decision == "pay",
-                )
-                waiting += after.state == "waiting"
+            after = record(
+                request.task_id, fingerprint=request.fingerprint, by=visit.person, note=note
+            )
+            states.add(after.state if after else None)
         except ApprovalRefused as refusal:
             refusals.append(str(refusal))
     done = f"You {_VERBS[decision]} {counted(len(requests) - len(refusals), 'payment')}."
     if refusals:
         return visit.render("refused.html", status=409, message=done, details=refusals)
-    if waiting:
+    if decision == "lift":
+        done += " Someone else's rejection stands." if "rejected" in states else ""
+    elif "waiting" in states:
         done += " Someone else must approve too."
     elif decision == "pay":
         done += f" A worker will pay {'it' if len(requests) == 1 else 'them'}."

@@ -140,5 +140,13 @@ def test_a_payout_is_uploaded_corrected_and_submitted(approvers):
     for page in approvers:
         go(page, "To do")
     card(desk, "spring-fair").get_by_text("someone else must approve it").wait_for()
+    card(phone, "spring-fair").get_by_label("Note").fill("Not yet")
+    press(card(phone, "spring-fair"), "Reject all 2")
+    go(desk, "spring-fair")
+    go(desk, "Review the unpaid rows")
+    look(desk, "rejected")
+    phone.goto(desk.url)
+    look(phone, "rejected")
+    press(phone, "Lift my rejection of all 2")
     press(card(phone, "spring-fair"), "Approve and pay all 2")
     phone.get_by_text("You approved 2 payments").wait_for()

@@ -132,10 +132,49 @@ def test_an_upload_waits_for_someone_else_and_is_paid_once(hub, sandbox, sign_in
     assert paid(hub, sandbox) == ["2.5", "4"]
 
 
+def test_an_approver_who_submits_the_same_file_can_still_approve(hub, sandbox, sign_in):
+    uploader, approver = sign_in("Bookkeeping"), sign_in("Finance")
+    plans = [upload(uploader), upload(approver)]
+    for plan in plans:
+        plan.press("Submit for approval")
+    assert uploader.open().buttons == ["Sign out", "Reject all 2"]
+    approver.open().press("Approve and pay all 2")
+    assert paid(hub, sandbox) == ["2.5", "4"]
+
+
+def test_each_person_lifts_only_their_own_rejection(hub, sandbox, sign_in):
+    uploader, first, second = map(sign_in, ("Bookkeeping", "Finance", "Treasury"))
+    upload(uploader).press("Submit for approval")
+    for page in (first.open(), second.open()):
+        page.press("Reject all 2", note="Not yet")
+    assert uploader.open(batch="january").buttons == ["Sign out"]
+    lift, old_page = "Lift my rejection of all 2", first.open(batch="january")
+    assert "Rejected by Finance (“Not yet”), Treasury" in old_page.text
+    assert "Someone else's rejection stands" in old_page.press(lift).text
+    assert old_page.press(lift).status == 409
+    second.open(batch="january").press(lift)
+    assert paid(hub, sandbox) == []
+    assert uploader.open().buttons == ["Sign out", "Reject all 2"]
+    first.open().press("Approve and pay all 2")
+    assert paid(hub, sandbox) == ["2.5", "4"]
+
+
+def test_a_payments_page_stops_it_until_it_is_sent_and_lifts_that(hub, sandbox, sign_in):
+    hub.transfer(invoice(), limits=ASK)
+    browser = sign_in("Finance")
+    browser.open().press("Approve and pay")
+    browser.open("/payments/task", id="invoice-42").press("Reject", note="Wait")
+    assert paid(hub, sandbox) == []
+    page = browser.open("/payments/task", id="invoice-42").press("Lift my rejection")
+    assert paid(hub, sandbox) == []
+    page.press("Approve and pay")
+    assert paid(hub, sandbox) == ["1.5"]
+
+
 def test_a_plan_counts_only_the_rows_that_submitting_would_add(hub, sandbox, sign_in):
     uploader, approver = sign_in("Bookkeeping"), sign_in("Finance")
     upload(uploader).press("Submit for approval")
-    assert "Submit for approval" not in upload(approver).buttons  # It would leave no approver.
+    assert "Submit for approval" not in upload(approver).buttons
     corrected = FILE.replace(b",4\n", b",5\n")
     assert "can be corrected once it is rejected" in upload(uploader, corrected).text
     approver.open().press("Reject all 2", note="Hosting costs 5")
@@ -262,7 +301,8 @@ def test_a_bad_address_bar_gets_a_clear_page(sign_in):
     browser = sign_in("Finance")
     for query in ("state=x", "since=x", "chain=x", "after=x", "batch=%00", "after=1+%00"):
         assert browser.open(f"/payments?{query}").status == 400, query
-    assert browser.open("/payments/task", id="none").status == 404
+    page = browser.open("/payments/task", id="none")
+    assert (page.status, "No worker running" in page.text) == (404, True)
     assert browser.open("/payouts/progress", batch="none").status == 404
 
 
