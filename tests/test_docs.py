@@ -21,6 +21,7 @@ These HTML comments, each on a line of its own, are invisible to readers and gui
 
 import functools
 import importlib.util
+import os
 import re
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def run_commands(block):
         first, *shown = example.splitlines()
         command, _, code = first.partition("  # exits ")
         if command.startswith("keeperhub "):
-            result = cli(command)
+            result = cli(os.path.expandvars(command))
             assert result.code == int(code or 0), result
             printed = " ".join((result.out + result.err).split())
             assert [line for line in shown if " ".join(line.split()) not in printed] == [], result

@@ -168,7 +168,7 @@ def migrate(invocation: Invocation) -> Exit:
     """
     with invocation.journal_client() as journal:
         if journal.path and not os.path.exists(journal.path):
-            raise Refusal("not_found", f"There is no journal at {journal.path}.")
+            raise Refusal("journal", f"There is no journal at {journal.path}.")
         journal.journal.scopes(timeout=_MIGRATION_TIMEOUT)  # The first use migrates it.
     invocation.terminal.out.prose(f"The journal {journal.name} is up to date.", "good")
     invocation.terminal.document({"journal": journal.name})
@@ -221,7 +221,7 @@ def health(invocation: Invocation) -> Exit:
 
     with invocation.journal_client() as journal:
         if journal.path and not os.path.exists(journal.path):  # A typo must not look healthy.
-            raise Refusal("not_found", f"There is no journal at {journal.path}.")
+            raise Refusal("journal", f"There is no journal at {journal.path}.")
         report = journal.health(read_balances if has_api_key() else None)
     page = invocation.terminal.out
     for problem in report.problems:

@@ -46,7 +46,8 @@ def problems(cli):
 
 
 def test_a_missing_journal_is_not_healthy(cli):
-    assert cli("health --journal typo.db").code == 2
+    typo = cli("health --journal typo.db")
+    assert (typo.code, "Check --journal" in typo.err) == (2, True)
 
 
 def test_an_unknown_needs_a_person_after_an_hour(cli, hub, sandbox, wait, problems):
