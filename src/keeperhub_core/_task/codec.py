@@ -7,6 +7,7 @@ A release refuses a document whose format is newer than its own, because it woul
 that it does not know. So the first change to the fields after a release raises ``FORMAT``.
 """
 
+import functools
 import json
 from collections.abc import Mapping
 from decimal import Decimal
@@ -275,6 +276,7 @@ def decode_runs(documents: Mapping[str, str] | None) -> dict[str, StoredRun]:
     return runs
 
 
+@functools.lru_cache(maxsize=256)  # A call reads each document that it writes, several times.
 def decode(document: str) -> Record:
     """Return the stored record, or raise ``JournalError`` if it is corrupt or too new."""
     try:
