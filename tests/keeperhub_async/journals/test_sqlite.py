@@ -288,6 +288,6 @@ def test_a_send_is_recorded_while_the_journal_is_being_checked(used, sandbox, mo
 def test_a_reader_that_never_ends_stops_a_send_and_loses_nothing(used, sandbox):
     with contextlib.closing(sqlite3.connect(used, isolation_level=None)) as reader:
         reader.executescript("BEGIN; SELECT count(*) FROM keeperhub_tasks")
-        assert pay_sync(sandbox, used, deadline=0.3).reason == "journal_unavailable"
+        assert pay_sync(sandbox, used, deadline=1).reason == "journal_unavailable"
     assert len(sends(sandbox)) == 1
     assert not pay_sync(sandbox, used).paid_earlier
