@@ -341,7 +341,7 @@ class UseJournal:
     task_id: str | None
     timeout: float
     change: Callable[[Stored], Row | None] | None = None
-    """Returns the row to store, or None. It is pure, so a journal may call it more than once."""
+    """Returns the row to store, or None. It does no I/O, and may be called more than once."""
     spending_since: float | None = None
     """Also read every task that is unresolved, or was paid after this time."""
     execution_ids: tuple[str, ...] = ()
@@ -373,7 +373,7 @@ class UseJournal:
     read_runs: RunQuery | None = None
     """Also read these outside runs."""
     change_runs: Callable[[Stored], Sequence[RunRow]] | None = None
-    """Returns the outside runs to insert or replace. Like ``change``, it is pure."""
+    """Returns the outside runs to insert or replace. It is pure."""
     lease: Lease | None = None
     """Also join, renew or leave a lease's queue, whatever ``change`` returns."""
 
