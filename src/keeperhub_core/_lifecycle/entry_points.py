@@ -36,7 +36,7 @@ from .approve import (
 from .examine import Examiner
 from .loop import run_task
 from .outside import explain, find_outside_runs, unreadable
-from .run_list import is_recent
+from .run_list import is_recent, last_look_in
 from .simulate import dry_run, prepare, simulate
 from .state import CallState, Mode
 from .validate import check_no_conflict, load_for_attempt
@@ -67,11 +67,11 @@ def pay(
         requested = _requested(operation, allow_repeat, row)
         task = TaskView(context, requested)
         yield context.notify("started", f"Asked to {operation.verb} {operation.value}.")
-        looked_at = context.client.wallet_view.looked_at
         with context.turns.keeping_place(operation.value.chain.id):
             _, attempt = yield from load_for_attempt(context, task, requested, limits, row)
         state = CallState(context, task, Mode.PAY, requested, limits, wait_for_approval, row)
         state.attempt, state.asked_at = attempt, asked_at
+        looked_at = last_look_in(context, task.stored)
         if not task.stored.outside_runs and is_recent(context, looked_at):
             state.wallet_checked_at = looked_at
         yield from lift_hold_if_meant(state)

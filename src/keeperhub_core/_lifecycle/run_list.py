@@ -21,7 +21,7 @@ from .._runtime.pacing import Priority
 from .._runtime.task_view import TaskView
 from .._task.outside_runs import StoredRun
 from .._task.record import CLOCK_MARGIN, KEY_LOCK
-from .._task.storage import ExtraReads
+from .._task.storage import ExtraReads, Stored
 from .._values.account import LookupFailed
 from .._values.reasons import Problem, Reason
 from .._values.time import DAY, HOUR, MINUTE, Instant, elapsed
@@ -52,6 +52,17 @@ def is_recent(context: CallContext, looked_at: Instant | None) -> bool:
     return looked_at is not None and elapsed(looked_at, context.now) < _LOOK_LIFETIME
 
 
+def last_look_in(context: CallContext, stored: Stored) -> Instant | None:
+    """Return when the client last looked, if this read of the journal has all that the look found.
+
+    The read must have asked for the fact ``progress_name``.
+    """
+    view = context.client.wallet_view
+    expected = None if view.stored_until is None else _Progress(view.stored_until)
+    progress = _decode_progress(stored.facts.get(progress_name(context)))
+    return view.looked_at if progress == expected else None
+
+
 def began_under_client(context: CallContext, started_at: float) -> bool:
     """Return whether a run began after this client had first read the whole list."""
     first_look_at = context.client.wallet_view.first_look_at
@@ -72,9 +83,9 @@ def read_journal(context: CallContext, task: TaskView, reads: ExtraReads) -> Flo
 def look(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
     """Read the list up to the present."""
     view = context.client.wallet_view
-    if not (yield from read_journal(context, task, ExtraReads(facts=(_progress_name(context),)))):
+    if not (yield from read_journal(context, task, ExtraReads(facts=(progress_name(context),)))):
         return journal_error(task)
-    progress = _decode_progress(task.stored.facts.get(_progress_name(context)))
+    progress = _decode_progress(task.stored.facts.get(progress_name(context)))
     if progress and progress.gap:
         error = yield from read_period(context, task, *progress.gap, until=progress.until)
         if error:
@@ -101,6 +112,8 @@ def look(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
     if view.first_look_at is None:
         view.first_look_at = max([now, *map(_started_at, page.runs)])
     view.looked_at = context.now
+    # A look that finds no runs stores no progress.
+    view.stored_until = until if page.runs else progress.until if progress else None
     view.read_since_look.clear()
     return None
 
@@ -171,11 +184,11 @@ def _store(
         details = RunDetails(kind=run.kind, chain_id=run.chain_id)
         return evolve(stored, status=run.candidate.status, details=details)
 
-    facts = {_progress_name(context): json.dumps(attrs.asdict(progress))} if progress else {}
+    facts = {progress_name(context): json.dumps(attrs.asdict(progress))} if progress else {}
     return task.update_runs(listed, update, facts)
 
 
-def _progress_name(context: CallContext) -> str:
+def progress_name(context: CallContext) -> str:
     # Each API key keeps its own place, since another key may belong to another organisation.
     return f"runs read with {context.client.key_fingerprint}"
 

@@ -22,6 +22,7 @@ from .._wire.account import SPEND_CAP_PATH, read_daily_cap
 from .._wire.lookups import USER_PATH, read_wallet
 from .._wire.request_errors import RequestError
 from .namesakes import check_namesakes_of_key
+from .run_list import progress_name
 from .state import Attempt, CallState
 from .verdicts import Undecided, undecided_after
 
@@ -74,7 +75,8 @@ def load_for_attempt(
         check = LimitCheck(all_limits, requested.operation, context.stamp(), service_limits=pooled)
         look_alikes = LookAlikeCheck(requested, context.stamp(), duplicate_window(all_limits), row)
         runs = runs_like(requested.operation, check.budgets_since)
-        yield from task.load(evolve(look_alikes.added_to(check.reads), runs=runs))
+        reads = look_alikes.added_to(check.reads)
+        yield from task.load(evolve(reads, runs=runs, facts=(progress_name(context),)))
         if task.stored.limits == expected:
             break
     context.client.wallet_view.journal_keeps_runs = task.stored.outside_runs is not None

@@ -39,6 +39,8 @@ class WalletView:
     first_look_at: float | None = None
     """The server's time when the client had first read the whole list."""
     looked_at: Instant | None = None
+    stored_until: float | None = None
+    """How far the journal said that it had read the list, when the last look ended."""
     last_own_run: str | None = None
     """The client's latest execution. A journal that no longer owns it has been rolled back."""
     read_since_look: set[str] = attrs.field(factory=set)
