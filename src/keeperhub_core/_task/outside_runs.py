@@ -23,6 +23,8 @@ _UNITS = re.compile(r"[0-9]{1,78}")
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")
 _PAYERS_NAME = re.compile(r"arg0|from|src|sender|owner", re.IGNORECASE)
 """Tells the two addresses of ``transferFrom`` apart."""
+_AMOUNTS_NAME = re.compile(r"amount|value", re.IGNORECASE)
+"""Tells the amount from a variant's other numbers. Failing that, the greatest is counted."""
 _WORD = 64
 """The hex digits of one argument in calldata."""
 
@@ -135,14 +137,15 @@ def _traced_token_call(details: RunDetails) -> _TokenCall | None:
     if not (details.contract and (function := token_function(details.function or ""))):
         return None
     arguments = details.arguments or {}
-    by_position = arguments.get(f"arg{function.position + 1}")  # This SDK names them so.
-    texts = [by_position] if by_position else arguments.values()
-    amounts = [text for text in texts if _UNITS.fullmatch(text)]
+    numbers = {name: int(text) for name, text in arguments.items() if _UNITS.fullmatch(text)}
     addresses = [name for name, text in arguments.items() if _ADDRESS.fullmatch(text)]
-    if len(amounts) != 1 or not addresses:
+    if not (numbers and addresses):
         return None
     recipient = min(addresses, key=lambda name: bool(_PAYERS_NAME.search(name)))
-    return _TokenCall(details.contract, arguments[recipient].lower(), int(amounts[0]))
+    amount = f"arg{function.position + 1}"  # This SDK names them by position.
+    if amount not in numbers:
+        amount = max(numbers, key=lambda name: (bool(_AMOUNTS_NAME.search(name)), numbers[name]))
+    return _TokenCall(details.contract, arguments[recipient].lower(), numbers[amount])
 
 
 def _mined_token_call(details: RunDetails) -> _TokenCall | None:

@@ -449,6 +449,8 @@ def test_an_outside_call_counts_against_its_tokens_budget(function, token, decim
     [
         ("transferAndCall(address,uint256,bytes)", "0x01", ("to", "value", "data")),
         ("transferWithFee(address,uint256,uint256)", 7, ()),
+        ("transferWithFee(address,uint256,uint256)", 7, ("dst", "wad", "fee")),
+        ("transferWithDeadline(address,uint256,uint256)", 2 * 10**9, ("to", "amount", "until")),
     ],
 )
 def test_so_does_an_outside_call_of_a_variant(function, last, names):
