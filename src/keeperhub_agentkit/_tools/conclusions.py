@@ -53,7 +53,8 @@ BAD_ARGUMENTS = (
 )
 UNKNOWN_ARGUMENT = (
     f"{_NOTHING_DONE} If the unknown argument asked for a dry run or another network, tell the "
-    f"user: without it, this would really pay. Otherwise fix what `message` names. {SAME_ID}"
+    "user: without it, this would really pay. Otherwise fix what `message` names; do not retry as "
+    f"is. {SAME_ID}"
 )
 NO_DRY_RUN = (
     "This call did nothing, and checked nothing: the tool has no dry run. Tell the user. Give "
