@@ -3,7 +3,9 @@
 import pytest
 
 from keeperhub_core.testing import Fault
+from tests.harness.faults import Outage
 from tests.harness.judge import DAY, HOUR
+from tests.harness.operations import TASK
 from tests.harness.world import World
 
 
@@ -24,3 +26,15 @@ def test_a_reply_that_lay_unread_does_not_date_the_send(pause, seconds, executio
     world.crash(call.process)
     assert world.settle() == {"task": fate}
     assert len(world.service.payments) == 1
+
+
+def test_a_task_that_the_chain_settled_with_no_run_of_its_own_cannot_be_rejected():
+    world = World(node=True)
+    call = world.ask(world.client(), deadline=20)
+    world.run_to(call, "send")
+    world.step(call, Outage(Fault.REQUEST_LOST))
+    world.finish(call)
+    world.other_program_pays(TASK)
+    world.wait(DAY + HOUR)
+    assert world.finish(world.ask(world.client())).outcome == "succeeded"
+    assert not world.decide("reject", TASK.task_id)

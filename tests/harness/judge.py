@@ -467,7 +467,7 @@ class Judge:
             objection = not task.outside_assumptions and self.objection_to_unsent(task_id)
             self.approvals.decided(task_id, decision, request and request.state, objection)
         else:
-            may_be_sent = task.document.get("sends") or task.executions
+            may_be_sent = task.executions or task.document.keys() & {"sends", "payment"}
             self.approvals.refused(task_id, decision, may_be_sent)
 
     def approver_answered(self, call, answer):
