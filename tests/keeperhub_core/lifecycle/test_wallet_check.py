@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from keeperhub_core import Limits
 from keeperhub_core._lifecycle.audit import other_programs_command
-from keeperhub_core.machine import CallNode, MemoryStore
+from keeperhub_core.machine import CallNode, CallService, MemoryStore, Notify, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import ConnectFault, LateRequest
 from tests.harness.node import answer_from_ledger
@@ -64,6 +64,30 @@ def test_calls_at_once_share_one_look_and_do_not_read_each_others_runs():
     outcomes = scenario.run_many(core, (core.transfer(each, queued=True) for each in tasks), 30)
     assert {each.outcome for each in outcomes} == {"succeeded"}
     assert (scenario.requests.count("runs"), scenario.requests.count("status")) == (4, 30)
+
+
+@pytest.mark.parametrize(
+    ("was_paid", "read_before_look", "is_checked"),
+    [(True, True, False), (True, False, False), (False, True, True), (False, False, True)],
+)
+def test_a_first_read_is_the_check_only_if_it_has_what_the_last_look_found(
+    scenario, was_paid, read_before_look, is_checked
+):
+    if was_paid:
+        scenario.hub(store=MemoryStore()).transfer(invoice())
+    core = scenario.core()
+    machine = core.transfer(invoice())
+
+    def advance(event=None):
+        while isinstance(command := machine.advance(event, scenario.now), Notify):
+            event = None
+        return command
+
+    first_read = advance()
+    answer = scenario.store.use(first_read)
+    scenario.run(core, core.transfer(invoice("other", amount="7")))
+    command = advance(answer if read_before_look else scenario.store.use(first_read))
+    assert isinstance(command, CallService if is_checked else UseJournal)
 
 
 @pytest.mark.parametrize("apart", [0, 0.4], ids=["in one second", "spread out"])
