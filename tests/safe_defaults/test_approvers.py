@@ -216,6 +216,15 @@ def test_a_rejection_stands_until_everyone_who_made_it_withdraws_theirs(hub):
     assert (request.approvals_needed, request.excluded_approvers) == (2, ("Ada",))
 
 
+def test_a_withdrawn_rejection_does_not_return_when_the_history_is_shortened(hub):
+    hub.submit(BIG, hold=True, by="Ada")
+    seen = hub.reject("big", by="Bob").fingerprint
+    for name in [f"Clerk {number}" for number in range(35)]:
+        hub.reject("big", by=name)
+        hub.withdraw_rejection("big", fingerprint=seen, by=name)
+    assert hub.approval("big").rejected_by == ("Bob",)
+
+
 def test_withdrawing_a_rejection_leaves_a_colleagues_of_earlier_details(hub):
     hub.submit(BIG, hold=True, by="Ada")
     hub.reject("big", by="Bob", note="wrong amount")

@@ -25,7 +25,7 @@ _FIRST_ENTRIES_KEPT = 10
 _MAX_OPEN_SENDS = 10
 _MAX_REFUSED_EXECUTIONS = 10
 _MAX_CLOSED_SENDS = 20
-_DECISIONS = ("approved", "rejected", "withdrawn", "resolved", "cancelled")
+_DECISIONS = ("approved", "rejected", "withdrawn", "retracted", "resolved", "cancelled")
 """The history keeps every entry of these kinds, and the latest one of each other kind."""
 
 
