@@ -80,6 +80,7 @@ def test_every_variant_of_a_transfer_is_checked(function, before, after):
         ("transferTokens(address,uint256,uint16,bytes32)", [USDC, 5, 2, bytes(32)]),
         ("transferAndCall(address,uint256,address)", [USDC, 5, PAYEE]),
         ("send(address,uint256)", [USDC, 5]),
+        ("send(address,uint256,bytes32)", [USDC, 5, bytes(32)]),
     ],
 )
 def test_a_function_that_may_take_a_tokens_address_is_not_refused(function, args):

@@ -14,7 +14,7 @@ import attrs
 
 _SPENDING = re.compile(
     r"""
-    (?: (?P<moves> transfer | (?:operatorSend | send) (?= \( [a-z,]* uint256,bytes ) )  # ERC-777
+    (?: (?P<moves> transfer | (?:operatorSend | send) (?= \( [a-z,]* uint256,bytes\b ) )  # ERC-777
       | approve | increaseAllowance | increaseApproval )
     (?P<suffix> (?:From)? (?: (?:And|With) [A-Z]\w* )? )
     \( (?P<owner> address, )? address,uint256 (?: ,(?!.*address).* )? \)
