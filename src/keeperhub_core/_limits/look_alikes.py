@@ -29,6 +29,7 @@ from .._task.payment_keys import (
     Names,
     Standing,
     batch_key,
+    equal_payments,
     numbers_key,
     payment_of,
     standing_of,
@@ -97,6 +98,7 @@ class LookAlikeCheck:
         self._row = row
         self._names = Names.of(requested.task_id, requested.invoice)
         self.payment = payment_of(requested.operation)
+        self._equal = equal_payments(requested.operation)
         # While a token's decimals are unread, nothing is sent, and the check is made again after.
         self._is_off = requested.allow_repeat or not requested.operation.spending.is_amount_known
         self.searches = () if self._is_off else tuple(self._searches())
@@ -109,7 +111,7 @@ class LookAlikeCheck:
         return attrs.evolve(reads, searches=self.searches, lock=self.payment, spending_since=since)
 
     def _searches(self) -> Iterator[KeySearch]:
-        names, payment = self._names, self.payment
+        names = self._names
         every_name = (names.full, names.reference, names.invoice)
         by_column: dict[KeyColumn, Sequence[Name | None]] = {
             "name_key": every_name,
@@ -117,8 +119,9 @@ class LookAlikeCheck:
             "reference_key": [names.invoice if names.batch else names.full],
         }
         for column, compared in by_column.items():
-            if keys := sorted({numbers_key(payment, name) for name in compared if name}):
-                yield KeySearch(column=column, keys=tuple(keys))
+            keys = {numbers_key(each, name) for each in self._equal for name in compared if name}
+            if keys:
+                yield KeySearch(column=column, keys=tuple(sorted(keys)))
 
         yield self._in_state(["unresolved"], math.inf)
         yield self._in_state(["rejected"], max(_REJECTION_LASTS, self._window or 0))
@@ -130,10 +133,10 @@ class LookAlikeCheck:
         if seconds := max(self._window or 0, _RECENT_BATCH if names.batch else 0):
             yield self._in_state(["paid row", "held", "approved"], seconds)
         if names.batch:
-            yield KeySearch(column="batch_key", keys=(batch_key(payment, names.batch),))
+            yield KeySearch(column="batch_key", keys=(batch_key(self.payment, names.batch),))
 
     def _in_state(self, standings: Sequence[Standing], seconds: float) -> KeySearch:
-        keys = tuple(state_key(self.payment, each) for each in standings)
+        keys = tuple(state_key(payment, each) for payment in self._equal for each in standings)
         return KeySearch(column="state_key", keys=keys, since=self._since(seconds))
 
     def _since(self, seconds: float) -> float:
@@ -190,7 +193,7 @@ class LookAlikeCheck:
         own_id = self._requested.task_id
         # A task that was held for repeating this one must not hold this one in return.
         is_unsent_repeat = other.repeats == own_id and not _is_sent(other)
-        is_equal = other.state_key.startswith(self.payment)
+        is_equal = other.state_key.startswith(self._equal)
         return is_equal and other.task_id != own_id and not is_unsent_repeat
 
     def _rules_met(self, other: Summary, lost: Collection[str]) -> Iterator[str]:

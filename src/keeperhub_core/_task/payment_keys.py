@@ -104,13 +104,21 @@ class Names:
 def payment_of(operation: Operation) -> str:
     """Return a hash that equal operations share, whatever their task ids."""
     value, spending = operation.value, operation.spending
-    if isinstance(value, ContractCall) and not is_token_transfer(value):
+    has_amount = spending.is_amount_known  # It is not known until a token's decimals are read.
+    if isinstance(value, ContractCall) and not (is_token_transfer(value) and has_amount):
         return _hash(value.transaction_digest)
     chain, amount = value.chain, format_amount(spending.amount)
     # USDC, or a coin such as ETH, is one asset on every mainnet that has it.
     has_symbol = spending.asset == USDC or spending.token == NATIVE
     where = "mainnets" if has_symbol and not is_testnet(chain) else chain.id
     return _hash(where, spending.asset, spending.recipient, amount)
+
+
+def equal_payments(operation: Operation) -> tuple[str, ...]:
+    """Return each ``payment_of`` that an equal task may have, with its amount known or not."""
+    value, payment = operation.value, payment_of(operation)
+    same_call = _hash(value.transaction_digest) if isinstance(value, ContractCall) else payment
+    return tuple(dict.fromkeys((payment, same_call)))
 
 
 def state_key(payment: str, standing: Standing) -> str:

@@ -7,6 +7,8 @@ import pytest
 
 from keeperhub_core import AllowedCall, Budget, CountLimit, Limits, Succeeded, Transfer
 from keeperhub_core._shared import approve_command
+from keeperhub_core._task.codec import decode, encode
+from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.client import VirtualClient
 from tests.harness.driver import Driver
@@ -171,6 +173,19 @@ def test_a_call_is_a_duplicate_of_the_same_call_or_transfer(hub, way):
     hub.transfer(way.transfer(3, "first")) if is_transfer else hub.call(way.call(3, "first"))
     outcome = hub.call(way.call(3), limits=limits(duplicate_window=600))
     assert (outcome.reason, outcome.related_task_id) == ("duplicate", "first")
+
+
+@pytest.mark.parametrize(("amount", "expected"), [(3, "duplicate"), (4, None)])
+def test_a_variant_that_was_stored_without_decimals_holds_its_repeat(driver, hub, amount, expected):
+    def as_earlier_releases_stored_it(stored):
+        record = decode(stored.document)
+        operation = attrs.evolve(record.operation, token_decimals=None)
+        return encode(attrs.evolve(record, operation=operation))
+
+    way = Way(TOKEN, AND_CALL)
+    assert reason(hub.call(way.call(3, "inv-42"))) is None
+    driver.store.use(UseJournal(task_id="inv-42", timeout=1, change=as_earlier_releases_stored_it))
+    assert reason(hub.call(way.call(amount, "INV-42"))) == expected
 
 
 def test_a_call_that_sends_both_a_token_and_the_coin_needs_a_person(hub):
