@@ -114,6 +114,8 @@ class _Submitter:
             return self._submit_again(record, record.submission, approvals_needed)
 
         queued = submissions.submitted(record, self.requested, self.submission, self._at, self.by)
+        if self.hold and self._has_live_request(record) and _has_asker(record):
+            return approvals.tightened(queued, self._at, approvals_needed)  # It stays theirs.
         if not self._needs_request(record):
             return queued
         request = self._new_request(record, approvals_needed)
@@ -141,16 +143,19 @@ class _Submitter:
     def _submit_again(self, record: Record, earlier: Submission, approvals_needed: int) -> Record:
         """The earlier submission keeps its place, its limits and its expiry."""
         if self.hold:  # Repeating a colleague's request asks for nothing new, so it stays theirs.
-            excluded = () if record.approval and record.approval.excluded else self._excluded
+            excluded = () if _has_asker(record) else self._excluded
             record = approvals.tightened(record, self._at, approvals_needed, excluded)
         if self.submission.allow_repeat and not earlier.allow_repeat:
             return evolve(record, submission=evolve(earlier, allow_repeat=True))
         return record
 
+    def _has_live_request(self, record: Record) -> bool:
+        return submissions.has_live_request(record, self.requested, self._at)
+
     def _needs_request(self, record: Record) -> bool:
         """A task that has been held is never sent unapproved, so a lapsed request is renewed."""
-        is_live = submissions.has_live_request(record, self.requested, self._at)
-        return record.is_unpaid and (self.hold or bool(record.approval and not is_live))
+        has_lapsed = record.approval is not None and not self._has_live_request(record)
+        return record.is_unpaid and (self.hold or has_lapsed)
 
     def _new_request(self, record: Record, approvals_needed: int) -> Approval:
         """Return a request that nobody has decided, and that asks no less than the earlier one."""
@@ -174,3 +179,8 @@ class _Submitter:
             only_repeat=earlier.only_repeat and not self.hold,
         )
         return approvals.in_place_of(record, request)
+
+
+def _has_asker(record: Record) -> bool:
+    """Return whether a person, and not only a program, has asked for the task to be approved."""
+    return bool(record.approval and record.approval.excluded)

@@ -182,6 +182,17 @@ def test_submitting_a_colleagues_request_again_changes_nothing(hub):
     assert approve(hub, "Cy").state == "approved"
 
 
+def test_a_request_stays_its_askers_after_a_rejection_is_lifted(hub):
+    hub.submit(BIG, hold=True, by="Ada")
+    hub.withdraw_rejection("big", fingerprint=hub.reject("big", by="Ada").fingerprint, by="Ada")
+    approve(hub, "Cy")
+    assert hub.submit(BIG, hold=True, by="Bob").state == "held"
+    with pytest.raises(ApprovalRefused, match="someone else"):
+        approve(hub, "Ada")
+    approve(hub, "Bob")
+    assert hub.show("big").state == "queued"
+
+
 @pytest.mark.parametrize("is_corrected", [False, True])
 def test_whoever_makes_a_new_request_takes_the_last_askers_place(hub, is_corrected):
     hub.submit(BIG, hold=True, by="Ada")
