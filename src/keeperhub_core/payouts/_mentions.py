@@ -171,12 +171,19 @@ _NAMES_MEANS = re.compile(
     rf"\b(?:{MEANS}|(?:by|via|with|through|in) {EVERYDAY_MEANS}"
     rf"|{EVERYDAY_MEANS} (?:transfer|payment|deposit)s?)\b|^{EVERYDAY_MEANS}$"
 )
-_MEANS_FILLER = HOW_TO_PAY | UNITS | word_set("a bank international domestic")
+_MEANS_FILLER = (
+    HOW_TO_PAY
+    | UNITS
+    | word_set("a of bank international domestic this last week month time today yesterday")
+)
 
 
 def _names_other_means(text: str, place: Place) -> bool:
     rest, count = _NAMES_MEANS.subn("", text)
-    return count > 0 and (place is Place.TITLE or _MEANS_FILLER.issuperset(rest.split()))
+    if not count or place is Place.TITLE:
+        return count > 0
+    # A date or a status does not change the subject, as in "wire sent on 3 Dec".
+    return status_words(rest) <= _MEANS_FILLER | _PAID | DONE | {"due"}
 
 
 # Whether a row is due
