@@ -19,6 +19,8 @@ A send makes at most one run. Where there are more runs than sends, any of them 
 import contextlib
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from .._operations.base import compare
 from .._task.codec import decode
 from .._task.outside_runs import StoredRun
@@ -50,7 +52,9 @@ class LostSends:
         """
         explained = self._explained(runs)
         if neighbours:
-            everything = {run.id: run for run in (*neighbours, *runs)}
+            # A neighbour counts only if it began during a request, even if a client saw it begin.
+            unseen = (evolve(run, is_other_programs=False) for run in neighbours)
+            everything = {run.id: run for run in (*unseen, *runs)}
             in_doubt = {run.id for run in runs if self._unended_makers(run)}
             explained -= in_doubt - self._explained(list(everything.values()))
         return [run for run in runs if run.id not in explained]

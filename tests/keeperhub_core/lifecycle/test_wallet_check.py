@@ -408,6 +408,22 @@ def test_the_run_of_a_process_that_was_killed_holds_no_other_task(scenario, faul
     assert scenario.pay("another", recipient=OTHER, **COIN).outcome == "succeeded"
 
 
+def test_another_programs_run_after_the_time_out_casts_no_doubt_on_it(scenario):
+    call, _ = back_up_during_a_send(scenario)
+    scenario.inject(Fault.CRASH_AFTER_BROADCAST)
+    scenario.step(call)
+    scenario.cancel(call)
+    scenario.advance(2)
+    restarted = scenario.hub()
+    assert restarted.transfer(invoice("second", recipient=OTHER)).outcome == "succeeded"
+    scenario.advance(5 * MINUTE)
+    scenario.inject(Fault.REVERT)  # The run then shows no details.
+    others_pay(scenario, coin=True)
+    scenario.advance(2 * MINUTE)
+    assert restarted.transfer(invoice("third", recipient=OTHER, amount=3)).outcome == "succeeded"
+    assert scenario.pay("fourth", recipient=OTHER, amount=4).outcome == "succeeded"
+
+
 def test_a_late_run_that_its_own_client_saw_begin_holds_nothing_for_a_new_client(scenario):
     call, _ = back_up_during_a_send(scenario)
     scenario.inject(Fault.CRASH_AFTER_BROADCAST)
