@@ -35,6 +35,7 @@ class JournalUse:
         self.call_number = call_number
         self.wake = wake
         self.ends_at = time.monotonic() + command.timeout
+        self.asked_at = math.inf
         self.answer: Stored | JournalError | None = None
 
     @property
@@ -75,7 +76,8 @@ class JournalGate:
 
     def run(self, use: JournalUse) -> None:
         """Give a use to the journal. This blocks."""
-        self._asked_at = min(self._asked_at, time.monotonic())
+        use.asked_at = time.monotonic()
+        self._asked_at = min(self._asked_at, use.asked_at)
         use.answer = self._journal.use(attrs.evolve(use.command, timeout=use.timeout))
         if isinstance(use.answer, Stored):
             self._asked_at = math.inf
@@ -109,7 +111,7 @@ class JournalGate:
         """It is if it was asked in time, and answered no other call late in this one's wait."""
         silence = use.ends_at - self._busy_at
         was_silent = silence >= max(use.command.timeout / 2, _MIN_SILENCE)
-        return was_silent and self._asked_at < use.ends_at
+        return was_silent and min(use.asked_at, self._asked_at) < use.ends_at
 
     def _fill_places(self, joining: JournalUse | None = None) -> None:
         while self._waiting and len(self._placed) < PLACES:

@@ -77,6 +77,19 @@ def test_a_silent_journal_is_blamed_by_the_calls_that_never_reached_it(scene):
     assert type(scene.gate.result(never)) is JournalTimeout
 
 
+def test_a_journal_that_hangs_on_one_use_is_blamed_although_it_answered_another_early(scene):
+    locked, other = scene.join(1), scene.join(2)
+
+    def hang_and_answer_the_other(command):
+        del scene.use
+        assert scene.finish(other, 0.01) is Stored
+        scene.now += command.timeout
+        return JournalTimeout("Its row is locked.")
+
+    scene.use = hang_and_answer_the_other
+    assert scene.finish(locked, 0) is JournalTimeout
+
+
 @pytest.mark.parametrize(
     ("others", "timeout", "error"),
     [(2, 0.1, ClientBusy), (1, 0.1, JournalTimeout), (2, 5, JournalTimeout)],
