@@ -165,16 +165,26 @@ def _freed_without_proof(row):
 
 def _may_hide(task, row):
     """Whether a restored task's lost send looks exactly as if it had begun another task's run."""
+    if _shows_another_recipient(row, task):
+        return False
     stored = (*task.document.get("sends", ()), *task.document.get("closed_lost_sends", ()))
-    made_at = {send.wall: send.at for send in task.sends}
-    for send in (each for each in stored if "execution_id" not in each):
-        delay = row.created_at - made_at[send["at"]["wall"]]
+    lost = [each for each in stored if "execution_id" not in each]
+    made = {send.wall: send for send in task.sends}
+    has_no_run = not all(made[send["at"]["wall"]].made_a_run for send in lost)
+    for send in lost:
+        delay = row.created_at - made[send["at"]["wall"]].at
         if "lasted" in send and 0 <= delay <= send["lasted"] + _END_OF_A_REQUEST:
             return True
-        has_no_run = not all(each.made_a_run for each in task.sends)
         if "lasted" not in send and 0 <= delay <= send["timeout"] and has_no_run:
             return True
     return False
+
+
+def _shows_another_recipient(row, task):
+    """Whether KeeperHub's status of a run shows that it is not this task's transfer."""
+    shown = row.status == "completed" and (row.result or {}).get("recipient")
+    recipient = task.document.get("transfer", {}).get("recipient")
+    return bool(shown and recipient) and shown.lower() != recipient.lower()
 
 
 def _pays_a_token(task):
@@ -217,8 +227,10 @@ class Judge:
         self._landed_at = {}
         self._forgotten = set()
         """The executions that a lost or restored journal does not hold."""
-        self._late = set()
-        """The executions that began after their sender had stopped waiting."""
+        self._late = {}
+        """When each execution began, if its sender had stopped waiting by then."""
+        self._running_since = {}
+        """When each client first recorded a new attempt, by which time it had read the list."""
         self._node_lag = 0
         self._outside = {}
         """The operation of each execution that another program started, by the execution's id."""
@@ -424,6 +436,7 @@ class Judge:
             now, wall, key, body, is_resend, known, listed_at if is_resend else now
         )
         if not is_resend:
+            self._running_since.setdefault(call.process.core, now)
             is_approved = self.approvals.holds[call.task_id].state == APPROVED
             self.look_alikes.attempt_recorded(call, is_approved)
             self.queue.attempt_recorded(call)
@@ -540,7 +553,7 @@ class Judge:
     def execution_started(self, call, send, row, is_late):
         task, send.made_a_run = self.tasks[call.task_id], True
         if is_late:
-            self._late.add(row.id)
+            self._late[row.id] = row.created_at
         for earlier in task.executions.values():
             if earlier.id not in send.known_executions and not task.outside_assumptions:
                 task.outside_assumptions = self._broken_assumption(send, earlier)
@@ -591,19 +604,22 @@ class Judge:
         elif isinstance(outcome, Failed):
             self._check_failed(call, outcome)
         elif outcome.reason == "outside_payment":
-            self._check_held(outcome)
+            self._check_held(call, outcome)
         self.look_alikes.returned(call, outcome)
         self.queue.returned(call, outcome)
         if call.method == "pay" and not call.facts.was_submitted_at_last_read:
             self.approvals.returned(call, outcome, bool(self.tasks[call.task_id].send_ids))
 
-    def _check_held(self, outcome):
+    def _check_held(self, call, outcome):
         """The check must not get in the way: only a run that the journal lacks may hold a task.
 
-        A run that began late may too, since a backup that lacks it would look the same.
+        A run that began late may too, since a backup that lacks it would look the same. That is no
+        excuse for a client that was running when it began.
         """
+        running_since = self._running_since.get(call.process.core, math.inf)
+        unseen = {id for id, began in self._late.items() if began <= running_since + _CLOCK_ERROR}
         candidates = {each.execution_id for each in outcome.candidates}
-        if not candidates & (self._forgotten | self._outside.keys() | self._late):
+        if not candidates & (self._forgotten | self._outside.keys() | unseen):
             raise Violation("only outside runs hold", f"{outcome.task_id} is held by {candidates}")
 
     def _check_succeeded(self, call, outcome):
