@@ -10,6 +10,7 @@ import pytest
 
 from keeperhub_async import AsyncKeeperHub, KeeperHub
 from keeperhub_core import Failed, JournalError, JournalTimeout, Limits, Succeeded
+from keeperhub_core.machine import SpendingQuery
 from tests.keeperhub_async.journals.support import (
     PATIENCE,
     SCOPE,
@@ -304,6 +305,14 @@ def test_clients_that_race_keep_a_budget_exactly(connect, sandbox):
     )
     assert [each.reason for each in outcomes if isinstance(each, Failed)] == ["over_budget"] * 5
     assert sum(isinstance(each, Succeeded) for each in outcomes) == len(sandbox.payments) == 3
+
+
+@durable
+def test_a_check_of_every_namespaces_spending_waits_for_another_namespaces_write(connect):
+    pooled = (SpendingQuery(since=0, counts_all_namespaces=True),)
+    journal = connect()
+    with inside_change(connect(), "a", scope=f"{SCOPE} a"), pytest.raises(JournalTimeout):
+        use(journal, "b", lambda _: row("b"), spending_queries=pooled, timeout=0.2)
 
 
 @durable
