@@ -178,7 +178,7 @@ class LookAlikeCheck:
     ) -> list[str]:
         """Whoever approves a second payment must know if it would be the third."""
         originals = {first.task_id, self._requested.repeats}
-        by_id = {each.task_id: each for each in others if each.state != "failed"}
+        by_id = {each.task_id: each for each in others if standing_of(each) != "rejected"}
         by_id.pop(first.task_id, None)
         repeats = (each for each in by_id.values() if each.repeats in originals)
         alike = (
@@ -191,10 +191,11 @@ class LookAlikeCheck:
 
     def _can_hold(self, other: Summary) -> bool:
         own_id = self._requested.task_id
-        # A task that was held for repeating this one must not hold this one in return.
-        is_unsent_repeat = other.repeats == own_id and not _is_sent(other)
+        # A task that was held for repeating this one holds it in return only once it is approved,
+        # since nothing then stops it from being paid as well.
+        is_stopped_repeat = other.repeats == own_id and standing_of(other) in ("held", "rejected")
         is_equal = other.state_key.startswith(self._equal)
-        return is_equal and other.task_id != own_id and not is_unsent_repeat
+        return is_equal and other.task_id != own_id and not is_stopped_repeat
 
     def _rules_met(self, other: Summary, lost: Collection[str]) -> Iterator[str]:
         """Yield a sentence for each rule that the other task meets. It may be empty."""

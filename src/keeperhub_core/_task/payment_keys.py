@@ -186,14 +186,17 @@ def indexed_fields(record: Record) -> dict[str, Any]:
 
 
 def _standing(record: Record, names: Names) -> Standing | None:
+    decision = record.approval.state if record.approval else None
     match record.state:
         case "paid":
             return "paid row" if names.batch else "paid"
         case "unresolved":
             return "unresolved"
-        case "held" | "queued" if record.approval:
-            return "approved" if record.approval.state == "approved" else "held"
-    return "rejected" if record.approval and record.approval.state == "rejected" else None
+        case "held" | "queued" if decision:
+            return "approved" if decision == "approved" else "held"
+        case "failed" if decision == "approved" and record.repeats:
+            return "approved"  # Its next attempt goes ahead even if its original is paid by then.
+    return "rejected" if decision == "rejected" else None
 
 
 def _hash(*parts: object) -> str:

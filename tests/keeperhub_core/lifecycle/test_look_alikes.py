@@ -195,6 +195,29 @@ def test_a_held_repeat_does_not_hold_its_original(scenario):
     assert (pay(scenario, "INV-42"), pay(scenario, "inv-42")) == ("paid", "duplicate")
 
 
+def test_an_original_shows_its_repeat_once_that_is_approved(scenario):
+    assert pay(scenario, "INV-42", limits=ASK) == "awaiting_approval"
+    assert (pay(scenario, "inv-42"), shown(scenario, "INV-42")) == ("duplicate", None)
+    approve(scenario, "inv-42")
+    assert "'inv-42' is the same payment, and is approved" in shown(scenario, "INV-42")
+    approve(scenario, "INV-42")
+    assert (pay(scenario, "INV-42"), pay(scenario, "inv-42")) == ("paid", "paid")
+
+
+@pytest.mark.parametrize("repeat_failed", [False, True])
+def test_a_failed_original_is_held_once_its_repeat_is_approved(scenario, repeat_failed):
+    scenario.service.inject(Fault.REVERT, on="send")
+    scenario.die_at("answered")
+    assert pay(scenario, f"{TASK} retry") == "duplicate"
+    assert scenario.status().reason == "reverted"
+    approve(scenario, f"{TASK} retry")
+    if repeat_failed:
+        scenario.service.inject(Fault.REVERT, on="send")
+        assert pay(scenario, f"{TASK} retry") == "reverted"
+    assert (pay(scenario, TASK), pay(scenario, f"{TASK} retry")) == ("duplicate", "paid")
+    assert scenario.paid == 1
+
+
 def test_an_approval_does_not_cover_a_look_alike_that_is_paid_after_it(scenario):
     pay(scenario, "INV-42", limits=ASK)
     approve(scenario, "INV-42")
