@@ -16,6 +16,8 @@ class LookAlikeJudge:
         self._judge = judge
         self._operations = {}
         """What each task was last sent or held as."""
+        self._held_for = {}
+        """The task that each task's latest request named."""
         self._told_unknown = set()
         """The tasks whose open attempt has been reported as ``Unknown``."""
         self.compares_tasks = True
@@ -51,7 +53,8 @@ class LookAlikeJudge:
             return
         for other in self._equal_tasks(call):
             is_sent = self._is_open(other) or self._has_paid(other, call.operation)
-            if {other, call.task_id} == ONE_DEBT and is_sent:
+            is_repeat = self._held_for.get(other) == call.task_id
+            if is_sent and (is_repeat or {other, call.task_id} == ONE_DEBT):
                 raise Violation("one debt", f"{call.task_id} was sent unasked after {other}")
             if other in self._told_unknown and self._is_open(other):
                 raise Violation("one debt", f"{call.task_id} was sent while {other} was Unknown")
@@ -59,6 +62,7 @@ class LookAlikeJudge:
     def requested(self, call, held_for):
         """``held_for`` is the task that the request names, if any."""
         self._operations[call.task_id] = call.operation
+        self._held_for[call.task_id] = held_for
         if held_for is None:
             return
         if call.options.get("allow_repeat"):

@@ -9,6 +9,7 @@ held if an *equal* one (see ``payment_keys.py``) is paid, unresolved, held or re
     doubt      is unresolved, and no call attends to it. Or a person rejected it lately.
     window     is within ``duplicate_window``, which the tools set when a model chooses ids.
     batch      is a row of this row's batch that its file lacks, or of another recent batch.
+    repeat     was held as a repeat of this one, and a person approved it.
 
 Rows of one file never hold each other. The searches only narrow down which tasks are read, and
 ``find`` applies every rule to each of those.
@@ -123,6 +124,7 @@ class LookAlikeCheck:
             if keys:
                 yield KeySearch(column=column, keys=tuple(sorted(keys)))
 
+        yield KeySearch(column="repeats", keys=(self._requested.task_id,))
         yield self._in_state(["unresolved"], math.inf)
         yield self._in_state(["rejected"], max(_REJECTION_LASTS, self._window or 0))
         yield KeySearch(
@@ -225,6 +227,8 @@ class LookAlikeCheck:
 
         if other.task_id == self._requested.repeats:
             yield ""
+        if other.repeats == self._requested.task_id:
+            yield "It was held as a repeat of this one."
 
     def _is_in_same_file(self, other: Summary) -> bool:
         if self._row:

@@ -8,7 +8,7 @@ from keeperhub_core._limits.look_alikes import RequestReport
 from keeperhub_core._task.approval_commands import approve_command, reject_command
 from keeperhub_core._task.payment_keys import Name
 from keeperhub_core.testing import Fault
-from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, TASK, Scenario
+from tests.keeperhub_core.lifecycle.scenario import COIN, DAY, HOUR, TASK, Scenario
 from tests.support import OTHER, invoice
 
 ASK = Limits(ask_above={"USDC": 1})
@@ -204,18 +204,24 @@ def test_an_original_shows_its_repeat_once_that_is_approved(scenario):
     assert (pay(scenario, "INV-42"), pay(scenario, "inv-42")) == ("paid", "paid")
 
 
-@pytest.mark.parametrize("repeat_failed", [False, True])
-def test_a_failed_original_is_held_once_its_repeat_is_approved(scenario, repeat_failed):
+@pytest.mark.parametrize("repeat", [f"{TASK} retry", "a fresh id"])
+@pytest.mark.parametrize("attempt", [None, "reverted", "paid"])
+def test_a_failed_original_is_held_once_its_repeat_is_approved(scenario, repeat, attempt):
     scenario.service.inject(Fault.REVERT, on="send")
     scenario.die_at("answered")
-    assert pay(scenario, f"{TASK} retry") == "duplicate"
+    scenario.advance(HOUR)
+    assert pay(scenario, repeat) == "duplicate"
     assert scenario.status().reason == "reverted"
-    approve(scenario, f"{TASK} retry")
-    if repeat_failed:
+    approve(scenario, repeat)
+    if attempt == "reverted":
         scenario.service.inject(Fault.REVERT, on="send")
-        assert pay(scenario, f"{TASK} retry") == "reverted"
-    assert (pay(scenario, TASK), pay(scenario, f"{TASK} retry")) == ("duplicate", "paid")
+    if attempt:
+        assert pay(scenario, repeat) == attempt
+    assert (pay(scenario, TASK), pay(scenario, repeat)) == ("duplicate", "paid")
     assert scenario.paid == 1
+    assert repr(repeat) in shown(scenario, TASK)
+    approve(scenario, TASK)
+    assert (pay(scenario, TASK), scenario.paid) == ("paid", 2)
 
 
 def test_an_approval_does_not_cover_a_look_alike_that_is_paid_after_it(scenario):
