@@ -1,5 +1,6 @@
 """The context of one call to a client's method: its deadline, its turns and its requests."""
 
+import math
 import zlib
 from collections.abc import Hashable
 from functools import partial
@@ -74,6 +75,8 @@ class ClientState:
     listed_tokens: frozenset[str] = frozenset()
     """The addresses of KeeperHub's supported tokens, as of ``tokens_read_at``."""
     tokens_read_at: Instant | None = None
+    server_lead: float = -math.inf
+    """How far the server's clock was ahead of the monotonic clock, by any call's last reply."""
     queues: ClientQueues = attrs.field(init=False)
     wallet_view: WalletView = attrs.field(factory=WalletView)
 
@@ -216,6 +219,12 @@ class CallContext(CallDeadline):
 
     def _read_server_clock(self, reply: Reply) -> None:
         date = decoding.server_time(reply)
-        was_quick = elapsed(self.last_request_at, self.now) < _MAX_REPLY_TIME
-        if was_quick and (date is not None or not self.server_clock_synced):
-            self._server_clock = (self.now, date)
+        took = elapsed(self.last_request_at, self.now)
+        if took >= _MAX_REPLY_TIME or (date is None and self.server_clock_synced):
+            return
+        if date is not None:
+            # The header is up to ``took`` seconds old, and earlier replies show how old.
+            expected = self.now.monotonic + self.client.server_lead
+            date = max(date, min(expected, date + took))
+            self.client.server_lead = date - self.now.monotonic
+        self._server_clock = (self.now, date)

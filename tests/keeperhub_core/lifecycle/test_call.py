@@ -234,6 +234,14 @@ def test_only_a_prompt_reply_tells_the_time(takes, trusted):
     assert call.server_clock_synced == trusted
 
 
+@pytest.mark.parametrize(("date", "expected"), [(0, 8), (5, 8), (20, 20), (-60, -52)])
+def test_an_earlier_reply_corrects_a_slow_ones_date_by_no_more_than_it_took(date, expected):
+    call = new_call()
+    hear(call)
+    hear(call, dated(SERVER + date), takes=8)
+    assert call.stamp().server == SERVER + expected
+
+
 def test_a_call_that_the_rate_limit_keeps_out_says_why():
     call = new_call(1)
     call.client.queues.pacer.hold_off(3, START)

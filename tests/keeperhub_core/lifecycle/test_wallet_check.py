@@ -12,7 +12,7 @@ from keeperhub_core import Limits
 from keeperhub_core._lifecycle.audit import other_programs_command
 from keeperhub_core.machine import CallNode, CallService, MemoryStore, Notify, UseJournal
 from keeperhub_core.testing import Fault
-from tests.harness.faults import ConnectFault, LateRequest
+from tests.harness.faults import ConnectFault, LateRequest, SlowReply
 from tests.harness.node import answer_from_ledger
 from tests.harness.operations import CALL, deploy_vault
 from tests.harness.worker import VirtualWorker, submit
@@ -406,6 +406,22 @@ def test_the_run_of_a_process_that_was_killed_holds_no_other_task(scenario, faul
     scenario.cancel(call)
     scenario.advance(restarts_after)
     assert scenario.pay("another", recipient=OTHER, **COIN).outcome == "succeeded"
+
+
+@pytest.mark.parametrize("delay", [0, 3, 8])
+def test_a_lost_sends_run_holds_no_other_task_after_a_dry_run_whose_reply_was_slow(scenario, delay):
+    process = scenario.process()
+    scenario.finish(scenario.start(process, process.core.transfer(invoice("before", amount=3))))
+    call = scenario.start(process, process.core.transfer(invoice()))
+    scenario.run_to(call, "simulate")
+    scenario.step(call, SlowReply(delay))
+    scenario.run_to(call, "send")
+    scenario.inject(Fault.CRASH_AFTER_BROADCAST)
+    while scenario.record.sends[0].lasted is None:
+        scenario.step(call)
+    scenario.cancel(call)
+    scenario.advance(DAY)
+    assert scenario.pay("another", recipient=OTHER).outcome == "succeeded"
 
 
 def test_another_programs_run_after_the_time_out_casts_no_doubt_on_it(scenario):
