@@ -125,7 +125,7 @@ APPROVAL = Approval(
     (BUDGET,),
     "me",
     "note",
-    (Approver("me", -1.0, "note"),),
+    (Approver("me", -1.0, "note", True),),
 )
 STORED_APPROVAL = {
     "request_id": "r", "state": "approved", "reasons": ["why"], "requested_at": 1.0,
@@ -136,7 +136,8 @@ STORED_APPROVAL = {
             "per_recipient": True, "recipient": PAYEE,
         }
     ],
-    "decided_by": "me", "note": "note", "approvers": [{"name": "me", "at": -1.0, "note": "note"}],
+    "decided_by": "me", "note": "note",
+    "approvers": [{"name": "me", "at": -1.0, "note": "note", "amount_was_unknown": True}],
 }  # fmt: skip
 STORED_DETAILS = {
     "operation": {"transfer": DOCUMENT["transfer"], "kind": "transfer"}, "key": "k", "body": "b",
@@ -288,7 +289,8 @@ def test_a_record_and_its_document_correspond(record, document):
 
 def test_an_approval_that_was_stored_without_approvers_has_one():
     stored = {name: value for name, value in STORED_APPROVAL.items() if name != "approvers"}
-    assert decode(json.dumps(DOCUMENT | {"approval": stored})).approval == APPROVAL
+    expected = attrs.evolve(APPROVAL, approvers=(Approver("me", -1.0, "note"),))
+    assert decode(json.dumps(DOCUMENT | {"approval": stored})).approval == expected
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,12 @@ class LookAlikeCheck:
         """
         found: Iterable[Summary] = with_rejected_details(stored.found or ())
         approval = record.approval if record.key == self._requested.key else None
-        if approval and approval.state == "approved" and not approval.is_expired(self._now):
+        if (
+            approval
+            and approval.state == "approved"
+            and not approval.is_expired(self._now)
+            and not any(each.amount_was_unknown for each in approval.approvers)
+        ):
             # All the approvers could see every look-alike but one sent since the first approved.
             # A task and its repeats are shown each other, so the last to be approved saw the rest.
             family = {record.task_id, record.repeats} - {None}

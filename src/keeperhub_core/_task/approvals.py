@@ -199,7 +199,8 @@ def approved(
     if approval.state == "rejected":
         approval = _waiting_again(approval, at)
         record = evolve(record, failure=_AWAITING)
-    approval = evolve(approval, approvers=(*approval.approvers, Approver(by, at.wall, note)))
+    approver = Approver(by, at.wall, note, not record.operation.spending.is_amount_known)
+    approval = evolve(approval, approvers=(*approval.approvers, approver))
     if approval.state != "approved" and len(approval.approvers) >= approval.needed:
         expires_at = at.wall + approval.lifetime
         approval = evolve(

@@ -94,7 +94,7 @@ STORED_NAMES: Mapping[type, Mapping[str, str]] = {
         "id started_at status hash listed_by details is_read is_final is_other_programs acceptance"
     ),
     BudgetStatus: _same("token window limit used left per_recipient recipient"),
-    Approver: _same("name at note"),
+    Approver: _same("name at note amount_was_unknown"),
     Rejection: _same("key description"),
     Approval: _same(
         "needed excluded rejections "

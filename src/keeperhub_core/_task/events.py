@@ -72,7 +72,7 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
     """Start again with the requested operation, whose details may differ, and keep the past."""
     is_same_key = record.key == requested.key
     if is_same_key:
-        requested = _with_kept_labels(record, requested)
+        requested = _with_kept_labels(record, _with_kept_amount(record, requested))
     unproven = {each.key: each for each in record.unproven_details}
     sent_before = unproven.pop(requested.key, record if is_same_key and record.executions else None)
     fresh = evolve(
@@ -103,6 +103,14 @@ def for_new_attempt(record: Record, requested: Record) -> Record:
         dismissed=sent_before.dismissed,
         chain_watch=sent_before.chain_watch,
     )
+
+
+def _with_kept_amount(record: Record, requested: Record) -> Record:
+    """A new call has not read its token's decimals, without which no look-alike can be shown."""
+    if requested.operation.spending.is_amount_known:
+        return requested
+    operation = evolve(record.operation, value=requested.operation.value)  # type: ignore[misc]
+    return evolve(requested, operation=operation)
 
 
 def _with_kept_labels(record: Record, requested: Record) -> Record:

@@ -120,6 +120,8 @@ class Approver:
     name: str
     at: float
     note: str | None = None
+    amount_was_unknown: bool = False
+    """The token's decimals had not been read, so the request could show them no look-alike."""
 
 
 @attrs.frozen

@@ -12,6 +12,7 @@ from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.client import VirtualClient
 from tests.harness.driver import Driver
+from tests.harness.worker import VirtualWorker, submit
 from tests.support import PAYEE, sends
 from tests.vault import CHAIN, DEPOSIT, TIP, USDC, VAULT, add_vault, call
 
@@ -331,3 +332,32 @@ def test_calls_in_a_limits_file(hub, tmp_path):
     calls = [way.call(6), Way("USDC", TRANSFER).call(1), way.call(5), call()]
     reasons = [reason(hub.call(each, limits=given)) for each in calls]
     assert reasons == ["not_allowed", "not_allowed", None, "awaiting_approval"]
+
+
+@pytest.mark.parametrize(("amount", "is_repeat"), [(3, True), (4, False)])
+def test_an_approval_from_before_the_decimals_were_read_covers_no_repeat(
+    driver, hub, amount, is_repeat
+):
+    way = Way(TOKEN, TRANSFER)
+    hub.call(way.call(3, "inv-42"))
+    driver.wait(60)
+    submit(driver, way.call(amount, "INV-42"), hold=True, by="Ada")
+    approve(driver, hub, "INV-42")
+    VirtualWorker(driver)
+    driver.wait(60)
+    if is_repeat:
+        assert (hub.show("INV-42").state, len(driver.service.payments)) == ("held", 1)
+        assert "'inv-42' is the same payment" in hub.show("INV-42").approval.reasons[0]
+        approve(driver, hub, "INV-42")
+        driver.wait(60)
+    assert hub.show("INV-42").state == "paid"
+
+
+def test_submitting_a_held_repeat_keeps_its_decimals_so_one_approval_is_enough(driver, hub):
+    way = Way(TOKEN, TRANSFER)
+    hub.call(way.call(3, "inv-42"))
+    assert reason(hub.call(way.call(3, "INV-42"))) == "duplicate"
+    submit(driver, way.call(3, "INV-42"))
+    assert hub.show("INV-42").approval.spending.amount == 3 * UNIT
+    approve(driver, hub, "INV-42")
+    assert reason(hub.call(way.call(3, "INV-42"))) is None
