@@ -1,5 +1,6 @@
 """Asking the user's own RPC node about an execution's transactions, and about its chain."""
 
+import math
 from collections import Counter
 from decimal import Decimal
 
@@ -101,15 +102,15 @@ class NodeVerifier:
             arrivals.append(Arrival(token, recipient, (yield from self._amount(token, count))))
         return evolve(known, arrivals=tuple(arrivals))
 
-    def has_forgotten(self, hash: str, mined_by: float) -> Flow[bool]:
-        """Return whether the node has passed this time, and answers that it has no receipt."""
+    def missing_until(self, hash: str) -> Flow[float]:
+        """Return the time of the node's latest block if it has no receipt, or else ``-inf``."""
         try:
             yield from self.check_chain()
             head = yield from self.block("latest")
             answer = yield from self.request("eth_getTransactionReceipt", hash)
-            return head.time > mined_by and node.read_receipt(answer, hash) is None
+            return head.time if node.read_receipt(answer, hash) is None else -math.inf
         except node.Unreadable:
-            return False
+            return -math.inf
 
     def _with_transfer(self, known: RunDetails, sent: node.Transaction) -> Flow[RunDetails]:
         """Add the token, recipient and amount of a transfer that did not go through a Safe."""

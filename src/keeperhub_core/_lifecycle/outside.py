@@ -202,9 +202,9 @@ def _needs_reading(context: CallContext, operation: Operation, run: StoredRun, h
 
 def _node_may_tell(context: CallContext, operation: Operation, run: StoredRun) -> bool:
     has_node = run.details.chain_id in context.client.verification.chain_ids
-    is_mined = run.status == "success" and run.hash is not None
-    is_unasked = has_node and is_mined and not run.details.node_answered
-    return is_unasked and compare(operation, run.details) == CANNOT_TELL
+    is_asked = run.details.node_answered or run.id in context.client.wallet_view.unmined_since_look
+    can_ask = has_node and run.hash is not None and not is_asked
+    return can_ask and compare(operation, run.details) == CANNOT_TELL
 
 
 def _is_young(context: CallContext, run: StoredRun) -> bool:

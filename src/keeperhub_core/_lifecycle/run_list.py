@@ -29,13 +29,15 @@ from .._wire.lookups import Run, RunsPage, read_runs, runs_path
 from .._wire.request_errors import RequestError
 from .._wire.status import read_status, status_path
 from .candidates import journal_error, more_details, remember_run
-from .examine import Examiner
+from .examine import MEMPOOL_LIFETIME, Examiner
 from .node_verifier import NodeVerifier
 from .verdicts import FEW_TRIES, Unpaid, judge
 
 LOOK_BACK = 90 * DAY
 """How far back a new journal reads."""
 _LOOK_LIFETIME = MINUTE
+_MAX_NODE_LAG = 5 * MINUTE
+"""A node may miss a payment this recent, since the task's key still protects it."""
 _FAR_AHEAD = 365 * DAY
 _INCOMPLETE = RequestError(Problem(Reason.UNAVAILABLE, "The list is incomplete."), retryable=True)
 
@@ -115,6 +117,7 @@ def look(context: CallContext, task: TaskView) -> Flow[RequestError | None]:
     # A look that finds no runs stores no progress.
     view.stored_until = until if page.runs else progress.until if progress else None
     view.read_since_look.clear()
+    view.unmined_since_look.clear()
     return None
 
 
@@ -239,7 +242,11 @@ def read_details(context: CallContext, task: TaskView, run: StoredRun) -> Flow[R
 
 
 def ask_node(context: CallContext, task: TaskView, run: StoredRun) -> Flow[RequestError | None]:
-    """Store what the node shows of a mined run. A node that fails or lags is an error."""
+    """Store what the node shows of a run's transaction. A node that fails or lags is an error.
+
+    A run that has not succeeded may still have paid, or pay later. So while its transaction can be
+    mined, the node's word that it has no receipt holds only until the next look.
+    """
     assert run.hash
     assert run.details.chain_id
     wallet = yield from known_wallet(context)
@@ -247,13 +254,20 @@ def ask_node(context: CallContext, task: TaskView, run: StoredRun) -> Flow[Reque
         return wallet
     node = NodeVerifier(context, run.details.chain_id)
     details = yield from node.describe(run.hash, wallet, run.details)
-    mined_by = run.started_at + KEY_LOCK
-    if not (details.node_answered or (yield from node.has_forgotten(run.hash, mined_by))):
-        message = f"The node does not show what run {run.id} paid."
-        return RequestError(Problem(Reason.NODE_UNAVAILABLE, message), retryable=True)
-    details = evolve(details, node_answered=True)
-    is_stored = yield from task.update_runs([run.id], lambda each: evolve(each, details=details))
-    return None if is_stored else journal_error(task)
+    if not details.node_answered:
+        missing_until = yield from node.missing_until(run.hash)
+        has_succeeded, now = run.status == "success", context.stamp().server or context.now.wall
+        mined_by = run.started_at + (KEY_LOCK if has_succeeded else MEMPOOL_LIFETIME)
+        if missing_until > mined_by:
+            details = evolve(details, node_answered=True)
+        elif has_succeeded or missing_until < now - _MAX_NODE_LAG:
+            message = f"The node does not show what run {run.id} paid."
+            return RequestError(Problem(Reason.NODE_UNAVAILABLE, message), retryable=True)
+    if not (yield from task.update_runs([run.id], lambda each: evolve(each, details=details))):
+        return journal_error(task)
+    if not details.node_answered:
+        context.client.wallet_view.unmined_since_look.add(run.id)
+    return None
 
 
 def known_wallet(context: CallContext) -> Flow[str | RequestError | None]:

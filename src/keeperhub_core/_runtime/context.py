@@ -45,6 +45,8 @@ class WalletView:
     last_own_run: str | None = None
     """The client's latest execution. A journal that no longer owns it has been rolled back."""
     read_since_look: set[str] = attrs.field(factory=set)
+    unmined_since_look: set[str] = attrs.field(factory=set)
+    """The runs that have not succeeded, and for which the node has had no receipt."""
     foreign_runs: set[str] = attrs.field(factory=set)
     """The journal's outside runs that belong to another organisation."""
     wallet: str | None = None

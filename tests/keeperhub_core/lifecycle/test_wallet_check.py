@@ -4,25 +4,29 @@ import contextlib
 import copy
 import json
 
+import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keeperhub_core import Limits
+from keeperhub_core import CancelRefused, Limits, LookupFailed, ResolutionRefused
 from keeperhub_core._lifecycle.audit import other_programs_command
-from keeperhub_core.machine import CallNode, CallService, MemoryStore, Notify, UseJournal
+from keeperhub_core._shared import cancel_command
+from keeperhub_core.machine import CallNode, CallService, MemoryStore, NoReply, Notify, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import ConnectFault, LateRequest, SlowReply
 from tests.harness.node import answer_from_ledger
-from tests.harness.operations import CALL, deploy_vault
+from tests.harness.operations import CALL, VAULT, deploy_vault
 from tests.harness.worker import VirtualWorker, submit
 from tests.keeperhub_core.lifecycle.scenario import (
     COIN,
     DAY,
     HOUR,
     MINUTE,
+    TASK,
     Scenario,
     asks,
+    is_key_question,
     reply,
     why,
 )
@@ -37,9 +41,9 @@ def scenario():
     return Scenario(checks_wallet=True)
 
 
-def others_pay(scenario, count=1, *, coin=False, apart=0.0):
-    """Another program pays another recipient, with no journal."""
-    body = {"chainId": 84532, "recipientAddress": OTHER, "amount": "0.0001"}
+def others_pay(scenario, count=1, *, coin=False, apart=0.0, recipient=OTHER, amount="0.0001"):
+    """Another program pays, with no journal."""
+    body = {"chainId": 84532, "recipientAddress": recipient, "amount": amount}
     body |= {} if coin else {"tokenAddress": USDC}
     service = scenario.service
     headers = {"Authorization": f"Bearer {service.add_key()}"}
@@ -226,6 +230,17 @@ def test_a_preview_reports_the_hold_and_stores_no_task(scenario):
     assert list(scenario.store) == []
 
 
+def test_the_list_is_not_read_for_a_journal_that_keeps_no_runs(scenario):
+    def keep_no_runs(command):
+        is_journal = isinstance(command, UseJournal)
+        return scenario.store.use(attrs.evolve(command, read_runs=None)) if is_journal else None
+
+    scenario.intercept = keep_no_runs
+    scenario.die_at("answered", Fault.REVERT)
+    assert scenario.status().reason == "reverted"
+    assert "runs" not in scenario.requests
+
+
 def test_nobody_is_asked_to_approve_a_task_that_may_be_paid(scenario):
     scenario.hub(store=MemoryStore()).transfer(invoice())
     scenario.advance(2 * DAY)
@@ -287,7 +302,10 @@ def set_node(scenario, is_up=True):
 
 
 @pytest.mark.parametrize("first_reader", ["has no node", "has a node that is down"])
-def test_a_run_is_not_let_pass_until_the_node_has_been_heard(scenario, first_reader):
+@pytest.mark.parametrize("fault", [None, Fault.FAILED_BUT_LANDED])
+def test_a_run_is_not_let_pass_until_the_node_has_been_heard(scenario, first_reader, fault):
+    if fault:
+        scenario.inject(fault)
     scenario.hub(store=MemoryStore()).transfer(invoice(**COIN))
     scenario.advance(2 * DAY)
     scenario.store.use(other_programs_command(True, timeout=1))
@@ -320,13 +338,62 @@ def test_another_programs_run_that_the_node_has_pruned_holds_nothing(scenario):
     scenario.advance(60 * DAY)
     scenario.store.use(other_programs_command(True, timeout=1))
     set_node(scenario)
-
-    def prune(command):
-        is_pruned = isinstance(command, CallNode) and theirs.transaction_hash in str(command.body)
-        return reply({"result": None}) if is_pruned else None
-
-    scenario.intercept = prune
+    hide_from_node(scenario, theirs.transaction_hash)
     assert scenario.pay(**COIN).outcome == "succeeded"
+
+
+def hide_from_node(scenario, hash):
+    def intercept(command):
+        is_hidden = isinstance(command, CallNode) and hash in json.loads(command.body)["params"]
+        return reply({"result": None}) if is_hidden else None
+
+    scenario.intercept = intercept
+
+
+def fail_elsewhere(scenario, fault):
+    """Returns the outcome of a payment that fails outside the journal, among other programs."""
+    scenario.inject(fault)
+    outcome = scenario.hub(store=MemoryStore()).transfer(invoice(**COIN), deadline=1)
+    scenario.store.use(other_programs_command(True, timeout=1))
+    set_node(scenario)
+    return outcome
+
+
+@pytest.mark.parametrize("age", [5, HOUR, 2 * DAY])
+@pytest.mark.parametrize("fault", [Fault.DROPPED, Fault.GAS_SHORTFALL])
+def test_another_programs_run_that_was_never_mined_holds_nothing(scenario, fault, age):
+    fail_elsewhere(scenario, fault)
+    scenario.advance(age)
+    assert scenario.pay("another", **COIN).outcome == "succeeded"
+
+
+def test_the_node_is_asked_about_an_unmined_run_once_for_each_look_and_for_a_day(scenario):
+    hash = fail_elsewhere(scenario, Fault.DROPPED).transaction_hash
+    hub, asked = scenario.hub(), []
+    for number, wait in enumerate([0, 0, HOUR, DAY, HOUR], start=1):
+        scenario.advance(wait)
+        scenario.forget()
+        assert hub.transfer(invoice(f"task-{number}", amount=number)).outcome == "succeeded"
+        questions = (each.body for each in scenario.commands if isinstance(each, CallNode))
+        asked.append(any(hash.encode() in each for each in questions))
+    assert asked == [True, False, True, True, False]
+
+
+def test_a_failed_run_holds_its_task_if_it_lands_after_the_node_was_first_asked(scenario):
+    hide_from_node(scenario, fail_elsewhere(scenario, Fault.FAILED_BUT_LANDED).transaction_hash)
+    scenario.advance(HOUR)
+    assert scenario.pay("another", recipient=OTHER, **COIN).outcome == "succeeded"
+    scenario.intercept = lambda command: None
+    scenario.advance(2 * DAY)
+    assert (why(scenario.pay(**COIN)), scenario.paid) == (HELD, 2)
+
+
+@pytest.mark.parametrize("fault", [Fault.SLOW, Fault.FAILED_BUT_LANDED])
+def test_a_node_that_has_not_reached_a_run_does_not_let_it_pass(scenario, fault):
+    fail_elsewhere(scenario, fault)
+    scenario.advance(2 * DAY)
+    scenario.service.set_node_lag(3 * DAY)
+    assert (why(scenario.pay(**COIN))[:2], scenario.paid) == (("unknown", "runs_unreadable"), 1)
 
 
 def test_a_lost_send_whose_run_has_been_found_explains_no_other(scenario):
@@ -339,6 +406,96 @@ def test_a_lost_send_whose_run_has_been_found_explains_no_other(scenario):
     restored = scenario.hub(store=backup)
     assert restored.transfer(invoice()).outcome == "succeeded"
     assert (why(restored.transfer(later)), scenario.paid) == (HELD, 2)
+
+
+def test_the_lost_sends_of_several_tasks_each_explain_their_own_run(scenario):
+    for amount in (1, 2):
+        scenario.abandon(Fault.CRASH_BEFORE_BROADCAST, task_id=f"lost-{amount}", amount=amount)
+        scenario.advance(HOUR)
+    assert scenario.pay("another", recipient=OTHER).outcome == "succeeded"
+    assert scenario.hub().audit().outside_runs == ()
+
+
+# When KeeperHub cannot be used
+
+UNREACHABLE = NoReply(sent=False, cause="no connection")
+UNAUTHORIZED = reply({"error": "Unauthorized"}, 401)
+
+
+def answer_with(scenario, answer, when=lambda command: isinstance(command, CallService)):
+    scenario.intercept = lambda command: answer if when(command) else None
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"), [(UNREACHABLE, "unreachable"), (UNAUTHORIZED, "unauthorized")]
+)
+def test_a_task_fails_for_lack_of_keeperhub_only_if_no_stored_run_may_be_its_own(
+    scenario, answer, reason
+):
+    scenario.hub(store=MemoryStore()).transfer(invoice())
+    scenario.hub().audit()
+    answer_with(scenario, answer)
+    assert why(scenario.pay(deadline=5))[:2] == ("unknown", "runs_unreadable")
+    assert why(scenario.pay("another", recipient=OTHER, deadline=5))[:2] == ("failed", reason)
+
+
+def test_a_key_that_is_refused_only_the_list_fails_no_task(scenario):
+    answer_with(scenario, UNAUTHORIZED, lambda command: asks(command, "/runs"))
+    assert (why(scenario.pay()), scenario.paid) == (("unknown", "runs_unreadable", "review"), 0)
+
+
+def test_a_held_task_stays_unknown_while_keeperhub_cannot_be_reached(scenario):
+    hold(scenario)
+    answer_with(scenario, UNREACHABLE)
+    assert scenario.pay(deadline=5).outcome == "unknown"
+
+
+def test_no_person_is_asked_while_the_key_may_yet_name_the_run(scenario):
+    scenario.hub(store=MemoryStore()).transfer(invoice())
+    answer_with(scenario, reply({}, 503), is_key_question)
+    assert why(scenario.pay(deadline=5)) == ("unknown", "outside_payment", "retry")
+    scenario.intercept = lambda command: None
+    assert (scenario.pay().outcome, scenario.paid) == ("succeeded", 1)
+
+
+def test_an_audit_that_cannot_read_the_list_raises(scenario):
+    answer_with(scenario, reply({}, 503), lambda command: asks(command, "/runs"))
+    with pytest.raises(LookupFailed) as raised:
+        scenario.hub().audit()
+    assert (raised.value.subject, raised.value.reason) == ("runs", "unavailable")
+
+
+# A person and a held task
+
+
+def hold(scenario):
+    """Returns the id of the outside run that now holds the task."""
+    theirs = scenario.hub(store=MemoryStore()).transfer(invoice())
+    scenario.advance(2 * DAY)
+    assert why(scenario.pay()) == HELD
+    return theirs.execution_id
+
+
+def test_an_audit_describes_the_run_and_names_the_task_that_it_holds(scenario):
+    run_id = hold(scenario)
+    (run,) = scenario.hub().audit(unresolved=scenario.hub().list("unresolved")).outside_runs
+    assert (run.execution_id, run.kind, run.chain_id) == (run_id, "transfer", 84532)
+    assert (run.transaction_hash, run.matches) == (scenario.service.payments[0].hash, (TASK,))
+
+
+def test_a_held_task_is_declared_unpaid_only_if_its_runs_are_named(scenario):
+    run_id = hold(scenario)
+    with pytest.raises(ResolutionRefused, match="paid outside this journal") as raised:
+        scenario.resolve(declare="unpaid")
+    assert raised.value.candidates == (run_id,)
+    scenario.resolve(declare="unpaid", ruled_out=raised.value.candidates)
+    assert (scenario.pay().outcome, scenario.paid) == ("succeeded", 2)
+
+
+def test_a_held_task_cannot_be_cancelled(scenario):
+    hold(scenario)
+    with pytest.raises(CancelRefused, match="may have been paid outside this journal"):
+        scenario.store.use(cancel_command(TASK, by=None, now=scenario.service.now, timeout=1))
 
 
 # A lost send in a backup, and a later task's run that shows no details
@@ -366,10 +523,10 @@ def test_a_backups_lost_send_does_not_hide_a_run_that_began_after_it(scenario, f
     assert len(scenario.hub(store=backup).audit().outside_runs) == 1
 
 
-def back_up_during_a_send(scenario):
+def back_up_during_a_send(scenario, transfer=None):
     """Returns a call that is about to send, and a copy of the journal at that moment."""
     process = scenario.process()
-    call = scenario.start(process, process.core.transfer(invoice()))
+    call = scenario.start(process, process.core.transfer(transfer or invoice()))
     scenario.run_to(call, "send")
     return call, copy.deepcopy(scenario.store)
 
@@ -515,6 +672,40 @@ def test_so_does_an_outside_call_of_a_variant(function, last, names):
     others_call(scenario, function, OTHER, 90 * 10**6, last, names=names, token=USDC)
     assert pay_under_budget(scenario, 11, USDC).reason == "over_budget"
     assert pay_under_budget(scenario, 10, USDC).outcome == "succeeded"
+
+
+def rewrite_statuses(scenario, old, new):
+    scenario.amend_status(lambda body: json.loads(json.dumps(body).replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("symbol", "counted", "spared"), [("USDC", USDC, TOKEN), ("ABC", TOKEN, USDC)]
+)
+def test_an_outside_transfer_counts_against_every_budget_that_its_symbol_may_stand_for(
+    scenario, symbol, counted, spared
+):
+    scenario.service.add_token("base-sepolia", TOKEN, listed=False)
+    others_pay(scenario, amount="90")
+    rewrite_statuses(scenario, "USDC", symbol)
+    assert pay_under_budget(scenario, 11, counted).reason == "over_budget"
+    assert pay_under_budget(scenario, 12, spared).outcome == "succeeded"
+
+
+def test_an_outside_transfer_whose_amount_cannot_be_read_stops_no_other_payment(scenario):
+    scenario.service.add_token("base-sepolia", TOKEN, listed=False)
+    others_pay(scenario, amount="90")
+    rewrite_statuses(scenario, '"90"', '"ninety"')
+    assert pay_under_budget(scenario, 11).outcome == "succeeded"
+
+
+def test_the_coin_that_an_outside_call_sends_counts_against_its_budget(scenario):
+    scenario.service.add_contract("base-sepolia", VAULT, {"deposit() payable": None})
+    deposit = attrs.evolve(CALL, function="deposit() payable", args=(), value="0.009")
+    scenario.hub(store=MemoryStore()).call(deposit).raise_for_outcome()
+    set_node(scenario)
+    hub = scenario.hub(limits=Limits(daily_budget={"native": "0.01"}))
+    assert hub.transfer(invoice("more", token="native", amount="0.002")).reason == "over_budget"
+    assert hub.transfer(invoice(**COIN)).outcome == "succeeded"
 
 
 def is_contract_read(command):
