@@ -6,6 +6,7 @@ import pytest
 
 from keeperhub_core import (
     AllowedCall,
+    ConfigurationError,
     JournalError,
     JournalTimeout,
     Limits,
@@ -222,3 +223,14 @@ def test_a_preview_refuses_a_limited_token_that_has_no_decimals(scenario):
     limits = Limits(ask_above={token: 5}, calls=[AllowedCall(contract=token, function=function)])
     preview = scenario.hub(limits=limits).simulate(call(function, [PAYEE, 1], contract=token))
     assert (preview.reason, "no usable decimals" in preview.message) == ("not_allowed", True)
+
+
+def test_a_recipient_that_was_paid_any_amount_is_not_new(scenario):
+    scenario.pay("first", amount="0.000001")
+    hub = scenario.hub(limits=Limits(ask_new_recipients=True))
+    assert hub.transfer(invoice()).outcome == "succeeded"
+
+
+def test_a_rejection_with_an_empty_fingerprint_is_refused_and_names_the_argument():
+    with pytest.raises(ConfigurationError, match="give fingerprint as text"):
+        reject_command(TASK, by="me", note=None, fingerprint="", now=0, timeout=1)

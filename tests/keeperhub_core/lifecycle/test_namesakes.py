@@ -3,7 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keeperhub_core import Succeeded, TaskConflict
+from keeperhub_core import Limits, Succeeded, TaskConflict
+from keeperhub_core._shared import set_limits_command
 from keeperhub_core.machine import MemoryStore, UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.driver import Driver
@@ -68,3 +69,12 @@ def test_an_open_send_in_a_migrated_journal_is_not_repeated_once_its_namesake_is
     scenario.advance(120)  # The first payment's key has now expired.
     outcome = scenario.pay()
     assert (scenario.paid, outcome.outcome, outcome.reason) == (1, "unknown", "task_conflict")
+
+
+def test_a_wallet_cannot_escape_its_stored_limits_through_another_namespace(scenario):
+    sales = scenario.store.in_scope(" sales")
+    limits = Limits(max_per_transfer={"USDC": 2})
+    sales.use(set_limits_command(limits, by="me", note=None, now=scenario.service.now, timeout=1))
+    assert scenario.hub(store=sales).transfer(invoice("first")).outcome == "succeeded"
+    support = scenario.hub(store=scenario.store.in_scope(" support"))
+    assert (support.transfer(invoice(amount=3)).reason, scenario.paid) == ("not_allowed", 1)

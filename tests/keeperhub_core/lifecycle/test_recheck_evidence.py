@@ -1,11 +1,25 @@
 """When a declared failure is read again, and which evidence outweighs the declaration."""
 
+import attrs
 import pytest
 
+from keeperhub_core._task.codec import encode
+from keeperhub_core.machine import UseJournal
 from keeperhub_core.testing import Fault
 from tests.harness.faults import SlowReply
 from tests.keeperhub_core.lifecycle.node import give_node
-from tests.keeperhub_core.lifecycle.scenario import DAY, HOUR, UNPAID, asks, strangers, why
+from tests.keeperhub_core.lifecycle.scenario import (
+    COIN,
+    DAY,
+    HOUR,
+    TASK,
+    UNPAID,
+    asks,
+    is_key_question,
+    reply,
+    strangers,
+    why,
+)
 from tests.keeperhub_core.lifecycle.test_declare_unpaid import declared_execution, lost_reply
 from tests.support import at, invoice
 
@@ -56,6 +70,13 @@ def test_a_node_that_is_set_after_the_declaration_finds_the_payment(scenario):
     declared_execution(scenario, Fault.FAILED_BUT_LANDED)
     give_node(scenario)
     assert (scenario.pay().paid_earlier, scenario.paid) == (True, 1)
+
+
+def test_a_declaration_from_an_earlier_release_has_no_chain_to_search_again(scenario):
+    declared_execution(scenario)
+    row = encode(attrs.evolve(scenario.record, chain_watch=None))
+    scenario.store.use(UseJournal(task_id=TASK, change=lambda _: row, timeout=1))
+    assert (scenario.pay().outcome, scenario.paid) == ("succeeded", 1)
 
 
 def test_a_candidate_that_another_task_has_taken_does_not_reopen_this_one(scenario):
@@ -113,3 +134,19 @@ def test_a_new_send_waits_for_a_repeat_on_the_same_chain(scenario):
     scenario.finish_all()
     paid = [payment.execution_id for payment in scenario.service.payments]
     assert paid == [repeat.outcome.execution_id, other.outcome.execution_id]
+
+
+def test_a_busy_server_is_not_asked_about_the_key_again_before_its_retry_after(scenario):
+    scenario.abandon(**COIN)
+    scenario.advance(HOUR)
+    asked_at = []
+
+    def be_busy(command):
+        if not is_key_question(command):
+            return None
+        asked_at.append(scenario.service.now)
+        return reply({}, 503, **{"retry-after": "40"})
+
+    scenario.intercept = be_busy
+    assert scenario.pay(deadline=100, **COIN).next_step == "retry"
+    assert asked_at[1] - asked_at[0] >= 40

@@ -1,10 +1,12 @@
 """Settling a task from KeeperHub's runs and from the chain, against the model's own node."""
 
 import json
+from functools import partial
 
 import pytest
 
-from keeperhub_core import Policy, ResolutionRefused
+from keeperhub_core import JournalError, Policy, ResolutionRefused
+from keeperhub_core._shared import cancel_command, reject_command
 from keeperhub_core.machine import CallNode, MemoryStore
 from keeperhub_core.testing import Fault
 from tests.harness.node import answer_from_ledger
@@ -165,6 +167,45 @@ def test_a_hash_that_the_node_never_saw_may_still_be_mined(chain):
     assert "can no longer be mined" in chain.status().message
 
 
+@pytest.mark.parametrize(
+    ("final_nonce", "is_unpaid"),
+    [({"result": "0x8"}, True), ({"result": "0x7"}, False), ({}, False)],
+)
+def test_a_dropped_transaction_is_unpaid_once_a_final_block_has_used_its_nonce(
+    chain, final_nonce, is_unpaid
+):
+    pending = {"from": chain.service.wallet, "to": TOKEN, "input": "0x", "value": "0x0"}
+
+    def answer(method, answer_to):
+        def intercept(command):
+            request = json.loads(command.body) if isinstance(command, CallNode) else {}
+            is_asked = request.get("method") == method and request["params"][-1].startswith("0x")
+            return reply(answer_to) if is_asked else None
+
+        chain.intercept = intercept
+
+    answer("eth_getTransactionByHash", {"result": pending | {"nonce": "0x7"}})
+    chain.pay_with(Fault.DROPPED)
+    chain.advance(3 * DAY)
+    answer("eth_getTransactionCount", final_nonce)
+    assert (why(chain.status()) == NOT_ON_CHAIN) is is_unpaid
+
+
+def test_a_task_is_not_failed_until_the_journal_has_recorded_that(chain):
+    leave(chain, Fault.GAS_SHORTFALL)
+    chain.advance(3 * HOUR)
+    full = JournalError("the disk is full")
+    chain.intercept = lambda command: full if getattr(command, "change", None) else None
+    assert (why(chain.pay()), chain.paid) == (("unknown", "journal_unavailable", "retry"), 0)
+
+
+def test_a_task_that_is_declared_paid_during_the_search_is_not_sent_again(chain):
+    leave(chain, Fault.GAS_SHORTFALL)
+    chain.advance(3 * HOUR)
+    outcome = chain.pay(on_step=at("searching", lambda: chain.resolve(declare="paid")))
+    assert (outcome.outcome, outcome.vouched_by, chain.paid) == ("succeeded", "person", 0)
+
+
 def test_a_safe_that_has_been_switched_off_may_have_paid(chain):
     safe = chain.service.add_safe("base-sepolia")
     chain.service.set_balance("base-sepolia", "USDC", 10, wallet=safe)
@@ -278,6 +319,8 @@ def test_a_found_payment_names_the_tasks_execution_if_only_that_can_have_made_it
     outcome = chain.pay_with(Fault.FALLBACK_GAS_SHORTFALL)
     assert outcome.vouched_by == "chain"
     assert outcome.execution_id == chain.service.payments[0].execution_id
+    (receipt,) = chain.record.payment.snapshot.receipts
+    assert (receipt.hash, receipt.source) == (outcome.transaction_hash, "chain")
 
 
 def test_a_payment_is_found_among_other_tasks_equal_ones(chain):
@@ -422,6 +465,24 @@ def test_a_send_is_not_closed_on_a_list_that_is_not_whole(scenario):
     scenario.advance(DAY)
     scenario.inject(Fault.RUNS_MISCOUNTED, times=None)
     assert scenario.pay().outcome == "unknown"
+
+
+def test_a_send_is_not_closed_while_a_candidate_cannot_be_read(scenario):
+    scenario.abandon(**COIN)
+    scenario.advance(2 * DAY)
+    scenario.inject(Fault.SERVER_ERROR, on="status", times=None)
+    (candidate,) = scenario.pay(**COIN).candidates
+    assert (candidate.execution_id, scenario.paid) == (scenario.service.executions[0].id, 1)
+
+
+@pytest.mark.parametrize("decide", [None, cancel_command, partial(reject_command, note=None)])
+def test_a_send_that_never_arrived_needs_a_person_until_one_decides(scenario, decide):
+    scenario.abandon(Fault.REQUEST_LOST)
+    scenario.advance(DAY)
+    assert why(scenario.status()) == NEVER_ARRIVED
+    if decide:
+        scenario.store.use(decide(TASK, by="me", now=scenario.service.now, timeout=1))
+    assert [row.summary.concern for row in scenario.store] == ["" if decide else "never_arrived"]
 
 
 def test_a_send_that_may_be_on_its_way_is_not_closed_by_a_wrong_clock(scenario):

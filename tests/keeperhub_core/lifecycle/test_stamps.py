@@ -2,6 +2,8 @@
 
 import pytest
 
+from keeperhub_core import ConfigurationError
+from keeperhub_core._shared import parse_period
 from keeperhub_core._values.time import Stamp, as_datetime, greatest_age
 
 
@@ -16,3 +18,9 @@ def test_another_clients_monotonic_clock_adds_nothing_to_an_age():
 
 def test_a_time_is_given_in_utc():
     assert as_datetime(0).isoformat() == "1970-01-01T00:00:00+00:00"
+
+
+@pytest.mark.parametrize("name", ["since", "until"])
+def test_a_period_that_is_given_as_text_is_refused_by_its_arguments_name(name):
+    with pytest.raises(ConfigurationError, match=f"^{name} must be a date"):
+        parse_period(**{"since": None, "until": None, name: "2027-01-31"})

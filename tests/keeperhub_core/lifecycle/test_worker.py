@@ -2,7 +2,16 @@
 
 import pytest
 
-from keeperhub_core import ApprovalRefused, CountLimit, Failed, Limits, Succeeded, TaskConflict
+from keeperhub_core import (
+    ApprovalRefused,
+    CancelRefused,
+    ConfigurationError,
+    CountLimit,
+    Failed,
+    Limits,
+    Succeeded,
+    TaskConflict,
+)
 from keeperhub_core._runtime.batches import CONCURRENCY, Breaker
 from keeperhub_core._shared import approve_command, cancel_command, encode_pause, reject_command
 from keeperhub_core.machine import Worker, read_task
@@ -191,6 +200,37 @@ def test_a_rejection_that_is_overruled_keeps_the_submitters_limits(driver):
     driver.wait(10)
     assert [(task.state, task.reason) for task in tasks(driver)][1] == ("queued", "over_budget")
     assert paid(driver) == [2]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [(None, "and is paid"), (Fault.DROPPED, "the money may have moved")]
+)
+def test_a_task_that_has_been_sent_cannot_be_cancelled(driver, fault, words):
+    if fault:
+        driver.service.inject(fault)
+    submit(driver, refund(1))
+    VirtualWorker(driver)
+    driver.wait(10)
+    with pytest.raises(CancelRefused, match=f"'refund-1' has already been sent.*{words}"):
+        driver.store.use(cancel_command("refund-1", by=None, now=driver.now.wall, timeout=1))
+
+
+def test_submitting_an_unresolved_task_ends_its_postponement(driver):
+    driver.service.inject(Fault.DROPPED)
+    core = driver.core()
+    driver.run(core, core.transfer(refund(1), deadline=5))
+    VirtualWorker(driver)
+    driver.wait(200)
+    (postponed,) = driver.store
+    submit(driver, refund(1))
+    (submitted,) = driver.store
+    assert submitted.summary.due_at <= driver.now.wall < postponed.summary.due_at
+
+
+def test_limits_with_a_function_cannot_be_submitted(driver):
+    with pytest.raises(ConfigurationError, match="limits that have approve"):
+        submit(driver, refund(1), limits=[Limits(approve=lambda transfer, simulation: True)])
+    assert tasks(driver) == []
 
 
 def test_it_gives_up_after_three_reverts(driver):
