@@ -35,6 +35,7 @@ from tests.evidence.alphabets import (
     QUORUM,
     RACES,
     REJECTIONS,
+    SHARED_WALLET,
     STORE_A_QUORUM,
     STORED_LIMITS,
     TURNS,
@@ -155,6 +156,9 @@ SEARCHES = {
         joins_at=(),
         # The second task's run can then begin within the time-out of the first task's send.
         settings=CHECKED | {"tasks": (TASK, OTHER_TASK), "send_time": 1, "latency": 0.25},
+    ),
+    "lost-journal-node": Bounds(
+        alphabet=SHARED_WALLET, faults=3, settings=CHECKED | {"node": True, "other_programs": True}
     ),
     "wallet-check": Bounds(alphabet=WALLET_CHECKS, faults=2, settings=CHECKED),
     "wallet-own-runs": Bounds(

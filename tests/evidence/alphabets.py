@@ -138,9 +138,16 @@ TWO_RESTORED = {
     "execution": [Fault.REVERT, Fault.CRASH_AFTER_BROADCAST],
     "again": [ReplaceJournal(changes, 2 * DAY) for changes in (1, 2, 3)],
 }
+# Where other programs use the wallet, only the node can show that a failed run paid the task.
+_LOSSES = [ReplaceJournal(later=HOUR), ReplaceJournal(later=2 * DAY)]
+SHARED_WALLET = {
+    "execution": [Fault.FAILED_BUT_LANDED, Fault.REVERT],
+    **dict.fromkeys(("again", "paid"), _LOSSES),
+    "node": [ConnectFault.CONNECT_REFUSED, Outage(ConnectFault.CONNECT_REFUSED)],
+}
 # The check itself meets faults, and other programs make other payments and equal ones.
 WALLET_CHECKS = {
-    "paid": [ReplaceJournal(later=HOUR), ReplaceJournal(later=2 * DAY)],
+    "paid": _LOSSES,
     "start": [OtherProgram(TASK, ago=30), *_OTHER_PROGRAMS, OtherProgram(OTHER_TASK)],
     **dict.fromkeys(("runs", "status", "key"), (*_FAILED_READS, Crash())),
     "read": [JournalFault.REFUSED, Crash()],

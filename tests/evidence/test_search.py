@@ -7,6 +7,7 @@ import attrs
 import pytest
 
 from benchmarks import search as benchmark
+from keeperhub_core._lifecycle import outside
 from keeperhub_core.testing import Fault
 from tests.evidence.alphabets import APPROVALS, LIMITS, MINIMAL, NARROW, PEOPLE, RACES, WIDE
 from tests.evidence.schedules import TIMING, Bounds, Crash, Run, search
@@ -56,6 +57,7 @@ SMALL = [
         OUTSIDE_PAYMENT,
         slow=True,
     ),
+    small("lost-journal-node", benchmark.SEARCHES["lost-journal-node"], OUTSIDE_PAYMENT, slow=True),
     small("rejections", attrs.evolve(benchmark.SEARCHES["rejections"], faults=3), slow=True),
     small("wallet-check", benchmark.SEARCHES["wallet-check"], OUTSIDE_PAYMENT, slow=True),
     small(
@@ -151,3 +153,15 @@ def test_the_judge_notices_a_batch_that_takes_its_late_call_for_a_new_request(mo
     monkeypatch.setattr("tests.harness.queue_judge.LONG_AGO", math.inf)
     runs = search(attrs.evolve(benchmark.SEARCHES["queue-batch"], faults=1))
     assert "a batch sent" in str(next(run.violation for run in runs if run.violation))
+
+
+@pytest.mark.slow
+def test_the_search_notices_a_failed_run_that_is_let_pass_without_the_node(monkeypatch):
+    node_may_tell = outside._node_may_tell
+
+    def only_if_succeeded(context, operation, run):
+        return run.status == "success" and node_may_tell(context, operation, run)
+
+    monkeypatch.setattr(outside, "_node_may_tell", only_if_succeeded)
+    runs = search(benchmark.SEARCHES["lost-journal-node"])
+    assert "paid twice" in str(next(run.violation for run in runs if run.violation))

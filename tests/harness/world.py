@@ -27,6 +27,7 @@ from keeperhub_core import (
     Succeeded,
     Transfer,
 )
+from keeperhub_core._lifecycle.audit import other_programs_command
 from keeperhub_core._shared import (
     approve_command,
     cancel_command,
@@ -83,6 +84,8 @@ class World(Driver):
         node: Whether the clients have a node to ask.
         namespaces: Whether each task but the first is in a namespace of its own. A client must then
             run one task at a time.
+        other_programs: Whether each journal is told that other programs use the wallet. The judge
+            does not excuse a second payment for that, so every run must show a hash.
         options: Arguments of ``Driver`` and of the model.
     """
 
@@ -97,6 +100,7 @@ class World(Driver):
         tasks=(TASK,),
         node=False,
         namespaces=False,
+        other_programs=False,
         **options,
     ):
         defaults = {"send_time": 4, "rate_limit": 60, "keep_commands": False, "leases": True}
@@ -123,6 +127,8 @@ class World(Driver):
         self._began, self._log = self.service.now, []
         if stored_limits:
             self.store_limits(stored_limits)
+        self._has_other_programs = other_programs
+        self._declare_other_programs()
 
     def log(self, *words):
         self._log.append((self.service.now, words))
@@ -302,10 +308,15 @@ class World(Driver):
             self.judge.other_program_started(row, transfer)
         self.judge.check_ledger()
 
+    def _declare_other_programs(self):
+        if self._has_other_programs:
+            self.store.use(other_programs_command(True, timeout=1))
+
     def replace_journal(self, backup=None):
         """Every client stops, and starts again on this backup, or else on an empty journal."""
         self.log("the journal is", "restored" if backup else "lost")
         self.store = _copy_of(backup) if backup else MemoryStore()
+        self._declare_other_programs()
         for client in self.clients:
             self.crash(client)
             client.store = self.store
