@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from keeperhub_core import (
     Chain,
+    ConfigurationError,
     ContractCall,
     JournalError,
     Limits,
@@ -53,7 +54,7 @@ class Permissions:
         try:
             if self._journal.paused():
                 return _PAUSED
-            if not (is_call and plan.contract and plan.payer):
+            if not (is_call and plan.contract and plan.payer and self._all_limits()):
                 return None
             call = ContractCall(
                 task_id=f"selftest-{plan.run_id}-call",
@@ -63,6 +64,8 @@ class Permissions:
                 args=[plan.payer],
             )
             return self._objection(call)
+        except ConfigurationError as error:  # A ContractCall needs the contracts extra.
+            return f"The call cannot be checked against the limits. {error}"
         except JournalError as error:
             return f"The journal, which may hold a pause, cannot be read. {error}"
 
