@@ -212,6 +212,9 @@ def _add_queue(sandbox, path):
         fingerprint = hub.approval("held-submitted").fingerprint
         hub.approve("held-submitted", fingerprint=fingerprint, by="finance")
         People(hub.journal).invite("finance", url="https://pay.example")
+    for namespace in (None, "audited", "paused"):  # The wallet may go on paying there.
+        with JournalClient(path, sandbox.url, namespace) as journal:
+            journal.set_limits(None, by="finance")
 
 
 def _add_outside_runs(sandbox, path):

@@ -161,7 +161,7 @@ def holds(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_2", "release_0_2_0"])
+@pytest.mark.parametrize("name", ["format_1", "format_2", "release_0_2_0", "release_0_3_0"])
 def test_rewriting_a_document_loses_no_field(name):
     for document in FrozenJournal(name).documents:
         rewritten = json.loads(encode(decode(document)).document)

@@ -3,9 +3,9 @@
 A new journal is created in format 1 and then migrated, so every journal has the same tables. The
 caller runs the whole migration in one transaction, so a process that dies leaves the old format.
 
-To store something new, add its statements to ``_FORMAT_2`` for as long as no release has that
-format, and start the next format after that. A new column of the tasks is also a field of
-``Summary`` with the same name. The migration then fills it in from each task's document.
+Users hold journals in formats 1 and 2, so never change their statements. To store something new,
+start the next format. A new column of the tasks is also a field of ``Summary`` with the same name.
+The migration then fills it in from each task's document.
 """
 
 import logging
