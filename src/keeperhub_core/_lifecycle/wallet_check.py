@@ -58,8 +58,9 @@ def why_unchecked(state: CallState) -> Undecided | None:
 def check_wallet(state: CallState) -> Flow[Undecided | None]:
     context, task, before = state.context, state.task, state.record
     context.phase, state.wallet_checked_at = Phase.VALIDATE, None
-    any_since = state.limit_check().budgets_since
-    runs = yield from find_outside_runs(context, task, state.requested.operation, any_since)
+    operation, any_since = state.requested.operation, state.limit_check().budgets_since
+    with context.turns.keeping_place(operation.value.chain.id):
+        runs = yield from find_outside_runs(context, task, operation, any_since)
     state.raise_if_journal_is_broken()
     record = state.record
     if record.payment or record.sends or record.unsettled or record.key != before.key:

@@ -82,7 +82,7 @@ class ChainQueues:
 
     def __init__(self, woken: list[Hashable], sends_at_once: int) -> None:
         self.reading: list[Ticket] = []
-        """The calls that are making their first read of the journal, oldest first."""
+        """The calls that are reading the journal or checking the wallet, oldest first."""
         # One spare place lets the next call finish its dry run while the others are sending.
         self.admission = Semaphore(woken, sends_at_once + 1)
         self.send_turns = Semaphore(woken, sends_at_once)

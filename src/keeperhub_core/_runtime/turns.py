@@ -132,7 +132,7 @@ class Turns:
 
     @contextlib.contextmanager
     def keeping_place(self, chain_id: int) -> Iterator[None]:
-        """Make newer calls wait briefly for this one, while it first reads the journal."""
+        """Make newer calls wait briefly for this one, while it reads the journal or the runs."""
         chain = self._queues.chain(chain_id)
         bisect.insort(chain.reading, self._ticket)
         try:
