@@ -3,7 +3,8 @@
 import pytest
 
 from keeperhub_core.testing import Fault
-from tests.harness.faults import Outage
+from tests.evidence.schedules import POLICY, TIMING
+from tests.harness.faults import ConnectFault, Outage
 from tests.harness.judge import DAY, HOUR
 from tests.harness.operations import TASK
 from tests.harness.world import World
@@ -38,3 +39,13 @@ def test_a_task_that_the_chain_settled_with_no_run_of_its_own_cannot_be_rejected
     world.wait(DAY + HOUR)
     assert world.finish(world.ask(world.client())).outcome == "succeeded"
     assert not world.decide("reject", TASK.task_id)
+
+
+def test_a_run_that_began_in_the_millisecond_of_its_send_is_not_taken_for_an_earlier_one():
+    world = World(policy=POLICY, **TIMING)
+    call = world.ask(world.client())
+    for fault in (ConnectFault.CONNECT_REFUSED, Fault.CRASH_BEFORE_KEY_STORED):
+        world.run_to(call, "send")
+        world.step(call, fault)
+    world.finish(call)
+    assert world.settle() == {"task": "known"}

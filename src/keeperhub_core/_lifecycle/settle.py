@@ -167,7 +167,8 @@ class _Evidence:
             return None
         (hash,) = equal
         if run := equal_runs.get(hash):
-            is_after_send = (run.report.created_at or 0) >= self.began
+            # The server's clock is known only to the second, and a run's time is rounded down.
+            is_after_send = (run.report.created_at or 0) > self.began - 1
             return run.verdict.payment if is_after_send and isinstance(run.verdict, Paid) else None
 
         (transfer,) = (each for each in self.unowned if each.hash == hash)
