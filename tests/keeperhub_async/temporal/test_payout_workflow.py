@@ -106,16 +106,16 @@ async def test_a_signal_wakes_a_held_task_but_only_the_journal_approves_it(
 
 
 async def test_a_signal_during_an_attempt_is_not_lost(temporal, queue, hub, monkeypatch):
-    transfer, name = hub.transfer, str(uuid.uuid4())
+    run, name = hub._run, str(uuid.uuid4())
 
-    async def approve_before_the_result_arrives(*args, **kwargs):
-        outcome = await transfer(*args, **kwargs)
+    async def approve_before_the_result_arrives(make_machine):
+        outcome = await run(make_machine)
         if outcome.outcome == "failed":
             await approve(hub)
             await temporal.get_workflow_handle(name).signal("wake", "big")
         return outcome
 
-    monkeypatch.setattr(hub, "transfer", approve_before_the_result_arrives)
+    monkeypatch.setattr(hub, "_run", approve_before_the_result_arrives)
     handle = await start_payout(temporal, queue, [BIG], name=name)
     assert states(await handle.result()) == {"big": PAID}
 
