@@ -62,7 +62,7 @@ class Rows:
         Its rows are those since the total before it, or all those above it, or all of the file's.
         If it names a token, only that token's rows count. ``amounts`` has each line's amount.
 
-        Return what a title may call the total: a sum, the count, or a totals row's figure.
+        Return what a title may call the total: a sum, the count, or any figure of a totals row.
         """
         # The sums are by token. The empty name stands for all of them.
         sums: dict[str, Decimal] = defaultdict(Decimal)
@@ -80,7 +80,7 @@ class Rows:
         figures = {*sums.values(), Decimal(len(self.payments))}
         for row, token, since, so_far in totals:
             stated = possible_values(self.layout.cell(row, Role.AMOUNT))
-            figures.update(stated)
+            figures.update(value for cell in row.filled for value in possible_values(cell))
             if PAYEE.search(self.layout.cell(row, Role.RECIPIENT)):
                 # If an address was copied down into the totals row, it would be paid the whole sum.
                 flaw, cure = "has a recipient", "delete one"

@@ -104,6 +104,13 @@ def test_a_totals_row_is_skipped_only_if_it_adds_up(text, lines):
         read(text.replace("TOTAL", "1251"))
 
 
+def test_a_totals_row_may_sum_other_columns_too():
+    text = f"name,to,hours,amount\nAl,{A},3,30\nBo,{B},7,70\nTotal,,10,TOTAL"
+    assert len(transfers(text.replace("TOTAL", "100"))) == 2
+    with pytest.raises(InvalidPayouts, match="totals row, but the rows add up to 100"):
+        read(text.replace("TOTAL", "10"))
+
+
 def test_each_token_may_have_its_own_total():
     text = f"to,amount,token\n{A},5,USDC\n{B},1,ETH\n{C},6,USDC\nTotal,11,USDC\nTotal,1,ETH"
     assert len(transfers(text, token=None)) == 3
