@@ -12,6 +12,7 @@ from keeperhub_async import KeeperHub
 from keeperhub_async.payouts import Payout
 from keeperhub_core.payouts import InvalidPayouts
 from tests.keeperhub_cli import conftest
+from tests.needs import need
 from tests.paths import SHARED
 from tests.support import QUICK
 
@@ -115,8 +116,8 @@ def test_a_batch_that_ran_with_invoice_numbers_still_needs_them(cli, sandbox):
     assert (second.code, "no reference" in second.err, len(sandbox.payments)) == (2, True, 1)
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the sample payout files are not here")
 def test_sample_files(cli, sandbox):
+    need(SHARED.is_dir(), "the sample payout files")
     cases = json.loads((SHARED / "inputs/cases.json").read_text())
     cases = [case for case in cases if case.get("args", [""])[0] == "payout"]
     assert cases

@@ -14,6 +14,7 @@ from openpyxl.comments import Comment
 from openpyxl.styles import Font
 
 from keeperhub_core.payouts import InvalidPayouts, read_payouts
+from tests.needs import need
 
 A, B = ("0x" + pair * 20 for pair in ("1a", "2b"))
 TABLE = [("Reference", "Wallet", "Amount"), (7, A, 1.125), ("inv-8", B, 1200)]
@@ -148,8 +149,8 @@ def test_openpyxl_is_imported_only_for_a_workbook():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
 def test_files_that_libreoffice_saved(tmp_path):
+    need(shutil.which("soffice"), "LibreOffice")
     rows = [
         ("January payroll",),
         ("Invoice", "Wallet", "Hours", "Rate", "Amount", "Date", "Notes"),
