@@ -116,7 +116,8 @@ def read_payouts(
         reading = attrs.evolve(reading, totals=rows.check_totals(reader.amounts, problems))
 
     texts = sorted((*layout.titles, *rows.notes, *rows.totals), key=lambda record: record.line)
-    doubts, warnings = TextCheck(reading, layout, choices.chosen).run(texts, allowed)
+    checked = rows.without_other_sums(texts)
+    doubts, warnings = TextCheck(reading, layout, choices.chosen).run(checked, allowed)
     if problems or doubts:
         raise InvalidPayouts(*problems, *doubts)
     if not payouts:

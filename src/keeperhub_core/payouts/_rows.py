@@ -62,7 +62,7 @@ class Rows:
         Its rows are those since the total before it, or all those above it, or all of the file's.
         If it names a token, only that token's rows count. ``amounts`` has each line's amount.
 
-        Return what a title may call the total: a sum, the count, or any figure of a totals row.
+        Return what a title may call the total: a sum, the count, or a totals row's figure.
         """
         # The sums are by token. The empty name stands for all of them.
         sums: dict[str, Decimal] = defaultdict(Decimal)
@@ -80,7 +80,7 @@ class Rows:
         figures = {*sums.values(), Decimal(len(self.payments))}
         for row, token, since, so_far in totals:
             stated = possible_values(self.layout.cell(row, Role.AMOUNT))
-            figures.update(value for cell in row.filled for value in possible_values(cell))
+            figures.update(stated)
             if PAYEE.search(self.layout.cell(row, Role.RECIPIENT)):
                 # If an address was copied down into the totals row, it would be paid the whole sum.
                 flaw, cure = "has a recipient", "delete one"
@@ -92,6 +92,19 @@ class Rows:
             error = CellError(f"this looks like a totals row, but {flaw}", cure)
             problems.append(error.at(row.line, str(row)))
         return figures
+
+    def without_other_sums(self, texts: list[Record]) -> list[Record]:
+        """Blank the totals rows' sums of other columns, such as hours, which state no amount."""
+        if not (totals := set(map(id, self.totals))):
+            return texts
+        columns = [attrs.evolve(column, rows=self.payments) for column in self.layout.columns]
+        summed = {c.index for c in columns if c.role is not Role.AMOUNT and c.holds_numbers}
+
+        def blanked(row: Record) -> Record:
+            cells = ["" if at in summed and is_amount(c) else c for at, c in enumerate(row.cells)]
+            return Record(row.line, cells)
+
+        return [blanked(row) if id(row) in totals else row for row in texts]
 
     def _is_total(self, row: Record) -> bool:
         recipient = self.layout.cell(row, Role.RECIPIENT)

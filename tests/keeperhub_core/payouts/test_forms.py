@@ -111,6 +111,18 @@ def test_a_totals_row_may_sum_other_columns_too():
         read(text.replace("TOTAL", "10"))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Total: 108 USDC\nname,to,converted,amount\nAl,{A},32,30\nBo,{B},76,70\nTotal,,108,100",
+        f"name,to,amount\nAl,{A},30\nBo,{B},700\nTotal: 100 USDC,,730",
+    ],
+)
+def test_no_other_figure_of_a_totals_row_excuses_a_wrong_total(text):
+    with pytest.raises(InvalidPayouts, match="a total that the rows do not add up to"):
+        read(text)
+
+
 def test_each_token_may_have_its_own_total():
     text = f"to,amount,token\n{A},5,USDC\n{B},1,ETH\n{C},6,USDC\nTotal,11,USDC\nTotal,1,ETH"
     assert len(transfers(text, token=None)) == 3
