@@ -182,6 +182,16 @@ def test_wrong_totals_are_found_and_can_be_rebuilt(journal):
     assert total(journal).amount == 5
 
 
+@durable
+@pytest.mark.parametrize("count", [4, 5])
+def test_totals_are_rebuilt_a_page_at_a_time(journal, monkeypatch, count):
+    monkeypatch.setattr("keeperhub_async._journals.sql.totals._TASKS_PER_PAGE", 2)
+    for number in range(count):
+        put(journal, f"task-{number}", at=NOW, amount=2**number)
+    JournalClient(journal).rebuild_totals()
+    assert total(journal).amount == 2**count - 1
+
+
 COSTED_QUERIES = [
     SpendingQuery(since=NOW - 86_400 + 100, token="native"),
     SpendingQuery(since=NOW - 3_000),

@@ -22,6 +22,7 @@ Columns = Mapping[str, Any]
 ValueTable = Literal["keeperhub_pins", "keeperhub_facts", "keeperhub_leases"]
 
 CORRUPT_AMOUNT = "An amount in the journal is corrupt; restore it from a backup."
+CORRUPT_INDEX = "The journal's index of tasks is corrupt; restore it from a backup."
 _NAMES = tuple(field.name for field in attrs.fields(Summary))
 _SUMMARY = ", ".join(_NAMES)
 _PAGE_SIZE = 500
@@ -110,7 +111,7 @@ def all_tasks(execute: Execute) -> Iterator[tuple[str, str, Columns]]:
             yield scope, document, columns
         # A damaged id can sort before the page's start, and paging would then never end.
         if not (last := (str(scope), str(columns["task_id"]))) > after:
-            raise JournalError("The journal's index of tasks is corrupt; restore it from a backup.")
+            raise JournalError(CORRUPT_INDEX)
         after = last
 
 

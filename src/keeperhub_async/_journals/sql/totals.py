@@ -27,7 +27,7 @@ from keeperhub_core._shared import MAX_DECIMALS, format_amount, from_units, to_u
 from keeperhub_core.machine import SpendingQuery, SpendingTotal, Summary
 
 from ..base import Sums
-from .tables import CORRUPT_AMOUNT, Columns, Dialect, Execute, read_summaries
+from .tables import CORRUPT_AMOUNT, CORRUPT_INDEX, Columns, Dialect, Execute, read_summaries
 
 WIDTHS = (8, 256, 8192, 262144)
 """In seconds. They are powers of two, so dividing a time by one is exact in floating point."""
@@ -39,6 +39,7 @@ _TOKEN = "chain_id, token, asset"
 _KEY = f"scope, width, bucket, {_TOKEN}"
 _LAST_BUCKET = 2**62
 _BUCKETS_PER_STATEMENT = 100
+_TASKS_PER_PAGE = 10_000
 _AMOUNT = re.compile(r"[0-9]{1,80}(\.[0-9]+)?")
 _CORRUPT_UNITS = 10**200
 """What a corrupt amount counts as. No real sum comes near it, so a total that has one shows it."""
@@ -159,9 +160,21 @@ def _scopes(execute: Execute) -> list[str]:
 
 
 def _count_scope(execute: Execute, scope: str) -> _Buckets:
-    names = ("state", "at", "chain_id", "token", "asset", "amount")
-    sql = f"SELECT {', '.join(names)} FROM keeperhub_tasks WHERE scope = ? AND state = 'paid'"
-    return _count((1, scope, dict(zip(names, row, strict=True))) for row in execute(sql, (scope,)))
+    return _count((1, scope, task) for task in _paid_tasks(execute, scope))
+
+
+def _paid_tasks(execute: Execute, scope: str) -> Iterator[Columns]:
+    """Yield the columns that totals need, a page at a time, since there may be millions of rows."""
+    names = ("task_id", "state", "at", "chain_id", "token", "asset", "amount")
+    sql = f"""SELECT {", ".join(names)} FROM keeperhub_tasks
+        WHERE scope = ? AND state = 'paid' AND task_id > ?
+        ORDER BY task_id LIMIT {_TASKS_PER_PAGE}"""
+    after = ""
+    while rows := execute(sql, (scope, after)):
+        yield from (dict(zip(names, row, strict=True)) for row in rows)
+        if not (last := str(rows[-1][0])) > after:
+            raise JournalError(CORRUPT_INDEX)
+        after = last
 
 
 def _add(execute: Execute, dialect: Dialect, buckets: _Buckets) -> None:
