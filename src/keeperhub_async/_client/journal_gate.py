@@ -108,10 +108,10 @@ class JournalGate:
         return answer
 
     def _is_journal_to_blame(self, use: JournalUse) -> bool:
-        """It is if it was asked in time, and answered no other call late in this one's wait."""
-        silence = use.ends_at - self._busy_at
-        was_silent = silence >= max(use.command.timeout / 2, _MIN_SILENCE)
-        return was_silent and min(use.asked_at, self._asked_at) < use.ends_at
+        """It is if it was asked in the first half of the wait, and then answered no other call."""
+        half = use.command.timeout / 2
+        was_silent = use.ends_at - self._busy_at >= max(half, _MIN_SILENCE)
+        return was_silent and min(use.asked_at, self._asked_at) < use.ends_at - half
 
     def _fill_places(self, joining: JournalUse | None = None) -> None:
         while self._waiting and len(self._placed) < PLACES:

@@ -71,6 +71,13 @@ def test_a_journal_is_not_blamed_if_the_client_was_too_busy_to_ask_it(scene):
     assert scene.finish(first, 0.01) is Stored
 
 
+def test_a_journal_is_not_blamed_if_the_client_asked_it_at_the_last_moment(scene):
+    first, *_, never = [scene.join(n, timeout=2) for n in range(PLACES + 2)]
+    scene.now += 1.9
+    assert scene.finish(first, 0.2) is ClientBusy
+    assert type(scene.gate.result(never)) is ClientBusy
+
+
 def test_a_silent_journal_is_blamed_by_the_calls_that_never_reached_it(scene):
     first, *_, never = [scene.join(n) for n in range(PLACES + 2)]
     assert scene.finish(first, 60) is JournalTimeout
