@@ -63,6 +63,6 @@ def _own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("KEEPERHUB_JOURNAL", str(tmp_path / "default-journal.db"))
 
 
-@pytest.fixture(params=["asyncio", "trio"])
+@pytest.fixture(params=["asyncio", pytest.param("trio", marks=pytest.mark.slow)])
 def anyio_backend(request):
     return request.param

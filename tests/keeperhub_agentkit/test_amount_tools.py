@@ -18,6 +18,8 @@ from keeperhub_core.testing import Fault, Revert
 from tests.keeperhub_agentkit.support import CONTEXT, sends, verdict
 from tests.vault import CHAIN, DEPOSIT, USDC, VAULT
 
+pytestmark = pytest.mark.slow
+
 APPROVE = "approve(address,uint256)"
 CALLS = [
     AllowedCall(contract="USDC", function=APPROVE),
@@ -196,7 +198,6 @@ def test_a_fault_in_either_step_ends_in_one_deposit(settings, sandbox, vault, st
 STEP_FAULTS = [Fault.REQUEST_LOST, Fault.REPLY_LOST, Fault.NOT_BROADCAST, Fault.REVERT, "stop"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("of_allowance", STEP_FAULTS)
 @pytest.mark.parametrize("of_call", STEP_FAULTS)
 def test_every_pair_of_faults_with_restarts_counts_once(
@@ -296,7 +297,6 @@ TURNS = st.tuples(
 )
 
 
-@pytest.mark.slow
 @hypothesis_settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(TURNS, min_size=2, max_size=6))
 def test_no_order_of_calls_and_faults_deposits_twice_or_passes_the_budget(settings, turns):

@@ -16,6 +16,8 @@ from tests.keeperhub_agentkit.support import ADA, CONTEXT, actions_of, sends, ve
 from tests.needs import need
 from tests.vault import add_vault, call
 
+pytestmark = pytest.mark.slow
+
 
 def invoice(task_id, amount="1.5", chain="base-sepolia", token="USDC"):
     return Transfer(task_id=task_id, chain=chain, recipient=ADA, amount=amount, token=token)
@@ -178,7 +180,6 @@ async def test_an_async_list_runs_on_the_callers_event_loop(settings, client, ki
     await hub.aclose() if client is AsyncKeeperHub else hub.close()
 
 
-@pytest.mark.slow
 def test_agentkit_pays_from_an_async_list(settings):
     need(find_spec("coinbase_agentkit"), "the extra 'agentkit'")
     from keeperhub_agentkit import keeperhub_action_provider

@@ -11,6 +11,8 @@ from keeperhub_core import Limits
 from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import OTHER, PAYEE, invoice, sends
 
+pytestmark = pytest.mark.slow
+
 LIMITS = 'daily_budget = { USDC = "5" }\nask_above = { USDC = "1" }\n'
 LIMITED = f"{PAY} --limits limits.toml"
 
@@ -156,7 +158,6 @@ def test_a_padded_task_id_cannot_pass_for_a_field(cli, blank, typed):
     assert "0.01" in shown
 
 
-@pytest.mark.slow
 def test_a_waiting_transfer_pays_once_it_is_approved(cli, sandbox):
     def approve():
         with JournalClient() as journal:

@@ -12,6 +12,8 @@ from tests.keeperhub_async.selftest import broken_servers as broken
 from tests.keeperhub_cli.running import leave_unanswered
 from tests.support import sends
 
+pytestmark = pytest.mark.slow
+
 A, B, C = ("0x" + digits * 20 for digits in ("a1", "b2", "c3"))
 PLAN = "payout pay.csv --batch jan --chain base-sepolia --token USDC"
 PAYOUT = f"{PLAN} --yes"

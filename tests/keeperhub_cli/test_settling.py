@@ -12,6 +12,8 @@ from keeperhub_core import JournalError
 from tests.keeperhub_cli.running import PAY, leave_unanswered
 from tests.support import sends
 
+pytestmark = pytest.mark.slow
+
 
 def test_list_and_show_need_no_key(cli, sandbox, monkeypatch):
     cli(PAY.replace("inv-1", "inv-0"))

@@ -16,8 +16,10 @@ _USUAL = {"poll_interval": 0.01, "retry_after": 0, "rate_limit": None}
 def pytest_generate_tests(metafunc):
     if "flavour" in metafunc.fixturenames:
         virtual = [] if metafunc.definition.get_closest_marker("sockets") else ["virtual"]
-        trio = pytest.param("trio", marks=pytest.mark.slow)  # It shares its driver with asyncio.
-        metafunc.parametrize("flavour", ["sync", "asyncio", trio, *virtual])
+        # By default, the async driver runs only the tests that are about sockets, and on one loop.
+        asyncio = pytest.param("asyncio", marks=[pytest.mark.slow] if virtual else [])
+        trio = pytest.param("trio", marks=pytest.mark.slow)
+        metafunc.parametrize("flavour", ["sync", asyncio, trio, *virtual])
 
 
 @pytest.fixture

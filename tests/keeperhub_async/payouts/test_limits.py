@@ -21,6 +21,8 @@ from tests.keeperhub_async.payouts.support import (
 )
 from tests.support import QUICK, sends
 
+pytestmark = pytest.mark.slow
+
 ASK = Limits(ask_above={"USDC": "10"})
 FIRST, THIRD = "jan:84532:ref:inv-1", "jan:84532:ref:inv-3"
 
