@@ -21,8 +21,6 @@ from tests.keeperhub_async.journals.support import (
     use,
 )
 
-pytestmark = pytest.mark.slow
-
 
 def ask(journal, holder, seconds=PATIENCE, *, name="wallet", slots=1, **more):
     lease = Lease(name=name, holder=holder, seconds=seconds, slots=slots)
