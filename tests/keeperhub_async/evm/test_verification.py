@@ -179,7 +179,7 @@ def test_a_safes_failed_inner_call_is_unknown_until_a_person_says(connect, sandb
     assert (outcome.reason, outcome.next_step) == ("sources_disagree", "resolve")
     assert "KeeperHub says it succeeded" in outcome.message
     assert "no Transfer" in outcome.message
-    sandbox.advance(601)
+    sandbox.advance(660)
     assert isinstance(hub.resolve(TASK, declare="unpaid", note="the Safe was empty"), Failed)
 
 
