@@ -11,7 +11,7 @@ from .._values.amounts import format_amount, total
 from ._chains import holds_address
 from ._headers import Role, is_free_text
 from ._layout import Layout
-from ._numbers import is_amount, is_number, possible_values
+from ._numbers import is_amount, is_number, possible_values, unit_of
 from ._problems import CellError, Problem
 from ._text import PAYEE, Record
 
@@ -98,10 +98,17 @@ class Rows:
         if not (totals := set(map(id, self.totals))):
             return texts
         columns = [attrs.evolve(column, rows=self.payments) for column in self.layout.columns]
-        summed = {c.index for c in columns if c.role is not Role.AMOUNT and c.holds_numbers}
+        summed = {
+            column.index
+            for column in columns
+            if column.role is not Role.AMOUNT and (column.holds_numbers or not column.values)
+        }
+
+        def is_other_sum(index: int, cell: str) -> bool:
+            return index in summed and is_number(cell) and not unit_of(cell)
 
         def blanked(row: Record) -> Record:
-            cells = ["" if at in summed and is_amount(c) else c for at, c in enumerate(row.cells)]
+            cells = ["" if is_other_sum(at, cell) else cell for at, cell in enumerate(row.cells)]
             return Record(row.line, cells)
 
         return [blanked(row) if id(row) in totals else row for row in texts]

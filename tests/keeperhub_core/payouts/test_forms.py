@@ -123,6 +123,12 @@ def test_no_other_figure_of_a_totals_row_excuses_a_wrong_total(text):
         read(text)
 
 
+def test_a_totals_row_may_sum_an_empty_column_but_not_name_another_token():
+    assert len(transfers(f"name,to,hours,amount\nAl,{A},,30\nBo,{B},,70\nTotal,,0,100")) == 2
+    with pytest.raises(InvalidPayouts, match="--allow unit"):
+        read(f"name,to,hours,amount\nAl,{A},3,30\nBo,{B},7,70\nTotal,,100 ETH,100")
+
+
 def test_each_token_may_have_its_own_total():
     text = f"to,amount,token\n{A},5,USDC\n{B},1,ETH\n{C},6,USDC\nTotal,11,USDC\nTotal,1,ETH"
     assert len(transfers(text, token=None)) == 3
